@@ -1,0 +1,40 @@
+AC_PREREQ([2.69])
+AC_INIT([Backplane], [0.1.0], [], [backplane])
+AC_CONFIG_SRCDIR([host/core/host.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+AC_CANONICAL_HOST
+
+AC_PROG_CC
+AC_PROG_AWK
+AC_PROG_LN_S
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])
+AC_SUBST([WERROR])
+
+BP_REQUIRE([INIH], [inih], [libinih-dev])
+BP_REQUIRE([JANSSON], [jansson >= 2.14], [libjansson-dev])
+BP_REQUIRE([PCRE2], [libpcre2-8], [libpcre2-dev])
+BP_REQUIRE([UTF8PROC], [libutf8proc], [libutf8proc-dev])
+BP_REQUIRE([CURL], [libcurl], [libcurl4-openssl-dev])
+BP_REQUIRE([MD], [libmd], [libmd-dev])
+
+m4_include([plugins/cpu/configure.m4])
+m4_include([tests/configure.m4])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([
+
+Backplane $PACKAGE_VERSION
+  prefix:  $prefix
+  tests:   $tests_summary$plugin_summary
+])

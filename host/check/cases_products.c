@@ -1,0 +1,107 @@
+/* matmul and matmul_indexed. */
+#include "case.h"
+
+static uint32_t type_of_case(const check_case *c) {
+    return weight_types[c->index % WEIGHT_TYPE_COUNT];
+}
+
+static int64_t pick_columns(check_case *c, uint32_t type) {
+    int64_t block = bp_block_values(type);
+    return block == 1    ? PICK_FROM(c, 1, 7, 32, 33, 64, 127, 256, 300)
+           : block == 32 ? 32 * PICK_FROM(c, 1, 2, 3, 8, 9, 16, 18)
+                         : 256 * pick(c, 1, 3);
+}
+
+static uint32_t pick_precision(check_case *c) {
+    uint32_t precision = (uint32_t)PICK_FROM(c, BP_PRECISION_F32, BP_PRECISION_F16, BP_PRECISION_Q8,
+                                             BP_PRECISION_Q8);
+    c->allowed = tolerance_for(precision);
+    return precision;
+}
+
+static void product(check_case *c, bp_value x, int64_t rows, uint32_t precision) {
+    int64_t columns = bp_graph_shape(c->graph, x).dim[3];
+    bp_value weight = whole_tensor(c, BP_ROLE_WEIGHT, type_of_case(c), bp_shape2(rows, columns),
+                                   weight_filling(columns));
+    bp_graph_output(c->graph, bp_matmul(c->graph, x, weight, precision));
+}
+
+static void matmul(check_case *c) {
+    static const int64_t token_counts[] = {1,  1,  2,  3,  4,  5,  6,  7,   8,   9,
+                                           13, 16, 17, 31, 33, 64, 65, 129, 256, 513};
+    int64_t tokens = token_counts[c->index / WEIGHT_TYPE_COUNT % COUNT_OF(token_counts)];
+    int64_t rows =
+        tokens > 64 ? PICK_FROM(c, 5, 32, 35, 64) : PICK_FROM(c, 1, 15, 32, 33, 64, 100, 128, 257);
+    bp_value x = row_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32,
+                            bp_shape2(tokens, pick_columns(c, type_of_case(c))), UNIFORM(-1, 1));
+    product(c, x, rows, pick_precision(c));
+}
+
+/* Rounding these activations to 8 bits loses nothing, so it can't hide a small mistake. */
+static void matmul_exact(check_case *c) {
+    int64_t tokens = PICK_FROM(c, 1, 1, 3, 12, 40), columns = 256 * pick(c, 1, 4);
+    bp_value x = whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape2(tokens, columns),
+                              (filling){FILL_CODES, -1, 1});
+    product(c, x, PICK_FROM(c, 32, 64, 77), BP_PRECISION_Q8);
+    c->allowed = tolerance_for(BP_PRECISION_F16);
+}
+
+/* Rows as long, or as many, as real models have. */
+static void matmul_large(check_case *c) {
+    static const int64_t sizes[][3] = {
+        {1, 4096, 96}, {1, 14336, 64}, {1, 256, 4200}, {26, 4096, 32}, {140, 512, 160}};
+    const int64_t *size = sizes[c->index / WEIGHT_TYPE_COUNT];
+    product(
+        c, whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape2(size[0], size[1]), UNIFORM(-1, 1)),
+        size[2], BP_PRECISION_Q8);
+    c->allowed = tolerance_for(BP_PRECISION_Q8);
+}
+
+static void matmul_batched(check_case *c) {
+    uint32_t type = type_of_case(c), role = (uint32_t)PICK_FROM(c, BP_ROLE_WEIGHT, BP_ROLE_WEIGHT,
+                                                                BP_ROLE_INPUT, BP_ROLE_STATE);
+    int64_t columns = pick_columns(c, type), outer = pick(c, 1, 2), inner = pick(c, 1, 3);
+    bp_shape shape = bp_shape4(outer, inner, PICK_FROM(c, 3, 32, 45), columns);
+    bp_value weight = row_tensor(c, role, type, shape, weight_filling(columns));
+    shape.dim[0] *= pick(c, 1, 2);
+    shape.dim[1] *= pick(c, 1, 3);
+    shape.dim[2] = PICK_FROM(c, 1, 2, 11);
+    bp_value x = row_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, shape, UNIFORM(-1, 1));
+    bp_graph_output(c->graph, bp_matmul(c->graph, x, weight, pick_precision(c)));
+}
+
+static void matmul_indexed(check_case *c) {
+    uint32_t type = type_of_case(c);
+    int64_t columns = pick_columns(c, type), experts = PICK_FROM(c, 1, 4, 9), used = pick(c, 1, 4),
+            tokens = PICK_FROM(c, 1, 1, 2, 7, 70);
+    bp_value weights = whole_tensor(c, BP_ROLE_WEIGHT, type,
+                                    bp_shape3(experts, PICK_FROM(c, 7, 32, 50, 64), columns),
+                                    weight_filling(columns));
+    bp_value x = row_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32,
+                            bp_shape3(tokens, one_in(c, 2) ? used : 1, columns), UNIFORM(-1, 1));
+    int64_t stray = one_in(c, 3);
+    bp_value ids = row_tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape2(tokens, used),
+                              WHOLE(-stray, experts - 1 + stray));
+    bp_graph_output(c->graph, bp_matmul_indexed(c->graph, x, weights, ids, pick_precision(c)));
+}
+
+/* An embedding table that is also the output matrix must serve both in one layout. */
+static void tied_table(check_case *c) {
+    int64_t columns = pick_columns(c, type_of_case(c)), rows = PICK_FROM(c, 64, 99, 128),
+            tokens = pick(c, 1, 9);
+    bp_value table = whole_tensor(c, BP_ROLE_WEIGHT, type_of_case(c), bp_shape2(rows, columns),
+                                  weight_filling(columns));
+    bp_value ids = whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape1(tokens), WHOLE(-1, rows));
+    bp_value x =
+        whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape2(tokens, columns), UNIFORM(-1, 1));
+    bp_graph_output(c->graph, bp_scale(c->graph, bp_get_rows(c->graph, table, ids), 100, 0));
+    bp_graph_output(c->graph, bp_matmul(c->graph, x, table, pick_precision(c)));
+}
+
+const case_family product_families[] = {{"matmul", 160, matmul},
+                                        {"matmul_exact", 32, matmul_exact},
+                                        {"matmul_large", 40, matmul_large},
+                                        {"matmul_batched", 32, matmul_batched},
+                                        {"matmul_indexed", 40, matmul_indexed},
+                                        {"tied_table", 16, tied_table},
+                                        {0}};

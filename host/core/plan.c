@@ -1,0 +1,336 @@
+/* Cuts an assigned graph into stages, routes the values between them, and prepares each one. */
+#include "session.h"
+
+typedef struct {
+    bp_session *session;
+    candidate *job;
+    graph_plan *plan;
+    uint32_t *producer;     /* by tensor: the stage that makes it */
+    bool *shared;           /* by tensor: seen outside that stage */
+    layout_block *exchange; /* [device][tensor] */
+    uint32_t *local;        /* by tensor: its index in the partition being built */
+    bp_node *nodes;         /* of that partition */
+    bp_tensor *tensors;
+    bp_value *originals; /* by local index */
+    bp_partition partition;
+} builder;
+
+static void explain_stage(const builder *build, stage *part) {
+    const candidate *job = build->job;
+    uint32_t node = part->report.first_node, wanted = job->wanted[node];
+    if (wanted != part->device)
+        format_into(part->reason, sizeof part->reason, "%s declined %s: %s",
+                    build->session->devices[wanted].usage.device,
+                    bp_op_name(job->graph->nodes[node].op), verdict_of(job, wanted, node)->reason);
+    else
+        format_into(part->reason, sizeof part->reason, "%s",
+                    part->device ? "its weights or state are there, as preferred devices had no "
+                                   "room or declined them"
+                                 : "the preferred device");
+    part->report.reason = part->reason;
+    part->report.device = build->session->devices[part->device].usage.device;
+}
+
+static bp_status cut_stages(builder *build, bp_error *error) {
+    graph_plan *plan = build->plan;
+    const uint8_t *device = build->job->device;
+    uint32_t count = 0;
+    for (uint32_t n = 0; n < plan->node_count; n++)
+        count += n == 0 || device[n] != device[n - 1];
+    plan->stages = NEW_ARRAY(stage, count);
+    if (!plan->stages)
+        return NO_MEMORY(error);
+    for (uint32_t n = 0; n < plan->node_count; n++) {
+        if (n == 0 || device[n] != device[n - 1]) {
+            stage *part = &plan->stages[plan->stage_count++];
+            part->device = device[n];
+            part->report.first_node = n;
+            explain_stage(build, part);
+        }
+        plan->stages[plan->stage_count - 1].report.node_count++;
+        build->producer[plan->nodes[n].output] = plan->stage_count - 1;
+    }
+    return BP_OK;
+}
+
+static layout_block *exchange_block(const builder *build, uint32_t device, bp_value base) {
+    return &build->exchange[(size_t)device * build->plan->tensor_count + base];
+}
+
+/* Notes that a stage reads a value. Lifetimes count stages. Each stage ends before the next starts,
+ * which is what makes it safe to reuse staging memory across devices. */
+static void route_read(builder *build, bp_value base, uint32_t reader) {
+    graph_plan *plan = build->plan;
+    const bp_tensor *tensor = &plan->tensors[base];
+    bool is_input = tensor->role == BP_ROLE_INPUT;
+    uint32_t writer = build->producer[base], device = plan->stages[reader].device;
+    if (!base || is_resource(tensor) || (!is_input && writer == reader))
+        return;
+    build->shared[base] = true;
+    layout_block *made = exchange_block(build, plan->stages[writer].device, base);
+    if (!is_input && !made->size)
+        layout_touch(made, tensor->size, writer);
+    layout_block *here = exchange_block(build, device, base);
+    if (!here->size) {
+        if (!plan->staged[base].size)
+            layout_touch(&plan->staged[base], tensor->size, is_input ? 0 : writer);
+        layout_touch(&plan->staged[base], tensor->size, reader);
+    }
+    layout_touch(here, tensor->size, reader);
+}
+
+static bp_status route_values(builder *build, bp_error *error) {
+    graph_plan *plan = build->plan;
+    for (uint32_t s = 0; s < plan->stage_count; s++) {
+        const bp_partition_report *range = &plan->stages[s].report;
+        for (uint32_t n = range->first_node; n < range->first_node + range->node_count; n++)
+            for (int i = 0; i < BP_MAX_INPUTS; i++)
+                route_read(build, plan->tensors[plan->nodes[n].input[i]].base, s);
+    }
+    for (bp_value t = 1; t < plan->tensor_count; t++) {
+        const bp_tensor *tensor = &plan->tensors[t];
+        if (tensor->role == BP_ROLE_INPUT && plan->staged[t].size)
+            plan->inputs[plan->input_count++] = t;
+        if (tensor->role != BP_ROLE_OUTPUT || tensor->base != t)
+            continue;
+        uint32_t writer = build->producer[t];
+        layout_block *made = exchange_block(build, plan->stages[writer].device, t);
+        if (!made->size)
+            layout_touch(made, tensor->size, writer);
+        build->shared[t] = true;
+        plan->staged[t] =
+            (layout_block){.size = tensor->size, .first = writer, .last = plan->stage_count};
+    }
+    bp_needs needs = {0};
+    TRY(layout_blocks(plan->staged, plan->tensor_count, MIN_ALIGNMENT, &needs, error));
+    plan->staging_bytes = needs.scratch_bytes[0];
+    for (uint32_t d = 0; d < build->session->device_count; d++) {
+        const session_device *device = &build->session->devices[d];
+        needs.max_allocation = device->shared->max_allocation;
+        TRY(WITH_CONTEXT(layout_blocks(exchange_block(build, d, 0), plan->tensor_count,
+                                       device->alignment, &needs, error),
+                         error, "%s", device->usage.device));
+        memcpy(plan->pool_bytes[d][POOL_EXCHANGE], needs.scratch_bytes, sizeof needs.scratch_bytes);
+    }
+    return BP_OK;
+}
+
+static uint32_t add_local(builder *build, bp_value value) {
+    if (value && !build->local[value]) {
+        uint32_t index = build->partition.tensor_count++;
+        build->local[value] = index;
+        build->originals[index] = value;
+        build->tensors[index] = build->plan->tensors[value];
+        build->tensors[index].base = build->local[build->plan->tensors[value].base];
+    }
+    return build->local[value];
+}
+
+static uint32_t localize(builder *build, bp_value value) {
+    add_local(build, build->plan->tensors[value].base);
+    return add_local(build, value);
+}
+
+/* Neighbours on both sides, with only padding between them, travel as one copy. */
+static void add_move(move *moves, uint32_t *count, move added) {
+    for (uint32_t i = 0; i < *count; i++) {
+        move *other = &moves[i];
+        move low = other->host_offset < added.host_offset ? *other : added,
+             high = other->host_offset < added.host_offset ? added : *other;
+        uint64_t distance = ROUND_UP(low.bytes, MIN_ALIGNMENT);
+        if (high.host_offset == low.host_offset + distance &&
+            high.device_side.buffer == low.device_side.buffer &&
+            high.device_side.offset == low.device_side.offset + distance) {
+            low.bytes = distance + high.bytes;
+            added = low;
+            *other = moves[--*count];
+            i = UINT32_MAX; /* The longer copy may now touch another. */
+        }
+    }
+    moves[(*count)++] = added;
+}
+
+static void bind_base(builder *build, uint32_t s, bp_tensor *tensor, bp_value value) {
+    stage *part = &build->plan->stages[s];
+    location *where = &part->locations[part->binding_count];
+    tensor->slot = part->binding_count++;
+    if (is_resource(tensor)) {
+        where->residence = find_residence(build->session, build->job, value, part->device);
+        tensor->layout = build->session->residences[where->residence].packing.layout;
+        tensor->size = build->session->residences[where->residence].packing.size;
+        return;
+    }
+    const layout_block *block = exchange_block(build, part->device, value),
+                       *staged = &build->plan->staged[value];
+    bool made_here = tensor->role != BP_ROLE_INPUT && build->producer[value] == s;
+    *where = (location){.buffer = block->buffer, .offset = block->offset};
+    tensor->role = made_here ? BP_ROLE_OUTPUT : BP_ROLE_INPUT;
+    move copy = {*where, staged->offset, tensor->size};
+    if (made_here && staged->size)
+        add_move(part->stores, &part->store_count, copy);
+    else if (!made_here && block->first == s)
+        add_move(part->loads, &part->load_count, copy);
+}
+
+/* Builds the flat list that the stage's plugin sees, with only the tensors that it touches. */
+static bp_status extract_partition(builder *build, uint32_t s, bp_error *error) {
+    stage *part = &build->plan->stages[s];
+    bp_partition *partition = &build->partition;
+    for (uint32_t t = 1; t < partition->tensor_count; t++)
+        build->local[build->originals[t]] = 0;
+    partition->tensor_count = 1;
+    partition->node_count = part->report.node_count;
+    for (uint32_t n = 0; n < partition->node_count; n++) {
+        bp_node *node = &build->nodes[n];
+        *node = build->plan->nodes[part->report.first_node + n];
+        for (int i = 0; i < BP_MAX_INPUTS; i++)
+            node->input[i] = localize(build, node->input[i]);
+        node->output = localize(build, node->output);
+    }
+    uint32_t shared = 0, resources = 0;
+    for (uint32_t t = 1; t < partition->tensor_count; t++) {
+        shared += build->shared[build->originals[t]];
+        resources += is_resource(&build->tensors[t]);
+    }
+    part->locations = NEW_ARRAY(location, shared + resources);
+    part->bindings = NEW_ARRAY(bp_binding, shared + resources);
+    part->loads = NEW_ARRAY(move, shared);
+    part->stores = NEW_ARRAY(move, shared);
+    if (!part->locations || !part->bindings || !part->loads || !part->stores)
+        return NO_MEMORY(error);
+    for (uint32_t t = 1; t < partition->tensor_count; t++) {
+        bp_tensor *tensor = &build->tensors[t];
+        if (tensor->base == t && (is_resource(tensor) || build->shared[build->originals[t]]))
+            bind_base(build, s, tensor, build->originals[t]);
+        tensor->role = build->tensors[tensor->base].role;
+        tensor->layout = build->tensors[tensor->base].layout;
+    }
+    partition->binding_count = part->binding_count;
+    return BP_OK;
+}
+
+static bp_status prepare_stage(builder *build, uint32_t s, bp_error *error) {
+    stage *part = &build->plan->stages[s];
+    const session_device *device = &build->session->devices[part->device];
+    uint64_t cap = device->shared->max_allocation;
+    TRY(extract_partition(build, s, error));
+    part->needs = (bp_needs){.size = sizeof(bp_needs), .max_allocation = cap};
+    TRY(WITH_CONTEXT(
+        layout_partition(&build->partition, build->tensors, device->alignment, &part->needs, error),
+        error, "%s", device->usage.device));
+    bp_status status = DEVICE_CALL(device->shared, device->table->prepare, error, &build->partition,
+                                   0, &part->needs, &part->prepared);
+    for (uint32_t n = 0; status == BP_UNSUPPORTED && n < part->report.node_count; n++) {
+        bp_verdict *verdict = verdict_of(build->job, part->device, part->report.first_node + n);
+        verdict->supported = 0;
+        format_into(verdict->reason, sizeof verdict->reason, "%s",
+                    error->message + strlen(device->usage.device) + 2);
+    }
+    TRY(status);
+    part->is_prepared = true;
+    if (device->cancel)
+        DEVICE_DO(device->shared, device->cancel->watch, part->prepared,
+                  &build->session->cancelled);
+    for (uint32_t i = 0; i < part->needs.scratch_count; i++) {
+        if (i >= BP_MAX_SCRATCH_BUFFERS || part->needs.scratch_bytes[i] > cap)
+            return FAIL(error, BP_FAILED,
+                        "%s: its plugin asks for more or larger scratch buffers than it may",
+                        device->usage.device);
+        uint64_t *bytes = &build->plan->pool_bytes[part->device][POOL_SCRATCH][i];
+        *bytes = MAX(*bytes, part->needs.scratch_bytes[i]);
+    }
+    return BP_OK;
+}
+
+static bp_status fill_plan(builder *build, bp_error *error) {
+    graph_plan *plan = build->plan;
+    const bp_graph *graph = build->job->graph;
+    if (!plan->nodes || !plan->tensors || !plan->staged || !plan->inputs || !plan->pool_bytes ||
+        !build->producer || !build->shared || !build->exchange || !build->local || !build->nodes ||
+        !build->tensors || !build->originals)
+        return NO_MEMORY(error);
+    memcpy(plan->nodes, graph->nodes, plan->node_count * sizeof(bp_node));
+    memcpy(plan->tensors, graph->tensors, plan->tensor_count * sizeof(bp_tensor));
+    build->partition = graph->contents;
+    build->partition.nodes = build->nodes;
+    build->partition.tensors = build->tensors;
+    build->partition.tensor_count = 1;
+    TRY(cut_stages(build, error));
+    TRY(route_values(build, error));
+    for (uint32_t s = 0; s < plan->stage_count; s++)
+        TRY(prepare_stage(build, s, error));
+    return BP_OK;
+}
+
+bp_status build_plan(bp_session *session, candidate *job, bp_error *error) {
+    uint32_t nodes = job->graph->contents.node_count, tensors = job->graph->contents.tensor_count;
+    job->plan = NEW_ARRAY(graph_plan, 1);
+    if (!job->plan)
+        return NO_MEMORY(error);
+    *job->plan =
+        (graph_plan){.hash = job->graph->hash,
+                     .node_count = nodes,
+                     .tensor_count = tensors,
+                     .nodes = NEW_ARRAY(bp_node, nodes),
+                     .tensors = NEW_ARRAY(bp_tensor, tensors),
+                     .staged = NEW_ARRAY(layout_block, tensors),
+                     .inputs = NEW_ARRAY(bp_value, job->graph->input_count),
+                     .pool_bytes = calloc(session->device_count, sizeof *job->plan->pool_bytes)};
+    builder build = {.session = session,
+                     .job = job,
+                     .plan = job->plan,
+                     .producer = NEW_ARRAY(uint32_t, tensors),
+                     .shared = NEW_ARRAY(bool, tensors),
+                     .exchange = NEW_ARRAY(layout_block, (size_t)session->device_count * tensors),
+                     .local = NEW_ARRAY(uint32_t, tensors),
+                     .nodes = NEW_ARRAY(bp_node, nodes),
+                     .tensors = NEW_ARRAY(bp_tensor, tensors),
+                     .originals = NEW_ARRAY(bp_value, tensors)};
+    bp_status status = fill_plan(&build, error);
+    free(build.producer);
+    free(build.shared);
+    free(build.exchange);
+    free(build.local);
+    free(build.nodes);
+    free(build.tensors);
+    free(build.originals);
+    return status;
+}
+
+static void charge_stages(bp_session *session, const graph_plan *plan, int64_t sign) {
+    for (uint32_t s = 0; s < plan->stage_count; s++) {
+        session_device *device = &session->devices[plan->stages[s].device];
+        int64_t bytes = sign * (int64_t)plan->stages[s].needs.private_bytes;
+        device_charge(device->shared, bytes);
+        device->usage.scratch_bytes += (uint64_t)bytes;
+    }
+}
+
+void charge_plan(bp_session *session, graph_plan *plan) {
+    charge_stages(session, plan, 1);
+    plan->charged = true;
+}
+
+void destroy_plan(bp_session *session, graph_plan *plan) {
+    if (!plan)
+        return;
+    if (plan->charged)
+        charge_stages(session, plan, -1);
+    for (uint32_t s = 0; s < plan->stage_count; s++) {
+        stage *part = &plan->stages[s];
+        const session_device *device = &session->devices[part->device];
+        if (part->is_prepared)
+            DEVICE_DO(device->shared, device->table->release, part->prepared);
+        free(part->locations);
+        free(part->bindings);
+        free(part->loads);
+        free(part->stores);
+    }
+    free(plan->stages);
+    free(plan->nodes);
+    free(plan->tensors);
+    free(plan->staged);
+    free(plan->inputs);
+    free(plan->pool_bytes);
+    free(plan);
+}

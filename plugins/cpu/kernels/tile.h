@@ -1,0 +1,67 @@
+/* What the product kernels share. */
+#ifndef CPU_TILE_H
+#define CPU_TILE_H
+
+#include "simd.h"
+
+#define VECTOR_BYTES ((int64_t)LANES * 4)
+#define EACH_PANEL(p) UNROLLED (p, STRIP_PANELS)
+#define EACH_TOKEN(t) UNROLLED (t, tokens)
+
+/* Asks for the next strip at the pace at which this one is read, in the order that it lies in
+ * memory, which a strip's own 32 rows aren't read in. It goes to L2, as a strip can outgrow L1. */
+INLINE void prefetch_next(const product_tile *tile, int64_t done, int64_t bytes) {
+    if (tile->next)
+        UNROLLED (line, CEIL_DIV(bytes, 64))
+            __builtin_prefetch(tile->next + done + 64 * line, 0, 2);
+}
+
+/* Four words of each of a panel's rows. */
+INLINE void interleave_words(const char *rows, int64_t stride, vuint words[4]) {
+    vuint quads[4];
+    UNROLLED (i, 4)
+        quads[i] = load_quads(rows + i * stride, 4 * stride);
+    transpose_quads(quads, words);
+}
+
+/* One block of each of a panel's rows. Every block type has a multiple of four words. */
+INLINE void interleave_block(uint32_t type, const char *rows, int64_t stride, char *block,
+                             char *lone_scale) {
+    vuint words[4];
+    for (int64_t first = 0; first < bp_block_bytes(type) / 4; first += 4) {
+        interleave_words(rows + words_position(type) + 4 * first, stride, words);
+        UNROLLED (i, 4)
+            store(block + (first + i) * VECTOR_BYTES, (vfloat)words[i]);
+    }
+    if (!has_lone_scale(type))
+        return;
+    /* The 16 bytes that start or end with the scale, so as to stay within the block. */
+    interleave_words(rows + MAX(scale_position(type) - 14, 0), stride, words);
+    store_halves(lone_scale, scale_position(type) ? words[3] >> 16 : words[0]);
+}
+
+INLINE void store_tile(const product_tile *tile, int tokens, vfloat sums[][STRIP_PANELS]) {
+    EACH_TOKEN (t)
+        EACH_PANEL (p)
+            store_some(tile->y[t] + p * LANES, sums[t][p], tile->rows - p * LANES);
+}
+
+#define TILE_CASE(body, count, ...)                                                                \
+    case count:                                                                                    \
+        if ((count) <= TILE_TOKENS)                                                                \
+            body(tile, MIN(count, TILE_TOKENS), __VA_ARGS__);                                      \
+        break;
+
+/* Calls body(tile, tokens, ...) with a constant count of tokens. */
+#define FOR_TILE_TOKENS(body, ...)                                                                 \
+    switch (tile->tokens) {                                                                        \
+        TILE_CASE(body, 1, __VA_ARGS__)                                                            \
+        TILE_CASE(body, 2, __VA_ARGS__)                                                            \
+        TILE_CASE(body, 3, __VA_ARGS__)                                                            \
+        TILE_CASE(body, 4, __VA_ARGS__)                                                            \
+        TILE_CASE(body, 5, __VA_ARGS__)                                                            \
+        TILE_CASE(body, 6, __VA_ARGS__)                                                            \
+    default: break;                                                                                \
+    }
+
+#endif

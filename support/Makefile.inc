@@ -1,0 +1,3 @@
+noinst_LTLIBRARIES += support/libsupport.la
+support_libsupport_la_SOURCES = support/half.h support/layout.c support/layout.h support/util.c \
+	support/util.h

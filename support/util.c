@@ -1,0 +1,125 @@
+#include "support/util.h"
+
+#include <time.h>
+
+void prefix_error(bp_error *error, const char *format, ...) {
+    if (!error)
+        return;
+    bp_error context, cause = *error;
+    cause.message[sizeof cause.message - 1] = 0;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(context.message, sizeof context.message, format, arguments);
+    va_end(arguments);
+    /* The cause matters more than a very long path does. */
+    format_into(error->message, sizeof error->message, "%.500s: %s", context.message,
+                cause.message);
+}
+
+bool reserve_items(void *array_pointer, size_t *capacity, size_t needed, size_t item_size) {
+    if (needed <= *capacity)
+        return true;
+    size_t grown = MAX(MAX(needed, *capacity * 2), 8), bytes;
+    if (__builtin_mul_overflow(grown, item_size, &bytes))
+        return false;
+    char *array;
+    memcpy(&array, array_pointer, sizeof array);
+    array = realloc(array, bytes);
+    if (!array)
+        return false;
+    memset(array + *capacity * item_size, 0, bytes - *capacity * item_size);
+    memcpy(array_pointer, &array, sizeof array);
+    *capacity = grown;
+    return true;
+}
+
+char *format_string(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = length < 0 ? NULL : malloc((size_t)length + 1);
+    if (text) {
+        va_start(arguments, format);
+        (void)vsnprintf(text, (size_t)length + 1, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+void format_into(char *buffer, size_t size, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(buffer, size, format, arguments);
+    va_end(arguments);
+}
+
+size_text format_size(uint64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    size_t unit = 0;
+    double amount = (double)bytes;
+    for (; amount >= 1024; unit++)
+        amount /= 1024;
+    size_text result;
+    format_into(result.text, sizeof result.text, "%.*f %s", unit > 0, amount, units[unit]);
+    return result;
+}
+
+bool all_zero(const void *memory, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        if (((const char *)memory)[i])
+            return false;
+    return true;
+}
+
+bp_status copy_sized(void *ours, size_t our_size, const void *theirs, bp_error *error) {
+    memset(ours, 0, our_size);
+    if (!theirs)
+        return BP_OK;
+    uint32_t size;
+    memcpy(&size, theirs, sizeof size);
+    if (size < sizeof size)
+        return FAIL(error, BP_INVALID,
+                    "a struct's size field isn't set; set it to sizeof the struct");
+    if (size > our_size && !all_zero((const char *)theirs + our_size, size - our_size))
+        return FAIL(error, BP_UNSUPPORTED, "a struct uses fields of a newer Backplane; upgrade it");
+    memcpy(ours, theirs, MIN(size, our_size));
+    return BP_OK;
+}
+
+uint64_t hash_bytes(uint64_t seed, const void *memory, size_t bytes) {
+    uint64_t hash = seed ^ bytes;
+    for (size_t at = 0; at < bytes; at += 8) {
+        uint64_t word = 0;
+        if (bytes - at >= 8)
+            memcpy(&word, (const char *)memory + at, 8);
+        else
+            memcpy(&word, (const char *)memory + at, bytes - at);
+        hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
+        hash ^= hash >> 29;
+    }
+    return next_random(&hash);
+}
+
+uint64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
+}
+
+size_t edit_distance(const char *a, const char *b) {
+    enum { LONGEST = 64 };
+    size_t a_length = strnlen(a, LONGEST), b_length = strnlen(b, LONGEST), row[LONGEST + 1];
+    for (size_t j = 0; j <= b_length; j++)
+        row[j] = j;
+    for (size_t i = 1; i <= a_length; i++) {
+        size_t diagonal = row[0];
+        row[0] = i;
+        for (size_t j = 1; j <= b_length; j++) {
+            size_t replaced = diagonal + (a[i - 1] != b[j - 1]);
+            diagonal = row[j];
+            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[b_length];
+}
