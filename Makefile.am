@@ -15,7 +15,7 @@ noinst_LTLIBRARIES =
 plugin_LTLIBRARIES =
 CLEANFILES =
 dist_config_DATA = etc/backplane.ini
-EXTRA_DIST = LICENSE README.md docs quickstart
+EXTRA_DIST = LICENSE README.md build-aux/install-packages docs quickstart
 
 include support/Makefile.inc
 include host/Makefile.inc

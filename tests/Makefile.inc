@@ -1,0 +1,72 @@
+EXTRA_DIST += tests/bench tests/cli tests/cross tests/fixtures tests/plugins/altered.c tests/run-cli
+
+if TESTS_ENABLED
+# Without an -rpath, libtool makes no .so for a module that isn't installed.
+test_plugin_flags = -module -avoid-version -shared -rpath /nowhere
+counting_flags = \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=strdup,--wrap=free
+test_paths = -DTEST_FIXTURES='"$(abs_srcdir)/tests/fixtures"' \
+	-DTEST_MODELS='"$(abs_builddir)/tests/models"'
+test_cppflags = $(AM_CPPFLAGS) $(CMOCKA_CFLAGS) $(JANSSON_CFLAGS) $(UTF8PROC_CFLAGS) $(test_paths)
+test_libs = tests/libharness.la support/libsupport.la lib/libbackplane.la $(CMOCKA_LIBS) -lm
+built_tests = $(abs_builddir)/tests/.libs
+
+check_LTLIBRARIES = tests/libmock.la tests/mock.la tests/mock-counted.la tests/cpu-counted.la \
+	tests/libharness.la
+tests_libmock_la_SOURCES = tests/plugins/mock.c tests/plugins/mock.h tests/plugins/mock_jobs.c
+tests_libmock_la_LIBADD = host/libreference.la plugins/common/libcommon.la
+tests_mock_la_SOURCES =
+tests_mock_la_LIBADD = tests/libmock.la
+tests_mock_la_LDFLAGS = $(AM_LDFLAGS) $(test_plugin_flags)
+
+# These two get their allocator from the program that loads them.
+tests_mock_counted_la_SOURCES =
+tests_mock_counted_la_LIBADD = tests/libmock.la
+tests_mock_counted_la_LDFLAGS = $(test_plugin_flags) $(counting_flags)
+tests_cpu_counted_la_SOURCES =
+tests_cpu_counted_la_LIBADD = plugins/cpu/libcpu.la
+tests_cpu_counted_la_LDFLAGS = $(test_plugin_flags) $(counting_flags)
+
+tests_libharness_la_SOURCES = tests/unit/harness.c tests/unit/harness.h
+tests_libharness_la_CPPFLAGS = $(test_cppflags) \
+	-DTEST_PLUGINS='"$(built_tests)/mock.so:$(abs_builddir)/plugins/.libs/cpu.so"'
+
+check_PROGRAMS = tests/graph tests/executor tests/faults tests/reference tests/cpu tests/text
+tests_graph_SOURCES = tests/unit/test_graph.c
+tests_graph_CPPFLAGS = $(test_cppflags)
+tests_graph_LDADD = $(test_libs)
+tests_executor_SOURCES = tests/unit/test_executor.c
+tests_executor_CPPFLAGS = $(test_cppflags)
+tests_executor_LDADD = $(test_libs)
+tests_reference_SOURCES = tests/unit/test_reference.c
+tests_reference_CPPFLAGS = $(test_cppflags)
+tests_reference_LDADD = host/libreference.la $(test_libs) $(JANSSON_LIBS)
+tests_cpu_SOURCES = tests/unit/test_cpu.c plugins/cpu/pool.c plugins/cpu/system.c
+tests_cpu_CPPFLAGS = $(test_cppflags)
+tests_cpu_LDADD = $(test_libs)
+tests_text_SOURCES = tests/unit/test_text.c
+tests_text_CPPFLAGS = $(test_cppflags)
+tests_text_LDADD = lib/libbackplane-model.la $(test_libs) $(UTF8PROC_LIBS)
+
+tests_faults_SOURCES = tests/unit/test_faults.c tests/unit/allocator.c tests/unit/allocator.h \
+	tests/unit/harness.c
+tests_faults_CPPFLAGS = $(test_cppflags) \
+	-DTEST_PLUGINS='"$(built_tests)/mock-counted.so:$(built_tests)/cpu-counted.so"'
+tests_faults_LDADD = host/libmodel.la host/libcore.la support/libsupport.la $(CMOCKA_LIBS)
+tests_faults_LDFLAGS = $(AM_LDFLAGS) -export-dynamic $(counting_flags)
+
+check_DATA = tests/models/stamp
+tests/models/stamp: tests/cli/tiny_models.py tests/cli/formats.py tests/fixtures/tokenizers.json
+	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/cli/tiny_models.py tests/models && touch $@
+
+TESTS = tests/run-cli $(check_PROGRAMS)
+LOG_DRIVER = AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
+AM_TESTS_ENVIRONMENT = CMOCKA_MESSAGE_OUTPUT=TAP PYTHON='$(PYTHON)' BUILD_DIR='$(abs_builddir)'; \
+	export CMOCKA_MESSAGE_OUTPUT PYTHON BUILD_DIR;
+else
+check-local:
+	@echo "The tests need cmocka, pytest and the cpu plugin; see configure's summary." >&2; exit 1
+endif
+
+clean-local:
+	rm -rf tests/models tests/machine-*

@@ -263,6 +263,8 @@ static bp_status assign_node(assigner *state, candidate *job, uint32_t node, bp_
                                                                              : (uint32_t)device);
     if (has_weights && !declined)
         state->home = (uint32_t)device;
+    if (root)
+        state->groups[root].allowed = BIT(device);
     return settle(state, job, node, root, (uint32_t)device, true, &bytes, error);
 }
 

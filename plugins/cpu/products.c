@@ -89,8 +89,8 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
             tile.row_stride = weight->stride[2];
         tile.strip = tile.row_stride ? matrix + row * tile.row_stride
                                      : strip_at(work, weight, matrix, row, tile.rows);
-        if (row + 2 * step_rows <= weight->shape[2] && !shape->expand)
-            tile.next = matrix + (row + step_rows) * row_bytes;
+        for (int half = 0; half < 2 && row + 2 * step_rows <= weight->shape[2]; half++)
+            tile.next[half] = matrix + (row + step_rows + half * step_rows / 2) * row_bytes;
         /* Even tiles: a last one of a single token would cost nearly as much as a full one. */
         for (int64_t done = 0, tiles = CEIL_DIV(set.count, work->kernels->tile_tokens); tiles;
              tiles--, done += tile.tokens) {
@@ -104,7 +104,7 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
                 __builtin_prefetch(tile.y[t] + tile.rows - 1, 1);
             }
             shape->kernel(&tile);
-            tile.next = NULL;
+            tile.next[0] = NULL;
         }
     }
 }

@@ -105,7 +105,7 @@ typedef struct bp_context bp_context;
 enum { BP_CONTEXT_NO_MMAP = 1 /* never use weights where they are mapped */ };
 
 /* The lowest precision for activations. The default is 8-bit blocks beside quantized weights, and
- * f16 beside others. */
+ * f16 beside others. The cache is f16, or f32 with BP_ACTIVATIONS_F32. */
 enum {
     BP_ACTIVATIONS_AUTO = 0,
     BP_ACTIVATIONS_F32 = 1,

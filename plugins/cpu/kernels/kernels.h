@@ -54,8 +54,8 @@ typedef struct {
 /* One strip times a few rows of activations. */
 typedef struct {
     const char *strip;
-    int64_t row_stride; /* if nonzero, the strip is whole, and still rows in GGUF's layout */
-    const char *next;   /* as many bytes as a strip has, to prefetch; may be null */
+    int64_t row_stride;  /* if nonzero, the strip is whole, and still rows in GGUF's layout */
+    const char *next[2]; /* the halves of a strip to prefetch; may be null */
     int64_t columns;
     int rows; /* of the strip that are real */
     int tokens;

@@ -10,11 +10,11 @@ static void pack_blocks(uint32_t type, int64_t columns, const char *rows, int64_
              *scale = scales + b * VECTOR_BYTES / 2;
         /* With a constant type, each body is straight-line code. */
         if (type == BP_TYPE_Q4_0)
-            interleave_block(BP_TYPE_Q4_0, from, stride, words, scale);
+            interleave_block(BP_TYPE_Q4_0, from, stride, words, scale, NULL, 0);
         else if (type == BP_TYPE_Q8_0)
-            interleave_block(BP_TYPE_Q8_0, from, stride, words, scale);
+            interleave_block(BP_TYPE_Q8_0, from, stride, words, scale, NULL, 0);
         else
-            interleave_block(type, from, stride, words, scale);
+            interleave_block(type, from, stride, words, scale, NULL, 0);
     }
 }
 

@@ -105,7 +105,9 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
     const int64_t block_size = bp_block_bytes(type) / 4 * VECTOR_BYTES,
                   block_count = tile->columns / bp_block_values(type);
     const int64_t panel_size = panel_bytes(type, tile->columns, LANES);
-    const int64_t group_bytes = (int64_t)bp_block_bytes(type) * STRIP_PANELS * LANES / groups;
+    /* A block's bytes of prefetching are shared out between interleaving and the groups. */
+    const int64_t strip_block = (int64_t)bp_block_bytes(type) * STRIP_PANELS * LANES;
+    const int64_t early = in_rows ? block_size : 0, share = (strip_block - early) / groups;
     const activation_block *x[TILE_TOKENS];
     vfloat sums[TILE_TOKENS][STRIP_PANELS];
     EACH_TOKEN (t)
@@ -123,7 +125,8 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
             if (in_rows)
                 interleave_block(
                     type, tile->strip + p * tile->row_stride * LANES + b * bp_block_bytes(type),
-                    tile->row_stride, (char *)staged[p], staged_scale);
+                    tile->row_stride, (char *)staged[p], staged_scale, tile,
+                    b * strip_block + p * early / 2);
             blocks[p] = in_rows ? (const char *)staged[p] : panel + b * block_size;
             decode_scales(type, blocks[p], in_rows ? staged_scale : panel + scale_at, factors[p]);
         }
@@ -131,13 +134,13 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
          * outgrow the instruction cache. */
         if (tokens == 1) {
             UNROLLED (group, groups) {
-                prefetch_next(tile, (b * groups + group) * group_bytes, group_bytes);
+                prefetch_next(tile, b * strip_block + early + group * share, share);
                 add_group(type, tokens, blocks, factors, (int)group, x, b * groups + group, sums);
             }
             continue;
         }
         ROLLED (group, groups) {
-            prefetch_next(tile, (b * groups + group) * group_bytes, group_bytes);
+            prefetch_next(tile, b * strip_block + early + group * share, share);
             add_group(type, tokens, blocks, factors, (int)group, x, b * groups + group, sums);
         }
     }

@@ -8,12 +8,16 @@
 #define EACH_PANEL(p) UNROLLED (p, STRIP_PANELS)
 #define EACH_TOKEN(t) UNROLLED (t, tokens)
 
-/* Asks for the next strip at the pace at which this one is read, in the order that it lies in
- * memory, which a strip's own 32 rows aren't read in. It goes to L2, as a strip can outgrow L1. */
+/* Asks for the next strip at the pace at which this one is read; `done` counts what has been asked
+ * for. Memory is fastest with two streams a thread, each in order, and with the requests spread
+ * evenly through the work, which the barrier keeps the compiler from undoing. */
 INLINE void prefetch_next(const product_tile *tile, int64_t done, int64_t bytes) {
-    if (tile->next)
-        UNROLLED (line, CEIL_DIV(bytes, 64))
-            __builtin_prefetch(tile->next + done + 64 * line, 0, 2);
+    if (!tile || !tile->next[0])
+        return;
+    UNROLLED (line, CEIL_DIV(bytes, 128))
+        UNROLLED (stream, 2)
+            __builtin_prefetch(tile->next[stream] + (uint64_t)done / 2 + 64 * line);
+    __asm__ volatile("" ::: "memory");
 }
 
 /* Four words of each of a panel's rows. */
@@ -24,14 +28,16 @@ INLINE void interleave_words(const char *rows, int64_t stride, vuint words[4]) {
     transpose_quads(quads, words);
 }
 
-/* One block of each of a panel's rows. Every block type has a multiple of four words. */
+/* One block of each of a panel's rows. Every block type has a multiple of four words. Given a tile,
+ * it also prefetches half as many bytes as it interleaves. */
 INLINE void interleave_block(uint32_t type, const char *rows, int64_t stride, char *block,
-                             char *lone_scale) {
+                             char *lone_scale, const product_tile *tile, int64_t prefetched) {
     vuint words[4];
-    for (int64_t first = 0; first < bp_block_bytes(type) / 4; first += 4) {
-        interleave_words(rows + words_position(type) + 4 * first, stride, words);
+    UNROLLED (quad, bp_block_bytes(type) / 16) {
+        interleave_words(rows + words_position(type) + 16 * quad, stride, words);
         UNROLLED (i, 4)
-            store(block + (first + i) * VECTOR_BYTES, (vfloat)words[i]);
+            store(block + (4 * quad + i) * VECTOR_BYTES, (vfloat)words[i]);
+        prefetch_next(tile, prefetched + quad * 2 * VECTOR_BYTES, 2 * VECTOR_BYTES);
     }
     if (!has_lone_scale(type))
         return;

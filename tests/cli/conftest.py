@@ -1,0 +1,29 @@
+"""Isolates each test from the user's settings, and reports in TAP as well."""
+
+import pytest
+from helpers import BUILD
+
+outcomes = {}
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    monkeypatch.setenv("BACKPLANE_CONFIG", "/dev/null")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.chdir(tmp_path)
+    assert (BUILD / "tests/models/stamp").exists(), "run the tests through `make check` first"
+
+
+def pytest_runtest_logreport(report):
+    if outcomes.get(report.nodeid, "passed") == "passed":
+        outcomes[report.nodeid] = report.outcome
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(f"1..{len(outcomes)}")
+    for number, (name, outcome) in enumerate(outcomes.items(), 1):
+        verdict, skip = (
+            "not ok" if outcome == "failed" else "ok",
+            " # SKIP" * (outcome == "skipped"),
+        )
+        terminalreporter.write_line(f"{verdict} {number} - {name.replace('#', '?')}{skip}")

@@ -1,0 +1,326 @@
+#include "mock.h"
+
+#include <sys/mman.h>
+
+#define NUMBER(name, value, text)                                                                  \
+    { .key = (name), .type = BP_SETTING_INTEGER, .default_value = (value), .help = (text) }
+
+static const bp_setting mock_settings[] = {
+    NUMBER("devices", "1", "How many devices."),
+    {.key = "kind",
+     .type = BP_SETTING_CHOICE,
+     .default_value = "discrete",
+     .choices = "cpu, discrete, integrated, software, accelerator",
+     .help = "Their kind."},
+    {.key = "memory",
+     .type = BP_SETTING_SIZE,
+     .default_value = "1 GiB",
+     .help = "Each one's memory."},
+    {.key = "max_allocation",
+     .type = BP_SETTING_SIZE,
+     .default_value = "0",
+     .help = "Its largest buffer."},
+    {.key = "decline", .default_value = "", .help = "Numbers of the ops that it declines."},
+    {.key = "pack",
+     .type = BP_SETTING_BOOL,
+     .default_value = "yes",
+     .help = "Pack the weights of products."},
+    NUMBER("refuse", "0", "An op that it accepts, but then can't prepare."),
+    NUMBER("spoil", "0", "An op that it computes wrongly."),
+    NUMBER("delay_us", "0", "How long each job takes."),
+    NUMBER("fail_call", "0", "The call, counting from 1, that fails."),
+    NUMBER("fail_status", "1", "The status that it fails with."),
+    {.key = "fault",
+     .type = BP_SETTING_CHOICE,
+     .default_value = "none",
+     .choices = "none, overrun, stale-bindings, no-zeros, ignores-after, accepts-all",
+     .help = "A contract to break."},
+};
+
+/* Every call that can fail comes through here. */
+static bp_status count_call(bp_instance *instance, bp_device *device, bp_error *error) {
+    bool chosen = __atomic_add_fetch(&instance->calls, 1, __ATOMIC_RELAXED) ==
+                  (uint64_t)mock_setting(instance, "fail_call");
+    if (device && device->lost)
+        return FAIL(error, BP_DEVICE_LOST, "the device is lost");
+    if (!chosen)
+        return BP_OK;
+    bp_status status = (bp_status)mock_setting(instance, "fail_status");
+    instance->services->log(instance->services->context, BP_LOG_DEBUG, "failing now");
+    if (device && status == BP_DEVICE_LOST)
+        device->lost = true;
+    return FAIL(error, status, "injected failure");
+}
+
+static bp_status mock_open(const bp_services *services, bp_instance **result,
+                           uint32_t *device_count, bp_error *error) {
+    bp_instance instance = {.services = services};
+    TRY(count_call(&instance, NULL, error));
+    *device_count = (uint32_t)mock_setting(&instance, "devices");
+    if (!*device_count)
+        return FAIL(error, BP_NOT_FOUND, "the mock was told to have none");
+    *result = malloc(sizeof instance);
+    if (!*result)
+        return NO_MEMORY(error);
+    **result = instance;
+    return BP_OK;
+}
+
+static void mock_close(bp_instance *instance) {
+    free(instance);
+}
+
+static bp_status mock_device_info(bp_instance *instance, uint32_t index, bp_device_info *info,
+                                  bp_error *error) {
+    TRY(count_call(instance, NULL, error));
+    info->kind = (uint32_t)mock_setting(instance, "kind") + 1;
+    format_into(info->description, sizeof info->description, "Mock device");
+    format_into(info->pci_address, sizeof info->pci_address, "0000:%02x:00.0", index + 10);
+    memset(info->uuid, 0xa0 + (int)index, sizeof info->uuid);
+    info->memory_total = info->memory_free = (uint64_t)mock_setting(instance, "memory");
+    info->max_allocation = (uint64_t)mock_setting(instance, "max_allocation");
+    info->alignment = 512;
+    return BP_OK;
+}
+
+static bp_status mock_device_open(bp_instance *instance, uint32_t index, bp_device **device,
+                                  bp_error *error) {
+    (void)index;
+    TRY(count_call(instance, NULL, error));
+    *device = NEW_ARRAY(bp_device, 1);
+    if (!*device)
+        return NO_MEMORY(error);
+    **device = (bp_device){.instance = instance, .lock = PTHREAD_MUTEX_INITIALIZER};
+    return BP_OK;
+}
+
+static void mock_device_close(bp_device *device) {
+    const bp_services *services = device->instance->services;
+    if (device->buffers || device->plans || device->pins || device->violations ||
+        device->queues[0] || device->queues[1])
+        services->log(services->context, BP_LOG_WARNING,
+                      "violation: the host leaked something, or broke a rule");
+    free(device);
+}
+
+static bp_status mock_alloc(bp_device *device, uint64_t bytes, bp_buffer **buffer,
+                            bp_error *error) {
+    TRY(count_call(device->instance, device, error));
+    uint64_t cap = (uint64_t)mock_setting(device->instance, "max_allocation");
+    if (bytes > (uint64_t)mock_setting(device->instance, "memory") - device->bytes ||
+        (cap && bytes > cap))
+        return FAIL(error, BP_OUT_OF_MEMORY, "the mock is out of memory");
+    *buffer = NEW_ARRAY(bp_buffer, 1);
+    char *memory =
+        *buffer ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                : MAP_FAILED;
+    if (memory == MAP_FAILED) {
+        free(*buffer);
+        return NO_MEMORY(error);
+    }
+    memset(memory, 0xff, bytes);
+    mprotect(memory, bytes, PROT_NONE);
+    **buffer = (bp_buffer){.memory = memory, .bytes = bytes};
+    device->buffers++;
+    device->allocations++;
+    device->bytes += bytes;
+    device->peak_bytes = MAX(device->peak_bytes, device->bytes);
+    return BP_OK;
+}
+
+static void mock_free(bp_device *device, bp_buffer *buffer) {
+    device->violations += buffer->jobs != 0;
+    device->buffers--;
+    device->bytes -= buffer->bytes;
+    munmap(buffer->memory, buffer->bytes);
+    free(buffer);
+}
+
+static bp_status queue_transfer(bp_device *device, const bp_transfer *transfer, const void *source,
+                                void *target, bp_event *done, bp_error *error) {
+    TRY(count_call(device->instance, device, error));
+    device->transfers++;
+    device->violations += !transfer->bytes;
+    job copy = {.after = transfer->after,
+                .transfer = *transfer,
+                .is_packed = transfer->packed != NULL,
+                .source = source,
+                .target = target,
+                .binding_count = 1};
+    return mock_enqueue(device, transfer->queue, copy, &(bp_binding){transfer->buffer, 0}, done,
+                        error);
+}
+
+static bp_status mock_set_tensor(bp_device *device, const bp_transfer *transfer, const void *source,
+                                 bp_event *done, bp_error *error) {
+    return queue_transfer(device, transfer, source, NULL, done, error);
+}
+
+static bp_status mock_get_tensor(bp_device *device, const bp_transfer *transfer, void *target,
+                                 bp_event *done, bp_error *error) {
+    return transfer->packed ? FAIL(error, BP_UNSUPPORTED, "it is packed")
+                            : queue_transfer(device, transfer, NULL, target, done, error);
+}
+
+static bp_status mock_supports(bp_device *device, const bp_partition *partition,
+                               bp_verdict *verdicts, uint32_t stride, bp_error *error) {
+    TRY(count_call(device->instance, device, error));
+    judge_known_nodes(partition, verdicts, stride);
+    const bp_services *services = device->instance->services;
+    for (uint32_t n = 0; n < partition->node_count; n++) {
+        bp_verdict *verdict = (bp_verdict *)((char *)verdicts + (size_t)n * stride);
+        verdict->supported |= mock_setting(device->instance, "fault") == FAULT_ACCEPTS_ALL;
+        char *list = (char *)services->setting_text(services->context, "decline");
+        for (unsigned long op; (op = strtoul(list + (*list == ','), &list, 10));)
+            if (op == bp_node_at(partition, n)->op)
+                *verdict = (bp_verdict){0, "the mock was told to decline it"};
+    }
+    return BP_OK;
+}
+
+static void free_plan(bp_plan *plan) {
+    free_partition(&plan->partition);
+    free(plan->first_bindings);
+    free(plan);
+}
+
+static bp_status mock_prepare(bp_device *device, const bp_partition *partition, uint32_t flags,
+                              bp_needs *needs, bp_plan **result, bp_error *error) {
+    TRY(count_call(device->instance, device, error));
+    for (uint32_t n = 0; n < partition->node_count; n++)
+        if (bp_node_at(partition, n)->op == mock_setting(device->instance, "refuse"))
+            return FAIL(error, BP_UNSUPPORTED, "its kernel didn't compile");
+    if (flags & BP_PREPARE_SIZES_ONLY)
+        return BP_OK;
+    bp_plan *plan = NEW_ARRAY(bp_plan, 1);
+    if (!plan)
+        return NO_MEMORY(error);
+    if (copy_partition(partition, &plan->partition, error) != BP_OK) {
+        free_plan(plan);
+        return BP_OUT_OF_MEMORY;
+    }
+    plan->scratch_count = needs->scratch_count;
+    device->plans++;
+    device->prepares++;
+    *result = plan;
+    return BP_OK;
+}
+
+static void mock_release(bp_device *device, bp_plan *plan) {
+    device->violations += plan->jobs != 0;
+    device->plans--;
+    free_plan(plan);
+}
+
+static bp_status mock_compute(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
+                              bp_event *done, bp_error *error) {
+    TRY(count_call(device->instance, device, error));
+    uint32_t bound = plan->partition.binding_count, count = bound + plan->scratch_count;
+    bp_binding *bindings = NEW_ARRAY(bp_binding, count);
+    if (!bindings)
+        return NO_MEMORY(error);
+    bool stale = mock_setting(device->instance, "fault") == FAULT_STALE_BINDINGS;
+    for (uint32_t i = 0; i < count; i++) {
+        bindings[i] = *(i < bound ? bp_binding_at(dispatch, dispatch->bindings, i)
+                                  : bp_binding_at(dispatch, dispatch->scratch, i - bound));
+        if (stale && plan->first_bindings)
+            bindings[i].offset = plan->first_bindings[i].offset;
+    }
+    device->computes++;
+    bp_status status =
+        mock_enqueue(device, BP_QUEUE_COMPUTE,
+                     (job){.after = dispatch->after, .plan = plan, .binding_count = count},
+                     bindings, done, error);
+    if (plan->first_bindings)
+        free(bindings);
+    else
+        plan->first_bindings = bindings;
+    return status;
+}
+
+static bp_status mock_event_wait(bp_device *device, bp_event event, uint64_t timeout_ns,
+                                 bp_error *error) {
+    pthread_mutex_lock(&device->lock);
+    bool finished = mock_run_until(device, event, timeout_ns == 0), ran_out = device->ran_out;
+    device->ran_out = false;
+    pthread_mutex_unlock(&device->lock);
+    if (ran_out)
+        return NO_MEMORY(error);
+    return finished ? count_call(device->instance, device, error) : BP_PENDING;
+}
+
+static bp_status mock_pin(bp_device *device, void *memory, uint64_t bytes, bp_error *error) {
+    (void)error;
+    device->violations += ((uintptr_t)memory | bytes) % 4096 != 0;
+    device->pins++;
+    return BP_OK;
+}
+
+static void mock_unpin(bp_device *device, void *memory) {
+    (void)memory;
+    device->pins--;
+}
+
+static void mock_choose(bp_device *device, const bp_partition *graph, bp_packing *packings) {
+    bool *packable =
+        mock_setting(device->instance, "pack") ? NEW_ARRAY(bool, graph->tensor_count) : NULL;
+    if (packable)
+        find_packable_weights(graph, packable);
+    for (uint32_t t = 0; packable && t < graph->tensor_count; t++)
+        if (packable[t])
+            packings[t] = (bp_packing){.layout = MOCK_LAYOUT,
+                                       .size = bp_tensor_at(graph, t)->size,
+                                       .unit = (uint64_t)bp_tensor_at(graph, t)->stride[2]};
+    free(packable);
+}
+
+static const char *mock_counter(bp_device *device, uint32_t index, uint64_t *value) {
+    const struct {
+        const char *name;
+        uint64_t value;
+    } counters[] = {{"buffers", device->buffers},       {"plans", device->plans},
+                    {"peak_bytes", device->peak_bytes}, {"allocations", device->allocations},
+                    {"prepares", device->prepares},     {"computes", device->computes},
+                    {"transfers", device->transfers},   {"violations", device->violations}};
+    if (index >= COUNT_OF(counters))
+        return NULL;
+    *value = counters[index].value;
+    return counters[index].name;
+}
+
+static const void *mock_extension(bp_device *device, const char *name) {
+    (void)device;
+    static const bp_pin_extension pin = {mock_pin, mock_unpin};
+    static const bp_packing_extension packing = {mock_choose};
+    static const bp_counters_extension counters = {mock_counter};
+    if (strcmp(name, BP_PIN_EXTENSION) == 0)
+        return &pin;
+    if (strcmp(name, BP_PACKING_EXTENSION) == 0)
+        return &packing;
+    return strcmp(name, BP_COUNTERS_EXTENSION) == 0 ? &counters : NULL;
+}
+
+const bp_plugin *bp_plugin_v1(void) {
+    static const bp_plugin table = {
+        BP_PLUGIN_HEADER,
+        .name = "mock",
+        .settings = mock_settings,
+        .setting_count = COUNT_OF(mock_settings),
+        .open = mock_open,
+        .close = mock_close,
+        .device_info = mock_device_info,
+        .device_open = mock_device_open,
+        .device_close = mock_device_close,
+        .alloc = mock_alloc,
+        .free = mock_free,
+        .set_tensor = mock_set_tensor,
+        .get_tensor = mock_get_tensor,
+        .supports = mock_supports,
+        .prepare = mock_prepare,
+        .compute = mock_compute,
+        .release = mock_release,
+        .event_wait = mock_event_wait,
+        .extension = mock_extension,
+    };
+    return &table;
+}

@@ -1,0 +1,76 @@
+/* What the unit tests share. */
+#ifndef TESTS_HARNESS_H
+#define TESTS_HARNESS_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <backplane/backplane.h>
+#include <cmocka.h>
+
+#include "support/util.h"
+
+#define TEST(name) static void name(__attribute__((unused)) void **unused)
+#define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+extern bp_error test_error;
+/* Everything that hosts have logged since the last start_host. */
+extern char test_log[1 << 16];
+
+#define assert_ok(call)                                                                            \
+    do {                                                                                           \
+        if ((call) != BP_OK)                                                                       \
+            fail_msg("%s: %s", #call, test_error.message);                                         \
+    } while (0)
+
+#define assert_fails(call, status, words)                                                          \
+    do {                                                                                           \
+        assert_int_equal(call, status);                                                            \
+        assert_contains(test_error.message, words);                                                \
+    } while (0)
+
+#define assert_contains(text, words)                                                               \
+    do {                                                                                           \
+        if (!strstr(text, words))                                                                  \
+            fail_msg("'%s' lacks '%s'", text, words);                                              \
+    } while (0)
+
+/* With the mock and the CPU plugin, and no settings file. */
+bp_status start_host(const char *const *settings, bp_host **host);
+/* Also checks that no mock device saw a leak or a broken rule. */
+void stop_host(bp_host *host);
+/* Of a device that a session holds open. */
+uint64_t counter_of(bp_host *host, const char *device, const char *name);
+
+/* A small transformer: each layer has a norm, two products, a cache write and attention. */
+enum {
+    NET_LAYERS = 4,
+    NET_WIDTH = 64,
+    NET_LENGTH = 16,
+    NET_MATRIX_BYTES = NET_WIDTH * NET_WIDTH * 4
+};
+
+typedef struct {
+    bp_host *host;
+    bp_session *session;
+    bp_resource matrices[NET_LAYERS][2], caches[NET_LAYERS];
+    bp_graph *graph;
+    bp_value output;
+    uint32_t tokens;
+    float input[NET_LENGTH * NET_WIDTH];
+    int32_t positions[NET_LENGTH], sequence[4];
+} test_net;
+
+bp_status net_create(bp_host *host, test_net *net);
+bp_status net_build(test_net *net, uint32_t tokens);
+/* Feeds the built graph's tokens from `position`. */
+bp_status net_run(test_net *net, uint32_t position);
+void net_destroy(test_net *net);
+/* Compares the last token's output with one CPU device's, after the same number of tokens. */
+void assert_net_is_right(const test_net *net);
+/* Works those outputs out ahead, for tests that mustn't allocate in between. */
+void net_expect(void);
+
+#endif
