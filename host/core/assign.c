@@ -13,6 +13,8 @@ typedef struct {
     placement *work;
     bp_session *session;
     state_group *groups;
+    uint64_t *banned; /* by state: devices where it left no room for the weights that it meets */
+    bool start_over;
     bool unpacked[MAX_DEVICES_IN_USE]; /* use weights in place, as copies wouldn't fit */
     uint64_t full;                     /* devices that have turned a weight away */
     uint32_t home;                     /* of the last weight */
@@ -131,7 +133,7 @@ static void group_state(assigner *state) {
     for (bp_resource id = 0; id < session->resource_count; id++) {
         uint32_t placed = session->resources[id].last_residence;
         state->groups[id] =
-            (state_group){id, id, placed ? BIT(session->residences[placed].device) : UINT64_MAX};
+            (state_group){id, id, placed ? BIT(session->residences[placed].device) : ~state->banned[id]};
     }
     for (uint32_t g = 0; g < state->work->count; g++) {
         const candidate *job = &state->work->candidates[g];
@@ -253,6 +255,12 @@ static bp_status assign_node(assigner *state, candidate *job, uint32_t node, bp_
     int device = -1;
     for (size_t i = 0; device < 0 && i < COUNT_OF(choices); i++)
         device = first_with_room(state, job, node, root, choices[i]);
+    uint32_t placed = state->session->resources[root].last_residence;
+    if (device < 0 && placed >= state->work->first_new_residence) {
+        uint32_t cramped = state->session->residences[placed].device;
+        state->banned[root] |= BIT(cramped);
+        state->start_over = cramped + 1 < state->session->device_count;
+    }
     if (device < 0)
         return explain_refusal(state, job, node, allowed, error);
     /* A node that was only declined at home is a detour; the work goes on there afterwards. */
@@ -268,30 +276,37 @@ static bp_status assign_node(assigner *state, candidate *job, uint32_t node, bp_
     return settle(state, job, node, root, (uint32_t)device, true, &bytes, error);
 }
 
-bp_status assign_devices(placement *work, bp_error *error) {
-    bp_session *session = work->session;
-    assigner state = {.work = work,
-                      .session = session,
-                      .groups = NEW_ARRAY(state_group, session->resource_count)};
-    if (!state.groups)
-        return NO_MEMORY(error);
-    group_state(&state);
+static bp_status assign_once(assigner *state, bp_error *error) {
+    placement *work = state->work;
+    uint32_t device_count = state->session->device_count, first = 0;
+    drop_residences(state->session, work->first_new_residence);
+    group_state(state);
+    state->full = 0;
+    state->start_over = false;
     uint64_t total = unplaced_bytes(work), elsewhere = 0;
-    uint32_t first = 0;
-    for (uint32_t d = 0; d < session->device_count; d++) {
+    for (uint32_t d = 0; d < device_count; d++) {
         work->taken[d] = 0;
-        state.unpacked[d] = total - MIN(total, elsewhere) > work->room[d] / 10 * 9;
+        state->unpacked[d] = total - MIN(total, elsewhere) > work->room[d] / 10 * 9;
         elsewhere += MIN(work->room[d], total);
-        if (first == d && work->avoided & BIT(d) && d + 1 < session->device_count)
+        if (first == d && work->avoided & BIT(d) && d + 1 < device_count)
             first++;
     }
-    bp_status status = BP_OK;
     for (uint32_t g = 0; g < work->count; g++) {
-        state.home = first;
-        for (uint32_t n = 0; status == BP_OK && n < work->candidates[g].graph->contents.node_count;
-             n++)
-            status = assign_node(&state, &work->candidates[g], n, error);
+        state->home = first;
+        for (uint32_t n = 0; n < work->candidates[g].graph->contents.node_count; n++)
+            TRY(assign_node(state, &work->candidates[g], n, error));
     }
+    return BP_OK;
+}
+
+bp_status assign_devices(placement *work, bp_error *error) {
+    size_t count = work->session->resource_count;
+    assigner state = {.work = work, .session = work->session, .groups = NEW_ARRAY(state_group, count), .banned = NEW_ARRAY(uint64_t, count)};
+    bp_status status = state.groups && state.banned ? assign_once(&state, error) : NO_MEMORY(error);
+    /* Each new start bans one more device for some state, so this ends. */
+    while (state.start_over)
+        status = assign_once(&state, error);
     free(state.groups);
+    free(state.banned);
     return status;
 }
