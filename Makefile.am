@@ -21,6 +21,7 @@ include support/Makefile.inc
 include host/Makefile.inc
 include plugins/common/Makefile.inc
 include plugins/cpu/Makefile.inc
+include plugins/cuda/Makefile.inc
 include tests/Makefile.inc
 
 # The library looks for plugins beside itself, and libtool keeps the uninstalled one in .libs.

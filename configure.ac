@@ -27,6 +27,7 @@ BP_REQUIRE([CURL], [libcurl], [libcurl4-openssl-dev])
 BP_REQUIRE([MD], [libmd], [libmd-dev])
 
 m4_include([plugins/cpu/configure.m4])
+m4_include([plugins/cuda/configure.m4])
 m4_include([tests/configure.m4])
 
 AC_CONFIG_FILES([Makefile])

@@ -144,6 +144,11 @@ static bp_status run_tests(cli *c, bench *b) {
     uint64_t random = 1;
     for (uint32_t i = 0; i < about->length; i++)
         c->ids[i] = (int32_t)(next_random(&random) % about->vocabulary_size);
+    /* Part of warming up: a long run reaches this state by itself. */
+    for (uint32_t remaining = 1; remaining;)
+        if (bp_session_pack(bp_context_session(c->context), UINT64_MAX, &remaining, c->error) ==
+            BP_CANCELLED)
+            return BP_CANCELLED;
     const float *logits;
     if (b->depth)
         TRY(bp_context_feed(c->context, c->ids, b->depth, 1, &logits, c->error));

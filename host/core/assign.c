@@ -58,11 +58,12 @@ static residence propose(const assigner *state, bp_resource id, uint32_t device,
                       .device = device,
                       .previous = what->last_residence,
                       .packing = {.size = what->tensor.size, .unit = 1}};
-    if (packing && packing->layout &&
-        !(can_import && (state->unpacked[device] || packing->flags & BP_PACKING_IF_COPIED)))
+    bool packs = packing && packing->layout && !(can_import && state->unpacked[device]);
+    if (packs && can_import && packing->flags & BP_PACKING_CAN_WAIT)
+        copy.deferred = *packing;
+    else if (packs)
         copy.packing = *packing;
-    else
-        copy.imported = can_import;
+    copy.imported = can_import && !copy.packing.layout;
     return copy;
 }
 
@@ -132,8 +133,8 @@ static void group_state(assigner *state) {
     const bp_session *session = state->session;
     for (bp_resource id = 0; id < session->resource_count; id++) {
         uint32_t placed = session->resources[id].last_residence;
-        state->groups[id] =
-            (state_group){id, id, placed ? BIT(session->residences[placed].device) : ~state->banned[id]};
+        state->groups[id] = (state_group){
+            id, id, placed ? BIT(session->residences[placed].device) : ~state->banned[id]};
     }
     for (uint32_t g = 0; g < state->work->count; g++) {
         const candidate *job = &state->work->candidates[g];
@@ -301,7 +302,10 @@ static bp_status assign_once(assigner *state, bp_error *error) {
 
 bp_status assign_devices(placement *work, bp_error *error) {
     size_t count = work->session->resource_count;
-    assigner state = {.work = work, .session = work->session, .groups = NEW_ARRAY(state_group, count), .banned = NEW_ARRAY(uint64_t, count)};
+    assigner state = {.work = work,
+                      .session = work->session,
+                      .groups = NEW_ARRAY(state_group, count),
+                      .banned = NEW_ARRAY(uint64_t, count)};
     bp_status status = state.groups && state.banned ? assign_once(&state, error) : NO_MEMORY(error);
     /* Each new start bans one more device for some state, so this ends. */
     while (state.start_over)

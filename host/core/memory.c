@@ -194,10 +194,10 @@ static bp_status upload(uploader *ring, const residence *copy, bp_error *error) 
     return BP_OK;
 }
 
-static bp_status fill_residences(bp_session *session, size_t first, bp_error *error) {
+static bp_status fill_residences(bp_session *session, size_t first, size_t end, bp_error *error) {
     uploader ring = {.session = session, .slice_bytes = UPLOAD_BYTES};
     bool needs_staging = false;
-    for (size_t i = first; i < session->residence_count; i++) {
+    for (size_t i = first; i < end; i++) {
         ring.slice_bytes =
             MAX(ring.slice_bytes, ROUND_UP(session->residences[i].packing.unit, MIN_ALIGNMENT));
         needs_staging |= session->resources[session->residences[i].resource].source.read != NULL;
@@ -205,7 +205,7 @@ static bp_status fill_residences(bp_session *session, size_t first, bp_error *er
     bp_status status = needs_staging ? reserve_staging(session, &ring.area,
                                                        UPLOADS_IN_FLIGHT * ring.slice_bytes, error)
                                      : BP_OK;
-    for (size_t i = first; status == BP_OK && i < session->residence_count; i++) {
+    for (size_t i = first; status == BP_OK && i < end; i++) {
         const residence *copy = &session->residences[i];
         if (!copy->imported)
             status = WITH_CONTEXT(upload(&ring, copy, error), error, "loading %s",
@@ -231,7 +231,7 @@ static bp_status place_residences(bp_session *session, size_t first, bp_error *e
     for (size_t i = first; i < session->residence_count; i++)
         if (!session->residences[i].place.buffer)
             TRY(allocate_slab(session, i, error));
-    return fill_residences(session, first, error);
+    return fill_residences(session, first, session->residence_count, error);
 }
 
 bp_status commit_residences(bp_session *session, size_t first, bp_error *error) {
@@ -248,4 +248,54 @@ bp_status commit_residences(bp_session *session, size_t first, bp_error *error) 
         *(is_state ? &usage->state_bytes : &usage->weight_bytes) += copy->packing.size;
     }
     return BP_OK;
+}
+
+static bp_status pack_residence(bp_session *session, size_t index, bp_error *error) {
+    residence *copy = &session->residences[index], imported = *copy;
+    session_device *device = &session->devices[copy->device];
+    const bp_source *source = &session->resources[copy->resource].source;
+    bp_buffer *buffer = NULL;
+    TRY(allocate(device, copy->deferred.size, &buffer, error));
+    /* First, so that the two copies are never resident together. */
+    if (source->page_out)
+        source->page_out(source->user);
+    copy->imported = false;
+    copy->packing = copy->deferred;
+    copy->place = (bp_binding){buffer, 0};
+    bp_status status = fill_residences(session, index, index + 1, error);
+    if (status != BP_OK) {
+        deallocate(device, buffer, copy->packing.size);
+        *copy = imported;
+        return status;
+    }
+    /* Plans name the old layout. */
+    while (session->plan_count)
+        destroy_plan(session, session->plans[--session->plan_count]);
+    owned_buffer *owned = session->buffers;
+    while (owned->device != copy->device || owned->buffer != imported.place.buffer)
+        owned++;
+    deallocate(device, owned->buffer, owned->charged);
+    *owned = (owned_buffer){copy->device, buffer, copy->packing.size};
+    device->usage.weight_bytes += copy->packing.size - imported.packing.size;
+    return BP_OK;
+}
+
+bp_status bp_session_pack(bp_session *session, uint64_t budget_ns, uint32_t *remaining,
+                          bp_error *error) {
+    ENSURE_ERROR(error);
+    bp_status status = BP_OK;
+    uint64_t start = now_ns();
+    *remaining = 0;
+    for (size_t i = 1; i < session->residence_count; i++) {
+        residence *copy = &session->residences[i];
+        if (copy->imported && copy->deferred.layout && status == BP_OK &&
+            now_ns() - start < budget_ns) {
+            session->results_of = NULL;
+            status = pack_residence(session, i, error);
+            if (status != BP_CANCELLED)
+                copy->deferred.layout = 0;
+        }
+        *remaining += copy->imported && copy->deferred.layout;
+    }
+    return spend_cancel(session, status);
 }

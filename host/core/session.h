@@ -24,8 +24,9 @@ typedef struct {
     uint32_t device;
     uint32_t previous; /* the resource's next older copy */
     bool imported;
-    bp_packing packing; /* its size is set in every layout */
-    bp_binding place;   /* no buffer until it is committed */
+    bp_packing packing;  /* its size is set in every layout */
+    bp_packing deferred; /* of an import that bp_session_pack may replace */
+    bp_binding place;    /* no buffer until it is committed */
 } residence;
 
 typedef struct {

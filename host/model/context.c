@@ -3,6 +3,9 @@
 
 #define DEFAULT_LENGTH 4096
 #define DEFAULT_BATCH 512
+/* Packing weights gets a nanosecond for each of this many spent computing. So the first token is
+ * never held up, and a short run never pays for a copy that it wouldn't gain from. */
+#define COMPUTE_PER_PACKING 4
 
 static const architecture *const architectures[] = {&llama_architecture, &gpt2_architecture};
 
@@ -18,7 +21,8 @@ struct bp_context {
     model_graph single; /* for one token */
     model_graph batch;  /* for the most recent other size */
     bp_graph *last_run;
-    bool loaded;
+    bool loaded, all_packed;
+    int64_t packing_credit_ns;
     /* The graphs' inputs. */
     int32_t *ids, *positions;
     int32_t sequence[4]; /* first query, query count, cache length, its one page */
@@ -181,11 +185,26 @@ static bp_status check_feed(const bp_context *context, const int32_t *ids, size_
     return BP_OK;
 }
 
+static bp_status pack_some_weights(bp_context *context, bp_error *error) {
+    if (context->all_packed || context->packing_credit_ns <= 0)
+        return BP_OK;
+    uint64_t start = now_ns();
+    uint32_t remaining;
+    bp_status status = bp_session_pack(context->net.session, (uint64_t)context->packing_credit_ns,
+                                       &remaining, error);
+    context->packing_credit_ns -= (int64_t)(now_ns() - start);
+    context->all_packed = !remaining;
+    /* A weight that couldn't be packed still works. */
+    return status == BP_CANCELLED ? status : BP_OK;
+}
+
 bp_status bp_context_feed(bp_context *context, const int32_t *ids, size_t count, uint32_t rows,
                           const float **logits, bp_error *error) {
     *logits = NULL;
     TRY(check_feed(context, ids, count, rows, error));
     TRY(bp_context_load(context, error));
+    TRY(pack_some_weights(context, error));
+    uint64_t began = now_ns();
     model_graph *graph = NULL;
     for (uint32_t done = 0, tokens; done < count; done += tokens) {
         uint32_t left = (uint32_t)count - done, start = context->report.used + done;
@@ -203,6 +222,9 @@ bp_status bp_context_feed(bp_context *context, const int32_t *ids, size_t count,
         *logits = tokens == left ? bp_graph_result(graph->graph, graph->logits) : NULL;
     }
     context->report.used += (uint32_t)count;
+    /* Packing helps single tokens, so only they earn it. */
+    if (count == 1 && !context->all_packed)
+        context->packing_credit_ns += (int64_t)(now_ns() - began) / COMPUTE_PER_PACKING;
     return BP_OK;
 }
 

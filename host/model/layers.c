@@ -80,7 +80,8 @@ static bp_value write_cache(builder *b, int side, bp_value heads) {
     bp_resource *cache = &b->net->caches[2 * b->layer + side];
     if (heads && b->status == BP_OK && !*cache) {
         char name[48];
-        uint32_t type = b->net->options.activations == BP_ACTIVATIONS_F32 ? BP_TYPE_F32 : BP_TYPE_F16;
+        uint32_t type =
+            b->net->options.activations == BP_ACTIVATIONS_F32 ? BP_TYPE_F32 : BP_TYPE_F16;
         format_into(name, sizeof name, "%s cache %jd", side ? "value" : "key", (intmax_t)b->layer);
         b->status = bp_session_add_state(
             b->net->session, name, type,

@@ -1,4 +1,7 @@
 /* Finds a model's tensors, checks them, and hands them to the session with a way to read them. */
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "architecture.h"
 #include "support/half.h"
 
@@ -6,6 +9,14 @@ static bp_status read_plain(void *user, uint64_t offset, uint64_t bytes, void *t
                             bp_error *error) {
     const weight_link *link = user;
     return read_exactly(link->file, link->tensor->offset + offset, bytes, target, error);
+}
+
+/* The pages stay in the page cache, and come back if they are read. */
+static void page_out(void *user) {
+    const weight_link *link = user;
+    uint64_t offset = link->tensor->offset, lead = offset % (uint64_t)sysconf(_SC_PAGESIZE);
+    (void)madvise((void *)(link->file->bytes + offset - lead), lead + link->tensor->report.bytes,
+                  MADV_DONTNEED);
 }
 
 /* 16-bit values as f32, widened in place from the end. */
@@ -122,7 +133,7 @@ bp_value matrix_of(builder *b, names wanted, int64_t rows, int64_t columns) {
                                  transposed ? rows : columns);
     if (b->status != BP_OK)
         return 0;
-    bp_source source = {.read = transposed ? read_transposed : read_plain};
+    bp_source source = {.read = transposed ? read_transposed : read_plain, .page_out = page_out};
     if (!transposed && !(net->options.flags & BP_CONTEXT_NO_MMAP))
         source.data = net->model->files[tensor->file].bytes + tensor->offset;
     return use_weight(b, tensor, tensor->type, bp_shape2(rows, columns), source);

@@ -4,6 +4,19 @@
 #ifndef COMMON_BLOCKS_H
 #define COMMON_BLOCKS_H
 
+/* Whether a block is an f16 scale and a payload of whole words, and where in it those are. */
+BLOCK_FUNCTION int has_lone_scale(uint32_t type) {
+    return type == BP_TYPE_Q4_0 || type == BP_TYPE_Q8_0 || type == BP_TYPE_Q6_K;
+}
+
+BLOCK_FUNCTION int64_t words_position(uint32_t type) {
+    return type == BP_TYPE_Q4_0 || type == BP_TYPE_Q8_0 ? 2 : 0;
+}
+
+BLOCK_FUNCTION int64_t scale_position(uint32_t type) {
+    return type == BP_TYPE_Q6_K ? 208 : 0;
+}
+
 BLOCK_FUNCTION float half_at(const uint8_t *bytes) {
     return f16_to_float(*(const uint16_t *)bytes);
 }
@@ -24,11 +37,16 @@ BLOCK_FUNCTION float decode_k_nibble(const uint8_t *block, int i, int has_fifth_
            half_at(block + 2) * (float)six_bit_scale(block + 4, group, 1);
 }
 
-BLOCK_FUNCTION float decode_q6_k(const uint8_t *block, int i) {
+/* Value `i` of a payload, before its lone scale, which a packed layout may keep elsewhere. */
+BLOCK_FUNCTION float decode_payload(uint32_t type, const uint8_t *payload, int i) {
+    if (type == BP_TYPE_Q8_0)
+        return (float)(int8_t)payload[i];
+    if (type == BP_TYPE_Q4_0)
+        return (float)((payload[i & 15] >> (i >> 2 & 4) & 15) - 8);
     int side = i >> 7, quarter = i >> 5 & 3, lane = i & 31;
-    int low = block[64 * side + 32 * (quarter & 1) + lane] >> 4 * (quarter >> 1) & 15;
-    int high = block[128 + 32 * side + lane] >> 2 * quarter & 3;
-    return half_at(block + 208) * (float)((int8_t)block[192 + (i >> 4)] * ((low | high << 4) - 32));
+    int low = payload[64 * side + 32 * (quarter & 1) + lane] >> 4 * (quarter >> 1) & 15;
+    int high = payload[128 + 32 * side + lane] >> 2 * quarter & 3;
+    return (float)((int8_t)payload[192 + (i >> 4)] * ((low | high << 4) - 32));
 }
 
 /* Value `i` of a contiguous row. */
@@ -39,12 +57,14 @@ BLOCK_FUNCTION float decode_value(uint32_t type, const uint8_t *row, int64_t i) 
     case BP_TYPE_BF16: return bf16_to_float(((const uint16_t *)row)[i]);
     case BP_TYPE_I32: return (float)((const int32_t *)row)[i];
     case BP_TYPE_Q4_0:
-        row += (i >> 5) * 18;
-        return half_at(row) * (float)((row[2 + (i & 15)] >> (i >> 2 & 4) & 15) - 8);
-    case BP_TYPE_Q8_0: row += (i >> 5) * 34; return half_at(row) * (float)(int8_t)row[2 + (i & 31)];
+    case BP_TYPE_Q8_0:
+        row += (i >> 5) * (type == BP_TYPE_Q4_0 ? 18 : 34);
+        return half_at(row) * decode_payload(type, row + 2, (int)(i & 31));
     case BP_TYPE_Q4_K: return decode_k_nibble(row + (i >> 8) * 144, (int)(i & 255), 0);
     case BP_TYPE_Q5_K: return decode_k_nibble(row + (i >> 8) * 176, (int)(i & 255), 1);
-    case BP_TYPE_Q6_K: return decode_q6_k(row + (i >> 8) * 210, (int)(i & 255));
+    case BP_TYPE_Q6_K:
+        row += (i >> 8) * 210;
+        return half_at(row + 208) * decode_payload(type, row, (int)(i & 255));
     default: return 0;
     }
 }

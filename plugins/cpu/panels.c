@@ -59,7 +59,7 @@ void cpu_choose_packing(bp_device *device, const bp_partition *graph, bp_packing
             matrices > 1 && weight->shape[2] % strip_rows ? weight->shape[2] : strip_rows;
         packings[t] =
             (bp_packing){.layout = (uint32_t)lanes,
-                         .flags = device->pack == PACK_AUTO ? BP_PACKING_IF_COPIED : 0,
+                         .flags = device->pack == PACK_AUTO ? BP_PACKING_CAN_WAIT : 0,
                          .size = (uint64_t)(matrices * packed_matrix_bytes(weight, lanes)),
                          .unit = (uint64_t)(unit_rows * weight->stride[2])};
     }

@@ -24,7 +24,7 @@ static const bp_setting cpu_settings[] = {
      .default_value = "auto",
      .choices = "auto, yes, no",
      .help =
-         "Copy weights into a faster layout; auto leaves those of a mapped file where they are."},
+         "Copy weights into a faster layout: yes at once, auto bit by bit after the first token."},
     {.key = "spin_us",
      .type = BP_SETTING_INTEGER,
      .default_value = "1000",

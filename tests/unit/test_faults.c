@@ -113,6 +113,12 @@ static void use_model(const char *path) {
                 bp_context_about(context)->vocabulary_size, &sampler, &test_error), );
     REQUEST(bp_text_stream_create(tokenizer, &stream, &test_error), );
 
+    assert_ok(bp_sample(sampler, logits, &id, &test_error));
+    uint32_t remaining;
+    REQUEST(bp_session_pack(bp_context_session(context), UINT64_MAX, &remaining, &test_error), );
+    assert_int_equal(remaining, 0);
+    REQUEST(bp_context_feed(context, &id, 1, 1, &logits, &test_error), );
+
     uint64_t before = allocator.calls;
     assert_ok(bp_sample(sampler, logits, &id, &test_error));
     assert_non_null(bp_text_stream_push(stream, id, &count));

@@ -139,11 +139,37 @@ TEST(any_way_of_feeding_gives_the_same_logits) {
     stop_host(host);
 }
 
+TEST(weights_are_packed_bit_by_bit_with_the_same_results) {
+    bp_host *host;
+    bp_model *model;
+    bp_context *context;
+    const float *logits;
+    uint32_t remaining;
+    assert_ok(start_host(SETTINGS("host.devices=cpu"), &host));
+    assert_ok(bp_model_open(TEST_MODELS "/llama-q6_k.gguf", &model, &test_error));
+    assert_ok(bp_context_create(host, model, NULL, &context, &test_error));
+    assert_ok(bp_context_feed(context, &(int32_t){9}, 1, 1, &logits, &test_error));
+    float first = logits[7];
+    assert_ok(bp_session_pack(bp_context_session(context), 0, &remaining, &test_error));
+    assert_int_equal(remaining, 15); /* Every matrix but the embedding table. */
+    for (int step = 0; remaining; step++) {
+        assert_true(step < 100000);
+        assert_ok(bp_context_rewind(context, 0, &test_error));
+        assert_ok(bp_context_feed(context, &(int32_t){9}, 1, 1, &logits, &test_error));
+        assert_true(logits[7] == first);
+        assert_ok(bp_session_pack(bp_context_session(context), 0, &remaining, &test_error));
+    }
+    bp_context_destroy(context);
+    bp_model_close(model);
+    stop_host(host);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_sampler_gives_its_distribution),
         cmocka_unit_test(bad_logits_and_options_are_errors),
         cmocka_unit_test(any_bytes_tokenize_and_stream_as_whole_characters),
+        cmocka_unit_test(weights_are_packed_bit_by_bit_with_the_same_results),
         cmocka_unit_test(any_way_of_feeding_gives_the_same_logits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -119,6 +119,8 @@ typedef struct bp_source {
     const void *data;
     bp_status (*read)(void *user, uint64_t offset, uint64_t bytes, void *target, bp_error *error);
     void *user;
+    /* Optional: says that a device has stopped using `data`, which must still stay readable. */
+    void (*page_out)(void *user);
 } bp_source;
 
 BP_EXPORT bp_status bp_session_create(bp_host *host, bp_session **session, bp_error *error);
@@ -142,6 +144,12 @@ BP_EXPORT bp_status bp_session_read_state(bp_session *session, bp_resource state
  * when it first runs. A failure leaves the session as it was. */
 BP_EXPORT bp_status bp_session_place(bp_session *session, bp_graph *const *graphs, uint32_t count,
                                      bp_error *error);
+
+/* A device may start on weights where they are mapped, though a packed copy would be faster. This
+ * makes such copies until `budget_ns` has passed, and counts those still to make. A weight that
+ * fails stays as it was, and isn't tried again. Graphs are then planned anew when they next run. */
+BP_EXPORT bp_status bp_session_pack(bp_session *session, uint64_t budget_ns, uint32_t *remaining,
+                                    bp_error *error);
 
 /* Makes the load or run in progress, or else the next one, return BP_CANCELLED. Any thread or
  * signal handler may call it. */

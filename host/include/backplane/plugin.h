@@ -288,7 +288,7 @@ typedef struct bp_pin_extension {
 
 /* Lets a device store weights in a layout of its own. */
 #define BP_PACKING_EXTENSION "packing-1"
-enum { BP_PACKING_IF_COPIED = 1 /* importing the weight as it is would be better still */ };
+enum { BP_PACKING_CAN_WAIT = 1 /* the host may import the weight at first, and pack it later */ };
 typedef struct bp_packing {
     uint32_t layout; /* 0 keeps GGUF's */
     uint32_t flags;

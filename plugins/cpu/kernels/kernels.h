@@ -19,19 +19,6 @@
 #define MOST_LANES 16
 #define MOST_TILE_TOKENS 6
 
-static inline bool has_lone_scale(uint32_t type) {
-    return bp_block_values(type) > 1 && bp_block_bytes(type) % 4;
-}
-
-/* Where a block's words start, and where its lone scale is. */
-static inline int64_t words_position(uint32_t type) {
-    return type == BP_TYPE_Q4_0 || type == BP_TYPE_Q8_0 ? 2 : 0;
-}
-
-static inline int64_t scale_position(uint32_t type) {
-    return type == BP_TYPE_Q6_K ? 208 : 0;
-}
-
 /* Words of a row, without the lone scales. */
 static inline int64_t panel_words(uint32_t type, int64_t columns) {
     int64_t blocks = columns / bp_block_values(type);

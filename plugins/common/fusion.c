@@ -1,0 +1,164 @@
+#include "plugins/common/fusion.h"
+
+typedef struct {
+    const fusion_rules *rules;
+    product_group *group;
+    uint32_t first;
+    int product_class;
+    int64_t tokens;
+} matcher;
+
+uint32_t *count_readers(const bp_partition *partition) {
+    uint32_t *readers = NEW_ARRAY(uint32_t, partition->tensor_count);
+    for (uint32_t n = 0; readers && n < partition->node_count; n++)
+        for (int i = 0; i < BP_MAX_INPUTS; i++)
+            readers[bp_tensor_at(partition, bp_node_at(partition, n)->input[i])->base]++;
+    return readers;
+}
+
+static const bp_tensor *tensor_of(const matcher *match, uint32_t index) {
+    return bp_tensor_at(match->rules->partition, index);
+}
+
+/* The branch whose result `input` is or views, if nothing else needs that result. */
+static product_branch *sole_source(const matcher *match, uint32_t input) {
+    uint32_t base = tensor_of(match, input)->base;
+    for (product_branch *branch = match->group->branches;
+         branch < match->group->branches + match->group->branch_count; branch++)
+        if (branch->result == base && !branch->store && match->rules->readers[base] == 1 &&
+            tensor_of(match, base)->role == BP_ROLE_SCRATCH &&
+            bp_tensor_values(tensor_of(match, input)) == bp_tensor_values(tensor_of(match, base)))
+            return branch;
+    return NULL;
+}
+
+/* Whether a tensor stays the same while the group runs. */
+static bool is_settled(const matcher *match, uint32_t index) {
+    const bp_tensor *tensor = tensor_of(match, index);
+    for (uint32_t n = 0; n < match->group->node_count; n++)
+        if (bp_node_at(match->rules->partition, match->first + n)->output == tensor->base)
+            return false;
+    return tensor->role != BP_ROLE_STATE;
+}
+
+static bool take_product(matcher *match, const bp_node *node, uint32_t x) {
+    product_group *group = match->group;
+    if (node->op != BP_OP_MATMUL || node->input[0] != x || group->branch_count == MOST_BRANCHES)
+        return false;
+    int product_class = match->rules->class_of(match->rules->partition, node);
+    if (!product_class || (group->branch_count && product_class != match->product_class) ||
+        !is_settled(match, node->input[1]))
+        return false;
+    match->product_class = product_class;
+    match->tokens = tensor_of(match, x)->shape[2];
+    group->branches[group->branch_count++] =
+        (product_branch){.weight = node->input[1], .result = node->output};
+    return true;
+}
+
+static bool take_add(matcher *match, const bp_node *node) {
+    for (int side = 0; side < 2; side++) {
+        product_branch *branch = sole_source(match, node->input[side]);
+        const bp_tensor *other = tensor_of(match, node->input[!side]),
+                        *sum = tensor_of(match, node->output);
+        if (!branch || branch->result != node->input[side] || branch->turns ||
+            branch->addends[MOST_ADDENDS - 1] || !is_settled(match, node->input[!side]))
+            continue;
+        if (other->shape[3] != sum->shape[3] || other->stride[3] != sizeof(float) ||
+            bp_tensor_values(sum) != bp_tensor_values(tensor_of(match, branch->result)))
+            continue;
+        branch->addends[branch->addends[0] != 0] = node->input[!side];
+        branch->result = node->output;
+        return true;
+    }
+    return false;
+}
+
+static bool take_rope(matcher *match, const bp_node *node) {
+    product_branch *branch = sole_source(match, node->input[0]);
+    const bp_tensor *heads = tensor_of(match, node->input[0]);
+    const bp_node *earlier = match->group->rope;
+    if (!branch || branch->turns || !bp_tensor_is_contiguous(heads) ||
+        heads->shape[1] != match->tokens || heads->shape[3] != node->params.rope.dims ||
+        heads->shape[3] > 2 * MOST_FUSED_ROPE_PAIRS)
+        return false;
+    if (!is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
+        return false;
+    if (earlier &&
+        (earlier->input[1] != node->input[1] || earlier->input[2] != node->input[2] ||
+         memcmp(earlier->params.words, node->params.words, sizeof node->params.words) != 0))
+        return false;
+    match->group->rope = node;
+    branch->turns = true;
+    branch->result = node->output;
+    return true;
+}
+
+static bool take_store(matcher *match, const bp_node *node) {
+    product_branch *branch = sole_source(match, node->input[0]);
+    const bp_tensor *rows = tensor_of(match, node->input[0]),
+                    *cache = tensor_of(match, node->output);
+    int64_t head_bytes = rows->shape[3] * 4;
+    if (!branch || cache->type != BP_TYPE_F16 || rows->shape[0] != 1 ||
+        rows->shape[2] != match->tokens || bp_tensor_rows(tensor_of(match, node->input[1])) != 1 ||
+        !is_settled(match, node->input[1]))
+        return false;
+    /* The rows must be the result's [tokens, heads, size] with the first two exchanged. */
+    if ((rows->shape[1] > 1 && rows->stride[1] != head_bytes) ||
+        (rows->shape[2] > 1 && rows->stride[2] != rows->shape[1] * head_bytes))
+        return false;
+    for (uint32_t i = 0; i < match->group->branch_count; i++)
+        if (match->group->branches[i].store &&
+            tensor_of(match, match->group->branches[i].store->output)->base == cache->base)
+            return false;
+    branch->store = node;
+    return true;
+}
+
+static bool take_gate(matcher *match, const bp_node *node) {
+    product_group *group = match->group;
+    if (group->branch_count != 2)
+        return false;
+    for (int i = 0; i < 2; i++) {
+        const product_branch *branch = &group->branches[i];
+        if (sole_source(match, node->input[i]) != branch || branch->result != node->input[i] ||
+            branch->addends[0] || branch->turns)
+            return false;
+    }
+    const bp_tensor *a = tensor_of(match, group->branches[0].weight),
+                    *b = tensor_of(match, group->branches[1].weight);
+    if (a->type != b->type || a->shape[2] != b->shape[2])
+        return false;
+    group->gate = node;
+    return true;
+}
+
+static bool take_next(matcher *match, const bp_node *node, uint32_t x) {
+    if (match->group->gate)
+        return false;
+    switch (node->op) {
+    case BP_OP_MATMUL: return take_product(match, node, x);
+    case BP_OP_ADD: return take_add(match, node);
+    case BP_OP_ROPE: return take_rope(match, node);
+    case BP_OP_SET_ROWS: return take_store(match, node);
+    default: return node->op >= BP_OP_SWIGLU && node->op <= BP_OP_REGLU && take_gate(match, node);
+    }
+}
+
+bool find_product_group(const fusion_rules *rules, uint32_t first, product_group *group) {
+    const bp_node *node = bp_node_at(rules->partition, first);
+    matcher match = {.rules = rules, .group = group, .first = first};
+    bool normed = node->op == BP_OP_RMS_NORM && rules->fuses;
+    uint32_t x = normed ? node->output : node->input[0];
+    *group = (product_group){.x = node->input[0], .norm = normed ? node : NULL};
+    if (!is_settled(&match, node->input[0]) || (normed && !is_settled(&match, node->input[1])))
+        return false;
+    group->node_count = normed;
+    while (first + group->node_count < rules->partition->node_count &&
+           (rules->fuses || !group->node_count) &&
+           take_next(&match, bp_node_at(rules->partition, first + group->node_count), x))
+        group->node_count++;
+    /* A fused norm is never written, so the group's products must be its only readers. */
+    return group->branch_count && (!normed || (rules->readers[x] == group->branch_count &&
+                                               tensor_of(&match, x)->role == BP_ROLE_SCRATCH));
+}

@@ -1,0 +1,112 @@
+/* The calls that the plugin makes of NVIDIA's driver API, declared here so that the plugin's C
+ * builds without the toolkit's headers. Each returns 0, or the driver's error code. */
+#ifndef CUDA_DRIVER_H
+#define CUDA_DRIVER_H
+
+#include "kernels/arguments.h"
+#include "support/util.h"
+
+enum {
+    DRIVER_OUT_OF_MEMORY = 2,
+    DRIVER_NO_DEVICE = 100,
+    DRIVER_NO_BINARY = 209,
+    DRIVER_NOT_READY = 600
+};
+enum {
+    ATTRIBUTE_CLOCK_KHZ = 13,
+    ATTRIBUTE_MULTIPROCESSORS = 16,
+    ATTRIBUTE_INTEGRATED = 18,
+    ATTRIBUTE_MEMORY_KHZ = 36,
+    ATTRIBUTE_BUS_BITS = 37,
+    ATTRIBUTE_MAJOR = 75,
+    ATTRIBUTE_MINOR = 76
+};
+enum {
+    FUNCTION_SOURCE_ARCHITECTURE = 5,
+    FUNCTION_MOST_SHARED_BYTES = 8,
+    FUNCTION_SHARED_CARVEOUT = 9
+};
+enum {
+    STREAM_NON_BLOCKING = 1,
+    EVENT_NO_TIMING = 2,
+    CAPTURE_THIS_THREAD = 1,
+    REGISTER_PORTABLE = 1,
+    LAUNCH_MAY_START_EARLY = 6
+};
+
+typedef struct {
+    int32_t id, padding;
+    union {
+        int32_t flag;
+        uint64_t room[8];
+    } value;
+} launch_attribute;
+
+typedef struct {
+    uint32_t grid[3], block[3], shared_bytes;
+    void *stream;
+    launch_attribute *attributes;
+    uint32_t attribute_count;
+} launch_config;
+
+/* Our name, the driver's, and the parameters. */
+#define DRIVER_CALLS(X)                                                                            \
+    X(init, cuInit, (unsigned))                                                                    \
+    X(version, cuDriverGetVersion, (int *))                                                        \
+    X(error_text, cuGetErrorString, (int, const char **))                                          \
+    X(device_count, cuDeviceGetCount, (int *))                                                     \
+    X(device, cuDeviceGet, (int *, int))                                                           \
+    X(name, cuDeviceGetName, (char *, int, int))                                                   \
+    X(uuid, cuDeviceGetUuid_v2, (uint8_t *, int))                                                  \
+    X(pci_address, cuDeviceGetPCIBusId, (char *, int, int))                                        \
+    X(attribute, cuDeviceGetAttribute, (int *, int, int))                                          \
+    X(total_memory, cuDeviceTotalMem_v2, (size_t *, int))                                          \
+    X(free_memory, cuMemGetInfo_v2, (size_t *, size_t *))                                          \
+    X(retain_context, cuDevicePrimaryCtxRetain, (void **, int))                                    \
+    X(release_context, cuDevicePrimaryCtxRelease_v2, (int))                                        \
+    X(push_context, cuCtxPushCurrent_v2, (void *))                                                 \
+    X(pop_context, cuCtxPopCurrent_v2, (void **))                                                  \
+    X(load_module, cuModuleLoadData, (void **, const void *))                                      \
+    X(unload_module, cuModuleUnload, (void *))                                                     \
+    X(function, cuModuleGetFunction, (void **, void *, const char *))                              \
+    X(function_attribute, cuFuncGetAttribute, (int *, int, void *))                                \
+    X(set_function_attribute, cuFuncSetAttribute, (void *, int, int))                              \
+    X(allocate, cuMemAlloc_v2, (device_address *, size_t))                                         \
+    X(deallocate, cuMemFree_v2, (device_address))                                                  \
+    X(pin, cuMemHostRegister_v2, (void *, size_t, unsigned))                                       \
+    X(unpin, cuMemHostUnregister, (void *))                                                        \
+    X(upload, cuMemcpyHtoDAsync_v2, (device_address, const void *, size_t, void *))                \
+    X(download, cuMemcpyDtoHAsync_v2, (void *, device_address, size_t, void *))                    \
+    X(fill, cuMemsetD8Async, (device_address, unsigned char, size_t, void *))                      \
+    X(create_stream, cuStreamCreate, (void **, unsigned))                                          \
+    X(destroy_stream, cuStreamDestroy_v2, (void *))                                                \
+    X(finish_stream, cuStreamSynchronize, (void *))                                                \
+    X(stream_wait, cuStreamWaitEvent, (void *, void *, unsigned))                                  \
+    X(create_event, cuEventCreate, (void **, unsigned))                                            \
+    X(destroy_event, cuEventDestroy_v2, (void *))                                                  \
+    X(record_event, cuEventRecord, (void *, void *))                                               \
+    X(poll_event, cuEventQuery, (void *))                                                          \
+    X(await_event, cuEventSynchronize, (void *))                                                   \
+    X(elapsed, cuEventElapsedTime, (float *, void *, void *))                                      \
+    X(launch, cuLaunchKernelEx, (const launch_config *, void *, void **, void **))                 \
+    X(begin_capture, cuStreamBeginCapture_v2, (void *, int))                                       \
+    X(end_capture, cuStreamEndCapture, (void *, void **))                                          \
+    X(instantiate, cuGraphInstantiateWithFlags, (void **, void *, unsigned long long))             \
+    X(destroy_graph, cuGraphDestroy, (void *))                                                     \
+    X(replay, cuGraphLaunch, (void *, void *))                                                     \
+    X(destroy_replay, cuGraphExecDestroy, (void *))
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define DECLARE_CALL(ours, theirs, parameters) int(*ours) parameters;
+typedef struct {
+    DRIVER_CALLS(DECLARE_CALL)
+} driver_calls;
+
+/* BP_NOT_FOUND says why there is no usable driver. */
+bp_status open_driver(driver_calls *driver, bp_error *error);
+bp_status driver_status(const driver_calls *driver, int code, const char *call, bp_error *error);
+
+/* The compiled kernels, in image.c. */
+extern const char kernel_image[];
+
+#endif
