@@ -1,4 +1,5 @@
-EXTRA_DIST += tests/bench tests/cli tests/cross tests/fixtures tests/plugins/altered.c tests/run-cli
+EXTRA_DIST += tests/bench tests/cli tests/cross tests/fixtures tests/plugins/altered.c \
+	tests/plugins/cuda_stub.c tests/run-cli
 
 if TESTS_ENABLED
 # Without an -rpath, libtool makes no .so for a module that isn't installed.

@@ -32,7 +32,7 @@ filling weight_filling(int64_t columns) {
 bp_value whole_tensor(check_case *c, uint32_t role, uint32_t type, bp_shape shape, filling fill) {
     size_t size =
         (size_t)bp_row_bytes(type, shape.dim[0] * shape.dim[1] * shape.dim[2] * shape.dim[3]);
-    void *bytes = c->feed_count < MOST_FEEDS ? calloc(1, size) : NULL;
+    void *bytes = c->feed_count < MOST_FEEDS ? NEW_ARRAY(char, size) : NULL;
     c->out_of_memory |= !bytes;
     if (!bytes)
         return 0;

@@ -54,7 +54,8 @@ static void decode_q6_k(const uint8_t *block, double *values) {
         int low_byte = block[i / 128 * 64 + i % 64], high_byte = block[128 + i / 128 * 32 + i % 32];
         int code = (i % 128 < 64 ? low_byte % 16 : low_byte / 16) +
                    16 * (high_byte >> (i % 128 / 32 * 2) & 3);
-        values[i] = unit * ((const int8_t *)block)[192 + i / 16] * (code - 32);
+        int scale = ((const int8_t *)block)[192 + i / 16];
+        values[i] = unit * scale * (code - 32);
     }
 }
 

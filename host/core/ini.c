@@ -77,7 +77,7 @@ static int take_key(void *user, const char *section, const char *key, const char
 
 /* Editors on Windows save "Unicode" as UTF-16. Returns UTF-8, or null if memory ran out. */
 static char *from_utf16(const unsigned char *bytes, size_t size) {
-    char *text = malloc(size * 2), *end = text;
+    char *text = calloc(size, 2), *end = text;
     if (!text)
         return NULL;
     size_t high = bytes[0] == 0xff;

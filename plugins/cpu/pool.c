@@ -15,7 +15,6 @@ typedef struct {
 } worker;
 
 /* Each hot counter has cache lines of its own. */
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
 struct cpu_pool {
     _Alignas(128) atomic_uint_fast64_t next;
     _Alignas(128) atomic_uint_fast64_t finished;

@@ -115,7 +115,7 @@ static bp_status create_objects(bp_device *device, void *module, bp_error *error
                FUNCTION_SOURCE_ARCHITECTURE, device->functions[KERNEL_gemm]));
     TRY(DRIVER(device, set_function_attribute, error, device->functions[KERNEL_gemm],
                FUNCTION_MOST_SHARED_BYTES, (int)gemm_shared_bytes(device)));
-    /* Kernels can share a multiprocessor only if they agree on how its memory is divided. */
+    /* A multiprocessor must drain before its memory is divided anew, so keep to one division. */
     for (int i = 0; i < KERNEL_COUNT; i++)
         if (i != KERNEL_gemm)
             TRY(DRIVER(device, set_function_attribute, error, device->functions[i],

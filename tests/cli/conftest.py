@@ -8,7 +8,8 @@ outcomes = {}
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
-    monkeypatch.setenv("BACKPLANE_CONFIG", "/dev/null")
+    (tmp_path / "tests.ini").write_text("[host]\ndisable = cuda\n")
+    monkeypatch.setenv("BACKPLANE_CONFIG", str(tmp_path / "tests.ini"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)
     assert (BUILD / "tests/models/stamp").exists(), "run the tests through `make check` first"

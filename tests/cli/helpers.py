@@ -24,7 +24,8 @@ SANITIZED = b"__asan_init" in PROGRAM.read_bytes()
 def environment():
     # A sanitizer's finding must not pass for one of the program's own failures.
     sanitizers = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99"}
-    return {**os.environ, **sanitizers, "LD_LIBRARY_PATH": str(BUILD / "lib/.libs")}
+    libraries = f"{BUILD}/lib/.libs:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
+    return {**os.environ, **sanitizers, "LD_LIBRARY_PATH": libraries}
 
 
 def run(*arguments, status=0, stdin=b"", through=()):

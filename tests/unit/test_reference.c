@@ -14,7 +14,7 @@ static json_int_t number_at(const json_t *object, const char *key) {
 
 static void *bytes_of(const json_t *tensor, const char *key) {
     const char *hex = json_string_value(json_object_get(tensor, key));
-    uint8_t *bytes = malloc(strlen(hex) / 2);
+    uint8_t *bytes = NEW_ARRAY(uint8_t, strlen(hex) / 2);
     for (size_t i = 0; hex[2 * i]; i++)
         bytes[i] = (uint8_t)strtoul((char[]){hex[2 * i], hex[2 * i + 1], 0}, NULL, 16);
     return bytes;

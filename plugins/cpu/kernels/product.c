@@ -13,10 +13,8 @@ INLINE bool has_minimum(uint32_t type) {
 }
 
 INLINE int32_t zero_point(uint32_t type) {
-    return type == BP_TYPE_Q4_0   ? 8
-           : type == BP_TYPE_Q6_K ? 32
-           : type == BP_TYPE_Q8_0 ? Q8_ZERO_POINT
-                                  : 0;
+    return (type == BP_TYPE_Q4_0) * 8 + (type == BP_TYPE_Q6_K) * 32 +
+           (type == BP_TYPE_Q8_0) * Q8_ZERO_POINT;
 }
 
 /* Word `index` of each row's block. */

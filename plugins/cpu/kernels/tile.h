@@ -55,7 +55,7 @@ INLINE void store_tile(const product_tile *tile, int tokens, vfloat sums[][STRIP
 #define TILE_CASE(body, count, ...)                                                                \
     case count:                                                                                    \
         if ((count) <= TILE_TOKENS)                                                                \
-            body(tile, MIN(count, TILE_TOKENS), __VA_ARGS__);                                      \
+            body(tile, ((count)-1) % TILE_TOKENS + 1, __VA_ARGS__);                                \
         break;
 
 /* Calls body(tile, tokens, ...) with a constant count of tokens. */

@@ -78,10 +78,11 @@ typedef struct {
     float frequencies[ROPE_PAIRS];
 } product_arguments;
 
-#define KERNELS(X)                                                                                 \
-    X(elementwise)                                                                                 \
-    X(row_sums) X(cumsum) X(top_k) X(argsort) X(rope) X(copy) X(set_rows) X(gather) X(ssm_scan)    \
-        X(plain_product) X(plain_attention) X(matvec_blocks) X(matvec_floats) X(to_halves) X(gemm) \
-            X(flash_64) X(flash_128) X(merge_splits)
+// clang-format off
+#define KERNELS(X) \
+    X(elementwise) X(row_sums) X(cumsum) X(top_k) X(argsort) X(rope) X(copy) X(set_rows) \
+    X(gather) X(ssm_scan) X(plain_product) X(plain_attention) X(matvec_blocks) \
+    X(matvec_floats) X(to_halves) X(gemm) X(flash_64) X(flash_128) X(merge_splits)
+// clang-format on
 
 #endif

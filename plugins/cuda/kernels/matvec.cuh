@@ -2,9 +2,7 @@
  * norm's factor is applied to the results, so that one pass over the activations is enough. */
 
 /* How far each row is prefetched ahead: all warps together then hold a fraction of L2. */
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 3072
-#endif
+constexpr int PREFETCH_BYTES = 3072;
 
 struct pair_place {
     int branch, pair;
@@ -181,10 +179,11 @@ template <bool blocks> DEVICE void matvec(const product_arguments &a) {
     }
 }
 
-/* Two blocks must fit on a multiprocessor, for the next kernel to start beside this one. */
-KERNEL(matvec_blocks, MATVEC_THREADS, 2, product_arguments) {
+/* One block a multiprocessor. With registers for two, a kernel that starts early puts both of its
+ * blocks on whichever is free first, and leaves others idle. */
+KERNEL(matvec_blocks, MATVEC_THREADS, 1, product_arguments) {
     matvec<true>(a);
 }
-KERNEL(matvec_floats, MATVEC_THREADS, 2, product_arguments) {
+KERNEL(matvec_floats, MATVEC_THREADS, 1, product_arguments) {
     matvec<false>(a);
 }
