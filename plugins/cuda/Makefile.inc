@@ -26,7 +26,8 @@ plugins_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) -DCUDA_MAJOR=$(CUDA_MAJOR) \
 plugins_cuda_la_LIBADD = plugins/common/libcommon.la
 plugins_cuda_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 
-plugins/cuda/la-image.lo: plugins/cuda/kernels.fatbin
+# Through a variable: naming the one object here would replace its rule.
+$(plugins_cuda_la_OBJECTS): plugins/cuda/kernels.fatbin
 plugins/cuda/kernels.fatbin: $(cuda_kernel_sources) plugins/common/blocks.h \
 	host/include/backplane/ops.h config.status
 	$(AM_V_GEN)$(MKDIR_P) plugins/cuda && $(NVCC) -std=c++17 -O3 --fatbin --threads 0 \

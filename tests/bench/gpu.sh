@@ -14,15 +14,20 @@ fi
 
 for model; do
     echo "== $model"
-    for where in "$device" cpu; do
-        "$backplane" run -q "$model" --device "$where" --ids "$(seq -s, 300 339)" -n 1 \
-            --logits "$scratch/$where" >/dev/null
-    done
-    python3 - "$scratch/$device" "$scratch/cpu" <<'PYTHON'
+    # At f16, since the rounding of 8-bit activations would hide a small mistake.
+    for batch in 1 64; do
+        for where in "$device" cpu; do
+            "$backplane" run -q "$model" --device "$where" --precision f16 -b $batch -n 1 \
+                --ids "$(seq -s, 300 305)" --logits "$scratch/$where" >/dev/null
+        done
+        python3 - $batch "$scratch/$device" "$scratch/cpu" <<'PYTHON'
 import array, math, sys
-ours, cpu = (array.array("f", open(path, "rb").read()) for path in sys.argv[1:])
-print(f"logits differ from the CPU's by {math.dist(ours, cpu) / math.hypot(*cpu):.2%}")
+ours, cpu = (array.array("f", open(path, "rb").read()) for path in sys.argv[2:])
+error = math.dist(ours, cpu) / math.hypot(*cpu)
+print(f"in batches of {sys.argv[1]}, logits differ from the CPU's by {error:.2%}")
+sys.exit(not error < 0.02)
 PYTHON
+    done
     "$backplane" bench -q "$model" --device "$device"
     echo "at depth 8192:"
     "$backplane" bench -q "$model" --device "$device" -d 8192 -r 3
