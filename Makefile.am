@@ -22,6 +22,9 @@ include host/Makefile.inc
 include plugins/common/Makefile.inc
 include plugins/cpu/Makefile.inc
 include plugins/cuda/Makefile.inc
+include plugins/hip/Makefile.inc
+include plugins/vulkan/Makefile.inc
+include plugins/opencl/Makefile.inc
 include tests/Makefile.inc
 
 # The library looks for plugins beside itself, and libtool keeps the uninstalled one in .libs.

@@ -63,6 +63,9 @@ typedef struct {
 } size_text;
 size_text format_size(uint64_t bytes);
 
+/* GGUF's name in lower case, or null. */
+const char *type_name(uint32_t type);
+
 /* Copies a caller's struct, which starts with its size, into ours. Fails if it uses fields that
  * this version lacks. A null `theirs` gives zeros. */
 bp_status copy_sized(void *ours, size_t our_size, const void *theirs, bp_error *error);

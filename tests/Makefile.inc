@@ -1,5 +1,26 @@
 EXTRA_DIST += tests/bench tests/cli tests/cross tests/fixtures tests/plugins/altered.c \
-	tests/plugins/cuda_stub.c tests/run-cli
+	tests/plugins/cuda_stub.c tests/plugins/hip_over_cuda.c tests/plugins/vulkan_shim.c \
+	tests/run-cli tests/run-opencl tests/run-vulkan
+
+# What tests/bench/gpu.sh needs.
+EXTRA_PROGRAMS = tests/soak
+tests_soak_SOURCES = tests/bench/soak.c
+tests_soak_LDADD = lib/libbackplane-model.la lib/libbackplane.la
+gpu_tools = tests/soak$(EXEEXT)
+if PLUGIN_HIP
+if PLUGIN_CUDA
+gpu_tools += tests/hip/libamdhip64.so.7 tests/hip/kernels.fatbin
+endif
+endif
+.PHONY: gpu-tools
+gpu-tools: all $(gpu_tools)
+tests/hip/libamdhip64.so.7: tests/plugins/hip_over_cuda.c plugins/cuda/driver.h
+	$(AM_V_CC)$(MKDIR_P) tests/hip && $(CC) $(AM_CPPFLAGS) $(HIP_CPPFLAGS) -shared -fPIC -o $@ \
+	  $(srcdir)/tests/plugins/hip_over_cuda.c $(srcdir)/plugins/common/library.c \
+	  $(srcdir)/support/util.c -ldl
+tests/hip/kernels.fatbin: plugins/hip/kernels.hip $(gpu_kernel_files)
+	$(AM_V_GEN)$(MKDIR_P) tests/hip && $(nvcc_fatbin) -x cu -o $@ $(srcdir)/plugins/hip/kernels.hip
+CLEANFILES += $(gpu_tools)
 
 if TESTS_ENABLED
 # Without an -rpath, libtool makes no .so for a module that isn't installed.
@@ -56,11 +77,11 @@ tests_faults_CPPFLAGS = $(test_cppflags) \
 tests_faults_LDADD = host/libmodel.la host/libcore.la support/libsupport.la $(CMOCKA_LIBS)
 tests_faults_LDFLAGS = $(AM_LDFLAGS) -export-dynamic $(counting_flags)
 
-check_DATA = tests/models/stamp
+check_DATA = tests/models/stamp tests/soak$(EXEEXT)
 tests/models/stamp: tests/cli/tiny_models.py tests/cli/formats.py tests/fixtures/tokenizers.json
 	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/cli/tiny_models.py tests/models && touch $@
 
-TESTS = tests/run-cli $(check_PROGRAMS)
+TESTS = tests/run-vulkan tests/run-cli tests/run-opencl $(check_PROGRAMS)
 LOG_DRIVER = AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = CMOCKA_MESSAGE_OUTPUT=TAP PYTHON='$(PYTHON)' BUILD_DIR='$(abs_builddir)'; \
 	export CMOCKA_MESSAGE_OUTPUT PYTHON BUILD_DIR;

@@ -3,9 +3,10 @@
 
 #include <math.h>
 
-const uint32_t weight_types[WEIGHT_TYPE_COUNT] = {BP_TYPE_F32,  BP_TYPE_F16,  BP_TYPE_BF16,
-                                                  BP_TYPE_Q4_0, BP_TYPE_Q8_0, BP_TYPE_Q4_K,
-                                                  BP_TYPE_Q5_K, BP_TYPE_Q6_K};
+const uint32_t weight_types[WEIGHT_TYPE_COUNT] = {
+    BP_TYPE_F32,  BP_TYPE_F16,    BP_TYPE_BF16,   BP_TYPE_Q4_0, BP_TYPE_Q8_0, BP_TYPE_Q4_K,
+    BP_TYPE_Q5_K, BP_TYPE_Q6_K,   BP_TYPE_Q4_1,   BP_TYPE_Q5_0, BP_TYPE_Q5_1, BP_TYPE_Q2_K,
+    BP_TYPE_Q3_K, BP_TYPE_IQ4_NL, BP_TYPE_IQ4_XS, BP_TYPE_MXFP4};
 
 tolerance tolerance_for(uint32_t precision) {
     static const tolerance by_precision[] = {
@@ -73,21 +74,34 @@ bp_value strided_tensor(check_case *c, uint32_t role, uint32_t type, bp_shape sh
     return view_of_larger(c, role, type, shape, fill, bp_block_values(type) == 1 ? 3 : 2);
 }
 
-/* Random bytes reach every code and sub-scale. Only the f16 scales are chosen, for sane sizes. */
+/* Random bytes reach every code and sub-scale. Only the scales are chosen, for sane sizes. */
 static void fill_block(check_case *c, uint32_t type, double size, uint8_t *block) {
-    for (uint32_t i = 0; i < bp_block_bytes(type); i += 2)
-        memcpy(block + i, &(uint16_t){(uint16_t)next_random(&c->random)}, 2);
-    double typical_code = type == BP_TYPE_Q4_0   ? 8
-                          : type == BP_TYPE_Q8_0 ? 128
-                          : type == BP_TYPE_Q4_K ? 450
-                          : type == BP_TYPE_Q5_K ? 900
-                                                 : 2400;
-    double scale = size / typical_code * uniform(c, 0.5, 1.5);
-    if (type == BP_TYPE_Q4_K || type == BP_TYPE_Q5_K)
-        reference_encode(BP_TYPE_F16, &(double){scale * typical_code / 60}, 1, block + 2);
+    /* A large weight over the block's scale, where that scale lies, and the ratio of a second one
+     * that centres the weights. */
+    static const struct {
+        double reach;
+        int position;
+        double centring;
+    } facts[] = {[BP_TYPE_Q4_0] = {8, 0, 0},     [BP_TYPE_Q4_1] = {8, 0, -7.5},
+                 [BP_TYPE_Q5_0] = {16, 0, 0},    [BP_TYPE_Q5_1] = {16, 0, -15.5},
+                 [BP_TYPE_Q8_0] = {128, 0, 0},   [BP_TYPE_Q2_K] = {24, 80, 1.5},
+                 [BP_TYPE_Q3_K] = {76, 108, 0},  [BP_TYPE_Q4_K] = {450, 0, 7.5},
+                 [BP_TYPE_Q5_K] = {900, 0, 15},  [BP_TYPE_Q6_K] = {2400, 208, 0},
+                 [BP_TYPE_IQ4_NL] = {120, 0, 0}, [BP_TYPE_IQ4_XS] = {2200, 0, 0},
+                 [BP_TYPE_MXFP4] = {5, 0, 0}};
+    for (uint32_t i = 0; i < bp_block_bytes(type); i += 8)
+        memcpy(block + i, &(uint64_t){next_random(&c->random)}, MIN(bp_block_bytes(type) - i, 8));
+    double scale = size / facts[type].reach * uniform(c, 0.5, 1.5);
+    if (type == BP_TYPE_MXFP4) {
+        block[0] = (uint8_t)(127 + lround(log2(scale)));
+        return;
+    }
+    if (facts[type].centring != 0)
+        reference_encode(BP_TYPE_F16, &(double){scale * facts[type].centring}, 1,
+                         block + facts[type].position + 2);
     else if (one_in(c, 2))
         scale = -scale;
-    reference_encode(BP_TYPE_F16, &scale, 1, block + (type == BP_TYPE_Q6_K ? 208 : 0));
+    reference_encode(BP_TYPE_F16, &scale, 1, block + facts[type].position);
 }
 
 static void fill_distinct(check_case *c, filling fill, int32_t *row, int64_t count) {

@@ -76,7 +76,8 @@ void *element_of(const check_case *c, bp_value value, int64_t a, int64_t b, int6
                  int64_t block);
 tolerance tolerance_for(uint32_t precision);
 
-#define WEIGHT_TYPE_COUNT 8
+/* The five storable ones come first. */
+#define WEIGHT_TYPE_COUNT 16
 extern const uint32_t weight_types[WEIGHT_TYPE_COUNT];
 
 /* A device opened for direct calls. */

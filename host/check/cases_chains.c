@@ -18,7 +18,7 @@ static chain start_chain(check_case *c, bool gated) {
                    .type = weight_types[c->index % WEIGHT_TYPE_COUNT],
                    .precision = BP_PRECISION_Q8,
                    .width = 256};
-    static const int64_t token_counts[] = {1, 1, 3, 37};
+    static const int64_t token_counts[] = {1, 3, 37};
     state.tokens = token_counts[c->index / WEIGHT_TYPE_COUNT % COUNT_OF(token_counts)];
     state.keeps_middles = c->index % 3 == 2;
     if (bp_block_values(state.type) == 1)
@@ -178,8 +178,8 @@ static void tangle(check_case *c) {
     c->allowed = tolerance_for(BP_PRECISION_F32);
 }
 
-const case_family chain_families[] = {{"feed_forward", 40, feed_forward},
-                                      {"self_attention", 32, self_attention},
-                                      {"experts", 40, experts},
+const case_family chain_families[] = {{"feed_forward", 64, feed_forward},
+                                      {"self_attention", 48, self_attention},
+                                      {"experts", 64, experts},
                                       {"tangle", 12, tangle},
                                       {0}};

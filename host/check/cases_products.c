@@ -98,10 +98,10 @@ static void tied_table(check_case *c) {
     bp_graph_output(c->graph, bp_matmul(c->graph, x, table, pick_precision(c)));
 }
 
-const case_family product_families[] = {{"matmul", 160, matmul},
-                                        {"matmul_exact", 32, matmul_exact},
-                                        {"matmul_large", 40, matmul_large},
-                                        {"matmul_batched", 32, matmul_batched},
-                                        {"matmul_indexed", 40, matmul_indexed},
-                                        {"tied_table", 16, tied_table},
+const case_family product_families[] = {{"matmul", 320, matmul},
+                                        {"matmul_exact", 64, matmul_exact},
+                                        {"matmul_large", 80, matmul_large},
+                                        {"matmul_batched", 48, matmul_batched},
+                                        {"matmul_indexed", 64, matmul_indexed},
+                                        {"tied_table", 32, tied_table},
                                         {0}};

@@ -152,7 +152,8 @@ static void copy(check_case *c) {
         {BP_TYPE_F32, BP_TYPE_I32},  {BP_TYPE_F32, BP_TYPE_Q8_0}, {BP_TYPE_F32, BP_TYPE_Q4_0},
         {BP_TYPE_F16, BP_TYPE_Q8_0}, {BP_TYPE_Q8_0, BP_TYPE_F32}, {BP_TYPE_Q4_0, BP_TYPE_F32},
         {BP_TYPE_Q8_0, BP_TYPE_F16}, {BP_TYPE_Q4_K, BP_TYPE_F32}, {BP_TYPE_Q5_K, BP_TYPE_F32},
-        {BP_TYPE_Q6_K, BP_TYPE_F32}};
+        {BP_TYPE_Q6_K, BP_TYPE_F32}, {BP_TYPE_Q5_0, BP_TYPE_F32}, {BP_TYPE_Q3_K, BP_TYPE_F32},
+        {BP_TYPE_MXFP4, BP_TYPE_F32}};
     uint32_t from = pairs[c->index % COUNT_OF(pairs)][0], to = pairs[c->index % COUNT_OF(pairs)][1],
              round = c->index / COUNT_OF(pairs);
     int64_t block = MAX(bp_block_values(from), bp_block_values(to));
@@ -273,8 +274,8 @@ static void window(check_case *c) {
 const case_family simple_families[] = {{"binary", 40, binary},     {"unary", 42, unary},
                                        {"norm", 36, norm},         {"softmax", 12, softmax},
                                        {"sums", 18, sums},         {"ordering", 32, ordering},
-                                       {"rope", 24, rope},         {"copy", 57, copy},
-                                       {"get_rows", 24, get_rows}, {"set_rows", 20, set_rows},
+                                       {"rope", 24, rope},         {"copy", 66, copy},
+                                       {"get_rows", 32, get_rows}, {"set_rows", 20, set_rows},
                                        {"concat", 8, concat},      {"pad", 6, pad},
                                        {"ssm_conv", 10, ssm_conv}, {"ssm_scan", 14, ssm_scan},
                                        {"window", 24, window},     {0}};

@@ -59,6 +59,68 @@ static void decode_q6_k(const uint8_t *block, double *values) {
     }
 }
 
+static void decode_q2_k(const uint8_t *block, double *values) {
+    double scale_unit = decode_16(block + 80, 10), minimum_unit = decode_16(block + 82, 10);
+    for (int i = 0; i < 256; i++) {
+        int code = block[16 + i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+        int scale = block[i / 16] % 16, minimum = block[i / 16] / 16;
+        values[i] = scale_unit * scale * code - minimum_unit * minimum;
+    }
+}
+
+static void decode_q3_k(const uint8_t *block, double *values) {
+    const uint8_t *packed = block + 96;
+    double unit = decode_16(block + 108, 10);
+    for (int i = 0; i < 256; i++) {
+        int part = i / 16, code = block[32 + i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+        int scale = (part < 8 ? packed[part] % 16 : packed[part - 8] / 16) +
+                    16 * (packed[8 + part % 4] >> (part / 4 * 2) & 3);
+        if (!(block[i % 32] & 1 << i / 32))
+            code -= 4;
+        values[i] = unit * (scale - 32) * code;
+    }
+}
+
+/* Of 32 values in 16 bytes. */
+static int nibble(const uint8_t *bytes, int i) {
+    return i < 16 ? bytes[i] % 16 : bytes[i - 16] / 16;
+}
+
+static const int nonlinear_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                         1,    13,   25,  38,  53,  69,  89,  113};
+
+static void decode_iq4_xs(const uint8_t *block, double *values) {
+    double unit = decode_16(block, 10);
+    for (int i = 0; i < 256; i++) {
+        int group = i / 32, lows = block[4 + group / 2];
+        int scale = (group % 2 ? lows / 16 : lows % 16) +
+                    16 * (block[2 + group / 4] >> (group % 4 * 2) & 3);
+        values[i] = unit * (scale - 32) * nonlinear_levels[nibble(block + 8 + 16 * group, i % 32)];
+    }
+}
+
+/* A sign, two bits of exponent and one of fraction. */
+static double decode_e2m1(int bits) {
+    int exponent = bits / 2 % 4;
+    double size = exponent ? ldexp(2 + bits % 2, exponent - 2) : bits % 2 * 0.5;
+    return bits >= 8 ? -size : size;
+}
+
+/* The types with 32 values in a block. */
+static double decode_small(uint32_t type, const uint8_t *block, double scale, int i) {
+    int code = nibble(block + bp_block_bytes(type) - 16, i);
+    switch (type) {
+    case BP_TYPE_Q4_0: return scale * (code - 8);
+    case BP_TYPE_Q4_1: return scale * code + decode_16(block + 2, 10);
+    case BP_TYPE_Q5_0: return scale * (code + 16 * (block[2 + i / 8] >> i % 8 & 1) - 16);
+    case BP_TYPE_Q5_1:
+        return scale * (code + 16 * (block[4 + i / 8] >> i % 8 & 1)) + decode_16(block + 2, 10);
+    case BP_TYPE_IQ4_NL: return scale * nonlinear_levels[code];
+    case BP_TYPE_MXFP4: return ldexp(decode_e2m1(code), block[0] - 127);
+    default: return scale * ((const int8_t *)block)[2 + i];
+    }
+}
+
 static void decode_block(uint32_t type, const uint8_t *block, double *values) {
     float real;
     int32_t whole;
@@ -76,13 +138,13 @@ static void decode_block(uint32_t type, const uint8_t *block, double *values) {
     case BP_TYPE_Q6_K: decode_q6_k(block, values); break;
     case BP_TYPE_Q4_K:
     case BP_TYPE_Q5_K: decode_q4_or_q5_k(block, type == BP_TYPE_Q5_K, values); break;
+    case BP_TYPE_Q2_K: decode_q2_k(block, values); break;
+    case BP_TYPE_Q3_K: decode_q3_k(block, values); break;
+    case BP_TYPE_IQ4_XS: decode_iq4_xs(block, values); break;
     default: {
         double scale = decode_16(block, 10);
-        for (int i = 0; i < 32; i++) {
-            int code = type == BP_TYPE_Q8_0 ? ((const int8_t *)block)[2 + i]
-                                            : (i < 16 ? block[2 + i] % 16 : block[i - 14] / 16) - 8;
-            values[i] = scale * code;
-        }
+        for (int i = 0; i < 32; i++)
+            values[i] = decode_small(type, block, scale, i);
     }
     }
 }

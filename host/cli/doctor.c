@@ -26,6 +26,8 @@ static void print_files(const bp_host *host, const char *title, file_lister *lis
 
 bp_status doctor_command(cli *c) {
     TRY(parse_options(c, NULL));
+    /* Plugins say more as they load, such as why a kernel didn't build. */
+    c->verbose = true;
     TRY(open_host(c, BP_HOST_DIAGNOSE));
     if (c->json) {
         TRY(print_json(c, json_pack("{ss so so so}", "version", bp_version(), "config_files",

@@ -125,6 +125,34 @@ static void choose(bp_host *host, host_device *device, const char *reason) {
     bp_fail(&device->reason, BP_OK, "%s", reason);
 }
 
+static bool is_same_card(const host_device *a, const host_device *b) {
+    const bp_device_info *first = &a->info, *second = &b->info;
+    if (a->plugin == b->plugin || strcmp(first->machine, second->machine) != 0)
+        return false;
+    /* Drivers of one card may each make up a UUID of their own. */
+    bool has_address = first->pci_address[strspn(first->pci_address, "0:.")];
+    return (has_address && pci_matches(first->pci_address, second->pci_address)) ||
+           (!all_zero(first->uuid, sizeof first->uuid) &&
+            memcmp(first->uuid, second->uuid, sizeof first->uuid) == 0);
+}
+
+/* Several plugins may reach one card, whose memory must count only once. */
+static void choose_best_route(bp_host *host, host_device *device) {
+    const host_device *best = device;
+    for (size_t i = 0; i < host->device_count; i++) {
+        const host_device *other = host->devices[i];
+        if (is_same_card(device, other) && !*other->info.unusable &&
+            other->info.kind != BP_KIND_SOFTWARE && !best->report.rank &&
+            (other->report.rank || other->info.compute_rate > best->info.compute_rate))
+            best = other;
+    }
+    if (best == device)
+        choose(host, device, "chosen automatically");
+    else
+        bp_fail(&device->reason, BP_OK, "the same card as %s, which is the better route",
+                best->name);
+}
+
 static bp_status explain_missing(const bp_host *host, const char *name, bp_error *error) {
     size_t stem = strcspn(name, ":");
     for (size_t i = 0; i < host->plugin_count; i++) {
@@ -184,7 +212,7 @@ bp_status choose_devices(bp_host *host, bp_error *error) {
     for (size_t k = 0; automatic && k < COUNT_OF(kinds); k++)
         for (size_t i = 0; i < host->device_count; i++)
             if (host->devices[i]->info.kind == kinds[k] && !*host->devices[i]->info.unusable)
-                choose(host, host->devices[i], "chosen automatically");
+                choose_best_route(host, host->devices[i]);
     for (char name[128]; !automatic && next_list_item(&list, ", \t", name, sizeof name);)
         TRY(choose_named(host, name, error));
     if (!host->chosen_count)

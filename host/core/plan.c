@@ -209,6 +209,25 @@ static bp_status extract_partition(builder *build, uint32_t s, bp_error *error) 
     return BP_OK;
 }
 
+/* The plugin may now know which nodes it can't run. Otherwise the whole stage goes elsewhere. */
+static void note_refusal(builder *build, const stage *part, const char *reason) {
+    const session_device *device = &build->session->devices[part->device];
+    bp_verdict *verdicts = verdict_of(build->job, part->device, part->report.first_node);
+    uint32_t count = part->report.node_count, accepted = 0;
+    memset(verdicts, 0, count * sizeof *verdicts);
+    bp_error ignored;
+    bool answered = DEVICE_CALL(device->shared, device->table->supports, &ignored,
+                                &build->partition, verdicts, sizeof *verdicts) == BP_OK;
+    for (uint32_t n = 0; n < count; n++) {
+        accepted += verdicts[n].supported != 0;
+        verdicts[n].reason[sizeof verdicts->reason - 1] = '\0';
+    }
+    for (uint32_t n = 0; (!answered || accepted == count) && n < count; n++) {
+        verdicts[n].supported = 0;
+        format_into(verdicts[n].reason, sizeof verdicts->reason, "%s", reason);
+    }
+}
+
 static bp_status prepare_stage(builder *build, uint32_t s, bp_error *error) {
     stage *part = &build->plan->stages[s];
     const session_device *device = &build->session->devices[part->device];
@@ -220,12 +239,8 @@ static bp_status prepare_stage(builder *build, uint32_t s, bp_error *error) {
         error, "%s", device->usage.device));
     bp_status status = DEVICE_CALL(device->shared, device->table->prepare, error, &build->partition,
                                    0, &part->needs, &part->prepared);
-    for (uint32_t n = 0; status == BP_UNSUPPORTED && n < part->report.node_count; n++) {
-        bp_verdict *verdict = verdict_of(build->job, part->device, part->report.first_node + n);
-        verdict->supported = 0;
-        format_into(verdict->reason, sizeof verdict->reason, "%s",
-                    error->message + strlen(device->usage.device) + 2);
-    }
+    if (status == BP_UNSUPPORTED)
+        note_refusal(build, part, error->message + strlen(device->usage.device) + 2);
     TRY(status);
     part->is_prepared = true;
     if (device->cancel)

@@ -95,10 +95,11 @@ static bp_status check_tensor(const builder *b, names wanted, const char *suffix
                     name_of(b, wanted, suffix, "").text);
     const int64_t *dim = tensor->report.shape.dim;
     if (!bp_block_values(tensor->type) || tensor->type == BP_TYPE_I32)
-        return FAIL(b->error, BP_UNSUPPORTED,
-                    "the tensor %s has the type %s, which isn't supported; get the model in f32, "
-                    "f16, bf16, q8_0, q6_k, q5_k, q4_k or q4_0",
-                    tensor->report.name, tensor->report.type_name);
+        return FAIL(
+            b->error, BP_UNSUPPORTED,
+            "the tensor %s has the type %s, which isn't supported; get the model in one such "
+            "as q4_k_m, iq4_xs, q8_0 or f16",
+            tensor->report.name, tensor->report.type_name);
     if (dim[0] != 1 || dim[1] != 1 || dim[2] != rows || dim[3] != columns)
         return FAIL(
             b->error, BP_INVALID,

@@ -1,5 +1,55 @@
-noinst_LTLIBRARIES += plugins/common/libcommon.la
-plugins_common_libcommon_la_SOURCES = plugins/common/blocks.h plugins/common/partition.c \
-	plugins/common/partition.h plugins/common/fusion.c plugins/common/fusion.h \
-	plugins/common/library.c plugins/common/library.h
-plugins_common_libcommon_la_LIBADD = support/libsupport.la -lm -ldl
+# In the order of kernels/all.h.
+shared_kernel_sources = \
+	plugins/common/kernels/arguments.h \
+	plugins/common/kernels/formats.h \
+	plugins/common/kernels/codes.h \
+	plugins/common/kernels/values.h \
+	plugins/common/kernels/groups.h \
+	plugins/common/kernels/operands.h \
+	plugins/common/kernels/attention.h \
+	plugins/common/kernels/elementwise.h \
+	plugins/common/kernels/movement.h \
+	plugins/common/kernels/rows.h \
+	plugins/common/kernels/weights.h \
+	plugins/common/kernels/pairs.h \
+	plugins/common/kernels/matvec.h \
+	plugins/common/kernels/tiles.h
+shared_kernel_files = $(shared_kernel_sources) plugins/common/kernels/all.h \
+	plugins/common/kernels/list.h host/include/backplane/ops.h
+EXTRA_DIST += $(shared_kernel_files) plugins/common/kernels/README.md
+
+noinst_LTLIBRARIES += plugins/common/libcommon.la plugins/common/libgpu.la
+plugins_common_libcommon_la_SOURCES = \
+	plugins/common/blocks.h \
+	plugins/common/host_dialect.h \
+	plugins/common/partition.c \
+	plugins/common/partition.h
+plugins_common_libcommon_la_LIBADD = support/libsupport.la -lm
+plugins_common_libgpu_la_SOURCES = \
+	plugins/common/disk_cache.c \
+	plugins/common/disk_cache.h \
+	plugins/common/embed.h \
+	plugins/common/fusion.c \
+	plugins/common/fusion.h \
+	plugins/common/launches.c \
+	plugins/common/launches.h \
+	plugins/common/library.c \
+	plugins/common/library.h \
+	plugins/common/lower_nodes.c \
+	plugins/common/lower_products.c \
+	plugins/common/lowering.h \
+	plugins/common/probe.c \
+	plugins/common/probe.h \
+	plugins/common/slices.c \
+	plugins/common/split_layout.c \
+	plugins/common/split_layout.h \
+	plugins/common/staging.c \
+	plugins/common/staging.h
+plugins_common_libgpu_la_LIBADD = plugins/common/libcommon.la -ldl
+
+# The numbers of ops.h as macros, for languages that can't include it.
+plugins/common/numbers.h: host/include/backplane/ops.h
+	$(AM_V_GEN)$(MKDIR_P) plugins/common && \
+	  sed -n -E 's/^ +(BP_(OP|TYPE)_[A-Z0-9_]+) = ([0-9]+).*/#define \1 \3U/p' \
+	  $(srcdir)/host/include/backplane/ops.h >$@
+CLEANFILES += plugins/common/numbers.h

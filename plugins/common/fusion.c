@@ -8,16 +8,28 @@ typedef struct {
     int64_t tokens;
 } matcher;
 
-uint32_t *count_readers(const bp_partition *partition) {
-    uint32_t *readers = NEW_ARRAY(uint32_t, partition->tensor_count);
-    for (uint32_t n = 0; readers && n < partition->node_count; n++)
+uint32_t *count_readers(const bp_node *nodes, size_t node_count, const bp_tensor *tensors,
+                        size_t tensor_count) {
+    uint32_t *readers = NEW_ARRAY(uint32_t, tensor_count);
+    for (size_t n = 0; readers && n < node_count; n++)
         for (int i = 0; i < BP_MAX_INPUTS; i++)
-            readers[bp_tensor_at(partition, bp_node_at(partition, n)->input[i])->base]++;
+            readers[tensors[nodes[n].input[i]].base]++;
     return readers;
 }
 
+int64_t row_step(const bp_tensor *tensor) {
+    int64_t step = 0, rows = 1;
+    for (int axis = 2; axis >= 0; rows *= tensor->shape[axis--]) {
+        if (tensor->shape[axis] > 1 && rows == 1)
+            step = tensor->stride[axis];
+        else if (tensor->shape[axis] > 1 && tensor->stride[axis] != step * rows)
+            return -1;
+    }
+    return step;
+}
+
 static const bp_tensor *tensor_of(const matcher *match, uint32_t index) {
-    return bp_tensor_at(match->rules->partition, index);
+    return &match->rules->tensors[index];
 }
 
 /* The branch whose result `input` is or views, if nothing else needs that result. */
@@ -36,21 +48,28 @@ static product_branch *sole_source(const matcher *match, uint32_t input) {
 static bool is_settled(const matcher *match, uint32_t index) {
     const bp_tensor *tensor = tensor_of(match, index);
     for (uint32_t n = 0; n < match->group->node_count; n++)
-        if (bp_node_at(match->rules->partition, match->first + n)->output == tensor->base)
+        if (tensor_of(match, match->rules->nodes[match->first + n].output)->base == tensor->base)
             return false;
     return tensor->role != BP_ROLE_STATE;
 }
 
 static bool take_product(matcher *match, const bp_node *node, uint32_t x) {
     product_group *group = match->group;
-    if (node->op != BP_OP_MATMUL || node->input[0] != x || group->branch_count == MOST_BRANCHES)
+    const bp_node *first = group->product ? group->product : node;
+    if ((node->op != BP_OP_MATMUL && node->op != BP_OP_MATMUL_INDEXED) || node->input[0] != x ||
+        group->branch_count == MOST_BRANCHES)
         return false;
-    int product_class = match->rules->class_of(match->rules->partition, node);
+    if (node->op != first->op || node->input[2] != first->input[2] ||
+        node->reserved != first->reserved ||
+        tensor_of(match, node->input[1])->shape[1] != tensor_of(match, first->input[1])->shape[1])
+        return false;
+    int product_class = match->rules->class_of(match->rules->user, node);
     if (!product_class || (group->branch_count && product_class != match->product_class) ||
-        !is_settled(match, node->input[1]))
+        !is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
         return false;
     match->product_class = product_class;
-    match->tokens = tensor_of(match, x)->shape[2];
+    match->tokens = bp_tensor_rows(tensor_of(match, x));
+    group->product = first;
     group->branches[group->branch_count++] =
         (product_branch){.weight = node->input[1], .result = node->output};
     return true;
@@ -62,9 +81,12 @@ static bool take_add(matcher *match, const bp_node *node) {
         const bp_tensor *other = tensor_of(match, node->input[!side]),
                         *sum = tensor_of(match, node->output);
         if (!branch || branch->result != node->input[side] || branch->turns ||
-            branch->addends[MOST_ADDENDS - 1] || !is_settled(match, node->input[!side]))
+            branch->addends[branch == match->group->branches] ||
+            !is_settled(match, node->input[!side]))
             continue;
-        if (other->shape[3] != sum->shape[3] || other->stride[3] != sizeof(float) ||
+        if ((bp_tensor_rows(other) != 1 && bp_tensor_rows(other) != match->tokens) ||
+            row_step(other) < 0 || other->shape[3] != sum->shape[3] ||
+            other->stride[3] != sizeof(float) ||
             bp_tensor_values(sum) != bp_tensor_values(tensor_of(match, branch->result)))
             continue;
         branch->addends[branch->addends[0] != 0] = node->input[!side];
@@ -79,8 +101,7 @@ static bool take_rope(matcher *match, const bp_node *node) {
     const bp_tensor *heads = tensor_of(match, node->input[0]);
     const bp_node *earlier = match->group->rope;
     if (!branch || branch->turns || !bp_tensor_is_contiguous(heads) ||
-        heads->shape[1] != match->tokens || heads->shape[3] != node->params.rope.dims ||
-        heads->shape[3] > 2 * MOST_FUSED_ROPE_PAIRS)
+        heads->shape[1] != match->tokens || heads->shape[3] != node->params.rope.dims)
         return false;
     if (!is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
         return false;
@@ -99,7 +120,7 @@ static bool take_store(matcher *match, const bp_node *node) {
     const bp_tensor *rows = tensor_of(match, node->input[0]),
                     *cache = tensor_of(match, node->output);
     int64_t head_bytes = rows->shape[3] * 4;
-    if (!branch || cache->type != BP_TYPE_F16 || rows->shape[0] != 1 ||
+    if (!branch || node->reserved || cache->type != BP_TYPE_F16 || rows->shape[0] != 1 ||
         rows->shape[2] != match->tokens || bp_tensor_rows(tensor_of(match, node->input[1])) != 1 ||
         !is_settled(match, node->input[1]))
         return false;
@@ -107,10 +128,12 @@ static bool take_store(matcher *match, const bp_node *node) {
     if ((rows->shape[1] > 1 && rows->stride[1] != head_bytes) ||
         (rows->shape[2] > 1 && rows->stride[2] != rows->shape[1] * head_bytes))
         return false;
-    for (uint32_t i = 0; i < match->group->branch_count; i++)
-        if (match->group->branches[i].store &&
-            tensor_of(match, match->group->branches[i].store->output)->base == cache->base)
+    for (uint32_t i = 0; i < match->group->branch_count; i++) {
+        const bp_node *other = match->group->branches[i].store;
+        if (other && (tensor_of(match, other->output)->base == cache->base ||
+                      other->input[1] != node->input[1]))
             return false;
+    }
     branch->store = node;
     return true;
 }
@@ -127,7 +150,7 @@ static bool take_gate(matcher *match, const bp_node *node) {
     }
     const bp_tensor *a = tensor_of(match, group->branches[0].weight),
                     *b = tensor_of(match, group->branches[1].weight);
-    if (a->type != b->type || a->shape[2] != b->shape[2])
+    if (a->type != b->type || a->layout != b->layout || a->shape[2] != b->shape[2])
         return false;
     group->gate = node;
     return true;
@@ -136,17 +159,19 @@ static bool take_gate(matcher *match, const bp_node *node) {
 static bool take_next(matcher *match, const bp_node *node, uint32_t x) {
     if (match->group->gate)
         return false;
+    bool is_dense = match->group->product && match->group->product->op == BP_OP_MATMUL;
     switch (node->op) {
-    case BP_OP_MATMUL: return take_product(match, node, x);
-    case BP_OP_ADD: return take_add(match, node);
-    case BP_OP_ROPE: return take_rope(match, node);
-    case BP_OP_SET_ROWS: return take_store(match, node);
+    case BP_OP_MATMUL:
+    case BP_OP_MATMUL_INDEXED: return take_product(match, node, x);
+    case BP_OP_ADD: return is_dense && take_add(match, node);
+    case BP_OP_ROPE: return is_dense && take_rope(match, node);
+    case BP_OP_SET_ROWS: return is_dense && take_store(match, node);
     default: return node->op >= BP_OP_SWIGLU && node->op <= BP_OP_REGLU && take_gate(match, node);
     }
 }
 
 bool find_product_group(const fusion_rules *rules, uint32_t first, product_group *group) {
-    const bp_node *node = bp_node_at(rules->partition, first);
+    const bp_node *node = &rules->nodes[first];
     matcher match = {.rules = rules, .group = group, .first = first};
     bool normed = node->op == BP_OP_RMS_NORM && rules->fuses;
     uint32_t x = normed ? node->output : node->input[0];
@@ -154,11 +179,11 @@ bool find_product_group(const fusion_rules *rules, uint32_t first, product_group
     if (!is_settled(&match, node->input[0]) || (normed && !is_settled(&match, node->input[1])))
         return false;
     group->node_count = normed;
-    while (first + group->node_count < rules->partition->node_count &&
-           (rules->fuses || !group->node_count) &&
-           take_next(&match, bp_node_at(rules->partition, first + group->node_count), x))
+    while (first + group->node_count < rules->node_count && (rules->fuses || !group->node_count) &&
+           take_next(&match, &rules->nodes[first + group->node_count], x))
         group->node_count++;
     /* A fused norm is never written, so the group's products must be its only readers. */
     return group->branch_count && (!normed || (rules->readers[x] == group->branch_count &&
+                                               tensor_of(&match, x)->base == x &&
                                                tensor_of(&match, x)->role == BP_ROLE_SCRATCH));
 }

@@ -10,8 +10,9 @@ typedef struct {
     bool optional;
 } library_symbol;
 
-/* Fills `table`, or gives BP_NOT_FOUND. The library stays loaded for good. */
-bp_status load_library(const char *soname, const library_symbol *symbols, size_t count, void *table,
-                       bp_error *error);
+/* Fills `table` from the first of `sonames` (ended by a null) that opens, or gives BP_NOT_FOUND.
+ * The library stays loaded for good. */
+bp_status load_library(const char *const *sonames, const library_symbol *symbols, size_t count,
+                       void *table, bp_error *error);
 
 #endif

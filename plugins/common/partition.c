@@ -1,7 +1,5 @@
 #include "plugins/common/partition.h"
 
-#include <math.h>
-
 static bool is_known_op(uint32_t op) {
     static const uint32_t families[][2] = {
         {BP_OP_MATMUL, BP_OP_ATTENTION},  {BP_OP_ADD, BP_OP_REGLU},
@@ -78,11 +76,4 @@ void find_packable_weights(const bp_partition *graph, bool *packable) {
                 packable[base] = false;
         }
     }
-}
-
-float rope_frequency(const bp_rope_params *rope, uint32_t pair) {
-    double width = (double)rope->ramp_end - rope->ramp_start;
-    double ramp = width > 0 ? fmin(fmax(((double)pair - rope->ramp_start) / width, 0), 1) : 1;
-    return (float)(pow(rope->base, -2.0 * pair / rope->dims) *
-                   (1 - ramp + ramp * rope->position_scale));
 }

@@ -17,7 +17,23 @@ void free_partition(bp_partition *copy);
  * least once, and otherwise as the table of get_rows. */
 void find_packable_weights(const bp_partition *graph, bool *packable);
 
-/* Turns of a rope's pair for each position, before any frequency factor. */
-float rope_frequency(const bp_rope_params *rope, uint32_t pair);
+/* Fills as much of the host's struct as it has. */
+static inline void give_device_info(bp_device_info *info, bp_device_info known) {
+    known.size = info->size;
+    memcpy(info, &known, MIN(info->size, sizeof known));
+}
+
+typedef struct {
+    const char *name;
+    const void *table;
+} named_extension;
+
+static inline const void *find_extension(const named_extension *all, size_t count,
+                                         const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(all[i].name, name) == 0)
+            return all[i].table;
+    return NULL;
+}
 
 #endif

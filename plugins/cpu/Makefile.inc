@@ -1,5 +1,6 @@
 cpu_sources = \
 	plugins/cpu/attention.c \
+	plugins/cpu/convert.c \
 	plugins/cpu/cpu.h \
 	plugins/cpu/dispatch.c \
 	plugins/cpu/elementwise.c \

@@ -25,13 +25,12 @@ static void copy_row(const cpu_kernels *kernels, operand from, const char *sourc
             kernels->decode(from_type, source + bp_row_bytes(from_type, first), values, count);
         else
             for (int64_t i = 0; i < count; i++)
-                values[i] = decode_value(from_type,
-                                         (const uint8_t *)source + (first + i) * from.stride[3], 0);
+                decode_values(from_type, source + (first + i) * from.stride[3], values + i, 1);
         if (has_plain_rows(to))
             kernels->encode(to_type, values, target + bp_row_bytes(to_type, first), count);
         else
             for (int64_t i = 0; i < count; i++)
-                encode_block(to_type, values + i, (uint8_t *)target + (first + i) * to.stride[3]);
+                encode_values(to_type, values + i, target + (first + i) * to.stride[3], 1);
     }
 }
 

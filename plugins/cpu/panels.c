@@ -1,18 +1,29 @@
 /* Moves weights between GGUF's rows and the panels that kernels/kernels.h describes. */
 #include "cpu.h"
 
-/* Where two bytes of a row lie in its panel. */
+/* The bytes that always stay together. */
+static int64_t grain_of(uint32_t type) {
+    return 2 - bp_block_bytes(type) % 2;
+}
+
+/* Where a grain of a row lies in its panel. */
 static int64_t panel_position(uint32_t type, int64_t columns, int64_t lanes, int64_t lane,
                               int64_t at) {
     if (type == BP_TYPE_F16)
         return at * lanes + 2 * lane;
-    if (has_lone_scale(type)) {
+    if (lone_bytes(type)) {
         int64_t block = at / bp_block_bytes(type), within = at % bp_block_bytes(type);
-        if (within == scale_position(type))
-            return (4 * panel_words(type, columns) + 2 * block) * lanes + 2 * lane;
-        at -= 2 * block + words_position(type);
+        if (within == lone_position(type))
+            return 4 * panel_words(type, columns) * lanes +
+                   (block * lanes + lane) * lone_bytes(type);
+        at -= lone_bytes(type) * block + words_position(type);
     }
     return at / 4 * 4 * lanes + 4 * lane + at % 4;
+}
+
+static void copy_grain(uint32_t type, char *to, const char *from) {
+    to[0] = from[0];
+    to[grain_of(type) - 1] = from[grain_of(type) - 1];
 }
 
 void pack_strip(const cpu_kernels *kernels, const bp_tensor *weight, const char *rows,
@@ -28,17 +39,19 @@ void pack_strip(const cpu_kernels *kernels, const bp_tensor *weight, const char 
         if (done < bytes)
             memset(strip + done * lanes, 0, (size_t)(size - done * lanes));
         for (int64_t lane = 0; lane < MIN(row_count - first, lanes); lane++)
-            for (int64_t at = done; at < bytes; at += 2)
-                memcpy(strip + panel_position(weight->type, columns, lanes, lane, at),
-                       rows + (first + lane) * stride + at, 2);
+            for (int64_t at = done; at < bytes; at += grain_of(weight->type))
+                copy_grain(weight->type,
+                           strip + panel_position(weight->type, columns, lanes, lane, at),
+                           rows + (first + lane) * stride + at);
     }
 }
 
 void unpack_row(uint32_t type, int64_t columns, int64_t lanes, const char *matrix, int64_t row,
                 char *bytes) {
     const char *panel = matrix + row / lanes * panel_bytes(type, columns, lanes);
-    for (int64_t at = 0, size = bp_row_bytes(type, columns), lane = row % lanes; at < size; at += 2)
-        memcpy(bytes + at, panel + panel_position(type, columns, lanes, lane, at), 2);
+    for (int64_t at = 0, size = bp_row_bytes(type, columns), lane = row % lanes; at < size;
+         at += grain_of(type))
+        copy_grain(type, bytes + at, panel + panel_position(type, columns, lanes, lane, at));
 }
 
 void cpu_choose_packing(bp_device *device, const bp_partition *graph, bp_packing *packings) {

@@ -83,20 +83,19 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
         __builtin_prefetch(matrix + start * row_bytes + at, 0, 2);
     for (int64_t row = start; row < end; row += step_rows) {
         product_tile tile = {.columns = weight->shape[3], .rows = (int)MIN(end - row, step_rows)};
-        /* Rows that only one tile will read aren't worth packing first. */
-        if (!weight->layout && !shape->expand && shape->form != X_BF16 &&
-            set.count <= work->kernels->tile_tokens && tile.rows == step_rows)
+        /* Rows that only one token will read aren't worth packing first. */
+        if (!weight->layout && !shape->expand && shape->form != X_BF16 && set.count == 1 &&
+            tile.rows == step_rows)
             tile.row_stride = weight->stride[2];
         tile.strip = tile.row_stride ? matrix + row * tile.row_stride
                                      : strip_at(work, weight, matrix, row, tile.rows);
         for (int half = 0; half < 2 && row + 2 * step_rows <= weight->shape[2]; half++)
             tile.next[half] = matrix + (row + step_rows + half * step_rows / 2) * row_bytes;
-        /* Even tiles: a last one of a single token would cost nearly as much as a full one. */
-        for (int64_t done = 0, tiles = CEIL_DIV(set.count, work->kernels->tile_tokens); tiles;
-             tiles--, done += tile.tokens) {
-            tile.tokens = (int)CEIL_DIV(set.count - done, tiles);
-            for (int t = 0; t < tile.tokens; t++) {
-                int64_t output = set.list ? set.list[done + t] : set.first + done + t;
+        for (int64_t done = 0; done < set.count; done += tile.tokens) {
+            tile.tokens = (int)MIN(set.count - done, work->kernels->tile_tokens);
+            for (int t = 0; t < ROUND_UP(tile.tokens, 2); t++) {
+                int64_t index = done + MIN(t, tile.tokens - 1);
+                int64_t output = set.list ? set.list[index] : set.first + index;
                 tile.x[t] = activation_row(
                     work, set.outputs_per_input > 1 ? output / set.outputs_per_input : output);
                 tile.y[t] = y + output * weight->shape[2] + row;
@@ -234,7 +233,7 @@ static void choose_chunks(const bp_device *device, const bp_tensor *weight, int6
 /* Formats with a minimum use only the part of an activation block that every format has. */
 static bool already_prepared(const bp_plan *plan, uint32_t x, uint32_t type) {
     bool any_blocks =
-        (type == BP_TYPE_Q4_K || type == BP_TYPE_Q5_K) && bp_block_values(plan->prepared_type) > 1;
+        has_minimum(type) && !scales_halves(type) && bp_block_values(plan->prepared_type) > 1;
     return plan->prepared_tensor == x && plan->partition.tensors[x].role != BP_ROLE_STATE &&
            (plan->prepared_type == type || any_blocks);
 }

@@ -104,6 +104,14 @@ static void run_rope(const task *work) {
     }
 }
 
+/* How far a pair turns for each position, before any frequency factor. */
+static float rope_frequency(const bp_rope_params *rope, uint32_t pair) {
+    double width = (double)rope->ramp_end - rope->ramp_start;
+    double ramp = width > 0 ? fmin(fmax(((double)pair - rope->ramp_start) / width, 0), 1) : 1;
+    return (float)(pow(rope->base, -2.0 * pair / rope->dims) *
+                   (1 - ramp + ramp * rope->position_scale));
+}
+
 bool lower_rope(bp_plan *plan, uint32_t node) {
     const bp_rope_params *rope = &plan->partition.nodes[node].params.rope;
     const int64_t *shape = node_output(plan, node)->shape;

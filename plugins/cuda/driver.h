@@ -1,30 +1,31 @@
-/* The calls that the plugin makes of NVIDIA's driver API, declared here so that the plugin's C
- * builds without the toolkit's headers. Each returns 0, or the driver's error code. */
+/* The calls that the CUDA and HIP plugins make of their drivers. They have the form of NVIDIA's
+ * driver API, and are declared here so that the plugins' C builds without its headers. Each returns
+ * 0, or the driver's error code; the codes and flags named here are the same in both. */
 #ifndef CUDA_DRIVER_H
 #define CUDA_DRIVER_H
 
-#include "kernels/arguments.h"
-#include "support/util.h"
+#include "plugins/common/launches.h"
+
+#include "kernels/sizes.h"
+
+#ifdef FOR_HIP
+#define PLUGIN_NAME "hip"
+#define API_NAME "HIP"
+#define VENDOR "AMD"
+#else
+#define PLUGIN_NAME "cuda"
+#define API_NAME "CUDA"
+#define VENDOR "NVIDIA"
+#endif
+
+typedef uint64_t device_address;
 
 enum {
     DRIVER_OUT_OF_MEMORY = 2,
     DRIVER_NO_DEVICE = 100,
+    DRIVER_BAD_IMAGE = 200,
     DRIVER_NO_BINARY = 209,
     DRIVER_NOT_READY = 600
-};
-enum {
-    ATTRIBUTE_CLOCK_KHZ = 13,
-    ATTRIBUTE_MULTIPROCESSORS = 16,
-    ATTRIBUTE_INTEGRATED = 18,
-    ATTRIBUTE_MEMORY_KHZ = 36,
-    ATTRIBUTE_BUS_BITS = 37,
-    ATTRIBUTE_MAJOR = 75,
-    ATTRIBUTE_MINOR = 76
-};
-enum {
-    FUNCTION_SOURCE_ARCHITECTURE = 5,
-    FUNCTION_MOST_SHARED_BYTES = 8,
-    FUNCTION_SHARED_CARVEOUT = 9
 };
 enum {
     STREAM_NON_BLOCKING = 1,
@@ -73,6 +74,8 @@ typedef struct {
     X(set_function_attribute, cuFuncSetAttribute, (void *, int, int))                              \
     X(allocate, cuMemAlloc_v2, (device_address *, size_t))                                         \
     X(deallocate, cuMemFree_v2, (device_address))                                                  \
+    X(allocate_pinned, cuMemHostAlloc, (void **, size_t, unsigned))                                \
+    X(free_pinned, cuMemFreeHost, (void *))                                                        \
     X(pin, cuMemHostRegister_v2, (void *, size_t, unsigned))                                       \
     X(unpin, cuMemHostUnregister, (void *))                                                        \
     X(upload, cuMemcpyHtoDAsync_v2, (device_address, const void *, size_t, void *))                \
@@ -102,11 +105,27 @@ typedef struct {
     DRIVER_CALLS(DECLARE_CALL)
 } driver_calls;
 
+typedef struct {
+    int processors, clock_khz, memory_khz, bus_bits, is_integrated;
+    int multiply_adds; /* of a processor in a cycle */
+    char target[32];   /* what the kernels must be built for */
+} card_facts;
+
+enum { FUNCTION_FLASH_64 = KERNEL_flash, FUNCTION_FLASH_128, FUNCTION_COUNT };
+
+typedef struct {
+    void *functions[FUNCTION_COUNT];
+    bool starts_early; /* a kernel may begin while the one before it ends */
+} card_kernels;
+
+/* Each vendor's file has the rest: nvidia.c, or ../hip/amd.c. */
+
 /* BP_NOT_FOUND says why there is no usable driver. */
 bp_status open_driver(driver_calls *driver, bp_error *error);
-bp_status driver_status(const driver_calls *driver, int code, const char *call, bp_error *error);
-
-/* The compiled kernels, in image.c. */
+card_facts describe_card(const driver_calls *driver, int handle);
+/* Adds the vendor's own kernels to the shared ones, and tells the backend what they take. */
+int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
+                       gpu_backend *backend);
 extern const char kernel_image[];
 
 #endif

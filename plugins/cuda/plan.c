@@ -1,48 +1,13 @@
-/* Lays out a plan's scratch, binds its launches, and runs them as a graph. */
+/* Runs a plan's launches, as a graph where that pays. */
 #include "gpu.h"
-
-static bool is_scratch(const bp_plan *plan, uint32_t index) {
-    return index >= plan->partition.tensor_count ||
-           plan->partition.tensors[index].role == BP_ROLE_SCRATCH;
-}
-
-/* Fusion changes which values exist and when, so the host's layout doesn't hold. */
-static bp_status lay_out(bp_plan *plan, bp_needs *needs, bp_error *error) {
-    const bp_tensor *tensors = plan->partition.tensors;
-    for (uint32_t step = 0; step < plan->launch_count; step++) {
-        for (uint32_t i = 0; i < plan->launches[step].patch_count; i++) {
-            uint32_t index = plan->launches[step].patches[i].tensor;
-            if (index >= plan->partition.tensor_count)
-                plan->scratch[index].last = step;
-            else if (is_scratch(plan, index))
-                layout_touch(&plan->scratch[tensors[index].base], tensors[tensors[index].base].size,
-                             step);
-        }
-    }
-    TRY(layout_blocks(plan->scratch, plan->scratch_count, ALIGNMENT, needs, error));
-    plan->buffer_count = needs->scratch_count;
-    return BP_OK;
-}
-
-static bp_status build(bp_plan *plan, const bp_partition *partition, bp_needs *needs,
-                       bp_error *error) {
-    TRY(copy_partition(partition, &plan->partition, error));
-    /* A node makes at most one temporary. */
-    plan->scratch = NEW_ARRAY(layout_block, partition->tensor_count + partition->node_count);
-    plan->scratch_count = partition->tensor_count;
-    plan->bound = NEW_ARRAY(device_address, partition->binding_count + BP_MAX_SCRATCH_BUFFERS);
-    if (!plan->scratch || !plan->bound || !lower_partition(plan))
-        return NO_MEMORY(error);
-    return lay_out(plan, needs, error);
-}
 
 bp_status gpu_prepare(bp_device *device, const bp_partition *partition, uint32_t flags,
                       bp_needs *needs, bp_plan **result, bp_error *error) {
     bp_plan *plan = NEW_ARRAY(bp_plan, 1);
     if (!plan)
         return NO_MEMORY(error);
-    plan->device = device;
-    bp_status status = build(plan, partition, needs, error);
+    bp_status status =
+        prepare_launches(&device->backend, partition, flags, needs, &plan->list, error);
     if (status == BP_OK && !(flags & BP_PREPARE_SIZES_ONLY))
         *result = plan;
     else
@@ -50,65 +15,64 @@ bp_status gpu_prepare(bp_device *device, const bp_partition *partition, uint32_t
     return status;
 }
 
+static void drop_graph(bp_device *device, bp_plan *plan) {
+    if (!plan->graph)
+        return;
+    IN_CONTEXT(device, NULL, DRIVER(device, destroy_replay, NULL, plan->graph));
+    device->live_graphs--;
+    plan->graph = NULL;
+}
+
 void gpu_release(bp_device *device, bp_plan *plan) {
-    if (plan->graph)
-        IN_CONTEXT(device, NULL, DRIVER(device, destroy_replay, NULL, plan->graph));
-    free_partition(&plan->partition);
-    free(plan->launches);
-    free(plan->scratch);
-    free(plan->bound);
+    drop_graph(device, plan);
+    free_launches(&plan->list);
     free(plan);
 }
 
-static device_address address_of(const bp_plan *plan, uint32_t index) {
-    const bp_tensor *tensor = index < plan->partition.tensor_count ? &plan->partition.tensors[index]
-                                                                   : &(bp_tensor){.base = index};
-    if (!is_scratch(plan, index))
-        return plan->bound[plan->partition.tensors[tensor->base].slot] + tensor->offset;
-    const layout_block *block = &plan->scratch[tensor->base];
-    return plan->bound[plan->partition.binding_count + block->buffer] + block->offset +
-           tensor->offset;
-}
-
-static void bind(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch) {
-    uint32_t bindings = plan->partition.binding_count;
-    bool changed = false;
-    for (uint32_t i = 0; i < bindings + plan->buffer_count; i++) {
-        const bp_binding *binding = i < bindings
-                                        ? bp_binding_at(dispatch, dispatch->bindings, i)
-                                        : bp_binding_at(dispatch, dispatch->scratch, i - bindings);
-        changed |= plan->bound[i] != binding->buffer->address + binding->offset;
-        plan->bound[i] = binding->buffer->address + binding->offset;
+static bp_status bind(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
+                      bp_error *error) {
+    if (update_bindings(&plan->list, dispatch)) {
+        /* HIP doesn't keep a graph that is still running. */
+        if (plan->graph)
+            device->driver->finish_stream(device->queues[BP_QUEUE_COMPUTE].stream);
+        drop_graph(device, plan);
+        plan->has_run = false;
     }
-    if (!changed)
-        return;
-    /* The driver keeps a graph that is still running until it ends. */
-    if (plan->graph)
-        device->driver->destroy_replay(plan->graph);
-    plan->graph = NULL;
-    plan->has_run = false;
-    for (launch *call = plan->launches; call < plan->launches + plan->launch_count; call++)
-        for (uint32_t i = 0; i < call->patch_count; i++)
-            *(device_address *)((char *)&call->arguments + call->patches[i].position) =
-                address_of(plan, call->patches[i].tensor);
+    return queue_after(device, BP_QUEUE_COMPUTE, dispatch->after, error);
 }
 
-static bp_status start_launch(bp_device *device, launch *call, bool early, void *stream,
-                              bp_error *error) {
+static bp_status start_launch(bp_device *device, const bp_plan *plan, size_t index, bool early,
+                              void *stream, bp_error *error) {
+    const launch *call = &plan->list.launches[index];
+    const kernel_key *key = &call->key;
+    launch_block block = {.shared_words = key->shared_words};
+    memcpy(&block.node, &call->arguments, sizeof call->arguments);
+    for (int slot = 0; slot < MOST_SLOTS; slot++) {
+        bp_binding at =
+            call->tensors[slot] ? locate_tensor(&plan->list, call->tensors[slot]) : (bp_binding){0};
+        block.slots[slot] = at.buffer ? at.buffer->address + at.offset : 0;
+    }
     launch_attribute attribute = {.id = LAUNCH_MAY_START_EARLY, .value.flag = 1};
-    launch_config config = {{call->grid[0], call->grid[1], call->grid[2]},
-                            {call->threads, 1, 1},
-                            call->shared_bytes,
+    launch_config config = {{call->groups, 1, 1},
+                            {key->threads, 1, 1},
+                            4 * key->shared_words + 16 * key->shared_quads,
                             stream,
                             &attribute,
-                            early && device->instance->early_start && device->architecture >= 90};
-    return DRIVER(device, launch, error, &config, device->functions[call->function],
-                  (void *[]){&call->arguments}, NULL);
+                            early && device->instance->early_start && device->kernels.starts_early};
+    bool is_wide_flash = key->function == KERNEL_flash && key->scale == 128;
+    return DRIVER(
+        device, launch, error, &config,
+        device->kernels.functions[is_wide_flash ? FUNCTION_FLASH_128 : (int)key->function],
+        (void *[]){&block}, NULL);
 }
 
+/* Tiles that start early crowd onto the first free multiprocessors, which costs prompts a fifth. */
 static bp_status start_launches(bp_device *device, bp_plan *plan, void *stream, bp_error *error) {
-    for (size_t i = 0; i < plan->launch_count; i++)
-        TRY(start_launch(device, &plan->launches[i], i > 0, stream, error));
+    bool early = true;
+    for (size_t i = 0; i < plan->list.count; i++)
+        early &= plan->list.launches[i].key.function != KERNEL_matrix_tiles;
+    for (size_t i = 0; i < plan->list.count; i++)
+        TRY(start_launch(device, plan, i, early && i > 0, stream, error));
     return BP_OK;
 }
 
@@ -124,16 +88,25 @@ static bp_status capture(bp_device *device, bp_plan *plan, bp_error *error) {
     if (recorded)
         device->driver->destroy_graph(recorded);
     device->captures++;
-    return status;
+    device->live_graphs += status == BP_OK;
+    if (status != BP_OK)
+        plan->graph = NULL;
+    if (status != BP_FAILED)
+        return status;
+    /* Graphs only save time, and older drivers can't capture everything. */
+    prefix_error(error, "going on without graphs");
+    device->instance->services->log(device->instance->services->context, BP_LOG_WARNING,
+                                    error->message);
+    device->captures_graphs = false;
+    return BP_OK;
 }
 
 /* Capturing costs more than launching once, and many prompts' plans never run again. */
 static bp_status start_plan(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
                             bp_error *error) {
     void *stream = device->queues[BP_QUEUE_COMPUTE].stream;
-    bind(device, plan, dispatch);
-    TRY(queue_after(device, BP_QUEUE_COMPUTE, dispatch->after, error));
-    if (!plan->graph && plan->has_run && device->instance->graphs)
+    TRY(bind(device, plan, dispatch, error));
+    if (!plan->graph && plan->has_run && device->captures_graphs)
         TRY(capture(device, plan, error));
     plan->has_run = true;
     device->replays += plan->graph != NULL;
@@ -152,26 +125,25 @@ bp_status gpu_compute(bp_device *device, bp_plan *plan, const bp_dispatch *dispa
 static bp_status time_launches(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
                                void **marks, uint64_t *node_ns, bp_error *error) {
     void *stream = device->queues[BP_QUEUE_COMPUTE].stream;
-    bind(device, plan, dispatch);
-    TRY(queue_after(device, BP_QUEUE_COMPUTE, dispatch->after, error));
-    for (size_t i = 0; i <= plan->launch_count; i++)
+    TRY(bind(device, plan, dispatch, error));
+    for (size_t i = 0; i <= plan->list.count; i++)
         TRY(DRIVER(device, create_event, error, &marks[i], 0));
-    for (size_t i = 0; i <= plan->launch_count; i++) {
+    for (size_t i = 0; i <= plan->list.count; i++) {
         TRY(DRIVER(device, record_event, error, marks[i], stream));
-        TRY(i < plan->launch_count ? start_launch(device, &plan->launches[i], false, stream, error)
-                                   : DRIVER(device, finish_stream, error, stream));
+        TRY(i < plan->list.count ? start_launch(device, plan, i, false, stream, error)
+                                 : DRIVER(device, finish_stream, error, stream));
     }
-    for (size_t i = 0; i < plan->launch_count; i++) {
+    for (size_t i = 0; i < plan->list.count; i++) {
         float milliseconds = 0;
         TRY(DRIVER(device, elapsed, error, &milliseconds, marks[i], marks[i + 1]));
-        node_ns[plan->launches[i].node] += (uint64_t)(milliseconds * 1e6);
+        node_ns[plan->list.launches[i].node] += (uint64_t)(milliseconds * 1e6);
     }
     return BP_OK;
 }
 
 static bp_status measure(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
                          uint64_t *node_ns, bp_error *error) {
-    void **marks = NEW_ARRAY(void *, plan->launch_count + 2);
+    void **marks = NEW_ARRAY(void *, plan->list.count + 2);
     if (!marks)
         return NO_MEMORY(error);
     bp_status status = time_launches(device, plan, dispatch, marks, node_ns, error);

@@ -1,5 +1,11 @@
-/* The CUDA plugin's table: cards, devices and memory. */
+/* The table of the CUDA and HIP plugins: cards, devices and memory. */
 #include "gpu.h"
+#include "plugins/common/partition.h"
+#include "plugins/common/probe.h"
+#include "plugins/common/split_layout.h"
+
+/* What every card gives a block without being asked for more. */
+#define SHARED_BYTES (48 * KIB)
 
 static const bp_setting gpu_settings[] = {
     {.key = "graphs",
@@ -10,10 +16,12 @@ static const bp_setting gpu_settings[] = {
      .type = BP_SETTING_BOOL,
      .default_value = "yes",
      .help = "Run a product and the ops around it as one kernel."},
+#ifndef FOR_HIP
     {.key = "early_start",
      .type = BP_SETTING_BOOL,
      .default_value = "yes",
      .help = "Let a kernel load weights while the one before it ends (Hopper and later)."},
+#endif
 };
 
 static bp_status gpu_open(const bp_services *services, bp_instance **result, uint32_t *device_count,
@@ -21,6 +29,8 @@ static bp_status gpu_open(const bp_services *services, bp_instance **result, uin
     driver_calls driver;
     int count = 0;
     TRY(open_driver(&driver, error));
+    if (driver_status(&driver, driver.init(0), "starting the driver", error) != BP_OK)
+        return BP_NOT_FOUND;
     TRY(driver_status(&driver, driver.device_count(&count), "counting the cards", error));
     if (count <= 0)
         return FAIL(error, BP_NOT_FOUND, "the driver lists no card");
@@ -28,6 +38,7 @@ static bp_status gpu_open(const bp_services *services, bp_instance **result, uin
     if (!instance)
         return NO_MEMORY(error);
     instance->driver = driver;
+    instance->services = services;
     instance->graphs = services->setting_number(services->context, "graphs");
     instance->fusion = services->setting_number(services->context, "fusion");
     instance->early_start = services->setting_number(services->context, "early_start");
@@ -49,12 +60,6 @@ static void gpu_close(bp_instance *instance) {
     free(instance);
 }
 
-static uint64_t attribute_of(const driver_calls *driver, const card *chosen, int attribute) {
-    int value = 0;
-    driver->attribute(&value, attribute, chosen->handle);
-    return (uint64_t)value;
-}
-
 /* Only a context can say how much memory is free, and whether our kernels suit the card. */
 static bp_status load_kernels(const driver_calls *driver, card *chosen, size_t *free_bytes,
                               bp_error *error) {
@@ -66,12 +71,11 @@ static bp_status load_kernels(const driver_calls *driver, card *chosen, size_t *
     if (!code)
         code = driver->free_memory(free_bytes, &(size_t){0});
     driver->pop_context(&(void *){NULL});
-    if (code == DRIVER_NO_BINARY)
+    if (code == DRIVER_NO_BINARY || code == DRIVER_BAD_IMAGE)
         return FAIL(error, BP_UNSUPPORTED,
-                    "the kernels were built for " CUDA_TARGETS
-                    ", but the card needs %d%d; see configure's --with-cuda-targets",
-                    (int)attribute_of(driver, chosen, ATTRIBUTE_MAJOR),
-                    (int)attribute_of(driver, chosen, ATTRIBUTE_MINOR));
+                    "the kernels were built for " TARGETS
+                    ", but the card needs %s; see configure's --with-" PLUGIN_NAME "-targets",
+                    describe_card(driver, chosen->handle).target);
     return driver_status(driver, code, "loading the kernels", error);
 }
 
@@ -88,38 +92,29 @@ static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_devic
     driver->total_memory(&total, chosen->handle);
     if (load_kernels(driver, chosen, &free_bytes, error) != BP_OK)
         format_into(info->unusable, sizeof info->unusable, "%s", error->message);
-    info->memory_is_host = attribute_of(driver, chosen, ATTRIBUTE_INTEGRATED) != 0;
+    card_facts facts = describe_card(driver, chosen->handle);
+    info->memory_is_host = facts.is_integrated != 0;
     info->kind = info->memory_is_host ? BP_KIND_INTEGRATED : BP_KIND_DISCRETE;
     info->memory_total = total;
     info->memory_free = free_bytes;
-    info->alignment = ALIGNMENT;
-    info->memory_rate = attribute_of(driver, chosen, ATTRIBUTE_MEMORY_KHZ) * 1000 * 2 *
-                        attribute_of(driver, chosen, ATTRIBUTE_BUS_BITS) / 8;
-    /* f16 multiply-adds of a multiprocessor in a cycle: data-centre parts have minor version 0. */
-    uint64_t major = attribute_of(driver, chosen, ATTRIBUTE_MAJOR),
-             each = attribute_of(driver, chosen, ATTRIBUTE_MINOR) || major > 10 ? 256
-                    : major >= 9                                                ? 2048
-                                                                                : 1024;
-    info->compute_rate = each * attribute_of(driver, chosen, ATTRIBUTE_MULTIPROCESSORS) *
-                         attribute_of(driver, chosen, ATTRIBUTE_CLOCK_KHZ) * 1000;
+    info->alignment = GPU_ALIGNMENT;
+    info->memory_rate = (uint64_t)facts.memory_khz * 1000 * 2 * (uint64_t)facts.bus_bits / 8;
+    info->compute_rate = (uint64_t)facts.multiply_adds * (uint64_t)facts.processors *
+                         (uint64_t)facts.clock_khz * 1000;
     info->link_rate = 20000000000U;
     return BP_OK;
 }
 
 static bp_status create_objects(bp_device *device, void *module, bp_error *error) {
-#define KERNEL_NAME(name) "kernel_" #name,
-    static const char *const names[] = {KERNELS(KERNEL_NAME)};
-    for (int i = 0; i < KERNEL_COUNT; i++)
-        TRY(DRIVER(device, function, error, &device->functions[i], module, names[i]));
-    TRY(DRIVER(device, function_attribute, error, &device->architecture,
-               FUNCTION_SOURCE_ARCHITECTURE, device->functions[KERNEL_gemm]));
-    TRY(DRIVER(device, set_function_attribute, error, device->functions[KERNEL_gemm],
-               FUNCTION_MOST_SHARED_BYTES, (int)gemm_shared_bytes(device)));
-    /* A multiprocessor must drain before its memory is divided anew, so keep to one division. */
-    for (int i = 0; i < KERNEL_COUNT; i++)
-        if (i != KERNEL_gemm)
-            TRY(DRIVER(device, set_function_attribute, error, device->functions[i],
-                       FUNCTION_SHARED_CARVEOUT, 50));
+    for (kernel i = 0; i < KERNEL_matrix_tiles; i++) {
+        char name[64];
+        format_into(name, sizeof name, "kernel_%s", kernel_name(i));
+        TRY(DRIVER(device, function, error, &device->kernels.functions[i], module, name));
+    }
+    TRY(device_status(
+        device, add_vendor_kernels(device->driver, module, &device->kernels, &device->backend),
+        "loading the kernels", error));
+    TRY(open_staging(device, error));
     for (queue *line = device->queues; line < device->queues + 2; line++) {
         TRY(DRIVER(device, create_stream, error, &line->stream, STREAM_NON_BLOCKING));
         for (int i = 0; i < EVENT_RING; i++)
@@ -129,6 +124,8 @@ static bp_status create_objects(bp_device *device, void *module, bp_error *error
 }
 
 static bp_status destroy_objects(bp_device *device) {
+    if (device->staging.memory)
+        device->driver->free_pinned(device->staging.memory);
     for (const queue *line = device->queues; line < device->queues + 2 && line->stream; line++) {
         for (int i = 0; i < EVENT_RING && line->events[i]; i++)
             device->driver->destroy_event(line->events[i]);
@@ -140,6 +137,7 @@ static bp_status destroy_objects(bp_device *device) {
 
 static void gpu_device_close(bp_device *device) {
     IN_CONTEXT(device, NULL, destroy_objects(device));
+    free(device->pinned);
     free(device);
 }
 
@@ -150,11 +148,20 @@ static bp_status gpu_device_open(bp_instance *instance, uint32_t index, bp_devic
     bp_device *device = NEW_ARRAY(bp_device, 1);
     if (!device)
         return NO_MEMORY(error);
-    *device = (bp_device){
-        .instance = instance,
-        .driver = &instance->driver,
-        .context = chosen->context,
-        .multiprocessors = (int)attribute_of(&instance->driver, chosen, ATTRIBUTE_MULTIPROCESSORS)};
+    *device =
+        (bp_device){.instance = instance,
+                    .driver = &instance->driver,
+                    .context = chosen->context,
+                    .captures_graphs = instance->graphs,
+                    .backend = {.processors = (uint32_t)MAX(
+                                    describe_card(&instance->driver, chosen->handle).processors, 1),
+                                .most_threads = MOST_MATVEC_THREADS,
+                                .team = TEAM_THREADS,
+                                .shared_bytes = SHARED_BYTES,
+                                .matvec_threads = MOST_MATVEC_THREADS,
+                                .input_step = 1,
+                                .most_span = UINT64_MAX,
+                                .fuses = instance->fusion}};
     bp_status status = IN_CONTEXT(device, error, create_objects(device, chosen->module, error));
     if (status == BP_OK)
         *result = device;
@@ -167,6 +174,7 @@ static bp_status gpu_alloc(bp_device *device, uint64_t bytes, bp_buffer **result
     bp_buffer *buffer = NEW_ARRAY(bp_buffer, 1);
     if (!buffer)
         return NO_MEMORY(error);
+    buffer->serial = ++device->allocations;
     bp_status status =
         IN_CONTEXT(device, error, DRIVER(device, allocate, error, &buffer->address, bytes));
     if (status == BP_OK)
@@ -183,45 +191,50 @@ static void gpu_free(bp_device *device, bp_buffer *buffer) {
 
 static bp_status gpu_supports(bp_device *device, const bp_partition *partition,
                               bp_verdict *verdicts, uint32_t verdict_stride, bp_error *error) {
-    (void)device;
-    (void)error;
-    judge_known_nodes(partition, verdicts, verdict_stride);
+    return judge_launches(&device->backend, partition, verdicts, verdict_stride, error);
+}
+
+static bp_status count_used_memory(bp_device *device, uint64_t *used) {
+    size_t free_bytes = 0, total = 0;
+    TRY(DRIVER(device, free_memory, NULL, &free_bytes, &total));
+    *used = total - free_bytes;
     return BP_OK;
 }
 
-static bp_status gpu_pin(bp_device *device, void *memory, uint64_t bytes, bp_error *error) {
-    return IN_CONTEXT(device, error, DRIVER(device, pin, error, memory, bytes, REGISTER_PORTABLE));
-}
-
-static void gpu_unpin(bp_device *device, void *memory) {
-    IN_CONTEXT(device, NULL, DRIVER(device, unpin, NULL, memory));
-}
-
 static const char *gpu_counter(bp_device *device, uint32_t index, uint64_t *value) {
-    *value = index ? device->replays : device->captures;
-    return index == 0 ? "captures" : index == 1 ? "replays" : NULL;
+    static const char *const names[] = {"captures", "replays", "live_graphs", "card_bytes_in_use"};
+    uint64_t values[] = {device->captures, device->replays, device->live_graphs, 0};
+    if (index >= COUNT_OF(names))
+        return NULL;
+    IN_CONTEXT(device, NULL, count_used_memory(device, &values[3]));
+    *value = values[index];
+    return names[index];
+}
+
+static bp_status gpu_limits(bp_device *device, uint64_t *memory_rate, uint64_t *compute_rate,
+                            bp_error *error) {
+    return probe_limits(bp_plugin_v1(), device, UINT64_MAX, memory_rate, compute_rate, error);
 }
 
 static const void *gpu_extension(bp_device *device, const char *name) {
     (void)device;
     static const bp_pin_extension pin = {gpu_pin, gpu_unpin};
-    static const bp_packing_extension packing = {gpu_choose_packing};
     static const bp_timing_extension timing = {gpu_measure};
+    static const bp_limits_extension limits = {gpu_limits};
     static const bp_counters_extension counters = {gpu_counter};
-    if (strcmp(name, BP_PIN_EXTENSION) == 0)
-        return &pin;
-    if (strcmp(name, BP_PACKING_EXTENSION) == 0)
-        return &packing;
-    if (strcmp(name, BP_TIMING_EXTENSION) == 0)
-        return &timing;
-    return strcmp(name, BP_COUNTERS_EXTENSION) == 0 ? &counters : NULL;
+    static const named_extension all[] = {{BP_PIN_EXTENSION, &pin},
+                                          {BP_PACKING_EXTENSION, &split_packing},
+                                          {BP_TIMING_EXTENSION, &timing},
+                                          {BP_LIMITS_EXTENSION, &limits},
+                                          {BP_COUNTERS_EXTENSION, &counters}};
+    return find_extension(all, COUNT_OF(all), name);
 }
 
 const bp_plugin *bp_plugin_v1(void) {
     static const bp_plugin table = {
         BP_PLUGIN_HEADER,
-        .name = "cuda",
-        .description = "NVIDIA cards; built for " CUDA_TARGETS,
+        .name = PLUGIN_NAME,
+        .description = VENDOR " cards; built for " TARGETS,
         .settings = gpu_settings,
         .setting_count = COUNT_OF(gpu_settings),
         .open = gpu_open,

@@ -1,12 +1,22 @@
-/* Streams, events, transfers and the packed layout. */
-#include <math.h>
+/* Streams, events and transfers. */
 #include <sched.h>
 
 #include "gpu.h"
-#include "support/half.h"
 
-#define BLOCK_FUNCTION static inline
-#include "plugins/common/blocks.h"
+bp_status driver_status(const driver_calls *driver, int code, const char *call, bp_error *error) {
+    if (!code)
+        return BP_OK;
+    const char *text = NULL;
+    driver->error_text(code, &text);
+    /* A fault in a kernel, an ECC error or a vanished card spoils the context for good. */
+    bool lost = code == 4 || code == 46 || code == 214 || code == 700 || code == 702 ||
+                (code >= 709 && code <= 719 && code != 712 && code != 713) || code == 999;
+    return FAIL(error,
+                code == DRIVER_OUT_OF_MEMORY ? BP_OUT_OF_MEMORY
+                : lost                       ? BP_DEVICE_LOST
+                                             : BP_FAILED,
+                "%s: %s (" API_NAME " error %d)", call, text ? text : "unknown error", code);
+}
 
 bp_status device_status(bp_device *device, int code, const char *call, bp_error *error) {
     bp_status status = driver_status(device->driver, code, call, error);
@@ -53,85 +63,85 @@ static bp_status wait_for(bp_device *device, bp_event event, uint64_t timeout_ns
     }
 }
 
-bp_status gpu_event_wait(bp_device *device, bp_event event, uint64_t timeout_ns, bp_error *error) {
+static bp_status wait_in_context(bp_device *device, bp_event event, uint64_t timeout_ns,
+                                 bp_error *error) {
     if (__atomic_load_n(&device->lost, __ATOMIC_RELAXED))
         return FAIL(error, BP_DEVICE_LOST, "the device was lost");
     return event.count ? IN_CONTEXT(device, error, wait_for(device, event, timeout_ns, error))
                        : BP_OK;
 }
 
-void gpu_choose_packing(bp_device *device, const bp_partition *graph, bp_packing *packings) {
-    (void)device;
-    /* Without memory for this, weights stay as they are, which is only slower. */
-    bool *packable = NEW_ARRAY(bool, graph->tensor_count);
-    if (packable)
-        find_packable_weights(graph, packable);
-    for (uint32_t t = 1; packable && t < graph->tensor_count; t++) {
-        const bp_tensor *weight = bp_tensor_at(graph, t);
-        if (packable[t] && has_lone_scale(weight->type))
-            packings[t] = (bp_packing){
-                .layout = LAYOUT_SPLIT,
-                .size = (uint64_t)(bp_tensor_rows(weight) * ROUND_UP(weight->stride[2], 16)),
-                .unit = (uint64_t)weight->stride[2]};
-    }
-    free(packable);
+bp_status gpu_event_wait(bp_device *device, bp_event event, uint64_t timeout_ns, bp_error *error) {
+    return staged_wait(&device->staging, event, timeout_ns, error);
 }
 
-static void split_row(const bp_tensor *weight, const char *from, char *to) {
-    int64_t size = bp_block_bytes(weight->type), blocks = weight->stride[2] / size;
-    char *scales = to + blocks * (size - 2);
-    for (int64_t b = 0; b < blocks; b++, from += size, to += size - 2) {
-        for (int64_t at = 0; at < size - 2; at += 16)
-            memcpy(to + at, from + words_position(weight->type) + at, 16);
-        memcpy(scales + 2 * b, from + scale_position(weight->type), 2);
-    }
-    memset(scales + 2 * blocks, 0, (size_t)(row_bytes_of(weight) - weight->stride[2]));
-}
-
-static bp_status upload_packed(bp_device *device, const bp_transfer *transfer, const char *source,
-                               bp_error *error) {
-    const bp_tensor *weight = transfer->packed;
-    uint64_t plain = (uint64_t)weight->stride[2], packed = (uint64_t)row_bytes_of(weight),
-             rows = transfer->bytes / plain;
-    char *copy = malloc(rows * packed);
-    if (!copy)
-        return NO_MEMORY(error);
-    for (uint64_t row = 0; row < rows; row++)
-        split_row(weight, source + row * plain, copy + row * packed);
-    /* From pageable memory, the driver returns once it has taken the bytes. */
-    bp_status status = DRIVER(device, upload, error,
-                              transfer->buffer->address + transfer->offset +
-                                  transfer->packed_position / plain * packed,
-                              copy, rows * packed, device->queues[transfer->queue].stream);
-    free(copy);
-    return status;
-}
-
-static bp_status queue_copy(bp_device *device, const bp_transfer *transfer, const void *source,
-                            void *target, bp_error *error) {
+/* From or to pinned memory; with none, writes zeros. */
+static bp_status queue_copy(bp_device *device, const bp_transfer *transfer, char *memory,
+                            bool to_device, bp_error *error) {
     void *stream = device->queues[transfer->queue].stream;
     device_address address = transfer->buffer->address + transfer->offset;
-    if (transfer->packed && !source)
-        return FAIL(error, BP_UNSUPPORTED, "a packed weight can't be read back or zeroed");
     TRY(queue_after(device, transfer->queue, transfer->after, error));
-    if (transfer->packed)
-        return upload_packed(device, transfer, source, error);
-    if (target)
-        return DRIVER(device, download, error, target, address, transfer->bytes, stream);
-    return source ? DRIVER(device, upload, error, address, source, transfer->bytes, stream)
+    if (!to_device)
+        return DRIVER(device, download, error, memory, address, transfer->bytes, stream);
+    return memory ? DRIVER(device, upload, error, address, memory, transfer->bytes, stream)
                   : DRIVER(device, fill, error, address, 0, transfer->bytes, stream);
+}
+
+static bp_status copy_directly(bp_device *device, const bp_transfer *transfer, const void *memory,
+                               bool to_device, bp_event *done, bp_error *error) {
+    TRY(refuse_packed(transfer, error));
+    return IN_CONTEXT(device, error,
+                      queue_mark(device, transfer->queue,
+                                 queue_copy(device, transfer, (char *)memory, to_device, error),
+                                 done, error));
+}
+
+static bp_status copy_staged(bp_device *device, const bp_transfer *range, uint64_t offset,
+                             bool to_device, bp_event *done, bp_error *error) {
+    return copy_directly(device, range, device->staging.memory + offset, to_device, done, error);
+}
+
+bp_status open_staging(bp_device *device, bp_error *error) {
+    device->staging =
+        (staging_ring){.device = device, .copy = copy_staged, .wait = wait_in_context};
+    return DRIVER(device, allocate_pinned, error, (void **)&device->staging.memory, STAGING_BYTES,
+                  0);
+}
+
+static bool is_direct(const bp_device *device, const bp_transfer *transfer, const char *memory) {
+    for (const pinned_range *range = device->pinned; range != device->pinned + device->pinned_count;
+         range++)
+        if ((uintptr_t)memory >= (uintptr_t)range->start &&
+            (uintptr_t)memory + transfer->bytes <= (uintptr_t)range->end)
+            return !transfer->packed;
+    return !memory;
 }
 
 bp_status gpu_set_tensor(bp_device *device, const bp_transfer *transfer, const void *source,
                          bp_event *done, bp_error *error) {
-    return IN_CONTEXT(device, error,
-                      queue_mark(device, transfer->queue,
-                                 queue_copy(device, transfer, source, NULL, error), done, error));
+    return is_direct(device, transfer, source)
+               ? copy_directly(device, transfer, source, true, done, error)
+               : staged_write(&device->staging, transfer, source, done, error);
 }
 
 bp_status gpu_get_tensor(bp_device *device, const bp_transfer *transfer, void *target,
                          bp_event *done, bp_error *error) {
-    return IN_CONTEXT(device, error,
-                      queue_mark(device, transfer->queue,
-                                 queue_copy(device, transfer, NULL, target, error), done, error));
+    return is_direct(device, transfer, target)
+               ? copy_directly(device, transfer, target, false, done, error)
+               : staged_read(&device->staging, transfer, target, done, error);
+}
+
+bp_status gpu_pin(bp_device *device, void *memory, uint64_t bytes, bp_error *error) {
+    if (!RESERVE(device->pinned, device->pinned_capacity, device->pinned_count + 1))
+        return NO_MEMORY(error);
+    TRY(IN_CONTEXT(device, error, DRIVER(device, pin, error, memory, bytes, REGISTER_PORTABLE)));
+    device->pinned[device->pinned_count++] = (pinned_range){memory, (char *)memory + bytes};
+    return BP_OK;
+}
+
+void gpu_unpin(bp_device *device, void *memory) {
+    IN_CONTEXT(device, NULL, DRIVER(device, unpin, NULL, memory));
+    for (size_t i = 0; i < device->pinned_count; i++)
+        if (device->pinned[i].start == memory)
+            device->pinned[i] = device->pinned[--device->pinned_count];
 }

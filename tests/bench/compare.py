@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Time Backplane beside llama.cpp and ik_llama.cpp, in alternating runs.
 
-Each peer runs with several settings, and its best median counts. Shared machines drift, so only
-the ratios mean much.
+Each peer tries several settings in the first round, and goes on with those that won either test.
+The best median counts. Shared machines drift, so only the ratios mean much.
 """
 
 import argparse
@@ -16,13 +16,13 @@ from typing import NamedTuple
 class Runner(NamedTuple):
     name: str
     command: list[str]
-    is_peer: bool
+    peer: str = ""
 
 
 def runners(args: argparse.Namespace) -> list[Runner]:
     ours = [args.backplane, "bench", "-q", "--json", "--device", args.device]
-    found = [Runner("backplane", ours, False)]
-    found += [Runner(f"backplane {text}", [*ours, "--set", text], False) for text in args.also]
+    found = [Runner("backplane", ours)]
+    found += [Runner(f"backplane {text}", [*ours, "--set", text]) for text in args.also]
     peers = {
         "llama.cpp": (args.llama_cpp, ["-fa 1", "-fa 0"]),
         "ik_llama.cpp": (args.ik_llama_cpp, ["-fa 1 -rtr 0", "-fa 1 -rtr 1"]),
@@ -30,7 +30,7 @@ def runners(args: argparse.Namespace) -> list[Runner]:
     for name, (path, settings) in peers.items():
         if path:
             for text in settings:
-                found.append(Runner(f"{name} {text}", [path, "-o", "json", *text.split()], True))
+                found.append(Runner(f"{name} {text}", [path, "-o", "json", *text.split()], name))
     return found
 
 
@@ -40,7 +40,7 @@ def measure(runner: Runner, model: str, args: argparse.Namespace) -> tuple[float
     output = subprocess.run(
         [*runner.command, "-m", model, *sizes], check=True, capture_output=True, text=True
     ).stdout
-    if runner.is_peer:
+    if runner.peer:
         prompt, generation = (row["avg_ts"] for row in json.loads(output))
     else:
         prompt, generation = (row["tokens_per_second"] for row in json.loads(output)["results"])
@@ -48,15 +48,23 @@ def measure(runner: Runner, model: str, args: argparse.Namespace) -> tuple[float
 
 
 def compare(model: str, args: argparse.Namespace) -> None:
-    runs: dict[str, list[tuple[float, float]]] = {runner.name: [] for runner in runners(args)}
-    for _ in range(args.rounds):
-        for runner in runners(args):
+    tried = runners(args)
+    first = {runner.name: measure(runner, model, args) for runner in tried}
+
+    def won(runner: Runner, test: int) -> bool:
+        rivals = [first[other.name][test] for other in tried if other.peer == runner.peer]
+        return first[runner.name][test] == max(rivals)
+
+    kept = [runner for runner in tried if not runner.peer or won(runner, 0) or won(runner, 1)]
+    runs = {runner.name: [first[runner.name]] for runner in kept}
+    for _ in range(args.rounds - 1):
+        for runner in kept:
             runs[runner.name].append(measure(runner, model, args))
     medians = {
         name: [statistics.median(test) for test in zip(*rows, strict=True)]
         for name, rows in runs.items()
     }
-    peers = [medians[runner.name] for runner in runners(args) if runner.is_peer]
+    peers = [medians[runner.name] for runner in kept if runner.peer]
     best = [max(test) for test in zip(*peers, strict=True)]
     print(f"{Path(model).name:<36}{f'pp{args.prompt}':>16}{f'tg{args.generate}':>16}")
     for name, speeds in medians.items():

@@ -1,16 +1,29 @@
 #!/bin/sh
-# Checks and times a GPU plugin. Usage: gpu.sh BACKPLANE DEVICE MODEL.gguf...
+# Checks and times a GPU plugin. Run `make gpu-tools` in BUILD first.
+# Usage: gpu.sh BUILD DEVICE MODEL.gguf...
+# The device hip-over-cuda runs the HIP plugin, and its kernels as nvcc builds them, on an NVIDIA card.
 set -eu
-backplane=$1 device=$2
+build=$(realpath "$1") device=$2
 shift 2
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
-"$backplane" check --device "$device"
-if command -v compute-sanitizer >/dev/null; then
-    # One contract asks for too much memory on purpose, so failed calls aren't findings.
-    compute-sanitizer --error-exitcode 1 --report-api-errors no "$backplane" check -q --device "$device"
+if [ "$device" = hip-over-cuda ]; then
+    device=hip
+    export LD_LIBRARY_PATH="$build/tests/hip${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    export HIP_OVER_CUDA_KERNELS="$build/tests/hip/kernels.fatbin"
 fi
+backplane=$build/backplane
+
+"$backplane" check --device "$device"
+case $device in cuda* | hip*)
+    # One contract asks for too much memory on purpose, so failed calls aren't findings.
+    ! command -v compute-sanitizer >/dev/null ||
+        compute-sanitizer --error-exitcode 1 --report-api-errors no \
+            "$backplane" check -q --device "$device"
+    ;;
+esac
+"$build/tests/soak" "$1" 20000 10000 200 "host.devices=$device"
 
 for model; do
     echo "== $model"
@@ -18,7 +31,7 @@ for model; do
     for batch in 1 64; do
         for where in "$device" cpu; do
             "$backplane" run -q "$model" --device "$where" --precision f16 -b $batch -n 1 \
-                --ids "$(seq -s, 300 305)" --logits "$scratch/$where" >/dev/null
+                --ids "$(seq -s, 300 311)" --logits "$scratch/$where" >/dev/null
         done
         python3 - $batch "$scratch/$device" "$scratch/cpu" <<'PYTHON'
 import array, math, sys
@@ -28,7 +41,7 @@ print(f"in batches of {sys.argv[1]}, logits differ from the CPU's by {error:.2%}
 sys.exit(not error < 0.02)
 PYTHON
     done
-    "$backplane" bench -q "$model" --device "$device"
+    "$backplane" bench "$model" --device "$device"
     echo "at depth 8192:"
     "$backplane" bench -q "$model" --device "$device" -d 8192 -r 3
 done

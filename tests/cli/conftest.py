@@ -1,16 +1,23 @@
 """Isolates each test from the user's settings, and reports in TAP as well."""
 
+import os
+from pathlib import Path
+
 import pytest
 from helpers import BUILD
 
 outcomes = {}
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+HUB_FOLDER = os.environ.get("HF_HOME", str(CACHE / "huggingface"))
 
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
-    (tmp_path / "tests.ini").write_text("[host]\ndisable = cuda\n")
+    (tmp_path / "tests.ini").write_text("[host]\ndisable = cuda, hip, vulkan, opencl\n")
     monkeypatch.setenv("BACKPLANE_CONFIG", str(tmp_path / "tests.ini"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HOME", HUB_FOLDER)
     monkeypatch.chdir(tmp_path)
     assert (BUILD / "tests/models/stamp").exists(), "run the tests through `make check` first"
 

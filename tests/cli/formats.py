@@ -17,6 +17,30 @@ TYPES = {
     "q4_k": (12, 256, 144),
     "q5_k": (13, 256, 176),
     "q6_k": (14, 256, 210),
+    "q4_1": (3, 32, 20),
+    "q5_0": (6, 32, 22),
+    "q5_1": (7, 32, 24),
+    "q3_k": (11, 256, 110),
+    "iq2_xs": (17, 256, 74),
+    "iq4_nl": (20, 32, 18),
+    "iq4_xs": (23, 256, 136),
+    "mxfp4": (39, 32, 17),
+}
+# The deviation of random codes, where the scale lies, and the ratio of a second that centres them.
+BLOCKS = {
+    "q4_0": (4.6, 0, None),
+    "q4_1": (4.6, 0, -7.5),
+    "q5_0": (9.2, 0, None),
+    "q5_1": (9.2, 0, -15.5),
+    "q8_0": (74, 0, None),
+    "q2_k": (14, 80, 1.5),
+    "q3_k": (43, 108, None),
+    "q4_k": (258, 0, 7.5),
+    "q5_k": (530, 0, 15.5),
+    "q6_k": (1365, 208, None),
+    "iq4_nl": (68, 0, None),
+    "iq4_xs": (1250, 0, None),
+    "mxfp4": (2.9, 0, None),
 }
 
 
@@ -39,18 +63,18 @@ def random_tensor(rng, kind, shape, spread, centre=0.0):
     if block_values == 1:
         values = [centre + spread * 3.46 * (rng.random() - 0.5) for _ in range(count)]
         return Tensor(kind, shape, floats(kind, values))
-    deviation = {"q4_0": 4.6, "q8_0": 74, "q4_k": 258, "q5_k": 530}.get(kind, 1365)
-    blocks = []
+    deviation, at, centring = BLOCKS[kind]
+    blocks, scale = [], spread / deviation
     for _ in range(count // block_values):
         body = rng.getrandbits(8 * block_bytes).to_bytes(block_bytes, "little")
-        scale = spread / deviation
-        if kind in ("q4_k", "q5_k"):
-            blocks.append(
-                floats("f16", [scale, scale * (7.5 if kind == "q4_k" else 15.5)]) + body[4:]
-            )
+        if kind == "mxfp4":
+            scales = bytes([127 + round(math.log2(scale))])
+        elif centring:
+            scales = floats("f16", [scale, scale * centring])
         else:
-            half = floats("f16", [scale if rng.random() < 0.5 else -scale])
-            blocks.append(body[2:] + half if kind == "q6_k" else half + body[2:])
+            scales = floats("f16", [scale if rng.random() < 0.5 else -scale])
+        body = body[len(scales) :]
+        blocks.append(body[:at] + scales + body[at:])
     return Tensor(kind, shape, b"".join(blocks))
 
 

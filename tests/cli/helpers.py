@@ -25,11 +25,11 @@ def environment():
     # A sanitizer's finding must not pass for one of the program's own failures.
     sanitizers = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99"}
     libraries = f"{BUILD}/lib/.libs:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
-    return {**os.environ, **sanitizers, "LD_LIBRARY_PATH": libraries}
+    return {**sanitizers, **os.environ, "LD_LIBRARY_PATH": libraries}
 
 
-def run(*arguments, status=0, stdin=b"", through=()):
-    command = [*through, PROGRAM, *map(str, arguments)]
+def run(*arguments, status=0, stdin=b"", through=(), program=PROGRAM):
+    command = [*through, program, *map(str, arguments)]
     result = subprocess.run(
         command, input=stdin, capture_output=True, env=environment(), timeout=900
     )
@@ -73,3 +73,42 @@ def logits_of(model, ids, *options):
 
 def distance(row, exact):
     return math.dist(row, exact) / math.hypot(*exact)
+
+
+def build_library(path, *sources, flags=()):
+    """Compiles a stand-in for a driver."""
+    common = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE"]
+    includes = [f"-I{SOURCE}", f"-I{SOURCE}/host/include"]
+    files = [SOURCE / source for source in (*sources, "support/util.c")]
+    subprocess.run(["cc", *common, *flags, *includes, *files, "-o", path], check=True)
+
+
+def with_plugin(name):
+    plugin = BUILD / f"plugins/.libs/{name}.so"
+    needs(plugin.exists(), f"the {name} plugin")
+    return ["--config", "/dev/null", "--set", f"host.plugin_path={plugin}:{CPU}"]
+
+
+def soak(name, *counts):
+    """Fails if the plugin's counters grow; gives their last values."""
+    settings = [with_plugin(name)[-1], f"host.devices={name}", "host.disable="]
+    report = run(MODELS / "llama-f16.gguf", *counts, *settings, program=BUILD / "tests/.libs/soak")
+    last = report.stdout.splitlines()[-1].split()
+    return {key: int(value) for key, value in (word.split("=") for word in last if "=" in word)}
+
+
+def assert_check_passes(result, at_least):
+    counts = json.loads(result.stdout)
+    assert (counts["failed"], counts["declined"]) == (0, 0), counts["cases"]
+    assert counts["passed"] >= at_least
+    assert "warning" not in result.stderr
+
+
+def assert_logits_match_the_cpu(model, *options):
+    """In one batch and token by token. At f16, as 8-bit activations would hide a small mistake."""
+    ids, exact = range(3, 23), ["--precision", "f16"]
+    wanted = logits_of(MODELS / model, ids, *exact, "--device", "cpu")
+    for batch in (20, 1):
+        assert (
+            distance(logits_of(MODELS / model, ids, *exact, "-b", batch, *options), wanted) < 3e-3
+        )

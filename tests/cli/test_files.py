@@ -106,8 +106,8 @@ DAMAGED = {
         "[128, 64], but the model's settings call for [96, 64]",
     ),
     "type": (
-        gguf_bytes(KEYS, {**TENSORS, "output.weight": Tensor("q2_k", (1, 256), bytes(84))}),
-        "the type q2_k",
+        gguf_bytes(KEYS, {**TENSORS, "output.weight": Tensor("iq2_xs", (1, 256), bytes(74))}),
+        "the type iq2_xs",
     ),
     "nan": (
         gguf_bytes(
@@ -131,7 +131,7 @@ def test_a_damaged_gguf_gets_its_cause(kind):
 def test_what_cannot_run_can_still_be_inspected():
     result = run_json("inspect", saved(DAMAGED["type"][0]))
     assert result["metadata"]["llama.block_count"] == "2"
-    assert {"name": "output.weight", "type": "q2_k", "shape": [256], "bytes": 0} in result[
+    assert {"name": "output.weight", "type": "iq2_xs", "shape": [256], "bytes": 0} in result[
         "tensors"
     ]
     assert "rwkv in gguf" in run("inspect", saved(DAMAGED["architecture"][0])).stdout

@@ -13,6 +13,7 @@ from formats import gguf_bytes, random_tensor, write_folder
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 VOCABULARY = 400
 GGUF_TYPES = ["f32", "f16", "bf16", "q4_0", "q8_0", "q4_k", "q5_k", "q6_k"]
+GGUF_TYPES += ["q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "iq4_nl", "iq4_xs", "mxfp4"]
 PROMPT = [(37 * i * i + 11 * i + 5) % VOCABULARY for i in range(40)]
 PREFIXES = [1, 2, 5, 9, 17, 26, 33, 40]
 
@@ -98,7 +99,7 @@ def llama_folder():
 
 
 def llama_gguf(kind):
-    width = 256 if kind.startswith("q") else 64
+    width = 256 if "q" in kind else 64
     sizes = {
         "context_length": 128,
         "block_count": 2,

@@ -28,6 +28,12 @@ static int answer(const char *call, void *first, void *second, void *third) {
         *(int *)first = 6;
     else if (strcmp(call, "error_text") == 0)
         *(const char **)second = "stubbed failure";
+    else if (strcmp(call, "allocate_pinned") == 0)
+        *(void **)first = malloc((size_t)second);
+    else if (strcmp(call, "free_pinned") == 0)
+        free(first);
+    else if (strcmp(call, "retain_context") == 0)
+        *(intptr_t *)first = (intptr_t)second + 1;
     else if (strcmp(call, "download") == 0)
         memset(first, 0, (size_t)third);
     else if (ends_with(call, "_memory") || starts_with(call, "create_") ||

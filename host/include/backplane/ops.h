@@ -23,12 +23,20 @@ enum {
     BP_TYPE_F32 = 0,
     BP_TYPE_F16 = 1,
     BP_TYPE_Q4_0 = 2,
+    BP_TYPE_Q4_1 = 3,
+    BP_TYPE_Q5_0 = 6,
+    BP_TYPE_Q5_1 = 7,
     BP_TYPE_Q8_0 = 8,
+    BP_TYPE_Q2_K = 10,
+    BP_TYPE_Q3_K = 11,
     BP_TYPE_Q4_K = 12,
     BP_TYPE_Q5_K = 13,
     BP_TYPE_Q6_K = 14,
+    BP_TYPE_IQ4_NL = 20,
+    BP_TYPE_IQ4_XS = 23,
     BP_TYPE_I32 = 26,
-    BP_TYPE_BF16 = 30
+    BP_TYPE_BF16 = 30,
+    BP_TYPE_MXFP4 = 39
 };
 
 /* Values in one block of a type: 1 for plain types, 0 for a type that this header lacks. */
@@ -39,7 +47,15 @@ static inline uint32_t bp_block_values(uint32_t type) {
     case BP_TYPE_BF16:
     case BP_TYPE_I32: return 1;
     case BP_TYPE_Q4_0:
-    case BP_TYPE_Q8_0: return 32;
+    case BP_TYPE_Q4_1:
+    case BP_TYPE_Q5_0:
+    case BP_TYPE_Q5_1:
+    case BP_TYPE_Q8_0:
+    case BP_TYPE_IQ4_NL:
+    case BP_TYPE_MXFP4: return 32;
+    case BP_TYPE_Q2_K:
+    case BP_TYPE_Q3_K:
+    case BP_TYPE_IQ4_XS:
     case BP_TYPE_Q4_K:
     case BP_TYPE_Q5_K:
     case BP_TYPE_Q6_K: return 256;
@@ -53,8 +69,16 @@ static inline uint32_t bp_block_bytes(uint32_t type) {
     case BP_TYPE_I32: return 4;
     case BP_TYPE_F16:
     case BP_TYPE_BF16: return 2;
-    case BP_TYPE_Q4_0: return 18;
+    case BP_TYPE_MXFP4: return 17;
+    case BP_TYPE_Q4_0:
+    case BP_TYPE_IQ4_NL: return 18;
+    case BP_TYPE_Q4_1: return 20;
+    case BP_TYPE_Q5_0: return 22;
+    case BP_TYPE_Q5_1: return 24;
     case BP_TYPE_Q8_0: return 34;
+    case BP_TYPE_Q2_K: return 84;
+    case BP_TYPE_Q3_K: return 110;
+    case BP_TYPE_IQ4_XS: return 136;
     case BP_TYPE_Q4_K: return 144;
     case BP_TYPE_Q5_K: return 176;
     case BP_TYPE_Q6_K: return 210;

@@ -241,8 +241,8 @@ typedef struct bp_plugin {
     /* Fills one verdict for each node. */
     bp_status (*supports)(bp_device *device, const bp_partition *partition, bp_verdict *verdicts,
                           uint32_t verdict_stride, bp_error *error);
-    /* Needs no buffers. BP_UNSUPPORTED, as for a kernel that won't compile, sends the nodes to
-     * another device. */
+    /* Needs no buffers. BP_UNSUPPORTED, as for a kernel that won't compile, sends to another
+     * device the nodes that `supports` then declines, or else all of them. */
     bp_status (*prepare)(bp_device *device, const bp_partition *partition, uint32_t flags,
                          bp_needs *needs, bp_plan **plan, bp_error *error);
     /* Runs on the compute queue. Bindings may differ from those of the last call. */

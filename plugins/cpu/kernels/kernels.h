@@ -3,27 +3,32 @@
 #ifndef CPU_KERNELS_H
 #define CPU_KERNELS_H
 
-#include <math.h>
-
-#include "support/half.h"
-#include "support/util.h"
-
-#define BLOCK_FUNCTION static inline
-#include "plugins/common/blocks.h"
+#include "plugins/common/host_dialect.h"
 
 /* Products read weights as panels: as many rows as a vector has lanes, interleaved every four
  * bytes, so that one load takes the same columns of every row and no sum crosses lanes. The blocks
- * keep GGUF's bits. Where a block is no multiple of four bytes, its f16 scale moves to the panel's
+ * keep GGUF's bits. Where a block is no multiple of four bytes, its lone scale moves to the panel's
  * end. F16 interleaves every two bytes. Two panels make a strip. */
 #define STRIP_PANELS 2
 #define MOST_LANES 16
 #define MOST_TILE_TOKENS 6
 
-/* Words of a row, without the lone scales. */
+DEVICE int lone_bytes(uint32_t type) {
+    return tail_bytes(type) % 4;
+}
+
+/* Where a block's lone scale and its words start. */
+DEVICE int lone_position(uint32_t type) {
+    return is_k_type(type) ? block_bytes(type) - lone_bytes(type) : 0;
+}
+
+DEVICE int words_position(uint32_t type) {
+    return is_k_type(type) ? 0 : lone_bytes(type);
+}
+
+/* Words of a row of blocks. */
 static inline int64_t panel_words(uint32_t type, int64_t columns) {
-    int64_t blocks = columns / bp_block_values(type);
-    return has_lone_scale(type) ? blocks * (bp_block_bytes(type) / 4)
-                                : CEIL_DIV(blocks * bp_block_bytes(type), 4);
+    return columns / bp_block_values(type) * (block_bytes(type) / 4);
 }
 
 static inline int64_t panel_bytes(uint32_t type, int64_t columns, int64_t lanes) {
@@ -35,17 +40,21 @@ typedef struct {
     int8_t codes[32];
     float scale;
     float scaled_sum; /* scale times the sum of the codes */
-    int32_t bias[2];  /* minus the zero point times that sum: of all, or for Q6_K of each half */
+    /* Minus the zero point times that sum; of each half, where halves have their own scales. For
+     * Q2_K, the sums themselves. */
+    int32_t bias[2];
 } activation_block;
 
 /* One strip times a few rows of activations. */
 typedef struct {
     const char *strip;
-    int64_t row_stride;  /* if nonzero, the strip is whole, and still rows in GGUF's layout */
+    /* If nonzero, there is one token, and the strip is whole and still rows in GGUF's layout. */
+    int64_t row_stride;
     const char *next[2]; /* the halves of a strip to prefetch; may be null */
     int64_t columns;
     int rows; /* of the strip that are real */
     int tokens;
+    /* An odd count above 1 is followed by a repeat of its last. */
     const void *x[MOST_TILE_TOKENS];
     float *y[MOST_TILE_TOKENS];
 } product_tile;
@@ -123,6 +132,10 @@ typedef struct {
 enum { LEVEL_AUTO, LEVEL_PLAIN, LEVEL_AVX2, LEVEL_AVX512, LEVEL_AVX512_BF16, LEVEL_NEON };
 /* The best table that this processor runs, up to `cap`. In dispatch.c. */
 cpu_kernels choose_kernels(int cap);
+
+/* What the vector loops leave over, in convert.c. */
+void decode_values(uint32_t type, const void *row, float *values, int64_t count);
+void encode_values(uint32_t type, const float *values, void *row, int64_t count);
 
 extern const cpu_kernels kernels_plain, kernels_avx2, kernels_avx512, kernels_neon;
 product_kernel product_bf16_avx512;

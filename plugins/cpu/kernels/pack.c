@@ -7,7 +7,7 @@ static void pack_blocks(uint32_t type, int64_t columns, const char *rows, int64_
     for (int64_t b = 0; b < columns / bp_block_values(type); b++) {
         const char *from = rows + b * bp_block_bytes(type);
         char *words = panel + b * (bp_block_bytes(type) / 4) * VECTOR_BYTES,
-             *scale = scales + b * VECTOR_BYTES / 2;
+             *scale = scales + b * LANES * lone_bytes(type);
         /* With a constant type, each body is straight-line code. */
         if (type == BP_TYPE_Q4_0)
             interleave_block(BP_TYPE_Q4_0, from, stride, words, scale, NULL, 0);

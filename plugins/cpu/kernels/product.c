@@ -2,72 +2,82 @@
  * generation, and every format: a format only says how to get a group's codes and scales. */
 #include "tile.h"
 
+#define code_word vuint
+#define code_real vfloat
+#define signed_real(bits) to_float((vint)(bits))
+#define top_byte_real(bits) to_float((vint)(bits) >> 24)
+#define half_real(bits) low_f16(bits)
+#define bits_real(bits) ((vfloat)(bits))
+#define HAS_TABLE_LOOKUP 1
+#include "plugins/common/kernels/codes.h"
+
 #define MOST_BLOCK_WORDS 52
 
+/* As dot4 counts them. */
 INLINE int code_bits(uint32_t type) {
-    return type == BP_TYPE_Q8_0 ? 8 : type == BP_TYPE_Q6_K ? 6 : type == BP_TYPE_Q5_K ? 5 : 4;
-}
-
-INLINE bool has_minimum(uint32_t type) {
-    return type == BP_TYPE_Q4_K || type == BP_TYPE_Q5_K;
+    bool has_five = type == BP_TYPE_Q5_0 || type == BP_TYPE_Q5_1 || type == BP_TYPE_Q5_K;
+    return has_signed_codes(type) ? 8 : type == BP_TYPE_Q6_K ? 6 : has_five ? 5 : 4;
 }
 
 INLINE int32_t zero_point(uint32_t type) {
-    return (type == BP_TYPE_Q4_0) * 8 + (type == BP_TYPE_Q6_K) * 32 +
-           (type == BP_TYPE_Q8_0) * Q8_ZERO_POINT;
+    return has_signed_codes(type) ? Q8_ZERO_POINT : code_zero(type);
 }
 
-/* Word `index` of each row's block. */
-INLINE vuint word(const char *block, int64_t index) {
-    return load_words(block + index * VECTOR_BYTES);
+/* The word at a byte position of each row's block. */
+INLINE vuint word_at(uint32_t type, const char *block, int64_t position) {
+    return load_words(block + ((position - words_position(type)) >> 2) * VECTOR_BYTES);
+}
+
+INLINE block_header header_of(uint32_t type, const char *block) {
+    block_header header;
+    UNROLLED (i, 4) {
+        header.tail[i] = 4 * i + 4 <= tail_bytes(type) && !words_position(type)
+                             ? word_at(type, block, tail_position(type) + 4 * i)
+                             : (vuint){0};
+        header.scales[i] = has_scale_quad(type)
+                               ? word_at(type, block, scale_quad_position(type) + 4 * i)
+                               : (vuint){0};
+    }
+    if (type == BP_TYPE_Q5_0) {
+        header.tail[0] = load_words(block) << 16;
+        header.tail[1] = load_words(block) >> 16;
+    }
+    return header;
 }
 
 /* Four codes of each row: columns 4 * step onward, of a block's group of 32. */
-INLINE vuint codes_of(uint32_t type, const char *block, int group, int step) {
-    switch (type) {
-    case BP_TYPE_Q4_0: return word(block, step & 3) >> (step & 4) & 0x0f0f0f0f;
-    case BP_TYPE_Q4_K:
-        return word(block, 4 + 8 * (group >> 1) + step) >> 4 * (group & 1) & 0x0f0f0f0f;
-    case BP_TYPE_Q5_K:
-        return (word(block, 12 + 8 * (group >> 1) + step) >> 4 * (group & 1) & 0x0f0f0f0f) |
-               (word(block, 4 + step) >> group << 4 & 0x10101010);
-    case BP_TYPE_Q6_K:
-        return (word(block, 16 * (group >> 2) + 8 * (group & 1) + step) >> 2 * (group & 2) &
-                0x0f0f0f0f) |
-               (word(block, 32 + 8 * (group >> 2) + step) >> 2 * (group & 3) << 4 & 0x30303030);
-    default: return word(block, step);
-    }
+INLINE vuint step_codes(uint32_t type, const char *block, int group, int step) {
+    const char *low = block + low_position(type, group) / 4 * VECTOR_BYTES,
+               *high = block + high_position(type, group) / 4 * VECTOR_BYTES;
+    return codes_of(type, header_of(type, block), group, step,
+                    word_at(type, low, payload_position(type) + 4 * (step % low_words(type))),
+                    has_high_words(type) ? word_at(type, high, 4 * step) : (vuint){0});
 }
 
-/* Each group's scale and then each group's negated minimum; for Q6_K, the scale of each half. */
+/* Of each group of a block, or of each half. */
+typedef struct {
+    vfloat scales[16], offsets[16];
+} block_factors;
+
 INLINE void decode_scales(uint32_t type, const char *block, const char *lone_scale,
-                          vfloat factors[16]) {
-    if (has_minimum(type)) {
-        vfloat unit[2] = {low_f16(word(block, 0)), -low_f16(word(block, 0) >> 16)};
-        UNROLLED (which, 2) {
-            vuint first = word(block, 1 + which), early = first & 0x3f3f3f3f;
-            vuint late =
-                (word(block, 3) >> (int)(4 * which) & 0x0f0f0f0f) | (first >> 2 & 0x30303030);
-            UNROLLED (group, 8)
-                factors[8 * which + group] =
-                    unit[which] *
-                    to_float((vint)((group < 4 ? early : late) >> (int)(8 * (group & 3)) & 0xff));
-        }
-    } else if (type == BP_TYPE_Q6_K) {
-        vfloat unit = load_f16(lone_scale);
-        UNROLLED (i, 16)
-            factors[i] =
-                unit * to_float((vint)(word(block, 48 + i / 4) << (int)(24 - 8 * (i & 3))) >> 24);
-    } else {
-        factors[0] = load_f16(lone_scale);
+                          block_factors *factors) {
+    const int halves = scales_halves(type) ? 2 : 1;
+    block_header header = header_of(type, block);
+    if (lone_bytes(type) == 1)
+        header.tail[0] = load_bytes(lone_scale);
+    vfloat unit = lone_bytes(type) == 2 ? load_f16(lone_scale) : scale_unit(type, header);
+    UNROLLED (i, halves << log2_groups(type)) {
+        factors->scales[i] = scale_of(type, header, unit, (int)i / halves, (int)i % halves);
+        if (has_minimum(type))
+            factors->offsets[i] = -minimum_of(type, header, (int)i / halves, (int)i % halves);
     }
 }
 
-/* Adds one group of 32 columns. `x` is where that group lies in each token's activations. */
+/* Adds one group of 32 columns. `at` is where that group lies in each token's activations. */
 INLINE void add_group(uint32_t type, int tokens, const char *const blocks[STRIP_PANELS],
-                      vfloat factors[][16], int group, const activation_block *const x[],
+                      const block_factors factors[], int group, const activation_block *const x[],
                       int64_t at, vfloat sums[][STRIP_PANELS]) {
-    const int bits = code_bits(type), halves = type == BP_TYPE_Q6_K ? 2 : 1;
+    const int bits = code_bits(type), halves = scales_halves(type) ? 2 : 1;
     UNROLLED (half, halves) {
         vint dots[TILE_TOKENS][STRIP_PANELS];
         EACH_TOKEN (t)
@@ -77,7 +87,7 @@ INLINE void add_group(uint32_t type, int tokens, const char *const blocks[STRIP_
             int step = (int)(4 * half + i);
             vuint codes[STRIP_PANELS];
             EACH_PANEL (p)
-                codes[p] = codes_of(type, blocks[p], group, step);
+                codes[p] = step_codes(type, blocks[p], group, step);
             EACH_TOKEN (t) {
                 vint activations = splat_int(((const unaligned_word *)x[t][at].codes)[step]);
                 EACH_PANEL (p)
@@ -86,12 +96,16 @@ INLINE void add_group(uint32_t type, int tokens, const char *const blocks[STRIP_
         }
         EACH_TOKEN (t)
             EACH_PANEL (p) {
-                vint dot = dot4_end(bits, dots[t][p], zero_point(type) ? x[t][at].bias[half] : 0);
-                sums[t][p] = fma_of(to_float(dot),
-                                    factors[p][halves * group + half] * x[t][at].scale, sums[t][p]);
+                const activation_block *input = &x[t][at];
+                vint dot = dot4_end(bits, dots[t][p], zero_point(type) ? input->bias[half] : 0);
+                sums[t][p] =
+                    fma_of(to_float(dot), factors[p].scales[halves * group + half] * input->scale,
+                           sums[t][p]);
                 if (has_minimum(type))
-                    sums[t][p] =
-                        fma_of(factors[p][8 + group], splat(x[t][at].scaled_sum), sums[t][p]);
+                    sums[t][p] = fma_of(factors[p].offsets[halves * group + half],
+                                        splat(halves == 2 ? input->scale * (float)input->bias[half]
+                                                          : input->scaled_sum),
+                                        sums[t][p]);
             }
     }
 }
@@ -115,8 +129,9 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
             sums[t][p] = splat(0);
     for (int64_t b = 0; b < block_count; b++) {
         const char *blocks[STRIP_PANELS];
-        vfloat factors[STRIP_PANELS][16], staged[STRIP_PANELS][MOST_BLOCK_WORDS + 1];
-        int64_t scale_at = block_count * block_size + b * (VECTOR_BYTES / 2);
+        block_factors factors[STRIP_PANELS];
+        vfloat staged[STRIP_PANELS][MOST_BLOCK_WORDS + 1];
+        int64_t scale_at = block_count * block_size + b * LANES * lone_bytes(type);
         EACH_PANEL (p) {
             const char *panel = tile->strip + p * panel_size;
             char *staged_scale = (char *)&staged[p][MOST_BLOCK_WORDS];
@@ -126,7 +141,7 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
                     tile->row_stride, (char *)staged[p], staged_scale, tile,
                     b * strip_block + p * early / 2);
             blocks[p] = in_rows ? (const char *)staged[p] : panel + b * block_size;
-            decode_scales(type, blocks[p], in_rows ? staged_scale : panel + scale_at, factors[p]);
+            decode_scales(type, blocks[p], in_rows ? staged_scale : panel + scale_at, &factors[p]);
         }
         /* One token is bound by decoding, which constant shifts make cheaper. More tokens would
          * outgrow the instruction cache. */
@@ -146,16 +161,16 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
 }
 
 /* Floats that are still rows need no interleaving: a row's sum crosses lanes only once. */
-INLINE void float_rows_product(const product_tile *tile, int tokens, uint32_t type) {
+INLINE void float_rows_product(const product_tile *tile, uint32_t type) {
     const int64_t size = bp_block_bytes(type), whole = tile->columns / LANES * LANES;
+    const float *x = tile->x[0];
     for (int64_t r = 0; r < LANES; r++) {
         const char *rows[STRIP_PANELS];
-        vfloat sums[TILE_TOKENS][STRIP_PANELS];
-        EACH_PANEL (p)
+        vfloat sums[STRIP_PANELS];
+        EACH_PANEL (p) {
             rows[p] = tile->strip + (r + p * LANES) * tile->row_stride;
-        EACH_TOKEN (t)
-            EACH_PANEL (p)
-                sums[t][p] = splat(0);
+            sums[p] = splat(0);
+        }
         for (int64_t i = 0; i < whole; i += LANES) {
             prefetch_next(tile, (r * tile->columns + i) * size * STRIP_PANELS,
                           size * LANES * STRIP_PANELS);
@@ -164,18 +179,17 @@ INLINE void float_rows_product(const product_tile *tile, int tokens, uint32_t ty
                 vfloat weights = type == BP_TYPE_F32   ? load(at)
                                  : type == BP_TYPE_F16 ? load_f16(at)
                                                        : load_bf16(at);
-                EACH_TOKEN (t)
-                    sums[t][p] = fma_of(weights, load((const float *)tile->x[t] + i), sums[t][p]);
+                sums[p] = fma_of(weights, load(x + i), sums[p]);
             }
         }
-        EACH_TOKEN (t)
-            EACH_PANEL (p)
-                tile->y[t][r + p * LANES] = sum_lanes(sums[t][p]);
-        for (int64_t i = whole; i < tile->columns; i++)
-            for (int64_t p = 0; p < STRIP_PANELS; p++)
-                for (int t = 0; t < tokens; t++)
-                    tile->y[t][r + p * LANES] += decode_value(type, (const uint8_t *)rows[p], i) *
-                                                 ((const float *)tile->x[t])[i];
+        EACH_PANEL (p) {
+            float rest[LANES], sum = sum_lanes(sums[p]);
+            if (whole < tile->columns)
+                decode_values(type, rows[p] + whole * size, rest, tile->columns - whole);
+            for (int64_t i = whole; i < tile->columns; i++)
+                sum += rest[i - whole] * x[i];
+            tile->y[0][r + p * LANES] = sum;
+        }
     }
 }
 
@@ -190,7 +204,7 @@ INLINE vfloat float_weights(uint32_t type, const char *pair, int64_t column) {
 
 INLINE void float_product(const product_tile *tile, int tokens, uint32_t type, bool in_rows) {
     if (in_rows) {
-        float_rows_product(tile, tokens, type);
+        float_rows_product(tile, type);
         return;
     }
     const int64_t pair_size = bp_block_bytes(type) * VECTOR_BYTES / 2,
@@ -231,40 +245,32 @@ INLINE void float_product(const product_tile *tile, int tokens, uint32_t type, b
     store_tile(tile, tokens, sums[0]);
 }
 
-#define PRODUCT(name, body, type)                                                                  \
-    static void name(const product_tile *tile) {                                                   \
-        if (tile->row_stride) {                                                                    \
-            FOR_TILE_TOKENS(body, type, true)                                                      \
-        } else {                                                                                   \
-            FOR_TILE_TOKENS(body, type, false)                                                     \
-        }                                                                                          \
+// clang-format off
+#define WEIGHT_TYPES(X) \
+    X(F32, float) X(F16, float) X(BF16, float) X(Q4_0, block) X(Q4_1, block) X(Q5_0, block) \
+    X(Q5_1, block) X(Q8_0, block) X(Q2_K, block) X(Q3_K, block) X(Q4_K, block) X(Q5_K, block) \
+    X(Q6_K, block) X(IQ4_NL, block) X(IQ4_XS, block) X(MXFP4, block)
+// clang-format on
+
+#define DEFINE_PRODUCT(name, kind)                                                                 \
+    static void product_##name(const product_tile *tile) {                                         \
+        if (tile->row_stride)                                                                      \
+            kind##_product(tile, 1, BP_TYPE_##name, true);                                         \
+        else                                                                                       \
+            FOR_TILE_TOKENS(kind##_product, BP_TYPE_##name, false);                                \
     }
-PRODUCT(product_f32, float_product, BP_TYPE_F32)
-PRODUCT(product_f16, float_product, BP_TYPE_F16)
-PRODUCT(product_bf16, float_product, BP_TYPE_BF16)
-PRODUCT(product_q4_0, block_product, BP_TYPE_Q4_0)
-PRODUCT(product_q8_0, block_product, BP_TYPE_Q8_0)
-PRODUCT(product_q4_k, block_product, BP_TYPE_Q4_K)
-PRODUCT(product_q5_k, block_product, BP_TYPE_Q5_K)
-PRODUCT(product_q6_k, block_product, BP_TYPE_Q6_K)
+WEIGHT_TYPES(DEFINE_PRODUCT)
 
 product_kernel *LEVEL(product_for)(uint32_t weight_type) {
-    switch (weight_type) {
-    case BP_TYPE_F32: return product_f32;
-    case BP_TYPE_F16: return product_f16;
-    case BP_TYPE_BF16: return product_bf16;
-    case BP_TYPE_Q4_0: return product_q4_0;
-    case BP_TYPE_Q8_0: return product_q8_0;
-    case BP_TYPE_Q4_K: return product_q4_k;
-    case BP_TYPE_Q5_K: return product_q5_k;
-    case BP_TYPE_Q6_K: return product_q6_k;
-    default: return NULL;
-    }
+#define LIST_PRODUCT(name, kind) [BP_TYPE_##name] = product_##name,
+    static product_kernel *const products[] = { WEIGHT_TYPES(LIST_PRODUCT) };
+    return weight_type < COUNT_OF(products) ? products[weight_type] : NULL;
 }
 
 void LEVEL(quantize)(uint32_t weight_type, const float *x, int64_t count,
                      activation_block *blocks) {
     enum { VECTORS = 32 / LANES };
+    const int32_t factor = weight_type == BP_TYPE_Q2_K ? 1 : -zero_point(weight_type);
     for (activation_block *block = blocks; block < blocks + count / 32; block++, x += 32) {
         /* Compared as integers, so that a NaN wins and reaches the result through the scale. */
         vint largest = {0}, halves[2] = {{0}};
@@ -283,10 +289,10 @@ void LEVEL(quantize)(uint32_t weight_type, const float *x, int64_t count,
             halves[2 * v / VECTORS] += codes;
         }
         int32_t sum = sum_int_lanes(halves[0] + halves[1]);
-        int32_t second = weight_type == BP_TYPE_Q6_K ? sum_int_lanes(halves[1]) : 0;
+        int32_t second = scales_halves(weight_type) ? sum_int_lanes(halves[1]) : 0;
         block->scale = extreme * (1.0F / 127);
         block->scaled_sum = block->scale * (float)sum;
-        block->bias[0] = -zero_point(weight_type) * (sum - second);
-        block->bias[1] = -zero_point(weight_type) * second;
+        block->bias[0] = factor * (sum - second);
+        block->bias[1] = factor * second;
     }
 }

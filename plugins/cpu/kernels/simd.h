@@ -28,14 +28,15 @@
 #define LEVEL(name) name##_plain
 #define LEVEL_NAME "plain"
 #define LANES 4
-#define TILE_TOKENS 3
+#define TILE_TOKENS 2
 #endif
 
 /* Vectors of queries in an attention tile: six rows of them must fit in the registers. */
 #define QUERY_VECTORS (TILE_TOKENS == 6 ? 4 : 2)
 
 #define INLINE static inline __attribute__((always_inline))
-/* Arrays of vectors stay in registers only if every loop over them is unrolled. */
+/* Offsets are worked out from the index, so it is wide here. */
+#undef UNROLLED
 #define UNROLLED(index, count)                                                                     \
     _Pragma("GCC unroll 17") for (int64_t index = 0; (index) < (count); (index)++)
 #define ROLLED(index, count)                                                                       \
@@ -91,6 +92,7 @@ INLINE void store_some(float *to, vfloat value, int64_t count) {
  *   fma_of, max_of, sum_lanes, max_lanes, sum_int_lanes, max_int_lanes
  *   load_f16, store_f16, low_f16 (the low half of each lane), store_bytes (the low byte of each)
  *   load_quads: 16 bytes from every `step`; transpose_quads: within each 16 bytes of four vectors
+ *   look_up_bytes: each byte, from 0 to 15, picks one of the 16 bytes of four words
  *   dot4: adds to each lane the products of its four weight bytes with four signed activations.
  *     `bits` is the weights' width; under 8 they are unsigned. 8-bit weights are signed, and come
  *     out as if Q8_ZERO_POINT had been added to each.
@@ -98,6 +100,11 @@ INLINE void store_some(float *to, vfloat value, int64_t count) {
 #if defined(BUILD_AVX512)
 
 #define Q8_ZERO_POINT 128
+INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint indices) {
+    __m128i table = _mm_setr_epi32((int)a, (int)b, (int)c, (int)d);
+    return (vuint)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(table), (__m512i)indices);
+}
+
 INLINE vfloat fma_of(vfloat a, vfloat b, vfloat c) {
     return _mm512_fmadd_ps(a, b, c);
 }
@@ -150,6 +157,10 @@ INLINE vint dot4(int bits, vint sum, vuint weights, vint activations) {
 
 #define Q8_ZERO_POINT 0
 #define NARROW_SUMS 1
+INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint indices) {
+    return (vuint)_mm256_shuffle_epi8((__m256i)(vuint){a, b, c, d, a, b, c, d}, (__m256i)indices);
+}
+
 INLINE vfloat fma_of(vfloat a, vfloat b, vfloat c) {
     return _mm256_fmadd_ps(a, b, c);
 }
@@ -227,6 +238,10 @@ INLINE vint dot4(int bits, vint sum, vuint weights, vint activations) {
 #elif defined(BUILD_NEON)
 
 #define Q8_ZERO_POINT 0
+INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint indices) {
+    return (vuint)vqtbl1q_u8((uint8x16_t)(vuint){a, b, c, d}, (uint8x16_t)indices);
+}
+
 INLINE vfloat fma_of(vfloat a, vfloat b, vfloat c) {
     return vfmaq_f32(c, a, b);
 }
@@ -271,6 +286,15 @@ INLINE vint dot4(int bits, vint sum, vuint weights, vint activations) {
 #define Q8_ZERO_POINT 0
 typedef int16_t vshort __attribute__((vector_size(LANES * 4)));
 typedef uint16_t vushort __attribute__((vector_size(LANES * 4)));
+INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint indices) {
+    const uint32_t table[] = {a, b, c, d};
+    uint8_t bytes[sizeof indices];
+    memcpy(bytes, &indices, sizeof bytes);
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = ((const uint8_t *)table)[bytes[i]];
+    return load_words(bytes);
+}
+
 INLINE vfloat fma_of(vfloat a, vfloat b, vfloat c) {
     return a * b + c;
 }
@@ -348,6 +372,11 @@ typedef uint16_t vhalves __attribute__((vector_size(LANES * 2), aligned(1), may_
 /* The low half of each lane. */
 INLINE void store_halves(void *to, vuint v) {
     *(vhalves *)to = __builtin_convertvector(v, vhalves);
+}
+
+typedef uint8_t vbytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+INLINE vuint load_bytes(const void *from) {
+    return __builtin_convertvector(*(const vbytes *)from, vuint);
 }
 
 INLINE vfloat load_bf16(const void *from) {

@@ -28,22 +28,28 @@ INLINE void interleave_words(const char *rows, int64_t stride, vuint words[4]) {
     transpose_quads(quads, words);
 }
 
-/* One block of each of a panel's rows. Every block type has a multiple of four words. Given a tile,
- * it also prefetches half as many bytes as it interleaves. */
+/* One block of each of a panel's rows. Given a tile, it also prefetches half as many bytes as it
+ * interleaves. */
 INLINE void interleave_block(uint32_t type, const char *rows, int64_t stride, char *block,
                              char *lone_scale, const product_tile *tile, int64_t prefetched) {
+    const int count = block_bytes(type) / 4;
     vuint words[4];
-    UNROLLED (quad, bp_block_bytes(type) / 16) {
-        interleave_words(rows + words_position(type) + 16 * quad, stride, words);
+    UNROLLED (quad, CEIL_DIV(count, 4)) {
+        /* The last four may overlap those before, so as to stay within the block. */
+        int64_t first = MIN(4 * quad, count - 4);
+        interleave_words(rows + words_position(type) + 4 * first, stride, words);
         UNROLLED (i, 4)
-            store(block + (4 * quad + i) * VECTOR_BYTES, (vfloat)words[i]);
-        prefetch_next(tile, prefetched + quad * 2 * VECTOR_BYTES, 2 * VECTOR_BYTES);
+            store(block + (first + i) * VECTOR_BYTES, (vfloat)words[i]);
+        prefetch_next(tile, prefetched + first * VECTOR_BYTES / 2, 2 * VECTOR_BYTES);
     }
-    if (!has_lone_scale(type))
+    if (!lone_bytes(type))
         return;
-    /* The 16 bytes that start or end with the scale, so as to stay within the block. */
-    interleave_words(rows + MAX(scale_position(type) - 14, 0), stride, words);
-    store_halves(lone_scale, scale_position(type) ? words[3] >> 16 : words[0]);
+    /* The 16 bytes that start or end with the scale. */
+    interleave_words(rows + MAX(lone_position(type) - 14, 0), stride, words);
+    if (lone_bytes(type) == 1)
+        *(vbytes *)lone_scale = __builtin_convertvector(words[0], vbytes);
+    else
+        store_halves(lone_scale, lone_position(type) ? words[3] >> 16 : words[0]);
 }
 
 INLINE void store_tile(const product_tile *tile, int tokens, vfloat sums[][STRIP_PANELS]) {
@@ -52,22 +58,15 @@ INLINE void store_tile(const product_tile *tile, int tokens, vfloat sums[][STRIP
             store_some(tile->y[t] + p * LANES, sums[t][p], tile->rows - p * LANES);
 }
 
-#define TILE_CASE(body, count, ...)                                                                \
-    case count:                                                                                    \
-        if ((count) <= TILE_TOKENS)                                                                \
-            body(tile, ((count)-1) % TILE_TOKENS + 1, __VA_ARGS__);                                \
-        break;
-
 /* Calls body(tile, tokens, ...) with a constant count of tokens. */
 #define FOR_TILE_TOKENS(body, ...)                                                                 \
-    switch (tile->tokens) {                                                                        \
-        TILE_CASE(body, 1, __VA_ARGS__)                                                            \
-        TILE_CASE(body, 2, __VA_ARGS__)                                                            \
-        TILE_CASE(body, 3, __VA_ARGS__)                                                            \
-        TILE_CASE(body, 4, __VA_ARGS__)                                                            \
-        TILE_CASE(body, 5, __VA_ARGS__)                                                            \
-        TILE_CASE(body, 6, __VA_ARGS__)                                                            \
-    default: break;                                                                                \
-    }
+    if (tile->tokens == 1)                                                                         \
+        body(tile, 1, __VA_ARGS__);                                                                \
+    else if (TILE_TOKENS > 2 && tile->tokens <= 2)                                                 \
+        body(tile, 2, __VA_ARGS__);                                                                \
+    else if (TILE_TOKENS > 4 && tile->tokens <= 4)                                                 \
+        body(tile, MIN(4, TILE_TOKENS), __VA_ARGS__);                                              \
+    else                                                                                           \
+        body(tile, TILE_TOKENS, __VA_ARGS__)
 
 #endif

@@ -11,8 +11,8 @@ void LEVEL(decode)(uint32_t type, const void *row, float *values, int64_t count)
     }
     for (; type == BP_TYPE_F16 && i + LANES <= count; i += LANES)
         store(values + i, load_f16((const uint16_t *)row + i));
-    for (; i < count; i++)
-        values[i] = decode_value(type, row, i);
+    if (i < count)
+        decode_values(type, (const uint16_t *)row + i, values + i, count - i);
 }
 
 static void encode(uint32_t type, const float *values, void *row, int64_t count) {
@@ -23,8 +23,8 @@ static void encode(uint32_t type, const float *values, void *row, int64_t count)
     }
     for (; type == BP_TYPE_F16 && i + LANES <= count; i += LANES)
         store_f16((uint16_t *)row + i, load(values + i));
-    for (; i < count; i += bp_block_values(type))
-        encode_block(type, values + i, (uint8_t *)row + bp_row_bytes(type, i));
+    if (i < count)
+        encode_values(type, values + i, (uint16_t *)row + i, count - i);
 }
 
 INLINE vfloat sigmoid_of(vfloat x) {

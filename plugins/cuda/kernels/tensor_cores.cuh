@@ -4,9 +4,8 @@ DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-DEVICE uint32_t pack_halves(float low, float high) {
-    __half2 pair = __floats2half2_rn(low, high);
-    return *(uint32_t *)&pair;
+DEVICE int lane_id() {
+    return THREAD % TEAM;
 }
 
 /* 16 bytes into shared memory; zeros, and no read, unless `wanted`. */

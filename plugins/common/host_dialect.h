@@ -1,0 +1,34 @@
+/* The declarations of kernels/README.md, for compiling some of those files as C. */
+#ifndef COMMON_HOST_DIALECT_H
+#define COMMON_HOST_DIALECT_H
+
+#include <math.h>
+
+#include "support/half.h"
+#include "support/util.h"
+
+typedef unsigned int uint;
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define STRUCT(name)                                                                               \
+    typedef struct name name;                                                                      \
+    struct name
+#define INT4(field) int field[4]
+#define UINT4(field) uint field[4]
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define DEVICE static inline __attribute__((always_inline))
+#define INT(x) ((int)(x))
+#define UINT(x) ((uint)(x))
+#define FLOAT(x) ((float)(x))
+#define EXTENT(x) ((int64_t)(x))
+#define float_bits bits_of_float
+#define bits_float float_from_bits
+
+/* Arrays stay in registers only if every loop over them is unrolled. */
+#define UNROLLED(index, count)                                                                     \
+    _Pragma("GCC unroll 17") for (int index = 0; (index) < (count); (index)++)
+
+#include "plugins/common/kernels/formats.h"
+
+#endif

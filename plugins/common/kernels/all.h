@@ -1,0 +1,23 @@
+/* Each file builds on those above it. See README.md. */
+#include "arguments.h"
+#include "formats.h"
+
+#include "codes.h"
+
+#include "values.h"
+
+#include "groups.h"
+
+#include "operands.h"
+
+#include "attention.h"
+#include "elementwise.h"
+#include "movement.h"
+#include "rows.h"
+
+#include "weights.h"
+
+#include "pairs.h"
+
+#include "matvec.h"
+#include "tiles.h"

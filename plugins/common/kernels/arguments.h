@@ -1,0 +1,128 @@
+/* What the lowering tells a kernel. Fields are four bytes, and each struct is a multiple of 16, so
+ * C and every kernel language agree on the layout. */
+#ifndef COMMON_KERNEL_ARGUMENTS_H
+#define COMMON_KERNEL_ARGUMENTS_H
+
+/* A node's inputs take slots from 0. */
+#define SLOT_PARTIALS 6
+#define SLOT_OUT 7
+#define NODE_SLOTS 8
+
+/* A fused product's slots. Each further branch has BRANCH_SLOTS more, from SLOT_WEIGHT on. */
+#define SLOT_X 0
+#define SLOT_NORM 1
+#define SLOT_PARTNER 2  /* holds the second row of the first branch's pairs */
+#define SLOT_RESIDUAL 3 /* the first branch's second addend */
+#define SLOT_CACHE_ROWS 4
+#define SLOT_POSITIONS 5
+#define SLOT_EXPERTS 5 /* ids, or routes; an indexed product has no rope */
+#define SLOT_FACTORS 6
+#define SLOT_WEIGHT 7
+#define SLOT_ADDEND 8
+#define SLOT_RESULT 9
+#define BRANCH_SLOTS 3
+#define PRODUCT_SLOTS 10
+#define MOST_SLOTS 16
+
+/* Kernels that are seldom hot are built for one of these, rather than for a type. */
+#define ANY_PLAIN_TYPE 1000
+#define ANY_TYPE 1001
+
+#define MOST_BRANCHES 3
+#define MOST_SPLITS 32
+#define PLAIN_PRODUCT_TOKENS 8
+#define PLAIN_PRODUCT_LANES 16
+#define ATTENTION_ROWS 8
+#define ATTENTION_KEYS 16
+#define ATTENTION_VALUES 128
+
+/* An axis of size 1 has a stride of 0, so it broadcasts. An absent operand is all zeros. */
+STRUCT(operand) {
+    INT4(shape);
+    UINT4(stride);
+    uint type;
+    int is_present;
+    int is_split;   /* in the layout that formats.h describes */
+    int is_aligned; /* each row starts on 16 bytes */
+};
+
+STRUCT(rope_arguments) {
+    int pairs;
+    int is_apart;
+    int has_factors;
+    float log2_step; /* of the frequency, from one pair to the next */
+    float position_scale;
+    float magnitude;
+    float ramp_start;
+    float ramp_width;
+};
+
+STRUCT(attention_arguments) {
+    float scale;
+    float soft_cap;
+    int is_causal;
+    int window;
+    int capacity; /* positions that a sequence's pages hold */
+    int splits;   /* slices of the cache */
+    int row_blocks;
+    int value_blocks;
+};
+
+STRUCT(node_arguments) {
+    operand operands[NODE_SLOTS];
+    rope_arguments rope;
+    attention_arguments attention;
+    INT4(shift);  /* pad, concat: where the last input starts in the output */
+    INT4(window); /* height, width, and their strides */
+    INT4(reach);  /* the window's padding and dilation */
+    uint op;
+    float first; /* a scale's factor, a clamp's low, a norm's epsilon */
+    float second;
+    int is_descending;
+    /* A table that is too large comes in slices. The first writes zeros for ids that aren't its
+     * own, and the others leave those alone. */
+    int first_id;
+    int unused_0, unused_1, unused_2;
+};
+
+/* Products work on pairs of weight rows: neighbours, a rope's partners, or a gate and its up. */
+STRUCT(branch_arguments) {
+    uint type;
+    int rows;
+    int pairs;
+    uint row_bytes;
+    uint result_stride; /* between tokens, or between a cache's rows */
+    uint addend_stride;
+    int has_addend;
+    int turns;
+    int head_size; /* nonzero if the results go to an f16 cache */
+    int cache_rows;
+    uint head_stride;
+    uint expert_bytes;
+};
+
+STRUCT(product_arguments) {
+    branch_arguments branches[MOST_BRANCHES];
+    rope_arguments rope;
+    int columns;
+    int tokens; /* of an indexed product: its output rows */
+    uint x_stride;
+    uint gate; /* an op, or 0 */
+    int is_normed;
+    int has_norm_weight;
+    float epsilon;
+    int pairs; /* of all branches */
+    int has_residual;
+    uint residual_stride;
+    int groups_per_token; /* matvec */
+    int token_tiles;
+    int experts; /* 0 unless it is indexed */
+    int experts_used;
+    int outputs_per_input;
+    uint ids_stride;
+    int first_id; /* as for a node */
+    int tile_tokens;
+    int unused_0, unused_1;
+};
+
+#endif

@@ -1,0 +1,137 @@
+/* Loops over a grid, and sums across threads. */
+
+/* A finite floor for running maxima, so that subtracting one never gives NaN. */
+#define LOWEST (-3e38F)
+#define MINUS_INFINITY bits_float(0xff800000U)
+
+#define GRID_LOOP(index, count)                                                                    \
+    for (int index = GROUP * THREADS + THREAD; index < (count); index += GROUPS * THREADS)
+#define EACH_GROUP(index, count) for (int index = GROUP; index < (count); index += GROUPS)
+#define EACH_THREAD(index, count) for (int index = THREAD; index < (count); index += THREADS)
+
+#ifndef HAS_EARLY_START
+#define wait_for_earlier_kernels()
+#endif
+
+/* FOR_TYPE calls action(type) with a constant. A kernel that is built for one type has one branch.
+ */
+#ifdef TYPE
+#define BRANCHES 1
+#define FOR_TYPE(branch, action) action(UINT(TYPE));
+#define HAS_BLOCKS(type) (TYPE == ANY_TYPE && has_blocks(type))
+#define TYPE_OR(given) (TYPE < ANY_PLAIN_TYPE ? UINT(TYPE) : (given))
+#else
+#define BRANCHES MOST_BRANCHES
+#define HAS_BLOCKS(type) has_blocks(type)
+#define TYPE_OR(given) (given)
+#define TYPE_CASE(name, action)                                                                    \
+    case BP_TYPE_##name:                                                                           \
+        action(BP_TYPE_##name);                                                                    \
+        break;
+// clang-format off
+#define FOR_TYPE(branch, action) \
+    switch (PRODUCT.branches[branch].type) { \
+        TYPE_CASE(F32, action) TYPE_CASE(F16, action) \
+        TYPE_CASE(BF16, action) TYPE_CASE(Q4_0, action) \
+        TYPE_CASE(Q4_1, action) TYPE_CASE(Q5_0, action) \
+        TYPE_CASE(Q5_1, action) TYPE_CASE(Q8_0, action) \
+        TYPE_CASE(Q2_K, action) TYPE_CASE(Q3_K, action) \
+        TYPE_CASE(Q4_K, action) TYPE_CASE(Q5_K, action) \
+        TYPE_CASE(Q6_K, action) TYPE_CASE(IQ4_NL, action) \
+        TYPE_CASE(IQ4_XS, action) TYPE_CASE(MXFP4, action) \
+    }
+// clang-format on
+#endif
+
+#define FOLD_SUM 0
+#define FOLD_MAX 1
+#define FOLD_MAX_BITS 2
+
+DEVICE uint combine(int how, uint a, uint b) {
+    if (how == FOLD_MAX_BITS)
+        return max(a, b);
+    return float_bits(how == FOLD_SUM ? bits_float(a) + bits_float(b)
+                                      : fmaxf(bits_float(a), bits_float(b)));
+}
+
+/* Every thread of a team gets the result. The whole group must call these folds, which use its
+ * first THREADS shared words. */
+DEVICE uint fold_team(context k, int how, uint value) {
+#ifdef HAS_SHUFFLES
+    UNROLLED (level, 5)
+        if (1 << level < TEAM)
+            value = combine(how, value, lane_xor(value, 1 << level));
+#else
+    int first = THREAD & ~(TEAM - 1);
+    GROUP_BARRIER();
+    SHARED_WORD(THREAD) = value;
+    GROUP_BARRIER();
+    value = SHARED_WORD(first);
+    UNROLLED (lane, TEAM - 1)
+        value = combine(how, value, SHARED_WORD(first + 1 + lane));
+#endif
+    return value;
+}
+
+DEVICE uint fold_group(context k, int how, uint value) {
+    value = fold_team(k, how, value);
+    GROUP_BARRIER();
+    if (THREAD % TEAM == 0)
+        SHARED_WORD(THREAD / TEAM) = value;
+    GROUP_BARRIER();
+    value = SHARED_WORD(0);
+    PARTLY_UNROLLED for (int team = 1; team < THREADS / TEAM; team++) value =
+        combine(how, value, SHARED_WORD(team));
+    return value;
+}
+
+DEVICE float sum_team(context k, float value) {
+    return bits_float(fold_team(k, FOLD_SUM, float_bits(value)));
+}
+
+DEVICE float sum_group(context k, float value) {
+    return bits_float(fold_group(k, FOLD_SUM, float_bits(value)));
+}
+
+/* Leaves in shared word i the sum of the values of threads 0 to i: floats, or else counts. */
+DEVICE void scan_group(context k, uint value, bool are_floats) {
+    GROUP_BARRIER();
+    SHARED_WORD(THREAD) = value;
+    GROUP_BARRIER();
+    for (int back = 1; back < THREADS; back *= 2) {
+        uint before = THREAD >= back ? SHARED_WORD(THREAD - back) : 0U;
+        value = are_floats ? combine(FOLD_SUM, before, value) : before + value;
+        GROUP_BARRIER();
+        SHARED_WORD(THREAD) = value;
+        GROUP_BARRIER();
+    }
+}
+
+DEVICE int ceil_div(int count, int size) {
+    return (count - 1) / size + 1;
+}
+
+DEVICE float4 quad_floats(uint4 bits) {
+    return make_float4(bits_float(bits.x), bits_float(bits.y), bits_float(bits.z),
+                       bits_float(bits.w));
+}
+
+DEVICE uint4 quad_bits(float4 v) {
+    return make_uint4(float_bits(v.x), float_bits(v.y), float_bits(v.z), float_bits(v.w));
+}
+
+DEVICE float4 zero_floats() {
+    return make_float4(0.0F, 0.0F, 0.0F, 0.0F);
+}
+
+DEVICE float4 scale_floats(float4 v, float factor) {
+    return make_float4(v.x * factor, v.y * factor, v.z * factor, v.w * factor);
+}
+
+DEVICE float add_dot(float sum, float4 a, float4 b) {
+    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+}
+
+DEVICE float pick_float(float4 v, int index) {
+    return index == 0 ? v.x : index == 1 ? v.y : index == 2 ? v.z : v.w;
+}

@@ -1,0 +1,13 @@
+/* Each is a function run_NAME(context) of all.h. */
+// clang-format off
+#define PLAIN_KERNELS(X) \
+    X(elementwise) X(rope) X(ssm_scan) X(row_sums) X(cumsum) X(top_k) X(argsort) X(copy) \
+    X(gather) X(plain_product) X(merge_splits) X(route) X(to_halves)
+#define SHARED_KERNELS(X) PLAIN_KERNELS(X) X(attention) X(matvec_codes) X(matvec_floats) X(tiles)
+// clang-format on
+
+/* The most threads that each kind of kernel takes. */
+#define MOST_PLAIN_THREADS 256
+#define MOST_ATTENTION_THREADS 128
+#define MOST_TILE_THREADS 256
+#define MOST_TILE_SCALE 2

@@ -1,0 +1,96 @@
+/* Ops that move values, or look up a few for each output. */
+
+/* The row that an id names in this slice of a table; -1 if it is elsewhere. */
+DEVICE int own_row(int id, int first_id, int rows) {
+    return id >= first_id && id - first_id < rows ? id - first_id : -1;
+}
+
+/* copy, get_rows and set_rows. A thread writes one value, or one block. */
+DEVICE void run_copy(context k) {
+    wait_for_earlier_kernels();
+    uint from = OPERAND(0).type, to = OPERAND(SLOT_OUT).type;
+    bool gets = NODE.op == BP_OP_GET_ROWS, sets = NODE.op == BP_OP_SET_ROWS;
+    int units = has_blocks(to) ? SIZE(SLOT_OUT, 3) / 32 : SIZE(SLOT_OUT, 3);
+    GRID_LOOP (i, (sets ? count_rows(k, 0) : count_rows(k, SLOT_OUT)) * units) {
+        row_index source = sets ? split_row(k, 0, i / units) : split_row(k, SLOT_OUT, i / units);
+        row_index target = source;
+        int column = i % units;
+        int id = gets || sets ? int_at(k, 1, row_of(0, source.a, source.b), source.c) : 0;
+        if (gets)
+            source.c = own_row(id, NODE.first_id, SIZE(0, 2));
+        if (sets)
+            target.c = own_row(id, NODE.first_id, SIZE(SLOT_OUT, 2));
+        if (target.c < 0 || (source.c < 0 && NODE.first_id != 0))
+            continue;
+        place result = element(k, SLOT_OUT, target, column);
+        if (from == BP_TYPE_I32 && to == BP_TYPE_I32) {
+            store_word(result, load_word(element(k, 0, source, column)));
+        } else if (!has_blocks(to)) {
+            store_plain(to, result, source.c < 0 ? 0.0F : value_at(k, 0, from, source, column));
+        } else if (!HAS_BLOCKS(from)) {
+            group_values values;
+            ROLLED
+                for (int j = 0; j < 32; j++)
+                    values.at[j] = load_plain(from, element(k, 0, source, 32 * column + j));
+            store_block(to, result, values);
+        }
+    }
+}
+
+DEVICE bool lies_within(context k, int slot, row_index at, int column) {
+    return min(min(at.a, at.b), min(at.c, column)) >= 0 && at.a < SIZE(slot, 0) &&
+           at.b < SIZE(slot, 1) && at.c < SIZE(slot, 2) && column < SIZE(slot, 3);
+}
+
+/* Zero outside the input. */
+DEVICE float shifted_value(context k, int slot, row_index at, int column) {
+    row_index from = row_of(at.a - NODE.shift[0], at.b - NODE.shift[1], at.c - NODE.shift[2]);
+    return lies_within(k, slot, from, column - NODE.shift[3])
+               ? float_at(k, slot, from, column - NODE.shift[3])
+               : 0.0F;
+}
+
+/* One tap of the window whose output is at row `at.c` and `column`. */
+DEVICE float window_value(context k, row_index at, int column, int tap, float outside) {
+    at.c = at.c * NODE.window[2] + tap / NODE.window[1] * NODE.reach[2] - NODE.reach[0];
+    column = column * NODE.window[3] + tap % NODE.window[1] * NODE.reach[3] - NODE.reach[1];
+    return lies_within(k, 0, at, column) ? float_at(k, 0, at, column) : outside;
+}
+
+DEVICE float gathered(context k, row_index at, int column) {
+    int taps = NODE.window[0] * NODE.window[1];
+    float result = 0.0F;
+    switch (NODE.op) {
+    case BP_OP_CONCAT:
+        return lies_within(k, 0, at, column) ? float_at(k, 0, at, column)
+                                             : shifted_value(k, 1, at, column);
+    case BP_OP_PAD: return shifted_value(k, 0, at, column);
+    case BP_OP_SSM_CONV:
+        for (int tap = 0; tap < SIZE(1, 3); tap++)
+            result += float_at(k, 1, row_of(0, 0, column), tap) *
+                      float_at(k, 0, row_of(0, at.b, at.c + tap), column);
+        return result + (HAS_OPERAND(2) ? nth_float(slot_start(k, 2), column) : 0.0F);
+    case BP_OP_IM2COL:
+        return window_value(k, row_of(at.a, column / taps, at.b), at.c, column % taps, 0.0F);
+    case BP_OP_MAX_POOL:
+        result = MINUS_INFINITY;
+        for (int tap = 0; tap < taps; tap++) {
+            float value = window_value(k, at, column, tap, result);
+            result = !is_nan(value) && value > result ? value : result;
+        }
+        return result;
+    default:
+        for (int tap = 0; tap < taps; tap++)
+            result += window_value(k, at, column, tap, 0.0F);
+        return result / FLOAT(taps);
+    }
+}
+
+DEVICE void run_gather(context k) {
+    wait_for_earlier_kernels();
+    GRID_LOOP (i, count_rows(k, SLOT_OUT) * SIZE(SLOT_OUT, 3)) {
+        row_index at = split_row(k, SLOT_OUT, i / SIZE(SLOT_OUT, 3));
+        int column = i % SIZE(SLOT_OUT, 3);
+        store_float(element(k, SLOT_OUT, at, column), gathered(k, at, column));
+    }
+}

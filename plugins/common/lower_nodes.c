@@ -1,0 +1,258 @@
+/* Chooses a kernel for a node that runs alone, and describes the node to it. */
+#include "plugins/common/lowering.h"
+
+#define LEAST_THREADS 16
+/* Plain kernels loop over their work, so the grid needs only to fill the device. */
+#define PLAIN_GROUPS_PER_PROCESSOR 32
+
+static bool is_same_code(const kernel_key *a, const kernel_key *b) {
+    return a->function == b->function && a->scale == b->scale && a->type == b->type;
+}
+
+bool is_usable(const gpu_backend *backend, const kernel_key *key) {
+    for (const known_kernel *known = backend->kernels;
+         known != backend->kernels + backend->kernel_count; known++)
+        if (known->verdict != BP_OK && is_same_code(&known->key, key) &&
+            (known->verdict == BP_UNSUPPORTED || key->threads >= known->key.threads))
+            return false;
+    return key->threads && key->threads <= backend->most_threads &&
+           (key->function >= KERNEL_matrix_tiles ||
+            4 * key->shared_words + 16 * key->shared_quads <= backend->shared_bytes);
+}
+
+bp_status choose_plain(const lowering *work, kernel_key *key) {
+    bool attends = key->function == KERNEL_attention;
+    for (key->threads = attends ? MOST_ATTENTION_THREADS : MOST_PLAIN_THREADS;
+         key->threads >= (attends ? ATTENTION_VALUES / 4 : LEAST_THREADS); key->threads /= 2) {
+        key->team = MIN(work->backend->team, key->threads);
+        key->shared_words = attends ? ATTENTION_ROWS * (key->threads + ATTENTION_KEYS)
+                            : key->function == KERNEL_plain_product
+                                ? PLAIN_PRODUCT_TOKENS * key->threads
+                                : MAX(key->threads, 2 * MOST_SPLITS);
+        key->shared_quads = attends ? ATTENTION_KEYS * ATTENTION_VALUES / 4 : 0;
+        if (is_usable(work->backend, key))
+            return BP_OK;
+    }
+    char name[64];
+    describe_kernel(key, name, sizeof name);
+    return FAIL(work->error, BP_UNSUPPORTED, "the driver can't build the kernel %s", name);
+}
+
+bp_status add_launch(lowering *work, kernel_key key, uint32_t node, int64_t groups,
+                     launch **added) {
+    launch_list *list = work->list;
+    if (groups > INT32_MAX)
+        return FAIL(work->error, BP_UNSUPPORTED, "it needs more groups than one launch can have");
+    if (!RESERVE(list->launches, list->capacity, list->count + 1))
+        return NO_MEMORY(work->error);
+    *added = &list->launches[list->count++];
+    memset(*added, 0, sizeof **added);
+    (*added)->key = key;
+    (*added)->groups = (uint32_t)groups;
+    (*added)->node = work->origins[node];
+    return BP_OK;
+}
+
+bp_status add_temporary(lowering *work, int64_t bytes, uint32_t *index) {
+    return add_tensor(work,
+                      (bp_tensor){.role = BP_ROLE_SCRATCH,
+                                  .base = (uint32_t)work->list->tensor_count,
+                                  .shape = {1, 1, 1, CEIL_DIV(bytes, 4)},
+                                  .stride[3] = 4,
+                                  .size = ROUND_UP((uint64_t)bytes, 4)},
+                      index);
+}
+
+bool rows_are_aligned(const bp_tensor *tensor) {
+    uint64_t bits = tensor->offset;
+    for (int axis = 0; axis < 3; axis++)
+        bits |= tensor->shape[axis] > 1 ? (uint64_t)tensor->stride[axis] : 0;
+    return bits % 16 == 0;
+}
+
+rope_arguments describe_rope(const bp_node *node) {
+    const bp_rope_params *rope = &node->params.rope;
+    return (rope_arguments){.pairs = (int)rope->dims / 2,
+                            .is_apart = rope->pairing == BP_ROPE_HALVES,
+                            .has_factors = node->input[2] != 0,
+                            .log2_step = (float)(-2 * log2((double)rope->base) / rope->dims),
+                            .position_scale = rope->position_scale,
+                            .magnitude = rope->magnitude,
+                            .ramp_start = rope->ramp_start,
+                            .ramp_width = rope->ramp_end - rope->ramp_start};
+}
+
+static void describe_operand(const lowering *work, launch *call, int slot, uint32_t index) {
+    const bp_tensor *tensor = tensor_of(work, index);
+    operand *target = &call->arguments.node.operands[slot];
+    call->tensors[slot] = index;
+    if (!index)
+        return;
+    *target = (operand){.type = tensor->type,
+                        .is_present = 1,
+                        .is_split = tensor->layout != 0,
+                        .is_aligned = rows_are_aligned(tensor)};
+    for (int axis = 0; axis < BP_RANK; axis++) {
+        target->shape[axis] = (int)tensor->shape[axis];
+        target->stride[axis] = tensor->shape[axis] > 1 ? (uint)tensor->stride[axis] : 0;
+    }
+}
+
+static void describe_params(const lowering *work, const bp_node *node, node_arguments *a) {
+    const bp_params *params = &node->params;
+    a->op = node->op;
+    a->first_id = (int)node->reserved;
+    /* A clamp's bounds and a norm's epsilon lie where these do. */
+    a->first = params->scale.factor;
+    a->second = params->scale.bias;
+    a->is_descending = node->op == BP_OP_ARGSORT && params->descending;
+    if (node->op == BP_OP_ROPE)
+        a->rope = describe_rope(node);
+    if (node->op == BP_OP_CONCAT)
+        a->shift[params->axis] = (int)tensor_of(work, node->input[0])->shape[params->axis];
+    for (int axis = 0; node->op == BP_OP_PAD && axis < BP_RANK; axis++)
+        a->shift[axis] = (int)params->pad.before[axis];
+    for (int i = 0; node->op >= BP_OP_IM2COL && i < 2; i++) {
+        a->window[i] = (int)params->window.size[i];
+        a->window[2 + i] = (int)params->window.stride[i];
+        a->reach[i] = (int)params->window.padding[i];
+        a->reach[2 + i] = (int)params->window.dilation[i];
+    }
+}
+
+static bp_status add_node_launch(lowering *work, kernel_key key, uint32_t index, int64_t groups,
+                                 launch **added) {
+    const bp_node *node = &work->nodes[index];
+    TRY(add_launch(work, key, index, groups, added));
+    launch *call = *added;
+    for (int slot = 0; slot < SLOT_OUT; slot++)
+        describe_operand(work, call, slot, node->input[slot]);
+    describe_operand(work, call, SLOT_OUT, node->output);
+    describe_params(work, node, &call->arguments.node);
+    call->written = 1U << SLOT_OUT | (node->op == BP_OP_SSM_SCAN);
+    for (int slot = 0; slot < NODE_SLOTS; slot++) {
+        bool is_table = node->op == (slot == SLOT_OUT ? BP_OP_SET_ROWS : BP_OP_GET_ROWS);
+        if (call->tensors[slot] && !is_table)
+            call->bytes += tensor_span(tensor_of(work, call->tensors[slot]));
+    }
+    return BP_OK;
+}
+
+static uint32_t class_of_type(uint32_t type) {
+    return has_blocks(type) ? ANY_TYPE : ANY_PLAIN_TYPE;
+}
+
+static bool suits_flash(const lowering *work, const bp_node *node) {
+    int64_t size = tensor_of(work, node->input[0])->shape[3];
+    for (int i = 0; i < 3; i++) {
+        const bp_tensor *side = tensor_of(work, node->input[i]);
+        if (!rows_are_aligned(side) || side->shape[3] != size || (i && side->type != BP_TYPE_F16))
+            return false;
+    }
+    return node->precision != BP_PRECISION_F32 && !node->input[4] && (size == 64 || size == 128);
+}
+
+static bp_status lower_attention(lowering *work, uint32_t index) {
+    const gpu_backend *backend = work->backend;
+    const bp_node *node = &work->nodes[index];
+    const bp_tensor k = *tensor_of(work, node->input[1]), out = *tensor_of(work, node->output),
+                    table = *tensor_of(work, node->input[3]);
+    int64_t queries = bp_tensor_rows(&out), rows = queries / k.shape[1];
+    kernel_key key = {.function = KERNEL_flash,
+                      .threads = backend->flash.threads,
+                      .team = backend->team,
+                      .scale = (uint32_t)k.shape[3],
+                      .shared_quads = backend->flash.shared_quads},
+               merge = {.function = KERNEL_merge_splits};
+    bool flashes = suits_flash(work, node) && is_usable(backend, &key);
+    if (!flashes) {
+        uint32_t value_type = tensor_of(work, node->input[2])->type;
+        key = (kernel_key){.function = KERNEL_attention,
+                           .type = k.type == BP_TYPE_F16 && value_type == BP_TYPE_F16
+                                       ? BP_TYPE_F16
+                                       : MAX(class_of_type(k.type), class_of_type(value_type))};
+        TRY(choose_plain(work, &key));
+    }
+    const bp_attention_params *params = &node->params.attention;
+    attention_arguments a = {
+        .scale = params->scale,
+        .soft_cap = params->soft_cap,
+        .is_causal = (int)params->causal,
+        .window = (int)MIN(params->window, INT32_MAX),
+        .capacity = (int)MIN((table.shape[3] - 3) * k.shape[2], INT32_MAX),
+        .row_blocks = (int)CEIL_DIV(rows, flashes ? backend->flash.rows : ATTENTION_ROWS),
+        .value_blocks = (int)CEIL_DIV(out.shape[3], ATTENTION_VALUES)};
+    /* The cache's length is known only on the device, so its capacity decides. */
+    int64_t blocks = (int64_t)a.row_blocks * a.value_blocks * k.shape[1];
+    int64_t most_keys = a.window ? MIN(a.capacity, a.window + out.shape[1]) : a.capacity;
+    int64_t splits = MIN(CEIL_DIV(most_keys, flashes ? backend->flash.keys : ATTENTION_KEYS),
+                         MIN(2 * (int64_t)backend->processors / blocks, MOST_SPLITS));
+    int64_t partial_bytes = queries * splits * (out.shape[3] + 2) * 4;
+    bool merges = splits > 1 && (uint64_t)partial_bytes <= backend->most_span &&
+                  choose_plain(work, &merge) == BP_OK;
+    a.splits = merges ? (int)splits : 1;
+
+    launch *call;
+    TRY(add_node_launch(work, key, index, blocks * a.splits * table.shape[2], &call));
+    call->arguments.node.attention = a;
+    call->multiply_adds = (uint64_t)(queries * most_keys * (k.shape[3] + out.shape[3]));
+    if (!merges)
+        return BP_OK;
+    uint32_t partials;
+    TRY(add_temporary(work, partial_bytes, &partials));
+    call->tensors[SLOT_PARTIALS] = partials;
+    call->written = 1U << SLOT_PARTIALS;
+    TRY(add_node_launch(work, merge, index, queries * CEIL_DIV(out.shape[3], merge.threads),
+                        &call));
+    call->arguments.node.attention = a;
+    call->tensors[SLOT_PARTIALS] = partials;
+    call->bytes = (uint64_t)partial_bytes;
+    return BP_OK;
+}
+
+static kernel kernel_for(uint32_t op) {
+    switch (op) {
+    case BP_OP_MATMUL:
+    case BP_OP_MATMUL_INDEXED: return KERNEL_plain_product;
+    case BP_OP_CUMSUM: return KERNEL_cumsum;
+    case BP_OP_ARGMAX:
+    case BP_OP_TOP_K: return KERNEL_top_k;
+    case BP_OP_ARGSORT: return KERNEL_argsort;
+    case BP_OP_ROPE: return KERNEL_rope;
+    case BP_OP_COPY:
+    case BP_OP_GET_ROWS:
+    case BP_OP_SET_ROWS: return KERNEL_copy;
+    case BP_OP_SSM_SCAN: return KERNEL_ssm_scan;
+    default:
+        return op < BP_OP_RMS_NORM ? KERNEL_elementwise
+               : op < BP_OP_CUMSUM ? KERNEL_row_sums
+                                   : KERNEL_gather;
+    }
+}
+
+bp_status lower_node(lowering *work, uint32_t index) {
+    const bp_node *node = &work->nodes[index];
+    if (node->op == BP_OP_ATTENTION)
+        return lower_attention(work, index);
+    kernel_key key = {.function = kernel_for(node->op)};
+    bool multiplies = key.function == KERNEL_plain_product;
+    const bp_tensor *read = tensor_of(work, node->input[multiplies]),
+                    *out =
+                        tensor_of(work, node->op == BP_OP_SET_ROWS ? node->input[0] : node->output);
+    if (multiplies || key.function == KERNEL_copy)
+        key.type = class_of_type(read->type);
+    TRY(choose_plain(work, &key));
+    bool by_rows = key.function == KERNEL_row_sums || key.function == KERNEL_cumsum ||
+                   key.function == KERNEL_top_k;
+    int64_t values = bp_tensor_values(out);
+    int64_t groups = by_rows
+                         ? bp_tensor_rows(out)
+                         : CEIL_DIV(values * (multiplies ? PLAIN_PRODUCT_LANES : 1), key.threads);
+    launch *call;
+    TRY(add_node_launch(
+        work, key, index,
+        MIN(groups, PLAIN_GROUPS_PER_PROCESSOR * (int64_t)work->backend->processors), &call));
+    if (multiplies || node->op == BP_OP_SSM_SCAN || node->op == BP_OP_ARGSORT)
+        call->multiply_adds = (uint64_t)(values * read->shape[3]);
+    return BP_OK;
+}

@@ -1,0 +1,43 @@
+/* What the files behind launches.h share. */
+#ifndef COMMON_LOWERING_H
+#define COMMON_LOWERING_H
+
+#include "plugins/common/launches.h"
+
+typedef struct {
+    const gpu_backend *backend;
+    launch_list *list;
+    /* After slicing. A node's `reserved` is the first id that its table holds. */
+    bp_node *nodes;
+    uint32_t *origins; /* by node: its index in the partition */
+    size_t node_count, node_capacity, origin_capacity;
+    uint32_t *readers;
+    bp_error *error;
+} lowering;
+
+static inline const bp_tensor *tensor_of(const lowering *work, uint32_t index) {
+    return &work->list->tensors[index];
+}
+
+/* slices.c. Adds a node, in as many slices as the device needs. */
+bp_status add_slices(lowering *work, const bp_node *node, uint32_t origin);
+/* Moves the list's tensors. */
+bp_status add_tensor(lowering *work, bp_tensor tensor, uint32_t *index);
+
+/* lower_nodes.c */
+bp_status lower_node(lowering *work, uint32_t index);
+/* False if the device has refused this kernel, or lacks the threads or shared memory for it. */
+bool is_usable(const gpu_backend *backend, const kernel_key *key);
+/* A plain kernel with as many threads as the device takes; BP_UNSUPPORTED if there is none. */
+bp_status choose_plain(const lowering *work, kernel_key *key);
+/* The launch stays where it is until the next one is added. */
+bp_status add_launch(lowering *work, kernel_key key, uint32_t node, int64_t groups, launch **added);
+bp_status add_temporary(lowering *work, int64_t bytes, uint32_t *index);
+bool rows_are_aligned(const bp_tensor *tensor);
+rope_arguments describe_rope(const bp_node *node);
+
+/* lower_products.c. Lowers the products that start at a node, with what fuses around them, and
+ * counts the nodes that it took: none, if it has no fast kernel for them. */
+bp_status lower_products(lowering *work, uint32_t first, uint32_t *taken);
+
+#endif

@@ -1,0 +1,145 @@
+/* The dialect of plugins/common/kernels for CUDA and HIP, and those kernels' entry points. */
+#ifdef __HIP__
+#include <hip/hip_fp16.h>
+#include <hip/hip_runtime.h>
+#define GRID_CONSTANT
+#else
+#include <cuda_fp16.h>
+#define GRID_CONSTANT __grid_constant__
+#endif
+
+#include <backplane/ops.h>
+
+typedef unsigned int uint;
+typedef char *place;
+typedef int64_t extent;
+
+#define DEVICE static __device__ __forceinline__
+#define STRUCT(name) struct name
+#define INT4(field) int field[4]
+#define UINT4(field) uint field[4]
+#define INT(x) ((int)(x))
+#define UINT(x) ((uint)(x))
+#define FLOAT(x) ((float)(x))
+#define EXTENT(x) ((extent)(x))
+#define float_bits __float_as_uint
+#define bits_float __uint_as_float
+#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
+#define ROLLED _Pragma("unroll 1")
+#define PARTLY_UNROLLED _Pragma("unroll 4")
+
+#include "plugins/common/kernels/arguments.h"
+#include "plugins/common/kernels/list.h"
+
+#include "sizes.h"
+
+typedef const launch_block &context;
+#define NODE k.node
+#define PRODUCT k.product
+#define THREAD INT(threadIdx.x)
+#define THREADS INT(blockDim.x)
+#define GROUP INT(blockIdx.x)
+#define GROUPS INT(gridDim.x)
+#define GROUP_BARRIER() __syncthreads()
+#define TEAM TEAM_THREADS
+#define TILE_SCALE MOST_TILE_SCALE
+#define TILE_THREADS MOST_TILE_THREADS
+#define MATVEC_THREADS MOST_MATVEC_THREADS
+#define ATTENTION_THREADS MOST_ATTENTION_THREADS
+
+extern __shared__ __attribute__((aligned(1024))) uint4 shared_memory[];
+#define SHARED_WORD(i) ((uint *)shared_memory)[i]
+#define SHARED_QUAD(i) shared_memory[k.shared_words / 4 + (i)]
+
+DEVICE place slot_start(context k, int slot) {
+    return (place)k.slots[slot];
+}
+DEVICE place after(place at, extent bytes) {
+    return at + bytes;
+}
+
+/* Saying which memory it is spares the hardware from working that out. */
+#ifdef __HIP__
+#define IN_GLOBAL(type, at) (*(type *)(at))
+#else
+template <typename T> DEVICE T *global_pointer(place at) {
+    __builtin_assume(__isGlobal(at));
+    return (T *)at;
+}
+#define IN_GLOBAL(type, at) (*global_pointer<type>(at))
+#endif
+#define load_byte(at) UINT(IN_GLOBAL(uint8_t, at))
+#define load_half(at) UINT(IN_GLOBAL(uint16_t, at))
+#define load_word(at) IN_GLOBAL(uint, at)
+#define load_pair(at) IN_GLOBAL(uint2, at)
+#define load_quad(at) IN_GLOBAL(uint4, at)
+#define store_half(at, bits) (IN_GLOBAL(uint16_t, at) = (uint16_t)(bits))
+#define store_word(at, bits) (IN_GLOBAL(uint, at) = (bits))
+#define store_pair(at, bits) (IN_GLOBAL(uint2, at) = (bits))
+
+DEVICE float f16_to_float(uint bits) {
+    return __half2float(__ushort_as_half((uint16_t)bits));
+}
+DEVICE uint float_to_f16(float value) {
+    return __half_as_ushort(__float2half_rn(value));
+}
+DEVICE uint pack_halves(float low, float high) {
+    __half2 pair = __floats2half2_rn(low, high);
+    return *(uint *)&pair;
+}
+DEVICE float2 sine_cosine(float angle) {
+    float sine, cosine;
+    sincosf(angle, &sine, &cosine);
+    return make_float2(sine, cosine);
+}
+
+#define HAS_SHUFFLES 1
+#define HAS_TABLE_LOOKUP 1
+#ifdef __HIP__
+#define load_weight_quad load_quad
+#define lane_xor(value, mask) __shfl_xor(value, mask, TEAM)
+#define permute_bytes(low, high, indices) __builtin_amdgcn_perm(high, low, indices)
+#if defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) ||    \
+    defined(__gfx950__) || defined(__gfx1030__) || defined(__gfx1031__) || defined(__gfx1032__)
+#define HAS_DOT 1
+#define dot_codes(a, b, sum) __builtin_amdgcn_sdot4(INT(a), INT(b), sum, false)
+#elif defined(__GFX11__) || defined(__GFX12__)
+#define HAS_DOT 1
+#define dot_codes(a, b, sum) __builtin_amdgcn_sudot4(true, INT(a), true, INT(b), sum, false)
+#endif
+#else
+#define load_weight_quad(at) __ldg((const uint4 *)(at))
+#define lane_xor(value, mask) __shfl_xor_sync(0xffffffff, value, mask)
+#define HAS_DOT 1
+#define dot_codes(a, b, sum) __dp4a(INT(a), INT(b), sum)
+/* The instruction takes its indices as nibbles. */
+DEVICE uint permute_bytes(uint low, uint high, uint indices) {
+    return __byte_perm(low, high, __byte_perm(indices | indices >> 4, 0, 0x20));
+}
+#endif
+
+DEVICE uint look_up_bytes(uint a, uint b, uint c, uint d, uint indices) {
+    uint upper = (indices >> 3 & 0x01010101U) * 255U, within = indices & 0x07070707U;
+    return (permute_bytes(a, b, within) & ~upper) | (permute_bytes(c, d, within) & upper);
+}
+
+#include "plugins/common/kernels/all.h"
+
+#define KERNEL(name, threads, blocks)                                                              \
+    extern "C" __global__ void __launch_bounds__(threads, blocks)                                  \
+        kernel_##name(const GRID_CONSTANT launch_block k)
+#define SHARED_KERNEL(name, threads)                                                               \
+    KERNEL(name, threads, 1) {                                                                     \
+        run_##name(k);                                                                             \
+    }
+#define PLAIN_KERNEL(name) SHARED_KERNEL(name, MOST_PLAIN_THREADS)
+
+// clang-format off
+PLAIN_KERNELS(PLAIN_KERNEL)
+SHARED_KERNEL(attention, ATTENTION_THREADS)
+SHARED_KERNEL(tiles, TILE_THREADS)
+/* One block a multiprocessor. With registers for two, a kernel that starts early puts both of its
+ * blocks on whichever is free first, and leaves others idle. */
+SHARED_KERNEL(matvec_codes, MATVEC_THREADS)
+SHARED_KERNEL(matvec_floats, MATVEC_THREADS)
+// clang-format on

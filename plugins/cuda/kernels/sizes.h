@@ -1,0 +1,28 @@
+/* What the plugin's C and the kernels agree on, beyond the shared kernels' arguments. Include those
+ * first. */
+#ifndef CUDA_SIZES_H
+#define CUDA_SIZES_H
+
+/* Half of a wave of 64 is a team too, as nothing relies on lanes running in step. */
+#define TEAM_THREADS 32
+#define MOST_MATVEC_THREADS 512
+
+#define GEMM_THREADS 256
+#define GEMM_TILE 128 /* tokens, and weight rows */
+#define GEMM_STEP 64  /* columns */
+#define GEMM_STAGE_QUADS (2 * GEMM_TILE * GEMM_STEP / 8)
+#define FLASH_THREADS 128
+#define FLASH_TILE 64 /* queries, and keys */
+
+/* Each kernel's one parameter. */
+typedef struct {
+    uint64_t slots[MOST_SLOTS];
+    uint32_t shared_words; /* which come before the quads */
+    uint32_t unused[3];
+    union {
+        node_arguments node;
+        product_arguments product;
+    };
+} launch_block;
+
+#endif

@@ -1,0 +1,35 @@
+AC_ARG_VAR([HIPCC], [the HIP compiler])
+AC_ARG_WITH([hip-targets],
+  [AS_HELP_STRING([--with-hip-targets=LIST],
+    [AMD architectures to build for @<:@those of gfx906 gfx90a gfx942 gfx1030 gfx1100 gfx1101
+     gfx1102 gfx1151 gfx1200 gfx1201 that hipcc knows@:>@])])
+BP_PLUGIN([hip], [
+  AC_PATH_PROG([HIPCC], [hipcc], [], [$PATH:/opt/rocm/bin])
+  HIP_CPPFLAGS=-D__HIP_PLATFORM_AMD__
+  hip_include=`AS_DIRNAME(["$HIPCC"])`/../include
+  AS_IF([test -f "$hip_include/hip/hip_version.h" && ! test "$hip_include" -ef /usr/include],
+    [HIP_CPPFLAGS="$HIP_CPPFLAGS -isystem $hip_include"])
+  hip_saved_flags=$CPPFLAGS
+  CPPFLAGS="$CPPFLAGS $HIP_CPPFLAGS"
+  AC_CHECK_HEADER([hip/hip_runtime_api.h])
+  CPPFLAGS=$hip_saved_flags
+  AS_IF([test -z "$HIPCC" || test "$ac_cv_header_hip_hip_runtime_api_h" != yes],
+    [plugin_problem="it needs hipcc and the HIP headers"], [
+    HIP_TARGETS=`echo $with_hip_targets | tr , ' '`
+    AS_IF([test -z "$HIP_TARGETS"], [
+      AC_MSG_CHECKING([which targets hipcc knows])
+      : >conftest.hip
+      for target in gfx906 gfx90a gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201; do
+        HIP_PLATFORM=amd $HIPCC --genco --offload-arch=$target -E conftest.hip -o conftest.out \
+          >&AS_MESSAGE_LOG_FD 2>&1 && HIP_TARGETS="${HIP_TARGETS:+$HIP_TARGETS }$target"
+      done
+      AC_MSG_RESULT([${HIP_TARGETS:-none}])])
+    AS_IF([test -z "$HIP_TARGETS"], [plugin_problem="hipcc builds for no target; see config.log"])
+    for target in $HIP_TARGETS; do
+      HIP_OFFLOAD="$HIP_OFFLOAD --offload-arch=$target"
+    done
+    plugin_detail=$HIP_TARGETS])
+])
+AC_SUBST([HIP_CPPFLAGS])
+AC_SUBST([HIP_OFFLOAD])
+AC_SUBST([HIP_TARGETS])

@@ -1,0 +1,64 @@
+vulkan_shader_files = \
+	plugins/vulkan/shaders/dialect.glsl \
+	plugins/vulkan/shaders/flash.glsl \
+	plugins/vulkan/shaders/kernel.comp \
+	plugins/vulkan/shaders/matrix_tiles.glsl \
+	plugins/vulkan/shaders/memory.glsl \
+	plugins/vulkan/shaders/numbers.glsl
+EXTRA_DIST += $(vulkan_shader_files)
+
+if PLUGIN_VULKAN
+plugin_LTLIBRARIES += plugins/vulkan.la
+plugins_vulkan_la_SOURCES = \
+	plugins/vulkan/adapters.c \
+	plugins/vulkan/api.c \
+	plugins/vulkan/api.h \
+	plugins/vulkan/memory.c \
+	plugins/vulkan/pipelines.c \
+	plugins/vulkan/plan.c \
+	plugins/vulkan/plugin.c \
+	plugins/vulkan/queue.c \
+	plugins/vulkan/quirks.c \
+	plugins/vulkan/recording.c \
+	plugins/vulkan/vulkan.h
+plugins_vulkan_la_CPPFLAGS = $(AM_CPPFLAGS) $(VULKAN_CFLAGS)
+plugins_vulkan_la_LIBADD = plugins/common/libgpu.la
+plugins_vulkan_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+
+# KERNEL-VARIANT.spv, as pipelines.c lists them.
+vulkan_shaders = \
+	plugins/vulkan/elementwise-BASELINE.spv \
+	plugins/vulkan/rope-BASELINE.spv \
+	plugins/vulkan/ssm_scan-BASELINE.spv \
+	plugins/vulkan/row_sums-BASELINE.spv \
+	plugins/vulkan/cumsum-BASELINE.spv \
+	plugins/vulkan/top_k-BASELINE.spv \
+	plugins/vulkan/argsort-BASELINE.spv \
+	plugins/vulkan/copy-BASELINE.spv \
+	plugins/vulkan/gather-BASELINE.spv \
+	plugins/vulkan/plain_product-BASELINE.spv \
+	plugins/vulkan/merge_splits-BASELINE.spv \
+	plugins/vulkan/route-BASELINE.spv \
+	plugins/vulkan/to_halves-BASELINE.spv \
+	plugins/vulkan/attention-BASELINE.spv \
+	plugins/vulkan/matvec_codes-BASELINE.spv \
+	plugins/vulkan/matvec_floats-BASELINE.spv \
+	plugins/vulkan/tiles-BASELINE.spv \
+	plugins/vulkan/matvec_codes-SUBGROUPS.spv \
+	plugins/vulkan/matvec_floats-SUBGROUPS.spv \
+	plugins/vulkan/matvec_codes-DOT.spv
+if VULKAN_MATRICES
+plugins_vulkan_la_CPPFLAGS += -DHAVE_MATRICES
+vulkan_shaders += plugins/vulkan/flash-MATRICES.spv plugins/vulkan/matrix_tiles-MATRICES.spv
+endif
+
+$(plugins_vulkan_la_OBJECTS): $(vulkan_shaders)
+$(vulkan_shaders): $(vulkan_shader_files) $(shared_kernel_files) plugins/common/numbers.h
+	$(AM_V_GEN)$(MKDIR_P) plugins/vulkan && name=`basename $@ .spv` && \
+	  flags="-DRUN=run_$${name%-*} -DONLY_$${name%-*} -DWITH_$${name#*-}" && \
+	  case $$name in *-BASELINE) ;; *) flags="$$flags -DWITH_SUBGROUPS" ;; esac && \
+	  case $$name in mat*|tiles-*|route-*|to_halves-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
+	  $(GLSLC) --target-env=vulkan1.1 $(GLSLCFLAGS) -Werror -I. -I$(srcdir) $$flags -o $@ \
+	    $(srcdir)/plugins/vulkan/shaders/kernel.comp
+CLEANFILES += $(vulkan_shaders)
+endif

@@ -1,0 +1,197 @@
+/* Builds a pipeline for each kernel that a plan asks for, in the best variant that compiles. */
+#include "plugins/common/embed.h"
+#include "vulkan.h"
+
+/* Makefile.inc builds the same list. */
+#define BASELINE_SHADER(name) SHADER(name, BASELINE)
+#ifdef HAVE_MATRICES
+#define MATRIX_SHADERS SHADER(matrix_tiles, MATRICES) SHADER(flash, MATRICES)
+#else
+#define MATRIX_SHADERS
+#endif
+// clang-format off
+#define SHADERS \
+    MATRIX_SHADERS SHADER(matvec_codes, DOT) SHADER(matvec_codes, SUBGROUPS) \
+    SHADER(matvec_floats, SUBGROUPS) SHARED_KERNELS(BASELINE_SHADER)
+
+#define SHADER(name, needs) EMBED(shader_##name##_##needs, "plugins/vulkan/" #name "-" #needs ".spv");
+SHADERS
+#undef SHADER
+// clang-format on
+
+typedef struct {
+    kernel function;
+    variant needs;
+    const char *start, *end;
+} shader;
+
+/* Each kernel's best variant comes first. */
+#define SHADER(name, needs)                                                                        \
+    {KERNEL_##name, VARIANT_##needs, shader_##name##_##needs, shader_##name##_##needs##_end},
+static const shader shaders[] = {SHADERS};
+
+int layout_of(kernel function) {
+    bool is_product = function == KERNEL_route || function == KERNEL_to_halves ||
+                      (function >= KERNEL_matvec_codes && function <= KERNEL_matrix_tiles);
+    return is_product ? LAYOUT_PRODUCT : LAYOUT_NODE;
+}
+
+/* Handles are 64 bits wide even where pointers aren't. */
+VkPipeline pipeline_of(const launch *call) {
+    return *(const VkPipeline *)call->built;
+}
+
+static bp_status compile(bp_device *device, const shader *code, const kernel_key *key,
+                         VkPipeline *pipeline, bp_error *error) {
+    const adapter *card = device->adapter;
+    const uint32_t constants[] = {key->threads,
+                                  key->team,
+                                  MAX(key->scale, 1),
+                                  key->type,
+                                  MAX(key->shared_words, 1),
+                                  MAX(key->shared_quads, 1),
+                                  key->threads,
+                                  card->matrix[0],
+                                  card->matrix[1],
+                                  card->matrix[2],
+                                  card->subgroup_size};
+    VkSpecializationMapEntry entries[COUNT_OF(constants)];
+    for (uint32_t i = 0; i < COUNT_OF(constants); i++)
+        entries[i] = (VkSpecializationMapEntry){i, 4 * i, 4};
+    VkSpecializationInfo specialization = {COUNT_OF(entries), entries, sizeof constants, constants};
+    VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                       .codeSize = (size_t)(code->end - code->start),
+                                       .pCode = (const uint32_t *)(const void *)code->start};
+    VkComputePipelineCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                  .flags = code->needs
+                               ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
+                               : 0,
+                  .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                  .pName = "main",
+                  .pSpecializationInfo = &specialization},
+        .layout = device->pipeline_layouts[layout_of(key->function)]};
+    TRY(VK(device, CreateShaderModule, error, &source, NULL, &info.stage.module));
+    bp_status status =
+        VK(device, CreateComputePipelines, error, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
+    device->vk->DestroyShaderModule(device->handle, info.stage.module, NULL);
+    return status;
+}
+
+static bool can_run(const bp_device *device, const shader *code, const kernel_key *key) {
+    const adapter *card = device->adapter;
+    const bool has[] = {true, card->has_subgroups, card->has_dot, card->has_matrices};
+    return code->function == key->function && has[code->needs] &&
+           device->pipeline_layouts[layout_of(key->function)] &&
+           (code->needs == VARIANT_BASELINE || key->threads % card->subgroup_size == 0);
+}
+
+/* Drivers report a compiler's failure as almost any error, so only a loss stops the search. */
+static bp_status build_kernel(bp_device *device, const kernel_key *key, void **built,
+                              bp_error *error) {
+    static const char *const variants[] = {"baseline", "subgroups", "dot", "matrices"};
+    VkPipeline *pipeline = NEW_ARRAY(VkPipeline, 1);
+    if (!pipeline)
+        return NO_MEMORY(error);
+    bp_status status = BP_UNSUPPORTED;
+    for (const shader *code = shaders; code < shaders + COUNT_OF(shaders); code++) {
+        if (status == BP_OK || status == BP_DEVICE_LOST || !can_run(device, code, key))
+            continue;
+        char name[64], message[300];
+        describe_kernel(key, name, sizeof name);
+        status = compile(device, code, key, pipeline, error);
+        format_into(message, sizeof message, "%s %s (%s)%s%.200s",
+                    status == BP_OK ? "built" : "the driver refused", name, variants[code->needs],
+                    status == BP_OK ? "" : ": ", status == BP_OK ? "" : error->message);
+        device->services->log(device->services->context,
+                              status == BP_OK ? BP_LOG_DEBUG : BP_LOG_WARNING, message);
+    }
+    if (status == BP_OK)
+        *built = pipeline;
+    else
+        free(pipeline);
+    return status == BP_OK || status == BP_DEVICE_LOST ? status : BP_UNSUPPORTED;
+}
+
+static uint32_t power_of_two_within(uint32_t limit) {
+    return 1U << (31 - __builtin_clz(MAX(limit, 1)));
+}
+
+static void describe_backend(bp_device *device) {
+    const adapter *card = device->adapter;
+    const VkPhysicalDeviceLimits *limits = &card->properties.limits;
+    gpu_backend *backend = &device->backend;
+    uint32_t team = (uint32_t)setting_of(device->services, "team");
+    *backend = (gpu_backend){
+        .processors = card->processors,
+        .most_threads = power_of_two_within(
+            MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0])),
+        .team = power_of_two_within(MIN(card->has_subgroups ? card->subgroup_size : 16, team)),
+        /* Each of the two shared arrays has at least one element. */
+        .shared_bytes = limits->maxComputeSharedMemorySize - 32,
+        .matvec_threads = card->quirks->matvec_threads,
+        .matvec_groups = card->quirks->matvec_groups,
+        .input_step = card->info.kind == BP_KIND_INTEGRATED ? 64 : 256,
+        .overlaps = true,
+        .most_span = limits->maxStorageBufferRange / 16 * 16,
+        .fuses = setting_of(device->services, "fusion"),
+        .build = build_kernel,
+        .device = device};
+    /* A processor gains nothing from large groups, unless it has matrices to try. */
+    if (card->info.kind == BP_KIND_SOFTWARE && !card->has_matrices)
+        backend->most_threads = 64;
+    backend->matvec_threads = MIN(backend->matvec_threads, backend->most_threads);
+    if (!card->has_matrices)
+        return;
+    /* As shaders/matrix_tiles.glsl and shaders/flash.glsl lay them out. */
+    backend->matrix_tiles.threads = 256;
+    backend->matrix_tiles.tokens = 128;
+    backend->matrix_tiles.pairs = 64;
+    backend->matrix_tiles.shared_quads = 256 * (backend->shared_bytes >= 36 * KIB ? 9 : 8);
+    backend->flash.rows = 64;
+    backend->flash.keys = 32;
+    backend->flash.threads = 64 / card->matrix[0] * card->subgroup_size;
+    backend->flash.shared_quads = 64 * (128 / 8 + 1 + 9 + 5);
+}
+
+bp_status open_pipelines(bp_device *device, bp_error *error) {
+    const VkPhysicalDeviceLimits *limits = &device->adapter->properties.limits;
+    VkDescriptorSetLayoutBinding bindings[1 + PRODUCT_SLOTS];
+    for (uint32_t i = 0; i < COUNT_OF(bindings); i++)
+        bindings[i] = (VkDescriptorSetLayoutBinding){
+            i, i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 1,
+            VK_SHADER_STAGE_COMPUTE_BIT, NULL};
+    describe_backend(device);
+    for (int layout = 0; layout < LAYOUTS; layout++) {
+        uint32_t slots = layout == LAYOUT_PRODUCT ? PRODUCT_SLOTS : NODE_SLOTS;
+        VkDescriptorSetLayoutCreateInfo set = {
+            .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+            .bindingCount = 1 + slots,
+            .pBindings = bindings};
+        VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                           .setLayoutCount = 1,
+                                           .pSetLayouts = &device->set_layouts[layout]};
+        if (slots > MIN(limits->maxPerStageDescriptorStorageBuffers,
+                        limits->maxDescriptorSetStorageBuffers))
+            continue;
+        TRY(VK(device, CreateDescriptorSetLayout, error, &set, NULL, &device->set_layouts[layout]));
+        TRY(VK(device, CreatePipelineLayout, error, &info, NULL,
+               &device->pipeline_layouts[layout]));
+    }
+    return BP_OK;
+}
+
+void close_pipelines(bp_device *device) {
+    for (size_t i = 0; i < device->backend.kernel_count; i++) {
+        VkPipeline *pipeline = device->backend.kernels[i].built;
+        if (pipeline)
+            device->vk->DestroyPipeline(device->handle, *pipeline, NULL);
+        free(pipeline);
+    }
+    free(device->backend.kernels);
+    for (int layout = 0; layout < LAYOUTS; layout++) {
+        device->vk->DestroyPipelineLayout(device->handle, device->pipeline_layouts[layout], NULL);
+        device->vk->DestroyDescriptorSetLayout(device->handle, device->set_layouts[layout], NULL);
+    }
+}

@@ -1,0 +1,49 @@
+/* What differs between drivers, beyond what they report. Only the rows for NVIDIA and for software
+ * have run on their drivers; the other budgets are cautious. */
+#include "vulkan.h"
+
+static const driver_quirks quirks[] = {
+    {.is_software = true,
+     .budget = {512, 4 * GIB, 10000000},
+     .matvec_threads = 64,
+     .matvec_groups = 1,
+     .reason = "a software device has no watchdog, and runs a group on one core"},
+    {.vendor = 0x10de,
+     .budget = {2048, 16 * GIB, 200000},
+     .matvec_threads = 512,
+     .matvec_groups = 1,
+     .reason = "NVIDIA's driver can preempt, and each submission costs it microseconds"},
+    {.vendor = 0x1002,
+     .budget = {512, 2 * GIB, 100000},
+     .matvec_threads = 256,
+     .matvec_groups = 2,
+     .reason = "amdgpu resets the card when one submission runs for seconds"},
+    {.vendor = 0x8086,
+     .budget = {256, 1 * GIB, 50000},
+     .matvec_threads = 256,
+     .matvec_groups = 2,
+     .reason = "Intel's kernel drivers end work that can't be preempted within a second"},
+    {.vendor = 0x5143,
+     .budget = {32, 256 * MIB, 20000},
+     .matvec_threads = 128,
+     .matvec_groups = 2,
+     .reason = "Adreno loses the device on one long command buffer"},
+    {.vendor = 0x13b5,
+     .budget = {32, 256 * MIB, 20000},
+     .matvec_threads = 64,
+     .matvec_groups = 4,
+     .reason =
+         "Mali loses the device on one long command buffer, and halves a large group's registers"},
+    {.budget = {64, 256 * MIB, 20000},
+     .matvec_threads = 128,
+     .matvec_groups = 2,
+     .reason = "an unknown driver is treated like a phone's"},
+};
+
+const driver_quirks *quirks_of(const VkPhysicalDeviceProperties *properties) {
+    const driver_quirks *row = quirks;
+    while (row->is_software ? properties->deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU
+                            : row->vendor && row->vendor != properties->vendorID)
+        row++;
+    return row;
+}

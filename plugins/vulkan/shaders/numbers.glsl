@@ -1,0 +1,58 @@
+/* C's float functions. Vulkan allows its own sin, cos and tanh, and its rounding to f16, errors far
+ * above the ops' tolerances. */
+
+#define expf exp
+#define exp2f exp2
+#define logf log
+#define sqrtf sqrt
+#define fabsf abs
+#define fminf min
+#define fmaxf max
+
+float f16_to_float(uint bits) {
+    return unpackHalf2x16(bits).x;
+}
+
+uint pack_halves(float low, float high) {
+    return packHalf2x16(vec2(low, high));
+}
+
+uint float_to_f16(float value) {
+    uint bits = floatBitsToUint(value), size = bits & 0x7fffffffu;
+    uint rounded = size > 0x7f800000u    ? 0x7e00u
+                   : size >= 0x47800000u ? 0x7c00u
+                   : size < 0x38800000u  ? uint(roundEven(abs(value) * 16777216.0))
+                                         : (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
+    return (bits >> 16 & 0x8000u) | rounded;
+}
+
+float tanhf(float x) {
+    float square = x * x;
+    return square < 0.04 ? x * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))))
+                         : 1.0 - 2.0 / (exp(2.0 * (x > 20.0 ? 20.0 : x)) + 1.0);
+}
+
+float log1pf(float x) {
+    return abs(x) < 0.03 ? x * (1.0 + x * (-0.5 + x * (1.0 / 3.0 - x * 0.25))) : log(1.0 + x);
+}
+
+/* Abramowitz and Stegun, 7.1.26: within 1.5e-7. */
+float erfcf(float x) {
+    float t = 1.0 / (1.0 + 0.3275911 * abs(x));
+    float tail = t * exp(-x * x) *
+                 (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+    return x < 0.0 ? 2.0 - tail : tail;
+}
+
+/* Takes off whole quarter turns in three parts, whose products are exact, and then sums Taylor's
+ * series. */
+vec2 sine_cosine(float angle) {
+    float quarters = roundEven(angle * 0.63661977);
+    precise float x = angle - quarters * 1.5703125 - quarters * 4.837512969970703125e-4 - quarters * 7.54978995e-8;
+    float s = x * x;
+    vec2 both = vec2(x + x * s * (-1.0 / 6.0 + s * (1.0 / 120.0 + s * (-1.0 / 5040.0 + s / 362880.0))),
+                     1.0 + s * (-0.5 + s * (1.0 / 24.0 + s * (-1.0 / 720.0 + s / 40320.0))));
+    int quadrant = int(quarters);
+    both = (quadrant & 1) != 0 ? vec2(both.y, -both.x) : both;
+    return (quadrant & 2) != 0 ? -both : both;
+}

@@ -1,0 +1,165 @@
+/* The Vulkan plugin's insides. Both of a device's queues are one VkQueue, and fences mark its
+ * progress. */
+#ifndef VULKAN_VULKAN_H
+#define VULKAN_VULKAN_H
+
+#include "api.h"
+#include "plugins/common/launches.h"
+#include "plugins/common/staging.h"
+
+/* Each variant of a kernel needs what those before it need. */
+typedef enum { VARIANT_BASELINE, VARIANT_SUBGROUPS, VARIANT_DOT, VARIANT_MATRICES } variant;
+
+/* What one command buffer may hold; it always gets one dispatch. */
+typedef struct {
+    uint64_t dispatches, bytes, microseconds;
+} submit_budget;
+
+typedef struct {
+    uint32_t vendor; /* 0 for any other */
+    bool is_software;
+    submit_budget budget;
+    uint32_t matvec_threads, matvec_groups;
+    const char *reason;
+} driver_quirks;
+
+#define MOST_DEVICE_EXTENSIONS 8
+
+/* What a physical device offers, less what the settings turn off. */
+typedef struct {
+    VkPhysicalDevice handle;
+    VkPhysicalDeviceProperties properties;
+    bp_device_info info;
+    const driver_quirks *quirks;
+    uint32_t family, timestamp_bits, processors, subgroup_size;
+    bool has_subgroups, has_dot, has_matrices, has_budget;
+    uint32_t matrix[3];                             /* M, N and K */
+    const char *extensions[MOST_DEVICE_EXTENSIONS]; /* to enable */
+    uint32_t extension_count;
+} adapter;
+
+struct bp_instance {
+    vulkan_api vk;
+    const bp_services *services;
+    adapter *adapters;
+};
+
+struct bp_buffer {
+    uint64_t serial;
+    VkBuffer handle;
+    VkDeviceMemory memory;
+    char *mapped; /* if the host can reach it */
+    bool is_cached;
+};
+
+#define SUBMISSIONS 16
+
+typedef struct {
+    VkCommandBuffer commands; /* the transfers that go before it */
+    VkFence fence;
+    uint64_t last_event;
+    uint32_t waiters;
+} submission;
+
+/* Every call gets an event. Small transfers gather in the next submission's command buffer, until
+ * there is work to go with them or someone waits. */
+typedef struct {
+    VkQueue handle;
+    VkCommandPool pool;
+    pthread_mutex_t lock; /* for all of this struct */
+    submission ring[SUBMISSIONS];
+    uint64_t submitted; /* submissions */
+    uint64_t last_event, completed_event;
+    bool is_recording;
+    uint32_t gathered;
+    bp_status failure; /* which stays */
+    bp_error cause;
+} work_queue;
+
+enum { LAYOUT_NODE, LAYOUT_PRODUCT, LAYOUTS };
+
+struct bp_device {
+    const vulkan_api *vk;
+    const bp_services *services;
+    const adapter *adapter;
+    VkDevice handle;
+    VkPhysicalDeviceMemoryProperties memory;
+    VkDescriptorSetLayout set_layouts[LAYOUTS]; /* null where the device has too few bindings */
+    VkPipelineLayout pipeline_layouts[LAYOUTS];
+    gpu_backend backend;
+    submit_budget budget;
+    work_queue queue;
+    staging_ring staging;
+    bp_buffer *staging_buffer; /* made when it is first needed */
+    uint64_t allocations, command_buffers, recordings, barriers;
+};
+
+/* Calls a function that takes the device first, and gives a status. */
+#define VK(device, call, error, ...)                                                               \
+    vulkan_status((device)->vk->call((device)->handle, __VA_ARGS__), #call, error)
+
+static inline int64_t setting_of(const bp_services *services, const char *key) {
+    return services->setting_number(services->context, key);
+}
+
+/* adapters.c */
+void examine_adapter(const bp_instance *instance, adapter *found);
+void count_memory(const vulkan_api *vk, const adapter *card, bp_device_info *info);
+bp_status create_device(const vulkan_api *vk, const adapter *card, VkDevice *handle,
+                        bp_error *error);
+
+/* quirks.c */
+const driver_quirks *quirks_of(const VkPhysicalDeviceProperties *properties);
+
+/* memory.c */
+bp_status vulkan_alloc(bp_device *device, uint64_t bytes, bp_buffer **buffer, bp_error *error);
+void vulkan_free(bp_device *device, bp_buffer *buffer);
+bp_status vulkan_set_tensor(bp_device *device, const bp_transfer *transfer, const void *source,
+                            bp_event *done, bp_error *error);
+bp_status vulkan_get_tensor(bp_device *device, const bp_transfer *transfer, void *target,
+                            bp_event *done, bp_error *error);
+bp_status vulkan_event_wait(bp_device *device, bp_event event, uint64_t timeout_ns,
+                            bp_error *error);
+
+/* queue.c */
+bp_status open_queue(bp_device *device, bp_error *error);
+void close_queue(bp_device *device);
+/* A copy, or with no `from` a fill of whole words with zeros. */
+bp_status queue_transfer(bp_device *device, VkBuffer from, VkBuffer to, VkBufferCopy range,
+                         bp_event *done, bp_error *error);
+/* Submits each command buffer by itself, as a driver's watchdog times whole submissions. */
+bp_status queue_commands(bp_device *device, const VkCommandBuffer *list, size_t count,
+                         bp_event *done, bp_error *error);
+bp_status wait_for_queue(bp_device *device, bp_event event, uint64_t timeout_ns, bp_error *error);
+/* Orders all earlier work before what these stages do next. */
+void add_barrier(const vulkan_api *vk, VkCommandBuffer commands, VkPipelineStageFlags earlier,
+                 VkPipelineStageFlags later);
+
+/* pipelines.c */
+bp_status open_pipelines(bp_device *device, bp_error *error);
+void close_pipelines(bp_device *device);
+int layout_of(kernel function);
+VkPipeline pipeline_of(const launch *call);
+
+/* plan.c */
+bp_status vulkan_prepare(bp_device *device, const bp_partition *partition, uint32_t flags,
+                         bp_needs *needs, bp_plan **plan, bp_error *error);
+bp_status vulkan_compute(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
+                         bp_event *done, bp_error *error);
+bp_status vulkan_measure(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
+                         uint64_t *node_ns, bp_error *error);
+void vulkan_release(bp_device *device, bp_plan *plan);
+
+/* recording.c */
+typedef struct {
+    VkCommandPool pool;
+    VkCommandBuffer *buffers;
+    size_t count, allocated, capacity;
+} command_list;
+
+/* With `timestamps`, writes one before each launch and one after the last. */
+bp_status record_launches(bp_device *device, const launch_list *list, const VkDescriptorSet *sets,
+                          VkQueryPool timestamps, command_list *commands, bp_error *error);
+void free_commands(bp_device *device, command_list *commands);
+
+#endif

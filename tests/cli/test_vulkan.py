@@ -1,0 +1,179 @@
+"""The Vulkan plugin on lavapipe, with the validation layer, and on the lesser devices of a shim."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import (
+    MODELS,
+    SANITIZED,
+    assert_check_passes,
+    assert_logits_match_the_cpu,
+    build_library,
+    needs,
+    run,
+    run_json,
+    soak,
+    with_plugin,
+)
+
+Q4_K = 12
+# Lavapipe takes a second to compile each kernel, so the run under sanitizers samples the cases.
+CASES, CASE_COUNT = (["--case", "self_attention/5"], 1) if SANITIZED else ([], 1200)
+
+
+@pytest.fixture(scope="module")
+def shim_folder(tmp_path_factory):
+    with_plugin("vulkan")
+    folder = tmp_path_factory.mktemp("shim")
+    build_library(folder / "libvulkan.so.1", "tests/plugins/vulkan_shim.c")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def simulate(shim_folder, monkeypatch):
+    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    needs(drivers, "lavapipe")
+    loader = subprocess.check_output(["cc", "-print-file-name=libvulkan.so.1"], text=True)
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
+    monkeypatch.setenv("SHIM_LOADER", loader.strip())
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(shim_folder))
+    # The driver and the layer keep memory for good; soak.c counts the plugin's own objects.
+    monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0")
+
+    def choose(**knobs):
+        for name, value in knobs.items():
+            monkeypatch.setenv(f"SHIM_{name.upper()}", str(value))
+
+    return choose
+
+
+def options(devices="vulkan", **settings):
+    settings = {"validation": "yes", **settings}
+    pairs = [("--set", f"plugin.vulkan.{key}={value}") for key, value in settings.items()]
+    return [*with_plugin("vulkan"), "--device", devices, *(word for pair in pairs for word in pair)]
+
+
+def check(*arguments, **settings):
+    return run("check", "--json", *options(**settings), *arguments)
+
+
+def generate(*arguments, model="llama-q4_k.gguf", status=0):
+    fixed = [
+        "--ids",
+        "5",
+        "-n",
+        3,
+        "--temp",
+        0,
+        "-b",
+        1,
+        "-c",
+        8,
+        "--precision",
+        "f16",
+        "--ignore-eos",
+        "--json",
+    ]
+    return run("run", MODELS / model, *fixed, *arguments, status=status)
+
+
+def ids_of(result):
+    return json.loads(result.stdout)["ids"]
+
+
+# With 16, teams of 4 share a subgroup, as those of 32 do on devices with 64 or 128.
+@pytest.mark.parametrize(("size", "team"), [(8, 32), (16, 4)])
+def test_check_with_every_feature(monkeypatch, size, team):
+    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * size))
+    result = check(*CASES, team=team)
+    assert f"subgroups of {size}, dot" in result.stderr
+    assert_check_passes(result, CASE_COUNT)
+
+
+def test_check_on_a_phone_through_staging(simulate):
+    simulate(phone=1, discrete=1, dispatches=2)
+    result = check(*CASES, "--seed", 1, submit_dispatches=2)
+    assert "(baseline)" in result.stderr
+    assert_check_passes(result, CASE_COUNT)
+    assert_check_passes(check("--case", "contract"), 10)
+
+
+def test_logits_match_the_cpu_with_subgroups_of_four(monkeypatch):
+    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", "128")
+    assert_logits_match_the_cpu("llama-q4_k.gguf", *options())
+
+
+def test_weights_larger_than_a_binding(simulate):
+    simulate(binding=12000)
+    assert_logits_match_the_cpu("llama-q6_k.gguf", *options(), "-c", 24)
+
+
+@pytest.mark.parametrize(
+    "cases", ["binary", "get_rows", "set_rows", "rope", "matmul_indexed/0", "experts/32"]
+)
+def test_ops_are_cut_to_fit_a_binding(simulate, cases):
+    simulate(binding=4096)
+    assert_check_passes(check("--case", cases), 1)
+
+
+def test_a_weight_larger_than_an_allocation_goes_elsewhere(simulate):
+    simulate(allocation=65536)
+    result = generate(*options("vulkan,cpu"))
+    assert json.loads(result.stdout)["devices"] == ["vulkan:0", "cpu:0"]
+    assert ids_of(result) == ids_of(generate())
+
+
+@pytest.mark.parametrize("budget", [{"submit_bytes": "1"}, {"submit_us": 1}])
+def test_each_budget_cuts_the_list(simulate, budget):
+    simulate(dispatches=3)
+    assert_check_passes(check("--case", "feed_forward/32", **budget), 1)
+    assert "too long" in run("check", *options(), "--case", "feed_forward/32", status=-6).stderr
+
+
+# The three variants of the 8-bit kernel, then the two of the float one, then the plain product.
+@pytest.mark.parametrize(
+    ("refusals", "built"),
+    [(1, "matvec_codes for q4_k (subgroups)"), (3, "matvec_floats"), (5, "plain_product")],
+)
+def test_a_refused_pipeline_gives_way_to_a_simpler_one(simulate, refusals, built):
+    simulate(refuse=Q4_K, accept=refusals)
+    result = check("--case", "matmul_large/5", "-v")
+    assert f"built {built}" in result.stderr and "the driver refused" in result.stderr
+    assert json.loads(result.stdout)["passed"] == 1
+
+
+def test_a_node_with_no_pipeline_is_declined(simulate):
+    simulate(refuse=Q4_K)
+    result = generate(*options("vulkan,cpu"))
+    assert "can't build the kernel" in result.stderr
+    assert "vulkan:0" in json.loads(result.stdout)["devices"]
+    assert ids_of(result) == ids_of(generate())
+
+
+def test_a_loss_at_any_submit_or_wait_is_an_error(simulate):
+    simulate(discrete=1)
+    for call in range(1, 200):
+        simulate(lose=call)
+        result = run("check", *options(), "--case", "pad/0", status=(0, 1))
+        if result.returncode == 0:
+            break
+        assert "the device was lost" in result.stdout
+    assert 10 < call < 199
+
+
+@pytest.mark.parametrize(("discrete", "staging"), [(0, 0), (1, 16 << 20)])
+def test_uploads_and_tokens_leave_everything_as_it_was(simulate, discrete, staging):
+    simulate(discrete=discrete)
+    counters = soak("vulkan", 20000, 1000 if discrete and not SANITIZED else 20, 5)
+    assert counters["staging_bytes"] == staging
+
+
+def test_no_driver(monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", "/nonexistent.json")
+    assert (
+        "no devices, because the Vulkan loader finds no driver"
+        in run("doctor", *with_plugin("vulkan")).stdout
+    )
+    assert run_json("devices", *with_plugin("vulkan"))["devices"][0]["name"] == "cpu:0"
