@@ -2,6 +2,7 @@
 #include "plugins/common/lowering.h"
 
 #define LEAST_THREADS 16
+#define FIRST_SORTED_RUN 128
 /* Plain kernels loop over their work, so the grid needs only to fill the device. */
 #define PLAIN_GROUPS_PER_PROCESSOR 32
 
@@ -230,6 +231,30 @@ static kernel kernel_for(uint32_t op) {
     }
 }
 
+/* Each pass but the last leaves its order in a temporary. */
+static bp_status lower_sort(lowering *work, kernel_key key, uint32_t index, int64_t groups) {
+    const uint32_t result = work->nodes[index].output;
+    const bp_tensor out = *tensor_of(work, result);
+    uint32_t before = 0;
+    for (int64_t sorted = FIRST_SORTED_RUN; before != result; sorted *= 2) {
+        uint32_t order = result;
+        if (sorted < out.shape[3]) {
+            TRY(add_temporary(work, bp_tensor_values(&out) * 4, &order));
+            bp_tensor *temporary = &work->list->tensors[order];
+            memcpy(temporary->shape, out.shape, sizeof out.shape);
+            for (int axis = 2; axis >= 0; axis--)
+                temporary->stride[axis] = temporary->stride[axis + 1] * out.shape[axis + 1];
+        }
+        launch *call;
+        TRY(add_node_launch(work, key, index, groups, &call));
+        describe_operand(work, call, 1, before);
+        describe_operand(work, call, SLOT_OUT, order);
+        call->arguments.node.sorted_run = (int)(before ? sorted / 2 : sorted);
+        before = order;
+    }
+    return BP_OK;
+}
+
 bp_status lower_node(lowering *work, uint32_t index) {
     const bp_node *node = &work->nodes[index];
     if (node->op == BP_OP_ATTENTION)
@@ -248,11 +273,12 @@ bp_status lower_node(lowering *work, uint32_t index) {
     int64_t groups = by_rows
                          ? bp_tensor_rows(out)
                          : CEIL_DIV(values * (multiplies ? PLAIN_PRODUCT_LANES : 1), key.threads);
+    groups = MIN(groups, PLAIN_GROUPS_PER_PROCESSOR * (int64_t)work->backend->processors);
+    if (node->op == BP_OP_ARGSORT)
+        return lower_sort(work, key, index, groups);
     launch *call;
-    TRY(add_node_launch(
-        work, key, index,
-        MIN(groups, PLAIN_GROUPS_PER_PROCESSOR * (int64_t)work->backend->processors), &call));
-    if (multiplies || node->op == BP_OP_SSM_SCAN || node->op == BP_OP_ARGSORT)
+    TRY(add_node_launch(work, key, index, groups, &call));
+    if (multiplies || node->op == BP_OP_SSM_SCAN)
         call->multiply_adds = (uint64_t)(values * read->shape[3]);
     return BP_OK;
 }

@@ -76,21 +76,25 @@ static bp_status start_launches(bp_device *device, bp_plan *plan, void *stream, 
     return BP_OK;
 }
 
-static bp_status capture(bp_device *device, bp_plan *plan, bp_error *error) {
-    void *recorded = NULL;
+static bp_status record_graph(bp_device *device, bp_plan *plan, bp_error *error) {
+    void *recorded = NULL, *graph = NULL;
     TRY(DRIVER(device, begin_capture, error, device->capture_stream, CAPTURE_THIS_THREAD));
     bp_status status = start_launches(device, plan, device->capture_stream, error);
     bp_status ended = DRIVER(device, end_capture, status == BP_OK ? error : NULL,
                              device->capture_stream, &recorded);
     if (status == BP_OK)
-        status =
-            ended == BP_OK ? DRIVER(device, instantiate, error, &plan->graph, recorded, 0) : ended;
+        status = ended == BP_OK ? DRIVER(device, instantiate, error, &graph, recorded, 0) : ended;
     if (recorded)
         device->driver->destroy_graph(recorded);
+    TRY(status);
+    plan->graph = graph;
     device->captures++;
-    device->live_graphs += status == BP_OK;
-    if (status != BP_OK)
-        plan->graph = NULL;
+    device->live_graphs++;
+    return BP_OK;
+}
+
+static bp_status capture(bp_device *device, bp_plan *plan, bp_error *error) {
+    bp_status status = record_graph(device, plan, error);
     if (status != BP_FAILED)
         return status;
     /* Graphs only save time, and older drivers can't capture everything. */

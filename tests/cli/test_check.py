@@ -122,7 +122,8 @@ if X86 and not SANITIZED:
         ("processor", "level", "cases"),
         [("max", "neon", []), ("cortex-a53", "plain", ["self_attention"])],
     )
-    def test_arm(arm_build, processor, level, cases):
+    def test_arm(arm_build, processor, level, cases, monkeypatch):
+        monkeypatch.delenv("BACKPLANE_CONFIG")
         qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", processor]
         result = subprocess.run(
             [*qemu, arm_build / "check", f"host.plugin_path={arm_build}", *cases],

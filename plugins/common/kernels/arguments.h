@@ -82,7 +82,8 @@ STRUCT(node_arguments) {
     /* A table that is too large comes in slices. The first writes zeros for ids that aren't its
      * own, and the others leave those alone. */
     int first_id;
-    int unused_0, unused_1, unused_2;
+    int sorted_run; /* argsort */
+    int unused_0, unused_1;
 };
 
 /* Products work on pairs of weight rows: neighbours, a rope's partners, or a gate and its up. */

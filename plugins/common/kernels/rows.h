@@ -97,18 +97,31 @@ DEVICE void run_top_k(context k) {
     }
 }
 
-/* Each value counts those that come before it. */
+/* One pass of a merge sort. In the first, each value counts those of its run that come before it.
+ * Later ones take the order so far in slot 1, and search the neighbouring run. */
 DEVICE void run_argsort(context k) {
     wait_for_earlier_kernels();
-    int count = SIZE(0, 3);
+    int count = SIZE(0, 3), run = NODE.sorted_run;
     uint flip = NODE.is_descending != 0 ? 0U : 0xffffffffU;
     GRID_LOOP (i, count_rows(k, SLOT_OUT) * count) {
         row_index at = split_row(k, SLOT_OUT, i / count);
         place x = row_start(k, 0, at);
-        int own = i % count, rank = 0;
+        int position = i % count, start = position / run * run, rank = start;
+        int own = HAS_OPERAND(1) ? int_at(k, 1, at, position) : position;
         uint key = order_key(x, own) ^ flip;
-        for (int other = 0; other < count; other++)
-            rank += comes_before(order_key(x, other) ^ flip, other, key, own) ? 1 : 0;
+        if (HAS_OPERAND(1)) {
+            int first = (position / run ^ 1) * run, low = first, high = min(first + run, count);
+            while (low < high) {
+                int middle = low + (high - low) / 2, other = int_at(k, 1, at, middle);
+                bool is_before = comes_before(order_key(x, other) ^ flip, other, key, own);
+                low = is_before ? middle + 1 : low;
+                high = is_before ? high : middle;
+            }
+            rank = min(start, first) + (position - start) + (low - first);
+        } else {
+            for (int other = start; other < min(start + run, count); other++)
+                rank += comes_before(order_key(x, other) ^ flip, other, key, own) ? 1 : 0;
+        }
         store_word(element(k, SLOT_OUT, at, rank), UINT(own));
     }
 }
