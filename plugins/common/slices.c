@@ -33,7 +33,8 @@ static cuts cuts_of(const bp_node *node) {
     case BP_OP_ATTENTION:
         return (cuts){
             {{.axes = {AXIS(2), AXIS(1), AXIS(1), 0, AXIS(1), AXIS(3), [OUTPUT] = AXIS(2)}}}};
-    case BP_OP_ROPE: return (cuts){{{.axes = {AXIS(1), AXIS(3), [OUTPUT] = AXIS(1)}}}};
+    case BP_OP_ROPE:
+        return (cuts){{{.axes = {AXIS(1), AXIS(3), [OUTPUT] = AXIS(1)}}, ROWS_ALONG(2)}};
     case BP_OP_GET_ROWS:
         return (cuts){{WITH_IDS(0),
                        WITH_IDS(1),

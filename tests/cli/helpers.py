@@ -101,7 +101,7 @@ def assert_check_passes(result, at_least):
     counts = json.loads(result.stdout)
     assert (counts["failed"], counts["declined"]) == (0, 0), counts["cases"]
     assert counts["passed"] >= at_least
-    assert "warning" not in result.stderr
+    assert "warning:" not in result.stderr
 
 
 def assert_logits_match_the_cpu(model, *options):

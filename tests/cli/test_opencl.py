@@ -25,8 +25,8 @@ KERNELS = {
     "ssm_scan": "ssm_scan/0",
     "row_sums": "norm/0",
     "cumsum": "sums/2",
-    "top_k": "ordering/1",
-    "argsort": "ordering/2",
+    "top_k": "ordering/21",
+    "argsort": "ordering/18",
     "copy": "copy/10",
     "gather": "pad/0",
     "plain_product": "matmul_batched/5",
@@ -35,7 +35,7 @@ KERNELS = {
     "matvec_codes": "matmul_exact/5",
     "matvec_floats": "matmul/5",
     "tiles": "matmul/165",
-    "route": "matmul_indexed/3",
+    "route": "matmul_indexed/29",
 }
 
 

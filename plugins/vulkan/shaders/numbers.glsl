@@ -17,11 +17,13 @@ uint pack_halves(float low, float high) {
     return packHalf2x16(vec2(low, high));
 }
 
+/* In integers, as some drivers round ties away from zero even in roundEven. */
 uint float_to_f16(float value) {
     uint bits = floatBitsToUint(value), size = bits & 0x7fffffffu;
+    uint shift = clamp(126u - (size >> 23), 14u, 25u), digits = (size & 0x7fffffu) | 0x800000u;
     uint rounded = size > 0x7f800000u    ? 0x7e00u
                    : size >= 0x47800000u ? 0x7c00u
-                   : size < 0x38800000u  ? uint(roundEven(abs(value) * 16777216.0))
+                   : size < 0x38800000u  ? (digits + (1u << (shift - 1u)) - 1u + (digits >> shift & 1u)) >> shift
                                          : (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
     return (bits >> 16 & 0x8000u) | rounded;
 }
