@@ -15,7 +15,6 @@ typedef unsigned int uint;
     struct name
 #define INT4(field) int field[4]
 #define UINT4(field) uint field[4]
-// NOLINTEND(bugprone-macro-parentheses)
 
 #define DEVICE static inline __attribute__((always_inline))
 #define INT(x) ((int)(x))
@@ -28,6 +27,7 @@ typedef unsigned int uint;
 /* Arrays stay in registers only if every loop over them is unrolled. */
 #define UNROLLED(index, count)                                                                     \
     _Pragma("GCC unroll 17") for (int index = 0; (index) < (count); (index)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #include "plugins/common/kernels/formats.h"
 

@@ -257,7 +257,7 @@ INLINE void float_product(const product_tile *tile, int tokens, uint32_t type, b
         if (tile->row_stride)                                                                      \
             kind##_product(tile, 1, BP_TYPE_##name, true);                                         \
         else                                                                                       \
-            FOR_TILE_TOKENS(kind##_product, BP_TYPE_##name, false);                                \
+            FOR_TILE_TOKENS(kind##_product, BP_TYPE_##name, false)                                 \
     }
 WEIGHT_TYPES(DEFINE_PRODUCT)
 

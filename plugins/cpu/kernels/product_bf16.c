@@ -24,5 +24,5 @@ INLINE void pair_product(const product_tile *tile, int tokens, uint32_t type) {
 }
 
 void product_bf16_avx512(const product_tile *tile) {
-    FOR_TILE_TOKENS(pair_product, BP_TYPE_BF16);
+    FOR_TILE_TOKENS(pair_product, BP_TYPE_BF16)
 }

@@ -58,15 +58,20 @@ INLINE void store_tile(const product_tile *tile, int tokens, vfloat sums[][STRIP
             store_some(tile->y[t] + p * LANES, sums[t][p], tile->rows - p * LANES);
 }
 
+#define TILE_CASE(body, count, ...)                                                                \
+    case count:                                                                                    \
+        if ((count) <= TILE_TOKENS)                                                                \
+            body(tile, ((count)-1) % TILE_TOKENS + 1, __VA_ARGS__);                                \
+        break;
+
 /* Calls body(tile, tokens, ...) with a constant count of tokens. */
 #define FOR_TILE_TOKENS(body, ...)                                                                 \
-    if (tile->tokens == 1)                                                                         \
-        body(tile, 1, __VA_ARGS__);                                                                \
-    else if (TILE_TOKENS > 2 && tile->tokens <= 2)                                                 \
-        body(tile, 2, __VA_ARGS__);                                                                \
-    else if (TILE_TOKENS > 4 && tile->tokens <= 4)                                                 \
-        body(tile, MIN(4, TILE_TOKENS), __VA_ARGS__);                                              \
-    else                                                                                           \
-        body(tile, TILE_TOKENS, __VA_ARGS__)
+    switch (tile->tokens == 1 ? 1 : ROUND_UP(tile->tokens, 2)) {                                   \
+        TILE_CASE(body, 1, __VA_ARGS__)                                                            \
+        TILE_CASE(body, 2, __VA_ARGS__)                                                            \
+        TILE_CASE(body, 4, __VA_ARGS__)                                                            \
+        TILE_CASE(body, 6, __VA_ARGS__)                                                            \
+    default: break;                                                                                \
+    }
 
 #endif
