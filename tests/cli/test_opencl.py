@@ -35,7 +35,7 @@ KERNELS = {
     "matvec_codes": "matmul_exact/5",
     "matvec_floats": "matmul/5",
     "tiles": "matmul/165",
-    "route": "matmul_indexed/29",
+    "route": "matmul_indexed/1 --seed 18",
 }
 
 
@@ -151,7 +151,7 @@ if not SANITIZED:
         (tmp_path / "vendors/pocl.icd").write_text(f"{drivers[0]}\n")
         result = check(
             "--case",
-            KERNELS[kernel],
+            *KERNELS[kernel].split(),
             "-v",
             through=["oclgrind", "--data-races", "--compute-units", "4", "--log", "findings"],
         )
