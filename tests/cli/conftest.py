@@ -18,6 +18,9 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HOME", HUB_FOLDER)
+    # Nor may this machine's drivers take part, unless a test names one.
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "no-driver.json"))
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     assert (BUILD / "tests/models/stamp").exists(), "run the tests through `make check` first"
 
