@@ -1,4 +1,4 @@
-/* Conversions between f32 and the two 16-bit formats, rounding to the nearest even. */
+/* Conversions from the two 16-bit formats, and to f16, which rounds to the nearest even. */
 #ifndef SUPPORT_HALF_H
 #define SUPPORT_HALF_H
 
@@ -35,13 +35,6 @@ static inline uint16_t float_to_f16(float value) {
 
 static inline float bf16_to_float(uint32_t half) {
     return float_from_bits(half << 16);
-}
-
-static inline uint16_t float_to_bf16(float value) {
-    uint32_t bits = bits_of_float(value);
-    if ((bits & 0x7fffffff) > 0x7f800000)
-        return (uint16_t)(bits >> 16 | 0x40);
-    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
 #endif

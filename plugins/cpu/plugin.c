@@ -216,15 +216,12 @@ static const void *cpu_extension(bp_device *device, const char *name) {
     static const bp_cancel_extension cancel = {cpu_watch};
     static const bp_timing_extension timing = {cpu_measure};
     static const bp_limits_extension limits = {cpu_measure_limits};
-    if (strcmp(name, BP_LIMITS_EXTENSION) == 0)
-        return &limits;
-    if (strcmp(name, BP_IMPORT_EXTENSION) == 0)
-        return &import;
-    if (strcmp(name, BP_PACKING_EXTENSION) == 0)
-        return &packing;
-    if (strcmp(name, BP_CANCEL_EXTENSION) == 0)
-        return &cancel;
-    return strcmp(name, BP_TIMING_EXTENSION) == 0 ? &timing : NULL;
+    static const named_extension all[] = {{BP_IMPORT_EXTENSION, &import},
+                                          {BP_PACKING_EXTENSION, &packing},
+                                          {BP_CANCEL_EXTENSION, &cancel},
+                                          {BP_TIMING_EXTENSION, &timing},
+                                          {BP_LIMITS_EXTENSION, &limits}};
+    return find_extension(all, COUNT_OF(all), name);
 }
 
 const bp_plugin *bp_plugin_v1(void) {

@@ -4,7 +4,7 @@
 
 #include "harness.h"
 #include "host/check/reference.h"
-#include "support/half.h"
+#include "plugins/common/blocks.h"
 
 #define MOST_TENSORS 16
 
@@ -114,7 +114,7 @@ TEST(both_conversions_of_halves_agree) {
         for (size_t i = 0; i < COUNT_OF(samples) && !isnan(samples[i]); i++) {
             reference_encode(type, &(double){samples[i]}, 1, &encoded);
             assert_int_equal(encoded, type == BP_TYPE_F16 ? float_to_f16(samples[i])
-                                                          : float_to_bf16(samples[i]));
+                                                          : round_to_bf16(samples[i]));
         }
     }
 }
