@@ -24,6 +24,7 @@ BP_REQUIRE([JANSSON], [jansson >= 2.14], [libjansson-dev])
 BP_REQUIRE([PCRE2], [libpcre2-8], [libpcre2-dev])
 BP_REQUIRE([UTF8PROC], [libutf8proc], [libutf8proc-dev])
 BP_REQUIRE([CURL], [libcurl], [libcurl4-openssl-dev])
+BP_REQUIRE([EDIT], [libedit], [libedit-dev])
 BP_REQUIRE([MD], [libmd], [libmd-dev])
 
 m4_include([plugins/cpu/configure.m4])

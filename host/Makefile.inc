@@ -38,6 +38,8 @@ lib_libbackplane_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:0
 
 host_libmodel_la_SOURCES = \
 	host/model/architecture.h \
+	host/model/attention_layers.c \
+	host/model/chat.c \
 	host/model/context.c \
 	host/model/download.c \
 	host/model/download.h \
@@ -46,7 +48,10 @@ host_libmodel_la_SOURCES = \
 	host/model/folder.c \
 	host/model/gguf.c \
 	host/model/layers.c \
+	host/model/network.c \
+	host/model/pre_tokenizers.c \
 	host/model/pull.c \
+	host/model/rope.c \
 	host/model/sampler.c \
 	host/model/sizes.c \
 	host/model/text_stream.c \
@@ -55,9 +60,41 @@ host_libmodel_la_SOURCES = \
 	host/model/vocabulary.c \
 	host/model/vocabulary_gguf.c \
 	host/model/vocabulary_json.c \
+	host/model/weight.h \
+	host/model/weight_reader.c \
 	host/model/weights.c \
+	host/model/architectures/gemma3.c \
 	host/model/architectures/gpt2.c \
-	host/model/architectures/llama.c
+	host/model/architectures/llama.c \
+	host/model/architectures/mamba.c \
+	host/model/architectures/phi3.c \
+	host/model/architectures/qwen3.c \
+	host/model/quantize/blocks.c \
+	host/model/quantize/fit.c \
+	host/model/quantize/header.c \
+	host/model/quantize/metadata.c \
+	host/model/quantize/mixes.c \
+	host/model/quantize/output_file.c \
+	host/model/quantize/quantize.c \
+	host/model/quantize/quantize.h \
+	host/model/templates/engine.c \
+	host/model/templates/engine.h \
+	host/model/templates/evaluate.c \
+	host/model/templates/expressions.c \
+	host/model/templates/functions.c \
+	host/model/templates/json.c \
+	host/model/templates/lexer.c \
+	host/model/templates/list_filters.c \
+	host/model/templates/operators.c \
+	host/model/templates/printing.c \
+	host/model/templates/render.c \
+	host/model/templates/statements.c \
+	host/model/templates/string_methods.c \
+	host/model/templates/syntax.h \
+	host/model/templates/text.c \
+	host/model/templates/text_filters.c \
+	host/model/templates/value_tests.c \
+	host/model/templates/values.c
 host_libmodel_la_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(PCRE2_CFLAGS) $(UTF8PROC_CFLAGS) \
 	$(CURL_CFLAGS) $(MD_CFLAGS)
 host_libmodel_la_LIBADD = $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(CURL_LIBS) $(MD_LIBS) -lm
@@ -88,20 +125,25 @@ host_libcheck_la_LIBADD = host/libreference.la
 
 backplane_SOURCES = \
 	host/cli/bench.c \
+	host/cli/chat.c \
 	host/cli/check.c \
 	host/cli/cli.h \
 	host/cli/config.c \
+	host/cli/conversation.c \
 	host/cli/devices.c \
 	host/cli/doctor.c \
+	host/cli/generation.c \
+	host/cli/generation.h \
 	host/cli/inspect.c \
 	host/cli/main.c \
 	host/cli/options.c \
 	host/cli/output.c \
 	host/cli/perplexity.c \
 	host/cli/pull.c \
+	host/cli/quantize.c \
 	host/cli/run.c \
 	host/cli/setup.c \
 	host/cli/tokenize.c
-backplane_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(UTF8PROC_CFLAGS)
+backplane_CPPFLAGS = $(AM_CPPFLAGS) $(EDIT_CFLAGS) $(JANSSON_CFLAGS) $(UTF8PROC_CFLAGS)
 backplane_LDADD = host/libcheck.la support/libsupport.la lib/libbackplane-model.la \
-	lib/libbackplane.la $(JANSSON_LIBS) $(UTF8PROC_LIBS)
+	lib/libbackplane.la $(EDIT_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS)

@@ -1,4 +1,4 @@
-EXTRA_DIST += tests/bench tests/cli tests/cross tests/fixtures tests/plugins/altered.c \
+EXTRA_DIST += tests/bench tests/cli tests/cross tests/fixtures tests/fuzz tests/plugins/altered.c \
 	tests/plugins/cuda_stub.c tests/plugins/hip_over_cuda.c tests/plugins/vulkan_shim.c \
 	tests/run-cli tests/run-opencl tests/run-vulkan
 
@@ -78,8 +78,10 @@ tests_faults_LDADD = host/libmodel.la host/libcore.la support/libsupport.la $(CM
 tests_faults_LDFLAGS = $(AM_LDFLAGS) -export-dynamic $(counting_flags)
 
 check_DATA = tests/models/stamp tests/soak$(EXEEXT)
-tests/models/stamp: tests/cli/tiny_models.py tests/cli/formats.py tests/fixtures/tokenizers.json
-	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/cli/tiny_models.py tests/models && touch $@
+tests/models/stamp: tests/cli/tiny_models.py tests/cli/tiny_families.py tests/cli/formats.py \
+	tests/fixtures/tokenizers.json
+	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/cli/tiny_models.py tests/models && \
+	  $(PYTHON) -B $(srcdir)/tests/cli/tiny_families.py tests/models && touch $@
 
 TESTS = tests/run-vulkan tests/run-cli tests/run-opencl $(check_PROGRAMS)
 LOG_DRIVER = AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh

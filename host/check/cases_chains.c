@@ -112,6 +112,9 @@ static void self_attention(check_case *c) {
                               project(&state, h, i == 2 && mixed ? BP_TYPE_Q6_K : state.type,
                                       counts[i] * size, biased),
                               bp_shape3(state.tokens, counts[i], size));
+    for (int i = 0; i < (c->index % 5 < 2 ? 2 : 0); i++)
+        parts[i] = middle(
+            &state, bp_rms_norm(graph, parts[i], vector(&state, size, UNIFORM(0.5, 1.5)), 1e-5F));
     for (int i = 0; i < 2; i++)
         parts[i] = middle(&state, bp_rope(graph, parts[i], positions, factors, rope));
     for (int i = 1; i < 3; i++) {
@@ -135,11 +138,16 @@ static void experts(check_case *c) {
     bp_graph *graph = c->graph;
     bp_value scores = whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape2(state.tokens, EXPERTS),
                                    UNIFORM(-2, 2));
-    bp_value ids = bp_top_k(graph, scores, USED), chances = bp_unary(graph, BP_OP_SOFTMAX, scores);
-    bp_value shares =
-        bp_get_rows(graph, bp_reshape(graph, chances, bp_shape3(state.tokens, EXPERTS, 1)), ids);
-    bp_value x = bp_reshape(graph, normed(&state, activations(&state)),
-                            bp_shape3(state.tokens, 1, state.width)),
+    bp_value ids = bp_top_k(graph, scores, USED);
+    bool shares_add_up = !one_in(c, 4);
+    scores = shares_add_up ? scores : bp_unary(graph, BP_OP_SOFTMAX, scores);
+    bp_value shares = middle(
+        &state,
+        bp_get_rows(graph, bp_reshape(graph, scores, bp_shape3(state.tokens, EXPERTS, 1)), ids));
+    shares = bp_reshape(graph, shares, bp_shape2(state.tokens, USED));
+    shares = shares_add_up ? bp_unary(graph, BP_OP_SOFTMAX, shares) : shares;
+    bp_value x = normed(&state, bp_reshape(graph, activations(&state),
+                                           bp_shape3(state.tokens, 1, state.width))),
              parts[2];
     for (int i = 0; i < 2; i++)
         parts[i] = middle(&state, bp_matmul_indexed(graph, x,
@@ -147,14 +155,9 @@ static void experts(check_case *c) {
                                                              state.width, state.width),
                                                     ids, state.precision));
     x = bp_binary(graph, BP_OP_SWIGLU, parts[0], parts[1]);
-    x = bp_binary(graph, BP_OP_MUL,
-                  bp_matmul_indexed(graph, x,
-                                    matrices(&state, state.type, EXPERTS, 64, state.width), ids,
-                                    state.precision),
-                  shares);
-    for (int i = 0; i < USED; i++)
-        parts[i] = bp_slice(graph, x, 2, i, 1);
-    bp_graph_output(graph, bp_binary(graph, BP_OP_ADD, parts[0], parts[1]));
+    x = bp_matmul_indexed(graph, x, matrices(&state, state.type, EXPERTS, 64, state.width), ids,
+                          state.precision);
+    bp_graph_output(graph, bp_weighted_sum(graph, x, shares, 0));
 }
 
 /* Values with tangled lifetimes, and state that is read before and after it is written. */

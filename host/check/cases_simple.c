@@ -223,6 +223,15 @@ static void pad(check_case *c) {
     finish(c, bp_pad(c->graph, any_input(c, pick_shape(c), UNIFORM(-1, 1)), params), exact);
 }
 
+static void weighted_sum(check_case *c) {
+    int64_t tokens = PICK_FROM(c, 1, 5, 70), parts = PICK_FROM(c, 1, 2, 8, 11),
+            size = PICK_FROM(c, 1, 37, 256, 2048);
+    bp_value x = row_input(c, bp_shape3(tokens, parts, size), UNIFORM(-1, 1));
+    bp_value weights = row_input(c, bp_shape2(tokens, parts), UNIFORM(-1, 1));
+    bp_value addend = c->index % 2 ? row_input(c, bp_shape2(tokens, size), UNIFORM(-1, 1)) : 0;
+    finish(c, bp_weighted_sum(c->graph, x, weights, addend), tolerance_for(BP_PRECISION_F32));
+}
+
 static void ssm_conv(check_case *c) {
     int64_t width = PICK_FROM(c, 1, 2, 4, 9), channels = PICK_FROM(c, 1, 37, 256),
             tokens = PICK_FROM(c, 1, 5, 70);
@@ -271,11 +280,20 @@ static void window(check_case *c) {
            op == BP_OP_AVG_POOL ? tolerance_for(BP_PRECISION_F32) : exact);
 }
 
-const case_family simple_families[] = {{"binary", 40, binary},     {"unary", 42, unary},
-                                       {"norm", 36, norm},         {"softmax", 12, softmax},
-                                       {"sums", 18, sums},         {"ordering", 32, ordering},
-                                       {"rope", 24, rope},         {"copy", 66, copy},
-                                       {"get_rows", 32, get_rows}, {"set_rows", 20, set_rows},
-                                       {"concat", 8, concat},      {"pad", 6, pad},
-                                       {"ssm_conv", 10, ssm_conv}, {"ssm_scan", 14, ssm_scan},
-                                       {"window", 24, window},     {0}};
+const case_family simple_families[] = {{"binary", 40, binary},
+                                       {"unary", 42, unary},
+                                       {"norm", 36, norm},
+                                       {"softmax", 12, softmax},
+                                       {"sums", 18, sums},
+                                       {"ordering", 32, ordering},
+                                       {"weighted_sum", 10, weighted_sum},
+                                       {"rope", 24, rope},
+                                       {"copy", 66, copy},
+                                       {"get_rows", 32, get_rows},
+                                       {"set_rows", 20, set_rows},
+                                       {"concat", 8, concat},
+                                       {"pad", 6, pad},
+                                       {"ssm_conv", 10, ssm_conv},
+                                       {"ssm_scan", 14, ssm_scan},
+                                       {"window", 24, window},
+                                       {0}};

@@ -257,6 +257,16 @@ static void concat_or_pad(const bp_node *node, const dense *in, dense y) {
     }
 }
 
+static void weighted_sum(const dense *in, dense y) {
+    EACH (token, y.shape[2])
+        EACH (i, y.shape[3]) {
+            double sum = in[2].values ? row(in[2], 0, 0, token)[i] : 0;
+            EACH (part, in[0].shape[2])
+                sum += row(in[1], 0, 0, token)[part] * row(in[0], 0, token, part)[i];
+            row(y, 0, 0, token)[i] = sum;
+        }
+}
+
 static void ssm_conv(const dense *in, dense y) {
     EACH_ROW (y)
         EACH (channel, y.shape[3]) {
@@ -341,6 +351,7 @@ static bool compute(const bp_node *node, const dense *in, dense y) {
     case BP_OP_GET_ROWS: get_rows(in, y); break;
     case BP_OP_CONCAT:
     case BP_OP_PAD: concat_or_pad(node, in, y); break;
+    case BP_OP_WEIGHTED_SUM: weighted_sum(in, y); break;
     case BP_OP_SSM_CONV: ssm_conv(in, y); break;
     case BP_OP_SSM_SCAN: ssm_scan(in, y); break;
     case BP_OP_IM2COL:

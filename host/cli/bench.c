@@ -66,6 +66,10 @@ static double speed_limit(const cli *c, const bench *b, double length) {
                 bytes += (double)bp_row_bytes(w->type, bp_tensor_values(w));
                 multiply_adds += (double)bp_tensor_values(y) * (double)w->shape[3];
                 tokens = MAX(tokens, (double)bp_tensor_rows(y));
+            } else if (node->op == BP_OP_MATMUL_INDEXED) {
+                int64_t used = MIN(bp_tensor_rows(y), w->shape[1]);
+                bytes += (double)(used * w->shape[2] * bp_row_bytes(w->type, w->shape[3]));
+                multiply_adds += (double)bp_tensor_values(y) * (double)w->shape[3];
             } else if (node->op == BP_OP_ATTENTION) {
                 bytes += length * (double)(w->shape[1] * (bp_row_bytes(w->type, w->shape[3]) +
                                                           bp_row_bytes(v->type, v->shape[3])));

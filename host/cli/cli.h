@@ -16,7 +16,7 @@ typedef struct cli cli;
 
 typedef struct {
     const char *name;
-    const char *argument; /* null if it takes no model */
+    const char *argument; /* a word for the model, and for each operand; or null */
     const char *summary;
     bp_status (*run)(cli *c);
 } command;
@@ -28,10 +28,12 @@ struct cli {
     bp_error *error;
 
     const char *model_name;
+    const char *operands[2]; /* after the model */
     const char *config_file;
     const char *devices;
     char *overrides[MOST_OVERRIDES + 1];
     size_t override_count;
+    uint32_t threads; /* UINT32_MAX unless given */
     bool json, quiet, verbose;
     bool bar_is_shown;
 
@@ -51,15 +53,21 @@ typedef enum {
     OPTION_COUNT,
     OPTION_SEED,
     OPTION_REAL,
+    OPTION_LIST,
     OPTION_OVERRIDE
 } option_kind;
+
+typedef struct {
+    const char *items[MOST_OVERRIDES + 1]; /* ends with a null */
+    size_t count;
+} text_list;
 
 typedef struct {
     char letter;
     const char *name;
     const char *argument;
     option_kind kind;
-    void *target; /* bool, const char *, uint32_t, uint64_t or float */
+    void *target; /* bool, const char *, uint32_t, uint64_t, float or text_list */
     const char *help;
 } option;
 
@@ -69,9 +77,12 @@ bp_status add_override(cli *c, const char *key, const char *value);
 
 /* output.c */
 __attribute__((format(printf, 2, 3))) void note(cli *c, const char *format, ...);
+/* Messages quote names from files, which may hold escape sequences. Edits it in place. */
+char *printable(char *message);
 void print_log(void *user, uint32_t level, const char *message);
 void show_progress(cli *c, const char *label, double fraction, const char *detail);
 /* JSON text from any bytes; invalid UTF-8 becomes U+FFFD. */
+json_t *json_bytes(const char *text, size_t length);
 json_t *json_text(const char *text);
 json_t *json_ids(const int32_t *ids, size_t count);
 /* Prints and frees it. */
@@ -82,22 +93,29 @@ void print_escaped(const char *text, size_t limit);
 /* setup.c */
 void catch_interrupts(void);
 bool interrupted(void);
+void resume_after_interrupt(cli *c);
 bp_status open_host(cli *c, uint32_t flags);
 bp_status pull_model(cli *c, uint32_t flags, char **path);
 bp_status open_model(cli *c);
-/* Fills c->ids from a text, a file, or else standard input. */
+/* The text has no byte-order mark, and lasts until the next is read. "-" is standard input. */
+bp_status read_text_file(cli *c, const char *path, const char **text, size_t *length);
+/* Takes *text if it is given, or a file, or else standard input. */
+bp_status read_input(cli *c, const char *file, const char **text, size_t *length);
+/* Fills c->ids from the same. */
 bp_status tokenize_input(cli *c, const char *text, const char *file, uint32_t flags);
 
 typedef struct {
     uint32_t length, batch;
     bool no_mmap;
-    const char *precision;
+    const char *precision, *cache;
 } context_choices;
 
 #define CONTEXT_OPTIONS(choices)                                                                   \
     {'b', "batch", "N", OPTION_COUNT, &(choices).batch, "tokens computed at once (512)"},          \
         {0,           "no-mmap",          NULL,                                                    \
          OPTION_FLAG, &(choices).no_mmap, "copy every weight, rather than use the mapped file"},   \
+        {0,           "cache-type",     "T",                                                       \
+         OPTION_TEXT, &(choices).cache, "keep keys and values as f16 or q8_0 (f16)"},              \
     {                                                                                              \
         0, "precision", "P", OPTION_TEXT, &(choices).precision,                                    \
             "lowest precision of activations: auto, f32, f16 or q8"                                \
@@ -109,6 +127,8 @@ void close_context(cli *c);
 json_t *json_devices_used(const cli *c);
 
 bp_status run_command(cli *c);
+bp_status chat_command(cli *c);
+bp_status quantize_command(cli *c);
 bp_status devices_command(cli *c);
 bp_status doctor_command(cli *c);
 bp_status config_command(cli *c);
@@ -118,6 +138,10 @@ bp_status inspect_command(cli *c);
 bp_status tokenize_command(cli *c);
 bp_status perplexity_command(cli *c);
 bp_status pull_command(cli *c);
+
+/* inspect.c; quantize shows the same. */
+json_t *json_tensor(const bp_tensor_report *tensor);
+void print_tensor(const bp_tensor_report *tensor);
 
 /* devices.c; doctor shows the same list. */
 json_t *json_devices(const bp_host *host);

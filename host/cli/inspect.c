@@ -8,6 +8,25 @@ static int first_axis(bp_shape shape) {
     return axis;
 }
 
+json_t *json_tensor(const bp_tensor_report *tensor) {
+    json_t *shape = json_array();
+    for (int axis = first_axis(tensor->shape); axis < BP_RANK; axis++)
+        json_array_append_new(shape, json_integer(tensor->shape.dim[axis]));
+    return json_pack("{so ss so sI}", "name", json_text(tensor->name), "type", tensor->type_name,
+                     "shape", shape, "bytes", (json_int_t)tensor->bytes);
+}
+
+void print_tensor(const bp_tensor_report *tensor) {
+    char shape[96] = "";
+    for (int axis = first_axis(tensor->shape); axis < BP_RANK; axis++)
+        format_into(shape + strlen(shape), 24, "%s%jd", *shape ? " x " : "",
+                    (intmax_t)tensor->shape.dim[axis]);
+    printf("  %-7s %18s %10s  ", tensor->type_name, shape,
+           tensor->bytes ? format_size(tensor->bytes).text : "");
+    print_escaped(tensor->name, 200);
+    putchar('\n');
+}
+
 static bp_status print_as_json(cli *c, const bp_model_report *about) {
     json_t *metadata = json_object(), *tensors = json_array();
     const bp_metadata_report *key;
@@ -17,14 +36,8 @@ static bp_status print_as_json(cli *c, const bp_model_report *about) {
         json_object_set_new(metadata, json_string_value(name), json_text(key->value));
         json_decref(name);
     }
-    for (uint32_t i = 0; (tensor = bp_model_tensor(c->model, i)); i++) {
-        json_t *shape = json_array();
-        for (int axis = first_axis(tensor->shape); axis < BP_RANK; axis++)
-            json_array_append_new(shape, json_integer(tensor->shape.dim[axis]));
-        json_array_append_new(tensors, json_pack("{so ss so sI}", "name", json_text(tensor->name),
-                                                 "type", tensor->type_name, "shape", shape, "bytes",
-                                                 (json_int_t)tensor->bytes));
-    }
+    for (uint32_t i = 0; (tensor = bp_model_tensor(c->model, i)); i++)
+        json_array_append_new(tensors, json_tensor(tensor));
     return print_json(c, json_pack("{ss so sI sI so so}", "format", about->format, "architecture",
                                    json_text(about->architecture), "parameters",
                                    (json_int_t)about->parameters, "file_bytes",
@@ -51,15 +64,7 @@ bp_status inspect_command(cli *c) {
     }
     puts("\nTensors");
     const bp_tensor_report *tensor;
-    for (uint32_t i = 0; (tensor = bp_model_tensor(c->model, i)); i++) {
-        char shape[96] = "";
-        for (int axis = first_axis(tensor->shape); axis < BP_RANK; axis++)
-            format_into(shape + strlen(shape), 24, "%s%jd", *shape ? " x " : "",
-                        (intmax_t)tensor->shape.dim[axis]);
-        printf("  %-7s %18s %10s  ", tensor->type_name, shape,
-               tensor->bytes ? format_size(tensor->bytes).text : "");
-        print_escaped(tensor->name, 200);
-        putchar('\n');
-    }
+    for (uint32_t i = 0; (tensor = bp_model_tensor(c->model, i)); i++)
+        print_tensor(tensor);
     return BP_OK;
 }

@@ -4,6 +4,8 @@
 
 static const command commands[] = {
     {"run", "MODEL", "continue a text", run_command},
+    {"chat", "MODEL", "hold a conversation", chat_command},
+    {"quantize", "MODEL OUT TYPE", "write a model as GGUF, in fewer bits", quantize_command},
     {"pull", "hf:OWNER/NAME[/FILE]", "download a model, and print its path", pull_command},
     {"inspect", "MODEL", "list a model's metadata and tensors", inspect_command},
     {"tokenize", "MODEL", "turn a text into token ids", tokenize_command},

@@ -26,6 +26,14 @@ static bp_status store(cli *c, const option *entry, const char *text) {
     switch (entry->kind) {
     case OPTION_FLAG: *(bool *)entry->target = true; return BP_OK;
     case OPTION_TEXT: *(const char **)entry->target = text; return BP_OK;
+    case OPTION_LIST: {
+        text_list *list = entry->target;
+        if (list->count == MOST_OVERRIDES)
+            return FAIL(c->error, CLI_USAGE, "--%s may be given %d times at most", entry->name,
+                        MOST_OVERRIDES);
+        list->items[list->count++] = text;
+        return BP_OK;
+    }
     case OPTION_OVERRIDE:
         if (!strchr(text, '=') || strcspn(text, ".") > strcspn(text, "="))
             return FAIL(c->error, CLI_USAGE, "--set %s: write it as SECTION.KEY=VALUE", text);
@@ -56,8 +64,15 @@ static void print_help(const cli *c, const option *table, size_t own_count, size
     printf("Usage: backplane %s%s%s [OPTION]...\n%c%s.\n", about->name, about->argument ? " " : "",
            about->argument ? about->argument : "", about->summary[0] - 'a' + 'A',
            about->summary + 1);
-    if (about->argument && strcmp(about->argument, "MODEL") == 0)
+    if (about->argument && starts_with(about->argument, "MODEL"))
         puts("MODEL is a GGUF file, a Hugging Face folder, or hf:OWNER/NAME[/FILE].");
+    for (uint32_t i = 0;
+         about->argument && ends_with(about->argument, "TYPE") && bp_quantize_mix(i); i++)
+        printf("%s%s%s",
+               !i       ? "TYPE is one of these; q4_k_m suits most uses:\n  "
+               : i % 11 ? " "
+                        : "\n  ",
+               bp_quantize_mix(i), bp_quantize_mix(i + 1) ? "," : "\n");
     for (size_t i = 0; i < count; i++) {
         char usage[64];
         format_into(usage, sizeof usage, "--%s %s", table[i].name,
@@ -112,11 +127,11 @@ static bp_status read_arguments(cli *c, const option *table, size_t count) {
 
 bp_status parse_options(cli *c, const option *own) {
     bool help = false;
-    uint32_t threads = UINT32_MAX;
+    c->threads = UINT32_MAX;
     const option common[] = {
         {0, "device", "LIST", OPTION_TEXT, &c->devices,
          "use just these, in this order, as in cuda:0,cpu"},
-        {'t', "threads", "N", OPTION_COUNT, &threads, "CPU threads (one for each core)"},
+        {'t', "threads", "N", OPTION_COUNT, &c->threads, "CPU threads (one for each core)"},
         {0, "config", "FILE", OPTION_TEXT, &c->config_file,
          "read this file instead of the system's and the user's"},
         {0, "set", "SECTION.KEY=VALUE", OPTION_OVERRIDE, NULL,
@@ -141,13 +156,16 @@ bp_status parse_options(cli *c, const option *own) {
     }
     if (c->command->argument && !c->model_name && optind < c->argc)
         c->model_name = c->argv[optind++];
+    size_t operands = 0;
+    for (const char *word = c->command->argument; word && (word = strchr(word + 1, ' '));)
+        c->operands[operands++] = optind < c->argc ? c->argv[optind++] : NULL;
     if (optind < c->argc)
         return FAIL(c->error, CLI_USAGE, "unexpected argument '%s'", c->argv[optind]);
-    if (c->command->argument && !c->model_name)
+    if ((c->command->argument && !c->model_name) || (operands && !c->operands[operands - 1]))
         return FAIL(c->error, CLI_USAGE, "%s needs %s", c->command->name, c->command->argument);
     if (c->devices)
         TRY(add_override(c, "host.devices=", c->devices));
     char number[16];
-    format_into(number, sizeof number, "%u", threads);
-    return threads == UINT32_MAX ? BP_OK : add_override(c, "plugin.cpu.threads=", number);
+    format_into(number, sizeof number, "%u", c->threads);
+    return c->threads == UINT32_MAX ? BP_OK : add_override(c, "plugin.cpu.threads=", number);
 }

@@ -4,6 +4,13 @@
 
 #include "cli.h"
 
+char *printable(char *message) {
+    for (char *at = message; *at; at++)
+        if ((unsigned char)*at < ' ' && *at != '\n')
+            *at = '?';
+    return message;
+}
+
 void note(cli *c, const char *format, ...) {
     if (c->bar_is_shown)
         (void)fputs("\r\033[K", stderr);
@@ -15,12 +22,8 @@ void note(cli *c, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    /* Messages quote names from files, which may hold escape sequences. */
-    for (char *at = message; *at; at++)
-        if ((unsigned char)*at < ' ' && *at != '\n')
-            *at = '?';
     if (*message)
-        (void)fprintf(stderr, "%s\n", message);
+        (void)fprintf(stderr, "%s\n", printable(message));
 }
 
 void print_log(void *user, uint32_t level, const char *message) {
@@ -40,8 +43,8 @@ void show_progress(cli *c, const char *label, double fraction, const char *detai
     c->bar_is_shown = true;
 }
 
-json_t *json_text(const char *text) {
-    size_t length = strlen(text), used = 0;
+json_t *json_bytes(const char *text, size_t length) {
+    size_t used = 0;
     char *clean = malloc(3 * length + 1);
     if (!clean)
         return NULL;
@@ -55,6 +58,10 @@ json_t *json_text(const char *text) {
     json_t *result = json_stringn(clean, used);
     free(clean);
     return result;
+}
+
+json_t *json_text(const char *text) {
+    return json_bytes(text, strlen(text));
 }
 
 json_t *json_ids(const int32_t *ids, size_t count) {

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "cli.h"
@@ -21,6 +22,16 @@ void catch_interrupts(void) {
     /* A second Ctrl-C ends the program at once. A blocked read fails rather than restarts. */
     struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = (int)SA_RESETHAND};
     sigaction(SIGINT, &action, NULL);
+    /* A write past the limit on file sizes should fail like any other. */
+    sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+}
+
+void resume_after_interrupt(cli *c) {
+    if (!was_interrupted)
+        return;
+    bp_session_resume(bp_context_session(c->context));
+    was_interrupted = false;
+    catch_interrupts();
 }
 
 bool interrupted(void) {
@@ -72,6 +83,9 @@ static bp_status read_text(cli *c, const char *path, size_t *length) {
         return FAIL(c->error, BP_INVALID, "%s: %s", path, strerror(errno));
     bp_status status = BP_OK;
     *length = 0;
+    free(c->text);
+    c->text = NULL;
+    clearerr(stream);
     for (size_t capacity = 0; status == BP_OK && !feof(stream);) {
         if (!RESERVE(c->text, capacity, *length + 65536))
             status = NO_MEMORY(c->error);
@@ -88,22 +102,30 @@ static bp_status read_text(cli *c, const char *path, size_t *length) {
     return status;
 }
 
-bp_status tokenize_input(cli *c, const char *text, const char *file, uint32_t flags) {
-    if (text && file)
+bp_status read_text_file(cli *c, const char *path, const char **text, size_t *length) {
+    TRY(read_text(c, path, length));
+    if (starts_with(c->text, "\xff\xfe") || starts_with(c->text, "\xfe\xff"))
+        return FAIL(c->error, BP_INVALID, "%s: the text is in UTF-16; save it as UTF-8",
+                    strcmp(path, "-") == 0 ? "standard input" : path);
+    size_t mark = starts_with(c->text, "\xef\xbb\xbf") ? 3 : 0;
+    *text = c->text + mark;
+    *length -= mark;
+    return BP_OK;
+}
+
+bp_status read_input(cli *c, const char *file, const char **text, size_t *length) {
+    if (*text && file)
         return FAIL(c->error, CLI_USAGE, "give the text once: with -p or with -f");
-    if (!text && !file && isatty(STDIN_FILENO))
+    if (!*text && !file && isatty(STDIN_FILENO))
         return FAIL(c->error, CLI_USAGE, "%s needs a text: give -p TEXT or -f FILE, or pipe it in",
                     c->command->name);
-    size_t length = text ? strlen(text) : 0;
-    if (!text) {
-        TRY(read_text(c, file ? file : "-", &length));
-        if (starts_with(c->text, "\xff\xfe") || starts_with(c->text, "\xfe\xff"))
-            return FAIL(c->error, BP_INVALID, "%s: the text is in UTF-16; save it as UTF-8",
-                        file ? file : "standard input");
-        size_t mark = starts_with(c->text, "\xef\xbb\xbf") ? 3 : 0;
-        text = c->text + mark;
-        length -= mark;
-    }
+    *length = *text ? strlen(*text) : 0;
+    return *text ? BP_OK : read_text_file(c, file ? file : "-", text, length);
+}
+
+bp_status tokenize_input(cli *c, const char *text, const char *file, uint32_t flags) {
+    size_t length;
+    TRY(read_input(c, file, &text, &length));
     TRY(bp_tokenizer_create(c->model, &c->tokenizer, c->error));
     return bp_tokenize(c->tokenizer, text, length, flags, &c->ids, &c->id_count, c->error);
 }
@@ -130,6 +152,13 @@ bp_status load_context(cli *c, const context_choices *choices, uint64_t wanted) 
         if (++options.activations == COUNT_OF(precisions))
             return FAIL(c->error, CLI_USAGE, "--precision takes auto, f32, f16 or q8, not '%s'",
                         choices->precision);
+    if (choices->cache)
+        options.cache = strcasecmp(choices->cache, "f16") == 0    ? BP_CACHE_F16
+                        : strcasecmp(choices->cache, "q8_0") == 0 ? BP_CACHE_Q8_0
+                                                                  : BP_CACHE_AUTO;
+    if (choices->cache && !options.cache)
+        return FAIL(c->error, CLI_USAGE, "--cache-type takes f16 or q8_0, not '%s'",
+                    choices->cache);
     if (!c->host)
         TRY(open_host(c, 0));
     uint64_t start = now_ns();

@@ -65,6 +65,10 @@ bp_value bp_argsort(bp_graph *graph, bp_value x, uint32_t descending) {
     return NODE(.op = BP_OP_ARGSORT, .input = {x}, PARAMS(descending));
 }
 
+bp_value bp_weighted_sum(bp_graph *graph, bp_value x, bp_value weights, bp_value addend) {
+    return NODE(.op = BP_OP_WEIGHTED_SUM, .input = {x, weights, addend});
+}
+
 bp_value bp_rope(bp_graph *graph, bp_value x, bp_value positions, bp_value factors,
                  bp_rope_params params) {
     if (params.position_scale == 0)

@@ -230,6 +230,8 @@ static graph_plan *cached_plan(bp_graph *graph) {
 
 static bp_status place_graphs(bp_session *session, bp_graph *const *graphs, uint32_t count,
                               bp_error *error) {
+    if (!session->host)
+        return FAIL(error, BP_INVALID, "a session without a host can't run graphs");
     for (uint32_t g = 0; g < count; g++) {
         if (graphs[g]->session != session)
             return FAIL(error, BP_INVALID, "graph %u belongs to another session", g);

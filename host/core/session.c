@@ -35,20 +35,21 @@ static bp_status open_devices(bp_session *session, bp_error *error) {
 bp_status bp_session_create(bp_host *host, bp_session **result, bp_error *error) {
     ENSURE_ERROR(error);
     *result = NULL;
-    TRY(bp_host_status(host, error));
+    if (host)
+        TRY(bp_host_status(host, error));
     bp_session *session = NEW_ARRAY(bp_session, 1);
     if (!session)
         return NO_MEMORY(error);
     session->host = host;
-    session->plan_limit = (uint32_t)host_setting(host, "plan_cache")->number;
+    session->plan_limit = host ? (uint32_t)host_setting(host, "plan_cache")->number : 0;
     session->plans = NEW_ARRAY(graph_plan *, session->plan_limit);
-    session->devices = NEW_ARRAY(session_device, host->chosen_count);
+    session->devices = NEW_ARRAY(session_device, host ? host->chosen_count : 0);
     bp_status status;
     if (session->plans && session->devices &&
         RESERVE(session->resources, session->resource_capacity, 1) &&
         RESERVE(session->residences, session->residence_capacity, 1)) {
         session->resource_count = session->residence_count = 1;
-        status = open_devices(session, error);
+        status = host ? open_devices(session, error) : BP_OK;
     } else {
         status = NO_MEMORY(error);
     }
@@ -152,8 +153,19 @@ bp_status bp_session_read_state(bp_session *session, bp_resource state, uint64_t
     return copy_state(session, state, offset, bytes, NULL, target, error);
 }
 
+bp_status bp_session_clear_state(bp_session *session, bp_resource state, bp_error *error) {
+    const resource *known = state < session->resource_count ? &session->resources[state] : NULL;
+    if (known && known->tensor.role == BP_ROLE_STATE && !known->last_residence)
+        return BP_OK;
+    return copy_state(session, state, 0, known ? known->tensor.size : 0, NULL, NULL, error);
+}
+
 void bp_session_cancel(bp_session *session) {
     __atomic_store_n(&session->cancelled, 1, __ATOMIC_RELAXED);
+}
+
+void bp_session_resume(bp_session *session) {
+    __atomic_store_n(&session->cancelled, 0, __ATOMIC_RELAXED);
 }
 
 bp_status check_cancelled(const bp_session *session, bp_error *error) {
@@ -164,7 +176,7 @@ bp_status check_cancelled(const bp_session *session, bp_error *error) {
 
 bp_status spend_cancel(bp_session *session, bp_status status) {
     if (status == BP_CANCELLED)
-        __atomic_store_n(&session->cancelled, 0, __ATOMIC_RELAXED);
+        bp_session_resume(session);
     return status;
 }
 

@@ -187,6 +187,16 @@ static bp_status check_pad(node_check *check) {
     return BP_OK;
 }
 
+static bp_status check_weighted_sum(node_check *check) {
+    const int64_t *x = check->in[0]->shape;
+    REQUIRE(x[0] == 1 && has_shape(check->in[1], 1, 1, x[1], x[2]) &&
+                has_shape(check->in[2], 1, 1, x[1], x[3]),
+            "expected x [tokens, U, N], weights [tokens, U] and an addend [tokens, N]");
+    check->shape[1] = 1;
+    check->shape[2] = x[1];
+    return BP_OK;
+}
+
 static bp_status check_ssm_conv(node_check *check) {
     int64_t channels = check->shape[3], width = check->in[1]->shape[3];
     REQUIRE(check->shape[0] == 1 && has_shape(check->in[1], 1, 1, channels, width) &&
@@ -285,6 +295,7 @@ static const op_rule rules[] = {
     {BP_OP_ARGMAX, 0, "argmax", "F", check_order},
     {BP_OP_TOP_K, sizeof(uint32_t), "top_k", "F", check_order},
     {BP_OP_ARGSORT, sizeof(uint32_t), "argsort", "F", check_order},
+    {BP_OP_WEIGHTED_SUM, 0, "weighted_sum", "FFf", check_weighted_sum},
     {BP_OP_ROPE, sizeof(bp_rope_params), "rope", "FIf", check_rope},
     {BP_OP_COPY, sizeof(uint32_t), "copy", "A", check_copy},
     {BP_OP_GET_ROWS, 0, "get_rows", "WI", check_get_rows},

@@ -1,13 +1,9 @@
 /* A model on devices, with the cache of one text. */
 #include "architecture.h"
 
-#define DEFAULT_LENGTH 4096
-#define DEFAULT_BATCH 512
 /* Packing weights gets a nanosecond for each of this many spent computing. So the first token is
  * never held up, and a short run never pays for a copy that it wouldn't gain from. */
 #define COMPUTE_PER_PACKING 4
-
-static const architecture *const architectures[] = {&llama_architecture, &gpt2_architecture};
 
 typedef struct {
     bp_graph *graph;
@@ -23,34 +19,28 @@ struct bp_context {
     bp_graph *last_run;
     bool loaded, all_packed;
     int64_t packing_credit_ns;
+    int32_t *history;  /* every token, so that state can be computed again */
+    uint32_t computed; /* tokens that the state is known to be right for */
+    uint32_t written;  /* the furthest that a run has gone since the state was empty */
     /* The graphs' inputs. */
-    int32_t *ids, *positions;
-    int32_t sequence[4]; /* first query, query count, cache length, its one page */
+    int32_t *ids, *positions, *ring_positions, *sequence;
 };
 
 static bp_status build_graph(bp_context *context, uint32_t tokens, uint32_t rows,
                              model_graph *built, bp_error *error) {
-    network *net = &context->net;
+    builder b;
     bp_graph_destroy(built->graph);
     *built = (model_graph){0};
     context->last_run = NULL;
-    TRY(bp_graph_create(net->session, &built->graph, error));
-    bp_graph *graph = built->graph;
-    builder b = {.net = net,
-                 .sizes = &net->sizes,
-                 .graph = graph,
-                 .layer = -1,
-                 .tokens = tokens,
-                 .rows = rows,
-                 .error = error};
-    b.ids = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(tokens));
-    b.positions = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(tokens));
-    b.sequences = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(COUNT_OF(context->sequence)));
-    built->logits = bp_graph_output(graph, net->architecture->build(&b));
-    TRY(b.status);
-    TRY(bp_graph_bind(graph, b.ids, context->ids, tokens * sizeof(int32_t), error));
-    TRY(bp_graph_bind(graph, b.positions, context->positions, tokens * sizeof(int32_t), error));
-    TRY(bp_graph_bind(graph, b.sequences, context->sequence, sizeof context->sequence, error));
+    bp_status status = build_network(&context->net, tokens, rows, &b, &built->logits, error);
+    built->graph = b.graph;
+    TRY(status);
+    uint64_t bytes = tokens * sizeof(int32_t);
+    TRY(bp_graph_bind(b.graph, b.ids, context->ids, bytes, error));
+    TRY(bp_graph_bind(b.graph, b.positions, context->positions, bytes, error));
+    TRY(bp_graph_bind(b.graph, b.ring_positions, context->ring_positions, bytes, error));
+    TRY(bp_graph_bind(b.graph, b.sequence, context->sequence,
+                      (uint64_t)sequence_words(&context->net) * sizeof(int32_t), error));
     built->tokens = tokens;
     built->rows = rows;
     return BP_OK;
@@ -64,59 +54,20 @@ static bp_status graph_for(bp_context *context, uint32_t tokens, uint32_t rows, 
                : build_graph(context, tokens, rows, *graph, error);
 }
 
-static bp_status choose_architecture(network *net, bp_error *error) {
-    char known[256] = "";
-    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
-        if (strcmp(architectures[i]->name, net->model->architecture) == 0)
-            net->architecture = architectures[i];
-        format_into(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
-                    architectures[i]->name);
-    }
-    if (!net->architecture)
-        return FAIL(error, BP_UNSUPPORTED, "the architecture '%s' isn't supported; these are: %s",
-                    net->model->architecture, known);
-    if (!net->model->tensor_count)
-        return FAIL(error, BP_INVALID, "it holds no weights%s",
-                    net->model->config ? "; download model.safetensors too"
-                                       : ", only a vocabulary");
-    TRY(net->architecture->read_sizes(net->model, &net->sizes, error));
-    if ((size_t)net->sizes.layers > net->model->tensor_count)
-        return FAIL(error, BP_INVALID, "it claims %jd layers, but has only %zu tensors",
-                    (intmax_t)net->sizes.layers, net->model->tensor_count);
-    return BP_OK;
-}
-
-static bp_status settle_options(network *net, bp_error *error) {
-    bp_context_options *options = &net->options;
-    int64_t trained = net->sizes.trained_length;
-    if (options->flags & ~(uint32_t)BP_CONTEXT_NO_MMAP ||
-        options->activations > BP_ACTIVATIONS_Q8 || options->reserved)
-        return FAIL(error, BP_UNSUPPORTED, "the context options use values of a newer Backplane");
-    if (!options->length)
-        options->length = (uint32_t)MIN(trained, DEFAULT_LENGTH);
-    if (options->length > (net->sizes.length_is_fixed ? trained : INT32_MAX))
-        return FAIL(error, BP_INVALID,
-                    "a context of %u tokens is too long: the model has %jd positions",
-                    options->length, (intmax_t)trained);
-    options->batch = MIN(options->batch ? options->batch : DEFAULT_BATCH, options->length);
-    return BP_OK;
-}
-
 static bp_status set_up(bp_context *context, bp_host *host, const bp_context_options *options,
                         bp_error *error) {
     network *net = &context->net;
-    const char *path = net->model->path;
     TRY(copy_sized(&net->options, sizeof net->options, options, error));
-    TRY(WITH_CONTEXT(choose_architecture(net, error), error, "%s", path));
-    TRY(settle_options(net, error));
-    net->weights = NEW_ARRAY(weight_link, net->model->tensor_count);
-    net->caches = NEW_ARRAY(bp_resource, 2 * net->sizes.layers);
+    TRY(open_network(net, host, error));
+    context->history = NEW_ARRAY(int32_t, net->options.length);
     context->ids = NEW_ARRAY(int32_t, net->options.batch);
     context->positions = NEW_ARRAY(int32_t, net->options.batch);
-    if (!net->weights || !net->caches || !context->ids || !context->positions)
+    context->ring_positions = NEW_ARRAY(int32_t, net->options.batch);
+    context->sequence = NEW_ARRAY(int32_t, sequence_words(net));
+    if (!context->history || !context->ids || !context->positions || !context->ring_positions ||
+        !context->sequence)
         return NO_MEMORY(error);
-    TRY(bp_session_create(host, &net->session, error));
-    TRY(WITH_CONTEXT(build_graph(context, 1, 1, &context->single, error), error, "%s", path));
+    TRY(build_graph(context, 1, 1, &context->single, error));
     context->report = (bp_context_report){.length = net->options.length,
                                           .batch = net->options.batch,
                                           .vocabulary_size = (uint32_t)net->vocabulary_size,
@@ -143,9 +94,10 @@ void bp_context_destroy(bp_context *context) {
         return;
     bp_graph_destroy(context->single.graph);
     bp_graph_destroy(context->batch.graph);
-    bp_session_destroy(context->net.session);
-    free(context->net.weights);
-    free(context->net.caches);
+    close_network(&context->net);
+    free(context->history);
+    free(context->ring_positions);
+    free(context->sequence);
     free(context->ids);
     free(context->positions);
     free(context);
@@ -198,29 +150,67 @@ static bp_status pack_some_weights(bp_context *context, bp_error *error) {
     return status == BP_CANCELLED ? status : BP_OK;
 }
 
+/* A ring forgets old rows and recurrent state mixes all, so those may have to start again. */
+static bp_status go_back(bp_context *context, bp_error *error) {
+    const network *net = &context->net;
+    uint32_t kept = MIN(context->computed, context->report.used);
+    int64_t slack = net->sizes.is_recurrent ? 0
+                    : net->ring_rows        ? net->ring_rows - net->sizes.window
+                                            : INT32_MAX;
+    context->computed = context->written - kept > slack ? 0 : kept;
+    if (context->computed || !context->written)
+        return BP_OK;
+    for (int64_t i = 0; net->sizes.is_recurrent && i < 2 * net->sizes.layers; i++)
+        TRY(bp_session_clear_state(net->session, net->states[i], error));
+    context->written = 0;
+    return BP_OK;
+}
+
+static bp_status run_batch(bp_context *context, uint32_t tokens, uint32_t rows,
+                           const float **logits, bp_error *error) {
+    uint32_t start = context->computed, ring = (uint32_t)context->net.ring_rows;
+    model_graph *graph;
+    TRY(graph_for(context, tokens, rows, &graph, error));
+    memcpy(context->ids, context->history + start, tokens * sizeof(int32_t));
+    for (uint32_t i = 0; i < tokens; i++) {
+        context->positions[i] = (int32_t)(start + i);
+        context->ring_positions[i] = (int32_t)(ring ? (start + i) % ring : 0);
+    }
+    context->sequence[1] = (int32_t)tokens;
+    context->sequence[2] = (int32_t)(start + tokens);
+    context->last_run = NULL;
+    context->written = MAX(context->written, start + tokens);
+    TRY(bp_graph_run(graph->graph, error));
+    context->last_run = graph->graph;
+    context->computed += tokens;
+    *logits = bp_graph_result(graph->graph, graph->logits);
+    return BP_OK;
+}
+
+/* Brings the state up to the first `end` tokens of the history. */
+static bp_status compute(bp_context *context, uint32_t end, uint32_t rows, const float **logits,
+                         bp_error *error) {
+    TRY(go_back(context, error));
+    while (context->computed < end) {
+        uint32_t left = end - context->computed, batch = context->report.batch;
+        /* The last batch must hold every token that gets logits. */
+        TRY(left <= batch ? run_batch(context, left, rows, logits, error)
+                          : run_batch(context, MIN(batch, left - rows), 1, logits, error));
+    }
+    return BP_OK;
+}
+
 bp_status bp_context_feed(bp_context *context, const int32_t *ids, size_t count, uint32_t rows,
                           const float **logits, bp_error *error) {
+    const float *result = NULL;
     *logits = NULL;
     TRY(check_feed(context, ids, count, rows, error));
     TRY(bp_context_load(context, error));
     TRY(pack_some_weights(context, error));
     uint64_t began = now_ns();
-    model_graph *graph = NULL;
-    for (uint32_t done = 0, tokens; done < count; done += tokens) {
-        uint32_t left = (uint32_t)count - done, start = context->report.used + done;
-        /* The last batch must hold every token that gets logits. */
-        tokens = left <= context->report.batch ? left : MIN(context->report.batch, left - rows);
-        TRY(graph_for(context, tokens, tokens == left ? rows : 1, &graph, error));
-        memcpy(context->ids, ids + done, tokens * sizeof *ids);
-        for (uint32_t i = 0; i < tokens; i++)
-            context->positions[i] = (int32_t)(start + i);
-        context->sequence[1] = (int32_t)tokens;
-        context->sequence[2] = (int32_t)(start + tokens);
-        context->last_run = NULL;
-        TRY(bp_graph_run(graph->graph, error));
-        context->last_run = graph->graph;
-        *logits = tokens == left ? bp_graph_result(graph->graph, graph->logits) : NULL;
-    }
+    memmove(context->history + context->report.used, ids, count * sizeof *ids);
+    TRY(compute(context, context->report.used + (uint32_t)count, rows, &result, error));
+    *logits = result;
     context->report.used += (uint32_t)count;
     /* Packing helps single tokens, so only they earn it. */
     if (count == 1 && !context->all_packed)
@@ -229,12 +219,18 @@ bp_status bp_context_feed(bp_context *context, const int32_t *ids, size_t count,
 }
 
 bp_status bp_context_rewind(bp_context *context, uint32_t length, bp_error *error) {
+    const float *unused;
     if (length > context->report.used)
         return FAIL(error, BP_INVALID, "cannot rewind to %u tokens: the context holds %u", length,
                     context->report.used);
     context->report.used = length;
+    bp_status status = compute(context, length, 1, &unused, error);
     context->last_run = NULL;
-    return BP_OK;
+    return status;
+}
+
+const int32_t *bp_context_tokens(const bp_context *context) {
+    return context->history;
 }
 
 const bp_context_report *bp_context_about(const bp_context *context) {

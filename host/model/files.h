@@ -54,6 +54,7 @@ typedef struct {
     bool is_array;
     uint64_t count;
     const uint8_t *data;
+    uint64_t bytes;
 } model_key;
 
 typedef struct {

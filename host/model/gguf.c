@@ -151,6 +151,7 @@ static bp_status read_key(reader *in, bp_model *model) {
     parsed.type = (uint32_t)type;
     parsed.data = in->file->bytes + in->at;
     TRY(skip_values(in, type, parsed.count, 0));
+    parsed.bytes = (uint64_t)(in->file->bytes + in->at - parsed.data);
     TRY(WITH_CONTEXT(add_key(model, name, describe_value(&parsed), &key, in->error), in->error,
                      "%s", in->file->path));
     parsed.report = key->report;

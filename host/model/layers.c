@@ -1,19 +1,17 @@
 /* The layers that architectures share. */
-#include <math.h>
-
 #include "architecture.h"
 
-static int64_t features_of(const builder *b, bp_value x) {
+int64_t features_of(const builder *b, bp_value x) {
     return bp_graph_shape(b->graph, x).dim[3];
 }
 
-static uint32_t precision_beside(const builder *b, bp_value weight) {
-    uint32_t type = bp_tensor_at(bp_graph_contents(b->graph), weight)->type;
+static uint32_t precision_beside(const builder *b, const weight *matrix) {
     switch (b->net->options.activations) {
     case BP_ACTIVATIONS_F32: return BP_PRECISION_F32;
     case BP_ACTIVATIONS_F16: return BP_PRECISION_F16;
     case BP_ACTIVATIONS_Q8: return BP_PRECISION_Q8;
-    default: return bp_block_values(type) > 1 ? BP_PRECISION_Q8 : BP_PRECISION_F16;
+    default:
+        return matrix && bp_block_values(matrix->type) > 1 ? BP_PRECISION_Q8 : BP_PRECISION_F16;
     }
 }
 
@@ -27,79 +25,103 @@ bp_value add(builder *b, bp_value x, bp_value y) {
     return bp_binary(b->graph, BP_OP_ADD, x, y);
 }
 
-bp_value linear(builder *b, bp_value x, names tensor, int64_t outputs) {
+static bp_value vector_of(builder *b, weight_request request, const char *suffix, int64_t size) {
+    request.suffix = suffix;
+    request.rows = 1;
+    request.columns = size;
+    request.as_floats = true;
+    return use_weight(b, find_weight(b, request));
+}
+
+bp_value linear_part(builder *b, bp_value x, weight_request matrix, int64_t first, int64_t count) {
     if (!x)
         return 0;
-    bp_value weight = matrix_of(b, tensor, outputs, features_of(b, x)),
-             bias = vector_of(b, tensor, "bias", outputs, true);
-    bp_value y = bp_matmul(b->graph, x, weight, precision_beside(b, weight));
+    matrix.columns = features_of(b, x);
+    weight *whole = find_weight(b, matrix);
+    bp_value y =
+        bp_matmul(b->graph, x, use_rows(b, whole, first, count), precision_beside(b, whole));
+    matrix.is_optional = true;
+    bp_value bias = vector_of(b, matrix, ".bias", matrix.rows);
+    if (bias && count < matrix.rows)
+        bias = bp_slice(b->graph, bias, 3, first, count);
     return bias ? add(b, y, bias) : y;
 }
 
-bp_value rms_norm(builder *b, bp_value x, names tensor) {
-    return x ? bp_rms_norm(b->graph, x, vector_of(b, tensor, "weight", features_of(b, x), false),
+bp_value linear(builder *b, bp_value x, names tensor, int64_t outputs) {
+    return linear_part(b, x, (weight_request){.name = tensor, .rows = outputs}, 0, outputs);
+}
+
+bp_value scaled_rms_norm(builder *b, bp_value x, names tensor, float factor) {
+    weight_request request = {
+        .name = tensor,
+        .changes = {.shift = b->net->architecture->folder_centres_norms, .factor = factor}};
+    return x ? bp_rms_norm(b->graph, x, vector_of(b, request, NULL, features_of(b, x)),
                            b->sizes->epsilon)
              : 0;
+}
+
+bp_value rms_norm(builder *b, bp_value x, names tensor) {
+    return scaled_rms_norm(b, x, tensor, 0);
 }
 
 bp_value layer_norm(builder *b, bp_value x, names tensor) {
     if (!x)
         return 0;
-    bp_value weight = vector_of(b, tensor, "weight", features_of(b, x), false);
-    return bp_layer_norm(b->graph, x, weight,
-                         vector_of(b, tensor, "bias", features_of(b, x), false), b->sizes->epsilon);
+    weight_request request = {.name = tensor};
+    bp_value scales = vector_of(b, request, NULL, features_of(b, x));
+    return bp_layer_norm(b->graph, x, scales, vector_of(b, request, ".bias", features_of(b, x)),
+                         b->sizes->epsilon);
 }
 
-bp_value split_heads(builder *b, bp_value x, int64_t heads) {
-    return bp_reshape(b->graph, x, bp_shape3(b->tokens, heads, features_of(b, x) / heads));
+bp_value feed_forward(builder *b, bp_value x, uint32_t gating) {
+    bp_value gate = linear(b, x, NAMES("ffn_gate", "mlp.gate_proj"), b->sizes->ffn);
+    bp_value up = linear(b, x, NAMES("ffn_up", "mlp.up_proj"), b->sizes->ffn);
+    return linear(b, bp_binary(b->graph, gating, gate, up), NAMES("ffn_down", "mlp.down_proj"),
+                  b->sizes->width);
 }
 
-static bp_value rope_factors(builder *b) {
-    network *net = b->net;
-    int64_t pairs = b->sizes->rope.dims / 2, layer = b->layer;
-    if (b->sizes->has_rope_factors) {
-        bp_source source = {.size = sizeof source, .data = b->sizes->rope_factors};
-        if (b->status == BP_OK && !net->rope_factors)
-            b->status =
-                bp_session_add_weight(net->session, "rope factors", BP_TYPE_F32, bp_shape1(pairs),
-                                      &source, &net->rope_factors, b->error);
-        return bp_graph_use(b->graph, net->rope_factors);
+static bp_value through_experts(builder *b, bp_value x, bp_value ids, names tensor, int half,
+                                int64_t outputs) {
+    if (!x)
+        return 0;
+    weight *matrices =
+        find_experts(b, tensor, half < 0 ? "mlp.experts.down_proj" : "mlp.experts.gate_up_proj",
+                     half, outputs, features_of(b, x));
+    return bp_matmul_indexed(b->graph, x, use_weight(b, matrices), ids,
+                             precision_beside(b, matrices));
+}
+
+bp_value add_experts(builder *b, bp_value x, names norm) {
+    const model_sizes *s = b->sizes;
+    bp_graph *graph = b->graph;
+    int64_t tokens = bp_graph_shape(graph, x).dim[2];
+    bp_value scores =
+        linear(b, rms_norm(b, x, norm), NAMES("ffn_gate_inp", "mlp.gate"), s->experts);
+    bp_value ids = bp_top_k(graph, scores, (uint32_t)s->experts_used);
+    if (!s->shares_add_up)
+        scores = bp_unary(graph, BP_OP_SOFTMAX, scores);
+    bp_value shares = bp_reshape(
+        graph, bp_get_rows(graph, bp_reshape(graph, scores, bp_shape3(tokens, s->experts, 1)), ids),
+        bp_shape2(tokens, s->experts_used));
+    if (s->shares_add_up)
+        shares = bp_unary(graph, BP_OP_SOFTMAX, shares);
+    /* The norm is repeated, as it costs nothing once it is fused into the products. */
+    bp_value h = rms_norm(b, bp_reshape(graph, x, bp_shape3(tokens, 1, s->width)), norm);
+    bp_value gate = through_experts(b, h, ids, NAMES("ffn_gate_exps", "gate_proj"), 0, s->ffn);
+    bp_value up = through_experts(b, h, ids, NAMES("ffn_up_exps", "up_proj"), 1, s->ffn);
+    h = through_experts(b, bp_binary(graph, BP_OP_SWIGLU, gate, up), ids,
+                        NAMES("ffn_down_exps", "down_proj"), -1, s->width);
+    return bp_weighted_sum(graph, h, shares, x);
+}
+
+bp_value layer_state(builder *b, int side, const char *name, uint32_t type, bp_shape shape) {
+    bp_resource *state = &b->net->states[2 * b->layer + side];
+    if (b->status == BP_OK && bp_graph_status(b->graph, NULL) == BP_OK && !*state) {
+        char full_name[48];
+        format_into(full_name, sizeof full_name, "blk.%jd.%s", (intmax_t)b->layer, name);
+        b->status = bp_session_add_state(b->net->session, full_name, type, shape, state, b->error);
     }
-    b->layer = -1;
-    bp_value stored = vector_of(b, NAMES("rope_freqs", NULL), "weight", pairs, true);
-    b->layer = layer;
-    return stored;
-}
-
-bp_value rotate(builder *b, bp_value heads) {
-    return bp_rope(b->graph, heads, b->positions, rope_factors(b), b->sizes->rope);
-}
-
-/* A cache is one page of [heads, length, size], so that each head reads as one stream. */
-static bp_value write_cache(builder *b, int side, bp_value heads) {
-    bp_resource *cache = &b->net->caches[2 * b->layer + side];
-    if (heads && b->status == BP_OK && !*cache) {
-        char name[48];
-        uint32_t type =
-            b->net->options.activations == BP_ACTIVATIONS_F32 ? BP_TYPE_F32 : BP_TYPE_F16;
-        format_into(name, sizeof name, "%s cache %jd", side ? "value" : "key", (intmax_t)b->layer);
-        b->status = bp_session_add_state(
-            b->net->session, name, type,
-            bp_shape3(b->sizes->kv_heads, b->net->options.length, features_of(b, heads)), cache,
-            b->error);
-    }
-    return bp_set_rows(b->graph, bp_graph_use(b->graph, *cache),
-                       bp_transpose(b->graph, heads, 1, 2), b->positions);
-}
-
-bp_value cached_attention(builder *b, bp_value q, bp_value k, bp_value v) {
-    bp_value keys = write_cache(b, 0, k), values = write_cache(b, 1, v);
-    bp_attention_params params = {.scale = 1 / sqrtf((float)b->sizes->key_size), .causal = 1};
-    uint32_t precision =
-        b->net->options.activations == BP_ACTIVATIONS_F32 ? BP_PRECISION_F32 : BP_PRECISION_F16;
-    bp_value heads = bp_attention(b->graph, q, keys, values, b->sequences, 0, 0, params, precision);
-    return bp_reshape(b->graph, heads,
-                      bp_shape2(b->tokens, b->sizes->heads * b->sizes->value_size));
+    return bp_graph_use(b->graph, *state);
 }
 
 bp_value keep_needed(builder *b, bp_value x) {
@@ -108,11 +130,14 @@ bp_value keep_needed(builder *b, bp_value x) {
                : x;
 }
 
-bp_value project_logits(builder *b, bp_value x, names output, names table) {
-    bool tied = !locate(b, output, "weight");
-    const json_t *config = b->net->model->config;
+bp_value project_logits(builder *b, bp_value x, names table) {
+    const names output = {"output", "lm_head"};
     /* A folder says whether it is tied; one that isn't must not quietly run on the wrong matrix. */
-    if (json_is_boolean(json_object_get(config, "tie_word_embeddings")))
-        tied = json_is_true(json_object_get(config, "tie_word_embeddings"));
-    return linear(b, x, tied ? table : output, b->net->vocabulary_size);
+    bool tied = json_number_or(b->net->config, "tie_word_embeddings", !has_tensor(b, output)) != 0;
+    bp_value logits = linear(b, x, tied ? table : output, b->net->vocabulary_size);
+    float cap = b->sizes->logit_cap;
+    if (cap == 0)
+        return logits;
+    logits = bp_unary(b->graph, BP_OP_TANH, bp_scale(b->graph, logits, 1 / cap, 0));
+    return bp_scale(b->graph, logits, cap, 0);
 }

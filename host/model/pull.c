@@ -188,9 +188,13 @@ static bool is_weights_file(const char *name) {
 }
 
 static bool is_folder_file(const char *name) {
-    static const char *const needed[] = {"config.json",         "generation_config.json",
-                                         "tokenizer.json",      "tokenizer_config.json",
-                                         "chat_template.jinja", "model.safetensors.index.json"};
+    static const char *const needed[] = {"config.json",
+                                         "generation_config.json",
+                                         "tokenizer.json",
+                                         "tokenizer_config.json",
+                                         "chat_template.jinja",
+                                         "chat_template.json",
+                                         "model.safetensors.index.json"};
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         if (strcmp(name, needed[i]) == 0)
             return true;

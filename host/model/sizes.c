@@ -3,88 +3,104 @@
 
 #include "architecture.h"
 
-#define LARGEST_COUNT (1 << 28)
+#define LARGEST_COUNT (1 << 24)
 
-static double json_number_or(const json_t *object, const char *key, double fallback) {
+double json_number_or(const json_t *object, const char *key, double fallback) {
     const json_t *value = key ? json_object_get(object, key) : NULL;
-    return json_is_number(value) ? json_number_value(value) : fallback;
+    return json_is_number(value)    ? json_number_value(value)
+           : json_is_boolean(value) ? json_is_true(value)
+                                    : fallback;
 }
 
-static const model_key *gguf_setting(const bp_model *model, const char *suffix) {
+const model_key *gguf_setting(const builder *b, const char *key) {
     char name[160];
-    format_into(name, sizeof name, "%s.%s", model->architecture, suffix ? suffix : "");
-    return find_key(model, name);
+    format_into(name, sizeof name, "%s.%s", b->net->architecture->name, key ? key : "");
+    return b->net->config ? NULL : find_key(b->net->model, name);
 }
 
-double read_real(const bp_model *model, names key, double fallback) {
-    if (model->config)
-        return json_number_or(model->config, key.folder, fallback);
-    const model_key *found = gguf_setting(model, key.gguf);
-    return found ? number_or(model, found->report.key, fallback) : fallback;
+void note_setting(builder *b, const char *key, json_t *value) {
+    if (!key)
+        json_decref(value);
+    else if (json_object_set_new(b->net->settings, key, value))
+        REFUSE(b, BP_OUT_OF_MEMORY, "out of host memory");
 }
 
-bp_status read_count(const bp_model *model, names key, int64_t fallback, int64_t *count,
-                     bp_error *error) {
-    const char *name = model->config ? key.folder : key.gguf;
-    double value = read_real(model, key, (double)fallback);
+static const char *spelling_of(const builder *b, names key) {
+    return b->net->config && key.folder ? key.folder : key.gguf;
+}
+
+static double number_of(builder *b, names key, double fallback) {
+    const model_key *found = gguf_setting(b, key.gguf);
+    if (!key_is_numeric(found) || !found->count)
+        return json_number_or(b->net->config, key.folder, fallback);
+    for (uint64_t i = 1; i < found->count; i++)
+        if (key_number(found, i) != key_number(found, 0))
+            REFUSE(b, BP_UNSUPPORTED,
+                   "the setting %s differs between layers, which isn't supported", key.gguf);
+    return key_number(found, 0);
+}
+
+double read_real(builder *b, names key, double fallback) {
+    double value = number_of(b, key, fallback);
+    if (!(value >= 0 && value <= 1e30))
+        REFUSE(b, BP_INVALID, "the setting %s is %g, which is impossible", spelling_of(b, key),
+               value);
+    else if (value != 0)
+        note_setting(b, key.gguf, json_real(value));
+    return b->status == BP_OK ? value : 1;
+}
+
+int64_t read_count(builder *b, names key, int64_t fallback) {
+    double value = number_of(b, key, (double)fallback);
     if (value == REQUIRED)
-        return FAIL(error, BP_INVALID, "the setting %s is missing", name);
-    if (!(value >= 1 && value <= LARGEST_COUNT) || value != floor(value))
-        return FAIL(error, BP_INVALID, "the setting %s is %g, which is impossible",
-                    name ? name : key.gguf, value);
-    *count = (int64_t)value;
-    const model_key *list = model->config ? NULL : gguf_setting(model, key.gguf);
-    for (uint64_t i = 1; key_is_numeric(list) && i < list->count; i++)
-        if (key_number(list, i) != value)
-            return FAIL(error, BP_UNSUPPORTED,
-                        "the setting %s differs between layers, which isn't supported", name);
-    return BP_OK;
+        REFUSE(b, BP_INVALID, "the setting %s is missing", spelling_of(b, key));
+    else if (!(value >= (fallback != 0) && value <= LARGEST_COUNT) || value != floor(value))
+        REFUSE(b, BP_INVALID, "the setting %s is %g, which is impossible", spelling_of(b, key),
+               value);
+    else if (value != 0)
+        note_setting(b, key.gguf, json_integer((json_int_t)value));
+    return b->status == BP_OK ? (int64_t)value : 1;
 }
 
-/* Llama 3 slows the long waves by a factor, keeps the short ones, and blends those between. */
-static void llama3_factors(const json_t *scaling, model_sizes *sizes) {
-    double factor = json_number_or(scaling, "factor", 8),
-           low = json_number_or(scaling, "low_freq_factor", 1),
-           high = json_number_or(scaling, "high_freq_factor", 4);
-    double original = json_number_or(scaling, "original_max_position_embeddings", 8192);
-    for (uint32_t pair = 0; pair < sizes->rope.dims / 2; pair++) {
-        double turns =
-            original * pow(sizes->rope.base, -2.0 * pair / sizes->rope.dims) / (2 * M_PI);
-        double kept = fmin(fmax((turns - low) / (high - low), 0), 1);
-        sizes->rope_factors[pair] = (float)(1 / ((1 - kept) / factor + kept));
-    }
-    sizes->has_rope_factors = true;
+bool read_flag(builder *b, names key, bool fallback) {
+    bool value = number_of(b, key, fallback) != 0;
+    note_setting(b, key.gguf, json_boolean(value));
+    return value;
 }
 
-bp_status read_rope(const bp_model *model, model_sizes *sizes, bp_error *error) {
-    /* Transformers 5 gathers everything under rope_parameters. */
-    const json_t *scaling = json_object_get(model->config, "rope_parameters");
-    if (!json_is_object(scaling))
-        scaling = json_object_get(model->config, "rope_scaling");
-    int64_t dims;
-    TRY(read_count(model, NAMES("rope.dimension_count", NULL), sizes->key_size, &dims, error));
-    if (dims / 2 > MOST_ROPE_PAIRS)
-        return FAIL(error, BP_UNSUPPORTED, "its rope turns %jd values, past the limit of %d",
-                    (intmax_t)dims, 2 * MOST_ROPE_PAIRS);
-    sizes->rope.dims = (uint32_t)dims;
-    sizes->rope.base = (float)json_number_or(
-        scaling, "rope_theta", read_real(model, NAMES("rope.freq_base", "rope_theta"), 10000));
+void require_text(builder *b, const char *key, const char *wanted) {
+    const char *text = json_text_at(b->net->config, key);
+    if (*text && strcmp(text, wanted) != 0)
+        REFUSE(b, BP_UNSUPPORTED, "%s with '%s' as its %s isn't supported",
+               b->net->architecture->name, text, key);
+}
 
-    double factor =
-        json_number_or(scaling, "factor",
-                       read_real(model, NAMES("rope.scaling.factor", NULL),
-                                 read_real(model, NAMES("rope.scale_linear", NULL), 1)));
-    const model_key *gguf_kind = model->config ? NULL : gguf_setting(model, "rope.scaling.type");
-    const char *kind =
-        gguf_kind ? gguf_kind->report.value
-        : !model->config
-            ? "linear"
-            : json_text_at(scaling, json_object_get(scaling, "rope_type") ? "rope_type" : "type");
-    if (strcmp(kind, "linear") == 0)
-        sizes->rope.position_scale = factor > 0 ? (float)(1 / factor) : 1;
-    else if (strcmp(kind, "llama3") == 0 && model->config)
-        llama3_factors(scaling, sizes);
-    else if (*kind && strcmp(kind, "default") != 0 && strcmp(kind, "none") != 0)
-        return FAIL(error, BP_UNSUPPORTED, "the rope scaling '%s' isn't supported", kind);
-    return BP_OK;
+static int64_t given_or(int64_t given, int64_t fallback) {
+    return given ? given : fallback;
+}
+
+void read_decoder_sizes(builder *b, model_sizes *s) {
+    s->layers = read_count(b, NAMES("block_count", "num_hidden_layers"), REQUIRED);
+    s->width = read_count(b, NAMES("embedding_length", "hidden_size"), REQUIRED);
+    s->ffn = read_count(b, NAMES("feed_forward_length", "intermediate_size"),
+                        given_or(s->ffn, REQUIRED));
+    s->heads = read_count(b, NAMES("attention.head_count", "num_attention_heads"),
+                          given_or(s->heads, REQUIRED));
+    s->kv_heads = read_count(b, NAMES("attention.head_count_kv", "num_key_value_heads"),
+                             given_or(s->kv_heads, s->heads));
+    s->key_size = read_count(b, NAMES("attention.key_length", "head_dim"),
+                             given_or(s->key_size, MAX(s->width / s->heads, 1)));
+    s->value_size = read_count(b, NAMES("attention.value_length", "head_dim"), s->key_size);
+    s->trained_length = read_count(b, NAMES("context_length", "max_position_embeddings"),
+                                   given_or(s->trained_length, 2048));
+    s->epsilon =
+        (float)read_real(b, NAMES("attention.layer_norm_rms_epsilon", "rms_norm_eps"), 1e-6);
+    /* Qwen's folders name a window, and then turn it off. */
+    const json_t *uses_window = json_object_get(b->net->config, "use_sliding_window");
+    if (json_is_true(uses_window))
+        REFUSE(b, BP_UNSUPPORTED,
+               "a window in only some layers (use_sliding_window) isn't supported");
+    if (!uses_window)
+        s->window = read_count(b, NAMES("attention.sliding_window", "sliding_window"), 0);
+    read_rope(b, s);
 }

@@ -28,6 +28,8 @@ typedef struct {
     candidate *heap;
     size_t heap_count, heap_capacity;
     pcre2_match_data *match;
+    pcre2_match_context *limits;
+    const bool *is_plain; /* by byte of the text, or null */
     bp_error *error;
 } encoder;
 
@@ -157,7 +159,7 @@ static bp_status split(encoder *state, size_t pattern, const char *text, size_t 
         return encode_piece(state, text, length);
     for (size_t at = 0; at < length;) {
         int found = pcre2_match(state->tokenizer->patterns[pattern], (PCRE2_SPTR)text, length, at,
-                                PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, state->match, NULL);
+                                PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, state->match, state->limits);
         if (found < 0 && found != PCRE2_ERROR_NOMATCH)
             return FAIL(state->error, BP_FAILED,
                         "the pre-tokenizer's pattern gave up on this text (PCRE2 error %d)", found);
@@ -213,16 +215,40 @@ static bp_status encode_stretch(encoder *state, char *text, size_t length, bool 
     return encode_bytes(state, text, length);
 }
 
-static const token *added_token_at(const bp_tokenizer *tokenizer, const char *text, size_t length,
-                                   bool special) {
-    for (size_t i = tokenizer->added_start[(uint8_t)*text];
-         i < tokenizer->added_start[(uint8_t)*text + 1]; i++) {
-        const token *entry = &tokenizer->tokens[tokenizer->added[i]];
-        if ((special || entry->kind == TOKEN_ADDED) && entry->length <= length &&
-            memcmp(text, tokenizer->text + entry->offset, entry->length) == 0)
-            return entry;
+/* The first of the added tokens from `low` to `high` whose byte at `depth` is at least `byte`. */
+static size_t narrow(const bp_tokenizer *tokenizer, size_t low, size_t high, size_t depth,
+                     int byte) {
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        const token *entry = &tokenizer->tokens[tokenizer->added[middle]];
+        if (entry->length <= depth || (uint8_t)tokenizer->text[entry->offset + depth] < byte)
+            low = middle + 1;
+        else
+            high = middle;
     }
-    return NULL;
+    return low;
+}
+
+/* The longest that is allowed there. Each byte narrows the sorted list to those that share it. */
+static const token *added_token_at(const encoder *state, const char *text, size_t at, size_t length,
+                                   bool special) {
+    const bp_tokenizer *tokenizer = state->tokenizer;
+    const token *longest = NULL;
+    size_t low = tokenizer->added_start[(uint8_t)text[at]],
+           high = tokenizer->added_start[(uint8_t)text[at] + 1];
+    bool is_plain = false;
+    for (size_t depth = 1; low < high; depth++) {
+        const token *entry = &tokenizer->tokens[tokenizer->added[low]];
+        is_plain |= state->is_plain && state->is_plain[at + depth - 1];
+        if (entry->length == depth && (special || entry->kind == TOKEN_ADDED) &&
+            !(is_plain && entry->steers))
+            longest = entry;
+        if (at + depth == length)
+            break;
+        low = narrow(tokenizer, low, high, depth, (uint8_t)text[at + depth]);
+        high = narrow(tokenizer, low, high, depth, (uint8_t)text[at + depth] + 1);
+    }
+    return longest;
 }
 
 static bool is_blank(char byte) {
@@ -236,8 +262,7 @@ static bp_status encode(encoder *state, char *text, size_t length, uint32_t flag
         TRY(emit(state, tokenizer->bos));
     size_t start = 0;
     for (size_t at = 0; at < length;) {
-        const token *added =
-            added_token_at(tokenizer, text + at, length - at, flags & BP_TOKENIZE_SPECIAL);
+        const token *added = added_token_at(state, text, at, length, flags & BP_TOKENIZE_SPECIAL);
         if (!added) {
             at++;
             continue;
@@ -255,32 +280,47 @@ static bp_status encode(encoder *state, char *text, size_t length, uint32_t flag
     return encode_stretch(state, text + start, length - start, start == 0);
 }
 
-bp_status bp_tokenize(const bp_tokenizer *tokenizer, const char *text, size_t length,
-                      uint32_t flags, int32_t **ids, size_t *count, bp_error *error) {
+/* SentencePiece can't tell its mark for a space from a space. Returns the new length. */
+static size_t copy_text(const bp_tokenizer *tokenizer, text_span text, const bool *is_plain,
+                        char *copy, bool *copy_is_plain) {
+    size_t kept = 0;
+    for (size_t at = 0; at < text.length; at++) {
+        bool mark = !tokenizer->byte_level && text.length - at >= 3 &&
+                    memcmp(text.bytes + at, SENTENCEPIECE_SPACE, 3) == 0;
+        if (is_plain)
+            copy_is_plain[kept] = is_plain[at];
+        copy[kept++] = (char)(mark ? ' ' : text.bytes[at]);
+        at += mark ? 2 : 0;
+    }
+    return kept;
+}
+
+bp_status tokenize_marked(const bp_tokenizer *tokenizer, text_span text, const bool *is_plain,
+                          uint32_t flags, int32_t **ids, size_t *count, bp_error *error) {
     *ids = NULL;
     *count = 0;
-    if (length > GIB)
+    if (text.length > GIB)
         return FAIL(error, BP_INVALID,
                     "a text of %s is too long to tokenize at once; the limit is 1 GiB",
-                    format_size(length).text);
-    encoder state = {
-        .tokenizer = tokenizer, .match = pcre2_match_data_create(1, NULL), .error = error};
-    char *copy = malloc(length + 2);
+                    format_size(text.length).text);
+    char *copy = malloc((is_plain ? 2 : 1) * text.length + 2);
+    bool *marks = copy && is_plain ? (bool *)copy + text.length + 2 : NULL;
+    encoder state = {.tokenizer = tokenizer,
+                     .match = pcre2_match_data_create(1, NULL),
+                     .limits = pcre2_match_context_create(NULL),
+                     .is_plain = marks,
+                     .error = error};
     bp_status status;
-    if (copy && state.match && RESERVE(state.ids, state.id_capacity, 1)) {
-        size_t kept = 0;
-        for (size_t at = 0; at < length; at++) {
-            /* SentencePiece can't tell its mark for a space from a space. */
-            bool mark = !tokenizer->byte_level && length - at >= 3 &&
-                        memcmp(text + at, SENTENCEPIECE_SPACE, 3) == 0;
-            copy[1 + kept++] = (char)(mark ? ' ' : text[at]);
-            at += mark ? 2 : 0;
-        }
-        status = encode(&state, copy + 1, kept, flags);
+    if (copy && state.match && state.limits && RESERVE(state.ids, state.id_capacity, 1)) {
+        /* One match may have to go over a whole run of blanks a few times. */
+        pcre2_set_match_limit(state.limits, (uint32_t)MIN(16 * text.length + MIB, UINT32_MAX));
+        status =
+            encode(&state, copy + 1, copy_text(tokenizer, text, is_plain, copy + 1, marks), flags);
     } else {
         status = NO_MEMORY(error);
     }
     pcre2_match_data_free(state.match);
+    pcre2_match_context_free(state.limits);
     free(copy);
     free(state.parts);
     free(state.heap);
@@ -291,4 +331,9 @@ bp_status bp_tokenize(const bp_tokenizer *tokenizer, const char *text, size_t le
     *ids = state.ids;
     *count = state.id_count;
     return BP_OK;
+}
+
+bp_status bp_tokenize(const bp_tokenizer *tokenizer, const char *text, size_t length,
+                      uint32_t flags, int32_t **ids, size_t *count, bp_error *error) {
+    return tokenize_marked(tokenizer, (text_span){text, length}, NULL, flags, ids, count, error);
 }

@@ -18,6 +18,10 @@ static int byte_of(int32_t code) {
     return code == 323 ? 173 : -1;
 }
 
+int32_t code_of_byte(uint8_t byte) {
+    return byte_of(byte) == byte ? byte : byte <= 32 ? byte + 256 : byte == 173 ? 323 : byte + 162;
+}
+
 /* Never longer than the spelling. */
 static size_t unspell(const bp_tokenizer *tokenizer, text_span spelling, char *bytes) {
     size_t length = 0;
@@ -132,12 +136,13 @@ void add_merge_line(bp_tokenizer *tokenizer, text_span line, uint32_t rank) {
               (text_span){space + 1, line.length - split - 1}, rank);
 }
 
-static int by_first_byte_then_length(const void *left, const void *right, void *context) {
+static int by_bytes(const void *left, const void *right, void *context) {
     const bp_tokenizer *tokenizer = context;
     const token *a = &tokenizer->tokens[*(const int32_t *)left],
                 *b = &tokenizer->tokens[*(const int32_t *)right];
-    int first = (uint8_t)tokenizer->text[a->offset] - (uint8_t)tokenizer->text[b->offset];
-    return first ? first : a->length != b->length ? (int)b->length - (int)a->length : (int)(a - b);
+    int order =
+        memcmp(tokenizer->text + a->offset, tokenizer->text + b->offset, MIN(a->length, b->length));
+    return order ? order : a->length != b->length ? (int)a->length - (int)b->length : (int)(a - b);
 }
 
 bp_status index_vocabulary(bp_tokenizer *tokenizer, uint64_t merge_count, bp_error *error) {
@@ -168,7 +173,7 @@ bp_status index_vocabulary(bp_tokenizer *tokenizer, uint64_t merge_count, bp_err
             tokenizer->added_start[(uint8_t)*bytes + 1]++;
         }
     }
-    qsort_r(tokenizer->added, added, sizeof(int32_t), by_first_byte_then_length, tokenizer);
+    qsort_r(tokenizer->added, added, sizeof(int32_t), by_bytes, tokenizer);
     for (size_t byte = 0; byte < 256; byte++)
         tokenizer->added_start[byte + 1] += tokenizer->added_start[byte];
     return BP_OK;
@@ -180,9 +185,10 @@ bp_status add_pattern(bp_tokenizer *tokenizer, const char *pattern, bp_error *er
                     MOST_PATTERNS);
     int problem;
     size_t position;
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
-                      PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &problem, &position, NULL);
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
+                                     (starts_with(pattern, ON_BYTES) ? 0 : PCRE2_UTF) | PCRE2_UCP |
+                                         PCRE2_NEVER_BACKSLASH_C,
+                                     &problem, &position, NULL);
     if (!code) {
         PCRE2_UCHAR message[128];
         pcre2_get_error_message(problem, message, sizeof message);
@@ -191,8 +197,9 @@ bp_status add_pattern(bp_tokenizer *tokenizer, const char *pattern, bp_error *er
     }
     /* Where there is no JIT, matching is only slower. */
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
-    tokenizer->patterns[tokenizer->pattern_count++] = code;
-    return BP_OK;
+    tokenizer->patterns[tokenizer->pattern_count] = code;
+    char *text = tokenizer->pattern_texts[tokenizer->pattern_count++] = strdup(pattern);
+    return text ? BP_OK : NO_MEMORY(error);
 }
 
 int32_t checked_token(const bp_tokenizer *tokenizer, double id) {
@@ -204,16 +211,23 @@ void mark_end(bp_tokenizer *tokenizer, double id) {
         tokenizer->tokens[(size_t)id].is_end = true;
 }
 
-/* Many files name only one end token, though the model ends its turns with another. */
-static void mark_turn_ends(bp_tokenizer *tokenizer) {
-    static const char *const spellings[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>",
-                                            "<|im_end|>", "<|endoftext|>", "<end_of_turn>"};
+/* Many files name only one end token, though the model ends its turns with another, and some don't
+ * mark their control tokens as such. */
+static void mark_turns(bp_tokenizer *tokenizer) {
+    static const char *const ends[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>",
+                                       "<|im_end|>", "<|endoftext|>", "<end_of_turn>",
+                                       "<|end|>"};
     for (size_t i = 0; i < tokenizer->added_start[256]; i++) {
         token *entry = &tokenizer->tokens[tokenizer->added[i]];
-        for (size_t s = 0; entry->kind == TOKEN_CONTROL && s < COUNT_OF(spellings); s++)
-            entry->is_end |=
-                entry->length == strlen(spellings[s]) &&
-                memcmp(tokenizer->text + entry->offset, spellings[s], entry->length) == 0;
+        char spelling[64];
+        format_into(spelling, sizeof spelling, "%.*s", (int)entry->length,
+                    tokenizer->text + entry->offset);
+        for (size_t s = 0; s < COUNT_OF(ends); s++)
+            entry->is_end |= strcmp(spelling, ends[s]) == 0;
+        entry->steers = entry->kind != TOKEN_ADDED || entry->is_end ||
+                        starts_with(spelling, "<|") ||
+                        starts_with(spelling, "<\xef\xbd\x9c") /* a wide bar */ ||
+                        strcmp(spelling, "<start_of_turn>") == 0;
     }
 }
 
@@ -221,11 +235,12 @@ bp_status bp_tokenizer_create(const bp_model *model, bp_tokenizer **result, bp_e
     bp_tokenizer *tokenizer = *result = NEW_ARRAY(bp_tokenizer, 1);
     if (!tokenizer)
         return NO_MEMORY(error);
+    tokenizer->model = model;
     bp_status status = model->config ? load_json_vocabulary(tokenizer, model, error)
                                      : WITH_CONTEXT(load_gguf_vocabulary(tokenizer, model, error),
                                                     error, "%s", model->path);
     if (status == BP_OK) {
-        mark_turn_ends(tokenizer);
+        mark_turns(tokenizer);
         return BP_OK;
     }
     bp_tokenizer_destroy(tokenizer);
@@ -236,8 +251,10 @@ bp_status bp_tokenizer_create(const bp_model *model, bp_tokenizer **result, bp_e
 void bp_tokenizer_destroy(bp_tokenizer *tokenizer) {
     if (!tokenizer)
         return;
-    for (size_t i = 0; i < tokenizer->pattern_count; i++)
+    for (size_t i = 0; i < tokenizer->pattern_count; i++) {
         pcre2_code_free(tokenizer->patterns[i]);
+        free(tokenizer->pattern_texts[i]);
+    }
     free(tokenizer->tokens);
     free(tokenizer->text);
     free(tokenizer->index);

@@ -1,42 +1,40 @@
 /* Loads the vocabulary that a GGUF file holds. */
 #include "tokenizer.h"
 
-#define LLAMA3_PATTERN(digits)                                                                     \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits                           \
-    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
-/* GGUF gives only a name for what tokenizer.json spells out. */
-static const struct {
-    const char *name;
-    const char *patterns[2];
-    bool llama3; /* whole pieces first, and BOS by default */
-} pre_tokenizers[] = {
-    {"gpt-2", {GPT2_PATTERN}, false},
-    {"smollm", {"\\p{N}", GPT2_PATTERN}, false},
-    {"llama-bpe", {LLAMA3_PATTERN("\\p{N}{1,3}")}, true},
-    {"llama3", {LLAMA3_PATTERN("\\p{N}{1,3}")}, true},
-    {"llama-v3", {LLAMA3_PATTERN("\\p{N}{1,3}")}, true},
-};
-
-static bp_status choose_pre_tokenizer(bp_tokenizer *tokenizer, const bp_model *model,
-                                      bp_error *error) {
-    char name[64];
-    text_or(model, "tokenizer.ggml.pre", "gpt-2", name, sizeof name);
-    for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++) {
-        if (strcmp(name, pre_tokenizers[i].name) != 0)
-            continue;
-        tokenizer->whole_pieces_first = tokenizer->adds_bos = pre_tokenizers[i].llama3;
-        for (size_t p = 0;
-             p < COUNT_OF(pre_tokenizers[i].patterns) && pre_tokenizers[i].patterns[p]; p++)
-            TRY(add_pattern(tokenizer, pre_tokenizers[i].patterns[p], error));
-        return BP_OK;
-    }
-    return FAIL(error, BP_UNSUPPORTED, "the pre-tokenizer '%s' isn't supported", name);
-}
-
 static const model_key *strings_at(const bp_model *model, const char *name) {
     const model_key *key = find_key(model, name);
     return key && key->is_array && key->type == GGUF_STRING ? key : NULL;
+}
+
+static int32_t id_at(const bp_tokenizer *tokenizer, const char *role, double fallback) {
+    char name[64];
+    format_into(name, sizeof name, "tokenizer.ggml.%s_token_id", role);
+    return checked_token(tokenizer, number_or(tokenizer->model, name, fallback));
+}
+
+/* Sets a flag of the tokens that a key lists. False if there is no such key. */
+static bool mark_listed(bp_tokenizer *tokenizer, const char *name, size_t field) {
+    const model_key *ids = find_key(tokenizer->model, name);
+    for (uint64_t i = 0; key_is_numeric(ids) && i < ids->count; i++) {
+        int32_t id = checked_token(tokenizer, key_number(ids, i));
+        if (id >= 0)
+            *(bool *)((char *)&tokenizer->tokens[id] + field) = true;
+    }
+    return ids != NULL;
+}
+
+/* Other writers leave it to readers to know that Phi-3's tokens swallow the blanks after them. */
+static void read_stripping(bp_tokenizer *tokenizer, const bp_model *model) {
+    mark_listed(tokenizer, STRIPS_LEFT_KEY, offsetof(token, strips_left));
+    if (mark_listed(tokenizer, STRIPS_RIGHT_KEY, offsetof(token, strips_right)) ||
+        tokenizer->byte_level || strcmp(model->architecture, "phi3") != 0)
+        return;
+    for (size_t i = 0; i < tokenizer->added_start[256]; i++) {
+        int32_t id = tokenizer->added[i];
+        token *entry = &tokenizer->tokens[id];
+        entry->strips_right = id != tokenizer->bos && id != tokenizer->unknown &&
+                              !starts_with(tokenizer->text + entry->offset, "<|endoftext|>");
+    }
 }
 
 static bp_status read_tokens(bp_tokenizer *tokenizer, const bp_model *model, bp_error *error) {
@@ -52,11 +50,18 @@ static bp_status read_tokens(bp_tokenizer *tokenizer, const bp_model *model, bp_
                     (uintmax_t)tokens->count);
     TRY(size_vocabulary(tokenizer, tokens->count, error));
     const uint8_t *cursor = tokens->data;
-    for (size_t id = 0; id < tokens->count; id++) {
-        double kind = kinds ? key_number(kinds, id) : TOKEN_NORMAL;
-        TRY(set_token(tokenizer, id, next_string(&cursor),
+    tokenizer->unknown = tokenizer->byte_level ? -1 : id_at(tokenizer, "unknown", 0);
+    tokenizer->bos = id_at(tokenizer, "bos", tokenizer->byte_level ? -1 : 1);
+    tokenizer->eos = id_at(tokenizer, "eos", tokenizer->byte_level ? -1 : 2);
+    tokenizer->padding = id_at(tokenizer, "padding", -1);
+    for (int32_t id = 0; (size_t)id < tokens->count; id++) {
+        bool is_named = id == tokenizer->bos || id == tokenizer->eos || id == tokenizer->unknown;
+        double kind = kinds      ? key_number(kinds, (size_t)id)
+                      : is_named ? TOKEN_CONTROL
+                                 : TOKEN_NORMAL;
+        TRY(set_token(tokenizer, (size_t)id, next_string(&cursor),
                       kind >= 0 && kind <= TOKEN_BYTE ? (int)kind : 0, error));
-        tokenizer->tokens[id].score = scores ? (float)key_number(scores, id) : 0;
+        tokenizer->tokens[id].score = scores ? (float)key_number(scores, (size_t)id) : 0;
     }
     return BP_OK;
 }
@@ -75,25 +80,28 @@ bp_status load_gguf_vocabulary(bp_tokenizer *tokenizer, const bp_model *model, b
     const model_key *merges = sentencepiece ? NULL : strings_at(model, "tokenizer.ggml.merges");
     if (!sentencepiece && !merges)
         return FAIL(error, BP_INVALID, "it has no list of merges (tokenizer.ggml.merges)");
+    /* Files from before this key are of GPT-2's kin. */
+    char steps[64];
+    text_or(model, "tokenizer.ggml.pre",
+            strcmp(model->architecture, "falcon") == 0 ? "falcon" : "gpt-2", steps, sizeof steps);
     if (!sentencepiece)
-        TRY(choose_pre_tokenizer(tokenizer, model, error));
+        TRY(use_pre_tokenizer(tokenizer, steps, error));
     TRY(read_tokens(tokenizer, model, error));
     TRY(index_vocabulary(tokenizer, merges ? MAX(merges->count, 1) : 0, error));
     const uint8_t *cursor = merges ? merges->data : NULL;
     for (uint32_t rank = 0; merges && rank < merges->count; rank++)
         add_merge_line(tokenizer, next_string(&cursor), rank);
 
-    tokenizer->prefix = number_or(model, "tokenizer.ggml.add_space_prefix", sentencepiece) != 0
-                            ? PREFIX_ALWAYS
-                            : PREFIX_NEVER;
+    double prefix = number_or(
+        model, PREFIX_KEY, number_or(model, "tokenizer.ggml.add_space_prefix", sentencepiece) != 0);
+    tokenizer->prefix =
+        prefix >= 0 && prefix <= PREFIX_FIRST_UNLESS_SPACED ? (prefix_rule)prefix : PREFIX_NEVER;
     tokenizer->adds_bos =
         number_or(model, "tokenizer.ggml.add_bos_token", tokenizer->adds_bos) != 0;
-    tokenizer->bos = checked_token(
-        tokenizer, number_or(model, "tokenizer.ggml.bos_token_id", sentencepiece ? 1 : -1));
-    tokenizer->unknown = checked_token(
-        tokenizer, sentencepiece ? number_or(model, "tokenizer.ggml.unknown_token_id", 0) : -1);
-    mark_end(tokenizer, number_or(model, "tokenizer.ggml.eos_token_id", sentencepiece ? 2 : -1));
-    mark_end(tokenizer, number_or(model, "tokenizer.ggml.eot_token_id", -1));
-    mark_end(tokenizer, number_or(model, "tokenizer.ggml.eom_token_id", -1));
+    mark_end(tokenizer, tokenizer->eos);
+    mark_end(tokenizer, id_at(tokenizer, "eot", -1));
+    mark_end(tokenizer, id_at(tokenizer, "eom", -1));
+    mark_listed(tokenizer, END_KEY, offsetof(token, is_end));
+    read_stripping(tokenizer, model);
     return BP_OK;
 }

@@ -38,15 +38,27 @@ static bp_status read_stage(bp_tokenizer *tokenizer, const json_t *stage, const 
     return BP_OK;
 }
 
+static bool looks_for_space(const json_t *step) {
+    return strcmp(json_text_at(json_object_get(step, "pattern"), "String"), " ") == 0;
+}
+
+static bp_status add_step(bp_tokenizer *tokenizer, const char *pattern, bp_error *error) {
+    char *marked = format_string("%s%s", tokenizer->byte_level ? ON_BYTES : "", pattern);
+    bp_status status = marked ? add_pattern(tokenizer, marked, error) : NO_MEMORY(error);
+    free(marked);
+    return status;
+}
+
 static bp_status read_normalizer(bp_tokenizer *tokenizer, const json_t *step, bp_error *error) {
     if (is_type(step, "NFC"))
         tokenizer->composes = true;
     else if (is_type(step, "Prepend") &&
              strcmp(json_text_at(step, "prepend"), SENTENCEPIECE_SPACE) == 0)
         tokenizer->prefix = PREFIX_ALWAYS;
-    else if (!is_type(step, "Replace") ||
-             strcmp(json_text_at(json_object_get(step, "pattern"), "String"), " ") != 0 ||
-             strcmp(json_text_at(step, "content"), SENTENCEPIECE_SPACE) != 0)
+    else if (is_type(step, "Replace") && looks_for_space(step) &&
+             strcmp(json_text_at(step, "content"), SENTENCEPIECE_SPACE) == 0)
+        tokenizer->marks_spaces = true;
+    else
         return FAIL(error, BP_UNSUPPORTED, "the normalizer '%s' isn't supported",
                     json_text_at(step, "type"));
     return BP_OK;
@@ -61,8 +73,15 @@ static bp_status read_pre_tokenizer(bp_tokenizer *tokenizer, const json_t *step,
                                                 : BP_OK;
     }
     if (is_type(step, "Digits"))
-        return add_pattern(tokenizer,
-                           flag_at(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+", error);
+        return add_step(tokenizer, flag_at(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+",
+                        error);
+    const char *behavior = json_text_at(step, "behavior");
+    bool isolates = strcmp(behavior, "Isolated") == 0;
+    if (is_type(step, "Punctuation") && (isolates || strcmp(behavior, "Contiguous") == 0))
+        return add_step(tokenizer, isolates ? PUNCTUATION : PUNCTUATION "+", error);
+    if (is_type(step, "Split") && tokenizer->marks_spaces && looks_for_space(step) &&
+        !flag_at(step, "invert", false))
+        return BP_OK;
     if (is_type(step, "Metaspace") &&
         strcmp(json_text_at(step, "replacement"), SENTENCEPIECE_SPACE) == 0) {
         const char *scheme = json_text_at(step, "prepend_scheme");
@@ -72,9 +91,11 @@ static bp_status read_pre_tokenizer(bp_tokenizer *tokenizer, const json_t *step,
         return flag_at(step, "split", true) ? add_pattern(tokenizer, " [^ ]*", error) : BP_OK;
     }
     const char *pattern = json_text_at(json_object_get(step, "pattern"), "Regex");
-    if (is_type(step, "Split") && *pattern &&
-        strcmp(json_text_at(step, "behavior"), "Isolated") == 0)
-        return add_pattern(tokenizer, pattern, error);
+    /* Keeping only the matches is the same, for the patterns that match everything. */
+    bool keeps_matches = strcmp(behavior, "Removed") == 0 && flag_at(step, "invert", false) &&
+                         ends_with(pattern, "|\\s+");
+    if (is_type(step, "Split") && *pattern && (isolates || keeps_matches))
+        return add_step(tokenizer, pattern, error);
     return FAIL(error, BP_UNSUPPORTED, "the pre-tokenizer '%s' isn't supported in this form",
                 json_text_at(step, "type"));
 }
@@ -163,10 +184,39 @@ static bp_status read_tokenizer(bp_tokenizer *tokenizer, const json_t *root, con
 }
 
 static void mark_ends(bp_tokenizer *tokenizer, const json_t *config) {
-    const json_t *ends = json_object_get(config, "eos_token_id");
+    const json_t *ends = json_object_get(config, "eos_token_id"),
+                 *first = json_is_array(ends) ? json_array_get(ends, 0) : ends;
+    if (tokenizer->eos < 0 && json_is_number(first))
+        tokenizer->eos = checked_token(tokenizer, json_number_value(first));
     mark_end(tokenizer, number_at(config, "eos_token_id"));
     for (size_t i = 0; i < json_array_size(ends); i++)
         mark_end(tokenizer, json_number_value(json_array_get(ends, i)));
+}
+
+/* tokenizer_config.json names tokens by their spellings, and templates see just those. */
+static void read_named_token(const bp_tokenizer *tokenizer, const json_t *settings, const char *key,
+                             int32_t *id) {
+    const json_t *named = json_object_get(settings, key);
+    text_span spelling = span_of(json_is_object(named) ? json_object_get(named, "content") : named);
+    for (size_t i = 0; i < tokenizer->added_start[256]; i++) {
+        const token *entry = &tokenizer->tokens[tokenizer->added[i]];
+        if (entry->length == spelling.length &&
+            memcmp(tokenizer->text + entry->offset, spelling.bytes, spelling.length) == 0)
+            *id = tokenizer->added[i];
+    }
+}
+
+static bp_status read_named_tokens(bp_tokenizer *tokenizer, bp_error *error) {
+    json_t *settings;
+    bp_status status = read_json(tokenizer->model->path, "tokenizer_config.json", &settings, error);
+    tokenizer->eos = tokenizer->padding = -1;
+    if (!tokenizer->adds_bos)
+        read_named_token(tokenizer, settings, "bos_token", &tokenizer->bos);
+    read_named_token(tokenizer, settings, "eos_token", &tokenizer->eos);
+    read_named_token(tokenizer, settings, "pad_token", &tokenizer->padding);
+    mark_end(tokenizer, tokenizer->eos);
+    json_decref(settings);
+    return status == BP_NOT_FOUND ? BP_OK : status;
 }
 
 bp_status load_json_vocabulary(bp_tokenizer *tokenizer, const bp_model *model, bp_error *error) {
@@ -179,6 +229,7 @@ bp_status load_json_vocabulary(bp_tokenizer *tokenizer, const bp_model *model, b
     status = read_tokenizer(tokenizer, root, model->config, error);
     json_decref(root);
     TRY(WITH_CONTEXT(status, error, "%s/tokenizer.json", model->path));
+    TRY(read_named_tokens(tokenizer, error));
     mark_ends(tokenizer, model->config);
     status = read_json(model->path, "generation_config.json", &root, error);
     mark_ends(tokenizer, root);

@@ -10,6 +10,7 @@ shared_kernel_sources = \
 	plugins/common/kernels/elementwise.h \
 	plugins/common/kernels/movement.h \
 	plugins/common/kernels/rows.h \
+	plugins/common/kernels/experts.h \
 	plugins/common/kernels/weights.h \
 	plugins/common/kernels/pairs.h \
 	plugins/common/kernels/matvec.h \

@@ -1,5 +1,8 @@
 #include "plugins/common/fusion.h"
 
+/* A team norms a head; longer rows are better off with a group each. */
+#define LARGEST_HEAD 256
+
 typedef struct {
     const fusion_rules *rules;
     product_group *group;
@@ -80,7 +83,7 @@ static bool take_add(matcher *match, const bp_node *node) {
         product_branch *branch = sole_source(match, node->input[side]);
         const bp_tensor *other = tensor_of(match, node->input[!side]),
                         *sum = tensor_of(match, node->output);
-        if (!branch || branch->result != node->input[side] || branch->turns ||
+        if (!branch || branch->result != node->input[side] || branch->turns || branch->head_norm ||
             branch->addends[branch == match->group->branches] ||
             !is_settled(match, node->input[!side]))
             continue;
@@ -96,6 +99,24 @@ static bool take_add(matcher *match, const bp_node *node) {
     return false;
 }
 
+static bool take_head_norm(matcher *match, const bp_node *node) {
+    product_branch *branch = sole_source(match, node->input[0]);
+    const bp_tensor *heads = tensor_of(match, node->input[0]);
+    if (!branch || branch->turns || branch->head_norm || !node->input[1] ||
+        !bp_tensor_is_contiguous(heads) || heads->shape[1] != match->tokens ||
+        heads->shape[3] % 2 || heads->shape[3] > LARGEST_HEAD || !is_settled(match, node->input[1]))
+        return false;
+    for (uint32_t i = 0; i < match->group->branch_count; i++) {
+        const bp_node *other = match->group->branches[i].head_norm;
+        if (other && (other->params.epsilon != node->params.epsilon ||
+                      tensor_of(match, other->output)->shape[3] != heads->shape[3]))
+            return false;
+    }
+    branch->head_norm = node;
+    branch->result = node->output;
+    return true;
+}
+
 static bool take_rope(matcher *match, const bp_node *node) {
     product_branch *branch = sole_source(match, node->input[0]);
     const bp_tensor *heads = tensor_of(match, node->input[0]);
@@ -103,7 +124,8 @@ static bool take_rope(matcher *match, const bp_node *node) {
     if (!branch || branch->turns || !bp_tensor_is_contiguous(heads) ||
         heads->shape[1] != match->tokens || heads->shape[3] != node->params.rope.dims)
         return false;
-    if (!is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
+    if (!is_settled(match, node->input[1]) || !is_settled(match, node->input[2]) ||
+        (branch->head_norm && tensor_of(match, branch->result)->shape[3] != heads->shape[3]))
         return false;
     if (earlier &&
         (earlier->input[1] != node->input[1] || earlier->input[2] != node->input[2] ||
@@ -145,7 +167,7 @@ static bool take_gate(matcher *match, const bp_node *node) {
     for (int i = 0; i < 2; i++) {
         const product_branch *branch = &group->branches[i];
         if (sole_source(match, node->input[i]) != branch || branch->result != node->input[i] ||
-            branch->addends[0] || branch->turns)
+            branch->addends[0] || branch->turns || branch->head_norm)
             return false;
     }
     const bp_tensor *a = tensor_of(match, group->branches[0].weight),
@@ -164,6 +186,7 @@ static bool take_next(matcher *match, const bp_node *node, uint32_t x) {
     case BP_OP_MATMUL:
     case BP_OP_MATMUL_INDEXED: return take_product(match, node, x);
     case BP_OP_ADD: return is_dense && take_add(match, node);
+    case BP_OP_RMS_NORM: return is_dense && take_head_norm(match, node);
     case BP_OP_ROPE: return is_dense && take_rope(match, node);
     case BP_OP_SET_ROWS: return is_dense && take_store(match, node);
     default: return node->op >= BP_OP_SWIGLU && node->op <= BP_OP_REGLU && take_gate(match, node);
@@ -186,4 +209,25 @@ bool find_product_group(const fusion_rules *rules, uint32_t first, product_group
     return group->branch_count && (!normed || (rules->readers[x] == group->branch_count &&
                                                tensor_of(&match, x)->base == x &&
                                                tensor_of(&match, x)->role == BP_ROLE_SCRATCH));
+}
+
+uint32_t find_shares(const fusion_rules *rules, uint32_t top_k) {
+    const bp_node *choice = &rules->nodes[top_k];
+    if (!rules->fuses || top_k + 2 >= rules->node_count || choice[1].op != BP_OP_GET_ROWS ||
+        choice[2].op != BP_OP_SOFTMAX || choice[1].input[1] != choice->output)
+        return 0;
+    const bp_tensor *scores = &rules->tensors[choice->input[0]],
+                    *ids = &rules->tensors[choice->output],
+                    *table = &rules->tensors[choice[1].input[0]],
+                    *chosen = &rules->tensors[choice[2].input[0]];
+    const int64_t as_table[] = {1, scores->shape[2], scores->shape[3], 1};
+    bool reads_scores = table->base == scores->base && table->offset == scores->offset &&
+                        bp_tensor_rows(scores) == scores->shape[2] &&
+                        memcmp(table->shape, as_table, sizeof as_table) == 0 &&
+                        bp_tensor_is_contiguous(scores) && bp_tensor_is_contiguous(table);
+    return reads_scores && chosen->base == choice[1].output && chosen->role == BP_ROLE_SCRATCH &&
+                   rules->readers[chosen->base] == 1 && bp_tensor_is_contiguous(chosen) &&
+                   memcmp(chosen->shape, ids->shape, sizeof ids->shape) == 0
+               ? choice[2].output
+               : 0;
 }

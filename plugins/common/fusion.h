@@ -5,11 +5,13 @@
 
 #include "plugins/common/launches.h"
 
-/* Tensors go by index. A product is followed by its additions, then its rope, then its store. */
+/* Tensors go by index. A product is followed by its additions, the norm of its heads, its rope
+ * and its store, in that order. */
 typedef struct {
     uint32_t weight;
     /* One row for all tokens, or a row for each. Only the first branch has a second. */
     uint32_t addends[2];
+    const bp_node *head_norm;
     bool turns;
     const bp_node *store; /* a set_rows into an f16 cache of [heads, rows, size] */
     uint32_t result;      /* where the values go otherwise */
@@ -44,5 +46,7 @@ uint32_t *count_readers(const bp_node *nodes, size_t node_count, const bp_tensor
 int64_t row_step(const bp_tensor *tensor);
 /* False if no group starts at this node. */
 bool find_product_group(const fusion_rules *rules, uint32_t first, product_group *group);
+/* If a top-k is followed by the softmax of the values that it chose, that result; otherwise 0. */
+uint32_t find_shares(const fusion_rules *rules, uint32_t top_k);
 
 #endif

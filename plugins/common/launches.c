@@ -101,6 +101,8 @@ static bp_status lower_partition(lowering *work, const bp_partition *partition) 
     for (uint32_t index = 0, taken; index < work->node_count; index += MAX(taken, 1)) {
         TRY(lower_products(work, index, &taken));
         if (!taken)
+            TRY(lower_short_top_k(work, index, &taken));
+        if (!taken)
             TRY(lower_node(work, index));
     }
     return BP_OK;

@@ -1,4 +1,5 @@
 /* Chooses a kernel for a node that runs alone, and describes the node to it. */
+#include "plugins/common/fusion.h"
 #include "plugins/common/lowering.h"
 
 #define LEAST_THREADS 16
@@ -219,6 +220,7 @@ static kernel kernel_for(uint32_t op) {
     case BP_OP_ARGMAX:
     case BP_OP_TOP_K: return KERNEL_top_k;
     case BP_OP_ARGSORT: return KERNEL_argsort;
+    case BP_OP_WEIGHTED_SUM: return KERNEL_weighted_sum;
     case BP_OP_ROPE: return KERNEL_rope;
     case BP_OP_COPY:
     case BP_OP_GET_ROWS:
@@ -252,6 +254,26 @@ static bp_status lower_sort(lowering *work, kernel_key key, uint32_t index, int6
         call->arguments.node.sorted_run = (int)(before ? sorted / 2 : sorted);
         before = order;
     }
+    return BP_OK;
+}
+
+bp_status lower_short_top_k(lowering *work, uint32_t index, uint32_t *taken) {
+    const bp_node *node = &work->nodes[index];
+    kernel_key key = {.function = KERNEL_short_top_k};
+    *taken = 0;
+    if (node->op != BP_OP_TOP_K || choose_plain(work, &key) != BP_OK ||
+        tensor_of(work, node->input[0])->shape[3] > key.threads)
+        return BP_OK;
+    fusion_rules rules = {work->nodes, work->node_count, work->list->tensors, work->readers,
+                          .fuses = work->backend->fuses};
+    uint32_t shares = find_shares(&rules, index);
+    int64_t groups = MIN(bp_tensor_rows(tensor_of(work, node->output)),
+                         PLAIN_GROUPS_PER_PROCESSOR * (int64_t)work->backend->processors);
+    launch *call;
+    TRY(add_node_launch(work, key, index, groups, &call));
+    describe_operand(work, call, 1, shares);
+    call->written |= shares ? 2 : 0;
+    *taken = shares ? 3 : 1;
     return BP_OK;
 }
 

@@ -130,9 +130,10 @@ static void describe_branch(const lowering *work, const product_group *group, ui
                                  .rows = (int)weight->shape[2],
                                  .pairs = (int)CEIL_DIV(weight->shape[2], group->gate ? 1 : 2),
                                  .row_bytes = weight->shape[2] > 1 ? (uint)weight->stride[2] : 0,
-                                 .result_stride = (uint)(from->store   ? out->stride[2]
-                                                         : from->turns ? out->stride[1]
-                                                                       : row_step(out)),
+                                 .result_stride =
+                                     (uint)(from->store                      ? out->stride[2]
+                                            : from->turns || from->head_norm ? out->stride[1]
+                                                                             : row_step(out)),
                                  .addend_stride = (uint)row_step(tensor_of(work, from->addends[0])),
                                  .has_addend = from->addends[0] != 0,
                                  .turns = from->turns,
@@ -276,18 +277,67 @@ static bp_status add_product(lowering *work, const product_group *group, group_p
     return BP_OK;
 }
 
-/* A kernel that is built for one type takes one branch, which keeps its builds few and small. */
+/* The branches of `group` all have a head norm. */
+static bp_status add_head_norms(lowering *work, const product_group *group, uint32_t first) {
+    kernel_key key = {.function = KERNEL_norm_heads};
+    launch *call;
+    TRY(choose_plain(work, &key));
+    TRY(add_launch(work, key, first + group->node_count - 1, 1, &call));
+    describe_group(work, group, call);
+    product_arguments *a = &call->arguments.product;
+    call->tensors[SLOT_X] = call->tensors[SLOT_NORM] = call->tensors[SLOT_PARTNER] = 0;
+    a->has_residual = 0;
+    for (uint32_t i = 0; i < group->branch_count; i++) {
+        const bp_node *norm = group->branches[i].head_norm;
+        a->columns = (int)tensor_of(work, norm->output)->shape[3];
+        a->epsilon = norm->params.epsilon;
+        a->branches[i].has_addend = 0;
+        a->branches[i].row_bytes = 4 * (uint)a->branches[i].rows;
+        call->tensors[SLOT_WEIGHT + BRANCH_SLOTS * i] = norm->input[0];
+        call->tensors[SLOT_ADDEND + BRANCH_SLOTS * i] = norm->input[1];
+    }
+    int64_t values = 2 * (int64_t)a->pairs * a->tokens;
+    call->groups = (uint32_t)CEIL_DIV(values / a->columns, key.threads / key.team);
+    call->bytes = 8 * (uint64_t)values;
+    call->multiply_adds = 0;
+    return BP_OK;
+}
+
+static product_group one_branch(const product_group *group, uint32_t index) {
+    product_group alone = *group;
+    alone.branches[0] = group->branches[index];
+    alone.branch_count = 1;
+    return alone;
+}
+
+/* A head's norm needs all of its rows, so such a branch is finished by a second launch. A kernel
+ * that is built for one type takes one branch, which keeps its builds few and small. */
 static bp_status lower_group(lowering *work, const product_group *group, uint32_t first) {
+    product_group products = *group, norms = *group;
+    norms.branch_count = 0;
+    for (uint32_t i = 0; i < group->branch_count; i++) {
+        product_branch *branch = &products.branches[i];
+        if (!branch->head_norm)
+            continue;
+        norms.branches[norms.branch_count++] = *branch;
+        *branch = (product_branch){.weight = branch->weight,
+                                   .addends = {branch->addends[0], branch->addends[1]},
+                                   .result = tensor_of(work, branch->head_norm->input[0])->base};
+    }
     group_progress made = {.first = first};
-    if (!work->backend->build || group->gate)
-        return add_product(work, group, &made);
+    if (!work->backend->build || group->gate) {
+        TRY(add_product(work, &products, &made));
+        return norms.branch_count ? add_head_norms(work, &norms, first) : BP_OK;
+    }
     for (uint32_t i = 0; work->backend->overlaps && i < group->branch_count; i++)
         made.all_pairs += CEIL_DIV(tensor_of(work, group->branches[i].weight)->shape[2], 2);
     for (uint32_t i = 0; i < group->branch_count; i++) {
-        product_group alone = *group;
-        alone.branches[0] = group->branches[i];
-        alone.branch_count = 1;
+        product_group alone = one_branch(&products, i);
         TRY(add_product(work, &alone, &made));
+    }
+    for (uint32_t i = 0; i < norms.branch_count; i++) {
+        product_group alone = one_branch(&norms, i);
+        TRY(add_head_norms(work, &alone, first));
     }
     return BP_OK;
 }

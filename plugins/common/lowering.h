@@ -26,6 +26,8 @@ bp_status add_tensor(lowering *work, bp_tensor tensor, uint32_t *index);
 
 /* lower_nodes.c */
 bp_status lower_node(lowering *work, uint32_t index);
+/* Counts the nodes that it took, as lower_products does. */
+bp_status lower_short_top_k(lowering *work, uint32_t index, uint32_t *taken);
 /* False if the device has refused this kernel, or lacks the threads or shared memory for it. */
 bool is_usable(const gpu_backend *backend, const kernel_key *key);
 /* A plain kernel with as many threads as the device takes; BP_UNSUPPORTED if there is none. */

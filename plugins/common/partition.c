@@ -3,7 +3,7 @@
 static bool is_known_op(uint32_t op) {
     static const uint32_t families[][2] = {
         {BP_OP_MATMUL, BP_OP_ATTENTION},  {BP_OP_ADD, BP_OP_REGLU},
-        {BP_OP_SCALE, BP_OP_SOFTPLUS},    {BP_OP_RMS_NORM, BP_OP_ARGSORT},
+        {BP_OP_SCALE, BP_OP_SOFTPLUS},    {BP_OP_RMS_NORM, BP_OP_WEIGHTED_SUM},
         {BP_OP_ROPE, BP_OP_ROPE},         {BP_OP_COPY, BP_OP_PAD},
         {BP_OP_SSM_CONV, BP_OP_SSM_SCAN}, {BP_OP_IM2COL, BP_OP_AVG_POOL}};
     for (size_t i = 0; i < COUNT_OF(families); i++)

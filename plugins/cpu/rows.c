@@ -70,8 +70,26 @@ static void run_rows(const task *work) {
     }
 }
 
+static void run_weighted_sum(const task *work) {
+    operand x = input_of(work, 0), addend = input_of(work, 2);
+    FOR_ITEMS (token, work) {
+        const float *weights = nth_row(input_of(work, 1), token);
+        float *y = nth_row(output_of(work), token);
+        if (addend.data)
+            memcpy(y, nth_row(addend, token), (size_t)x.shape[3] * sizeof *y);
+        else
+            memset(y, 0, (size_t)x.shape[3] * sizeof *y);
+        for (int64_t part = 0; part < x.shape[2]; part++)
+            work->kernels->add_scaled(row_at(x, (row_index){0, token, part}), weights[part], y,
+                                      x.shape[3]);
+    }
+}
+
 bool lower_rows(bp_plan *plan, uint32_t node) {
     const bp_tensor *x = node_input(plan, node, 0), *y = node_output(plan, node);
+    if (plan->partition.nodes[node].op == BP_OP_WEIGHTED_SUM)
+        return add_step(plan, (step){.run = run_weighted_sum, .node = node, .items = x->shape[1]},
+                        x->shape[2] * x->shape[3]);
     need_workspace(plan, 0, y->type == BP_TYPE_I32 ? y->shape[3] * 8 : 0);
     return add_step(plan, (step){.run = run_rows, .node = node, .items = bp_tensor_rows(x)},
                     x->shape[3]);

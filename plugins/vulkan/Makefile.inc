@@ -38,6 +38,9 @@ vulkan_shaders = \
 	plugins/vulkan/gather-BASELINE.spv \
 	plugins/vulkan/plain_product-BASELINE.spv \
 	plugins/vulkan/merge_splits-BASELINE.spv \
+	plugins/vulkan/short_top_k-BASELINE.spv \
+	plugins/vulkan/weighted_sum-BASELINE.spv \
+	plugins/vulkan/norm_heads-BASELINE.spv \
 	plugins/vulkan/route-BASELINE.spv \
 	plugins/vulkan/to_halves-BASELINE.spv \
 	plugins/vulkan/attention-BASELINE.spv \
@@ -57,7 +60,7 @@ $(vulkan_shaders): $(vulkan_shader_files) $(shared_kernel_files) plugins/common/
 	$(AM_V_GEN)$(MKDIR_P) plugins/vulkan && name=`basename $@ .spv` && \
 	  flags="-DRUN=run_$${name%-*} -DONLY_$${name%-*} -DWITH_$${name#*-}" && \
 	  case $$name in *-BASELINE) ;; *) flags="$$flags -DWITH_SUBGROUPS" ;; esac && \
-	  case $$name in mat*|tiles-*|route-*|to_halves-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
+	  case $$name in mat*|tiles-*|route-*|to_halves-*|norm_heads-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
 	  $(GLSLC) --target-env=vulkan1.1 $(GLSLCFLAGS) -Werror -I. -I$(srcdir) $$flags -o $@ \
 	    $(srcdir)/plugins/vulkan/shaders/kernel.comp
 CLEANFILES += $(vulkan_shaders)

@@ -31,7 +31,7 @@ typedef struct {
 static const shader shaders[] = {SHADERS};
 
 int layout_of(kernel function) {
-    bool is_product = function == KERNEL_route || function == KERNEL_to_halves ||
+    bool is_product = (function >= KERNEL_route && function <= KERNEL_norm_heads) ||
                       (function >= KERNEL_matvec_codes && function <= KERNEL_matrix_tiles);
     return is_product ? LAYOUT_PRODUCT : LAYOUT_NODE;
 }

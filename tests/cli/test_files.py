@@ -30,6 +30,7 @@ def assert_same(model, clean):
     assert distance(logits_of(model, PROMPT[:9]), logits_of(MODELS / clean, PROMPT[:9])) < 1e-3
 
 
+NUMBERS = {tag: f"<{code}" for tag, code in enumerate("BbHhIif?..Qqd") if code != "."}
 UNUSUAL = {
     "version-2": gguf_bytes(KEYS, TENSORS, version=2),
     "alignment": gguf_bytes({"general.alignment": 8, **KEYS}, TENSORS),
@@ -37,13 +38,57 @@ UNUSUAL = {
     "unknown-keys": gguf_bytes(
         {"x.nested": [[1.5], [2.5]], "x.double": (12, bytes(8)), **KEYS}, TENSORS
     ),
-    "wide-count": gguf_bytes({**KEYS, "llama.block_count": (10, struct.pack("<Q", 2))}, TENSORS),
+    "large-alignment": gguf_bytes({**KEYS, "general.alignment": 4096}, TENSORS),
+    "keys-of-every-type": gguf_bytes(
+        {**{f"x.{tag}": (tag, struct.pack(code, 1)) for tag, code in NUMBERS.items()}, **KEYS},
+        TENSORS,
+    ),
+    **{
+        f"count-as-{code[1]}": gguf_bytes(
+            {**KEYS, "llama.block_count": (tag, struct.pack(code, 2))}, TENSORS
+        )
+        for tag, code in NUMBERS.items()
+        if code[1] in "bBhHiIqQ"
+    },
+    "counts-by-layer": gguf_bytes({**KEYS, "llama.attention.head_count_kv": [2, 2]}, TENSORS),
+    "optional-keys": gguf_bytes(
+        {key: v for key, v in KEYS.items() if not key.endswith(("token_type", "context_length"))},
+        TENSORS,
+    ),
 }
 
 
 @pytest.mark.parametrize("kind", UNUSUAL)
 def test_an_unusual_gguf_runs(kind):
-    assert_same(saved(UNUSUAL[kind], "a b;é.bin"), "llama-f16.gguf")
+    name = saved(UNUSUAL[kind], "a b;é%s.bin")
+    run("quantize", name, "copy.gguf", "f16")
+    for model in (name, "copy.gguf"):
+        assert_same(model, "llama-f16.gguf")
+        assert run_json("tokenize", model, "-p", "a</s>the") == run_json(
+            "tokenize", MODELS / "llama-f16.gguf", "-p", "a</s>the"
+        )
+
+
+def test_symbolic_links_and_a_prompt_with_a_byte_order_mark():
+    Path("m").mkdir()
+    for part in (MODELS / "llama").iterdir():
+        Path("m", part.name).symlink_to(part)
+    Path("-link").symlink_to("m")
+    Path("file").symlink_to(MODELS / "llama-f16.gguf")
+    assert_same("./-link/", "llama")
+    assert_same("file", "llama-f16.gguf")
+    saved("\ufeffthe".encode(), "prompt.txt")
+    assert run_json("tokenize", "file", "-f", "prompt.txt") == run_json(
+        "tokenize", "file", "-p", "the"
+    )
+
+
+def test_a_file_cut_anywhere_gets_both_sizes():
+    header = len(CLEAN) - sum(len(t.data) for t in TENSORS.values())
+    for size in [*range(1, 40, 3), *range(40, header + 200, 211)]:
+        assert f"it has {size} bytes, but needs at least" in error_of(
+            "inspect", saved(CLEAN[:size])
+        )
 
 
 def test_any_shard_opens_the_set():
@@ -57,6 +102,8 @@ def test_any_shard_opens_the_set():
         )
     for model in (*names, "."):
         assert_same(model, "llama-f16.gguf")
+    run("quantize", names[1], "joined", "f16")
+    assert_same("joined", "llama-f16.gguf")
     os.rename(names[0], "renamed.gguf")
     assert "shard 1 of 3 is missing" in error_of("run", names[1], "-p", "a")
     assert "one of 3 shards" in error_of("run", "renamed.gguf", "-p", "a")
@@ -65,6 +112,12 @@ def test_any_shard_opens_the_set():
 @pytest.mark.parametrize("layout", [{"shards": 3}, {"misalign": 1}], ids=str)
 def test_an_unusual_folder_runs(layout):
     assert_same(write_folder("m", CONFIG, TOKENIZER, WEIGHTS, **layout), "llama")
+
+
+def test_a_folder_with_a_missing_shard():
+    folder = write_folder("m", CONFIG, TOKENIZER, WEIGHTS, shards=2)
+    (folder / "model-00002-of-00002.safetensors").unlink()
+    assert "a shard is missing: m/model-00002" in error_of("run", folder, "-p", "a")
 
 
 DAMAGED = {
@@ -94,7 +147,7 @@ DAMAGED = {
         gguf_bytes({**KEYS, "llama.attention.head_count": 0}, TENSORS),
         "head_count is 0",
     ),
-    "many-layers": (gguf_bytes({**KEYS, "llama.block_count": 1 << 27}, TENSORS), "only 21 tensors"),
+    "many-layers": (gguf_bytes({**KEYS, "llama.block_count": 1 << 20}, TENSORS), "only 21 tensors"),
     "scaling": (gguf_bytes({**KEYS, "llama.rope.scaling.type": "longrope"}, TENSORS), "'longrope'"),
     "no-weights": (gguf_bytes(KEYS, {}), "only a vocabulary"),
     "no-tensor": (

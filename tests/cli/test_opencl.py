@@ -35,6 +35,9 @@ KERNELS = {
     "matvec_codes": "matmul_exact/5",
     "matvec_floats": "matmul/5",
     "tiles": "matmul/165",
+    "short_top_k": "experts/0",
+    "weighted_sum": "weighted_sum/1",
+    "norm_heads": "self_attention/0",
     "route": "matmul_indexed/1 --seed 18",
 }
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from formats import gguf_bytes, write_folder
-from helpers import MODELS, SOURCE, error_of, fixture, run_json
+from helpers import MODELS, SOURCE, error_of, fixture, run, run_json
 from tiny_models import gguf_vocabulary, tokenizer_json
 
 CASES = fixture("tokenizers.json")
@@ -27,7 +27,9 @@ def test_tokenizer_json(name):
     assert [ids_of(folder, text) for text in CASES["texts"]] == CASES["variants"][name]["ids"]
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "smollm", "llama-bpe", "llama"])
+@pytest.mark.parametrize(
+    "name", ["gpt-2", "mpt", "smollm", "falcon", "llama-bpe", "qwen2", "tekken", "llama"]
+)
 def test_gguf(name):
     wanted = (CASES["sentencepiece"] if name == "llama" else CASES["variants"][name])["ids"]
     model = gguf_with(gguf_vocabulary(name))
@@ -54,10 +56,13 @@ def test_bos_appears_once_and_control_tokens_can_be_plain_text():
     assert 2 in ids_of(model, "a</s>") and 2 not in ids_of(model, "a</s>", "--no-special")
 
 
-@pytest.mark.parametrize("model", ["gpt2", "llama-f16.gguf"])
-@pytest.mark.parametrize("byte", [b" ", b"a", b"\x80", b"\0"])
-def test_a_long_run_of_one_byte(model, byte):
-    assert 1000 < len(ids_of(MODELS / model, byte * 200_000)) <= 200_002
+@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "falcon", "qwen2", "tekken", "llama"])
+def test_a_megabyte_of_one_character(name):
+    """Quadratic work would take hours."""
+    model = gguf_with(gguf_vocabulary(name))
+    for piece in (b" ", b"a", b"A", b"7", b"<", b"\n", b"\x80", b"\0", "\u0301".encode()):
+        ids = run("tokenize", model, stdin=piece * (1_000_000 // len(piece))).stdout
+        assert 1000 < ids.count(",") <= 1_000_002
 
 
 def test_unknown_tokenizers_are_refused_by_name():

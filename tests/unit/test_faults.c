@@ -150,6 +150,32 @@ TEST(each_allocation_of_a_folder) {
     fail_each_allocation(use_folder, 200);
 }
 
+static void convert_and_chat(void) {
+    static const char path[] = TEST_MODELS "/converted";
+    const bp_quantize_options how = {.size = sizeof how, .threads = 1, .mix = "q8_0"};
+    bp_model *model;
+    bp_tokenizer *tokenizer;
+    bp_chat_template *chat;
+    bp_prompt *prompt;
+    uint64_t bytes;
+    REQUEST(bp_model_open(TEST_MODELS "/phi", &model, &test_error), );
+    REQUEST(bp_quantize(model, path, &how, &bytes, &test_error), );
+    REQUEST(bp_tokenizer_create(model, &tokenizer, &test_error), );
+    REQUEST(
+        bp_chat_template_create(tokenizer, "{{ messages[0].role * 9999 }}", &chat, &test_error), );
+    REQUEST(bp_chat_render(chat, "[{\"role\": \"user\"}]", &prompt, &test_error), );
+    assert_int_equal(prompt->length, 4 * 9999);
+    assert_int_equal(remove(path), 0);
+    bp_free(prompt);
+    bp_chat_template_destroy(chat);
+    bp_tokenizer_destroy(tokenizer);
+    bp_model_close(model);
+}
+
+TEST(each_allocation_of_converting_and_chatting) {
+    fail_each_allocation(convert_and_chat, 200);
+}
+
 /* A lost device stays lost, so the way on is a new session. */
 static void run_net_through_loss(bp_host *host) {
     for (bp_status status = BP_DEVICE_LOST; status != BP_OK; failures += status != BP_OK) {
@@ -206,6 +232,7 @@ int main(void) {
         cmocka_unit_test(each_allocation_of_a_split_graph),
         cmocka_unit_test(each_allocation_of_a_gguf_model),
         cmocka_unit_test(each_allocation_of_a_folder),
+        cmocka_unit_test(each_allocation_of_converting_and_chatting),
         cmocka_unit_test(each_plugin_call_failing),
         cmocka_unit_test(each_plugin_call_out_of_memory),
         cmocka_unit_test(each_plugin_call_losing_the_device),

@@ -164,6 +164,49 @@ TEST(weights_are_packed_bit_by_bit_with_the_same_results) {
     stop_host(host);
 }
 
+/* Rings and recurrent state can't simply drop tokens. Some feeds are cancelled on the way. */
+TEST(random_rewinds_give_the_logits_of_a_fresh_context) {
+    enum { LENGTH = 200 };
+    static const char *const paths[] = {TEST_MODELS "/gemma3", TEST_MODELS "/mamba"};
+    const bp_context_options options = {
+        .size = sizeof options, .length = LENGTH, .batch = 24, .activations = BP_ACTIVATIONS_F32};
+    bp_host *host;
+    uint64_t random = 1;
+    assert_ok(start_host(SETTINGS("host.devices=cpu"), &host));
+    for (size_t m = 0; m < COUNT_OF(paths); m++) {
+        bp_model *model;
+        bp_context *context, *fresh;
+        int32_t ids[LENGTH];
+        assert_ok(bp_model_open(paths[m], &model, &test_error));
+        assert_ok(bp_context_create(host, model, &options, &context, &test_error));
+        for (uint32_t round = 0, used = 0; round < 40; round++) {
+            const float *logits, *wanted;
+            used -= (uint32_t)(next_random(&random) % (MIN(used, round % 3 ? 30 : LENGTH) + 1));
+            used = MIN(used, LENGTH - 1);
+            uint32_t count = 1 + (uint32_t)(next_random(&random) % MIN(LENGTH - used, 90));
+            for (uint32_t i = 0; i < count; i++)
+                ids[used + i] = (int32_t)(next_random(&random) % 400);
+            assert_ok(bp_context_rewind(context, used, &test_error));
+            if (round % 4 == 3) {
+                bp_session_cancel(bp_context_session(context));
+                assert_fails(bp_context_feed(context, ids + used, count, 1, &logits, &test_error),
+                             BP_CANCELLED, "cancelled");
+            }
+            assert_ok(bp_context_feed(context, ids + used, count, 1, &logits, &test_error));
+            used += count;
+            assert_memory_equal(bp_context_tokens(context), ids, used * sizeof *ids);
+            assert_ok(bp_context_create(host, model, &options, &fresh, &test_error));
+            assert_ok(bp_context_feed(fresh, ids, used, 1, &wanted, &test_error));
+            for (int i = 0; i < 400; i++)
+                assert_float_equal(logits[i], wanted[i], 1e-4);
+            bp_context_destroy(fresh);
+        }
+        bp_context_destroy(context);
+        bp_model_close(model);
+    }
+    stop_host(host);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_sampler_gives_its_distribution),
@@ -171,6 +214,7 @@ int main(void) {
         cmocka_unit_test(any_bytes_tokenize_and_stream_as_whole_characters),
         cmocka_unit_test(weights_are_packed_bit_by_bit_with_the_same_results),
         cmocka_unit_test(any_way_of_feeding_gives_the_same_logits),
+        cmocka_unit_test(random_rewinds_give_the_logits_of_a_fresh_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -123,6 +123,7 @@ typedef struct bp_source {
     void (*page_out)(void *user);
 } bp_source;
 
+/* With a null host it has no devices: its graphs can be built and inspected, but not run. */
 BP_EXPORT bp_status bp_session_create(bp_host *host, bp_session **session, bp_error *error);
 BP_EXPORT void bp_session_destroy(bp_session *session);
 
@@ -139,6 +140,9 @@ BP_EXPORT bp_status bp_session_write_state(bp_session *session, bp_resource stat
 BP_EXPORT bp_status bp_session_read_state(bp_session *session, bp_resource state, uint64_t offset,
                                           uint64_t bytes, void *target, bp_error *error);
 
+/* Makes all of it zeros again. */
+BP_EXPORT bp_status bp_session_clear_state(bp_session *session, bp_resource state, bp_error *error);
+
 /* Chooses devices that suit all of these graphs, loads their weights and sets their scratch aside.
  * Pass the largest graph of each kind that you will run. Without this call, each graph is placed
  * when it first runs. A failure leaves the session as it was. */
@@ -154,6 +158,8 @@ BP_EXPORT bp_status bp_session_pack(bp_session *session, uint64_t budget_ns, uin
 /* Makes the load or run in progress, or else the next one, return BP_CANCELLED. Any thread or
  * signal handler may call it. */
 BP_EXPORT void bp_session_cancel(bp_session *session);
+/* Takes back a request that no call has yet acted on. */
+BP_EXPORT void bp_session_resume(bp_session *session);
 
 typedef struct bp_usage {
     const char *device;
@@ -242,6 +248,7 @@ BP_EXPORT bp_value bp_layer_norm(bp_graph *graph, bp_value x, bp_value weight, b
                                  float epsilon);
 BP_EXPORT bp_value bp_top_k(bp_graph *graph, bp_value x, uint32_t count);
 BP_EXPORT bp_value bp_argsort(bp_graph *graph, bp_value x, uint32_t descending);
+BP_EXPORT bp_value bp_weighted_sum(bp_graph *graph, bp_value x, bp_value weights, bp_value addend);
 /* A position_scale or magnitude of 0 means 1. */
 BP_EXPORT bp_value bp_rope(bp_graph *graph, bp_value x, bp_value positions, bp_value factors,
                            bp_rope_params params);

@@ -1,7 +1,7 @@
 /* libbackplane-model: language models over libbackplane. Its conventions are backplane.h's.
  *
- * A model outlives the tokenizers and contexts made from it. Threads may share a model and a
- * tokenizer; any other object belongs to one thread at a time.
+ * An object outlives whatever is made from it. Threads may share a model, a tokenizer and a chat
+ * template; any other object belongs to one thread at a time.
  * SPDX-License-Identifier: MIT */
 #ifndef BACKPLANE_MODEL_H
 #define BACKPLANE_MODEL_H
@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-/* Frees what bp_pull and bp_tokenize return. */
+/* Frees what bp_pull, bp_tokenize and bp_chat_render return. */
 BP_EXPORT void bp_free(void *memory);
 
 /* Downloads ---------------------------------------------------------------------------------- */
@@ -65,6 +65,42 @@ BP_EXPORT const bp_model_report *bp_model_about(const bp_model *model);
 BP_EXPORT const bp_metadata_report *bp_model_metadata(const bp_model *model, uint32_t index);
 BP_EXPORT const bp_tensor_report *bp_model_tensor(const bp_model *model, uint32_t index);
 
+/* Quantizing --------------------------------------------------------------------------------- */
+
+enum {
+    BP_QUANTIZE_PURE = 1,   /* every matrix gets the mix's main type */
+    BP_QUANTIZE_DRY_RUN = 2 /* plan, but write nothing */
+};
+
+/* Names of types and mixes may be in either case. The callbacks are optional, and are called on the
+ * caller's thread. */
+typedef struct bp_quantize_options {
+    uint32_t size;
+    uint32_t flags;
+    uint32_t threads; /* the default is one for each processor */
+    uint32_t reserved;
+    const char *mix;
+    /* These override the mix: first the two types, and then the first "REGEX=TYPE" that matches a
+     * matrix's GGUF name. That list ends with a null; a pattern that matches nothing is an error.
+     */
+    const char *output_type;
+    const char *embedding_type;
+    const char *const *tensor_types;
+    /* Each tensor of the new file, before any is written. */
+    void (*planned)(void *user, const bp_tensor_report *tensor);
+    /* Return nonzero to stop with BP_CANCELLED. */
+    int (*progress)(void *user, uint64_t done, uint64_t total);
+    void (*log)(void *user, uint32_t level, const char *message);
+    void *user;
+} bp_quantize_options;
+
+/* The mixes, such as "q4_k_m" and "f16"; null past the last. */
+BP_EXPORT const char *bp_quantize_mix(uint32_t index);
+/* Writes a GGUF file. It appears whole or not at all, and only then replaces an older one. */
+BP_EXPORT bp_status bp_quantize(const bp_model *model, const char *path,
+                                const bp_quantize_options *options, uint64_t *file_bytes,
+                                bp_error *error);
+
 /* Tokens ------------------------------------------------------------------------------------- */
 
 typedef struct bp_tokenizer bp_tokenizer;
@@ -98,6 +134,30 @@ BP_EXPORT const char *bp_text_stream_push(bp_text_stream *stream, int32_t id, si
 /* Gives up on a character that is still incomplete. */
 BP_EXPORT const char *bp_text_stream_finish(bp_text_stream *stream, size_t *length);
 
+/* Chat --------------------------------------------------------------------------------------- */
+
+typedef struct bp_chat_template bp_chat_template;
+
+/* Parses Jinja `source`, or with null the model's own template: BP_NOT_FOUND if it has none. */
+BP_EXPORT bp_status bp_chat_template_create(const bp_tokenizer *tokenizer, const char *source,
+                                            bp_chat_template **chat, bp_error *error);
+BP_EXPORT void bp_chat_template_destroy(bp_chat_template *chat);
+
+typedef struct bp_prompt {
+    const char *text; /* exactly what the template gave, and then a zero */
+    size_t length;
+    /* BOS comes once, if the model or its template wants it. What came from the conversation is
+     * never a control token. */
+    const int32_t *ids;
+    size_t count;
+} bp_prompt;
+
+/* `conversation` is JSON: a list of messages such as {"role": "user", "content": "Hello"}, or an
+ * object with that list under "messages" and any other variables, such as "tools".
+ * "add_generation_prompt" is true unless it is given. */
+BP_EXPORT bp_status bp_chat_render(const bp_chat_template *chat, const char *conversation,
+                                   bp_prompt **prompt, bp_error *error);
+
 /* Contexts: a model on devices, with the cache of one text ----------------------------------- */
 
 typedef struct bp_context bp_context;
@@ -105,7 +165,7 @@ typedef struct bp_context bp_context;
 enum { BP_CONTEXT_NO_MMAP = 1 /* never use weights where they are mapped */ };
 
 /* The lowest precision for activations. The default is 8-bit blocks beside quantized weights, and
- * f16 beside others. The cache is f16, or f32 with BP_ACTIVATIONS_F32. */
+ * f16 beside others. */
 enum {
     BP_ACTIVATIONS_AUTO = 0,
     BP_ACTIVATIONS_F32 = 1,
@@ -113,13 +173,16 @@ enum {
     BP_ACTIVATIONS_Q8 = 3
 };
 
+/* The type of cached keys and values. The default is f16, or f32 with BP_ACTIVATIONS_F32. */
+enum { BP_CACHE_AUTO = 0, BP_CACHE_F16 = 1, BP_CACHE_Q8_0 = 2 };
+
 typedef struct bp_context_options {
     uint32_t size;
     uint32_t flags;
     uint32_t length; /* tokens that the cache holds; the default is the model's own, up to 4096 */
     uint32_t batch;  /* tokens in one graph; the default is 512 */
     uint32_t activations;
-    uint32_t reserved;
+    uint32_t cache;
 } bp_context_options;
 
 typedef struct bp_context_report {
@@ -143,8 +206,12 @@ BP_EXPORT const bp_context_report *bp_context_about(const bp_context *context);
  * valid until the next feed. After a failure the cache holds what it did before the call. */
 BP_EXPORT bp_status bp_context_feed(bp_context *context, const int32_t *ids, size_t count,
                                     uint32_t rows, const float **logits, bp_error *error);
-/* Forgets all but the first `length` tokens. */
+/* Forgets all but the first `length` tokens. A recurrent model then computes those again, as does
+ * one with a sliding window that goes back further than a batch. If that fails, the next feed does.
+ */
 BP_EXPORT bp_status bp_context_rewind(bp_context *context, uint32_t length, bp_error *error);
+/* The tokens that it holds. */
+BP_EXPORT const int32_t *bp_context_tokens(const bp_context *context);
 
 /* For bp_session_cancel and bp_session_usage. */
 BP_EXPORT bp_session *bp_context_session(const bp_context *context);

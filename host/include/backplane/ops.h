@@ -132,6 +132,7 @@ enum {
     BP_OP_ARGMAX = 71,
     BP_OP_TOP_K = 72,
     BP_OP_ARGSORT = 73,
+    BP_OP_WEIGHTED_SUM = 74, /* x, weights, [addend] */
 
     BP_OP_ROPE = 80, /* x, positions, [factors] */
 

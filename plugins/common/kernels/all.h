@@ -15,6 +15,7 @@
 #include "movement.h"
 #include "rows.h"
 
+#include "experts.h"
 #include "weights.h"
 
 #include "pairs.h"

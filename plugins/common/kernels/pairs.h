@@ -131,3 +131,27 @@ DEVICE float norm_factor(context k, float squares) {
     return PRODUCT.is_normed != 0 ? 1.0F / sqrtf(squares / FLOAT(PRODUCT.columns) + PRODUCT.epsilon)
                                   : 1.0F;
 }
+
+/* Norms each head of a product's results, and then finishes its pairs as the product would have. A
+ * team takes a head of `columns` values. The weight's slot holds the results, a row for each token,
+ * and the addend's holds the norm's weights. */
+DEVICE void run_norm_heads(context k) {
+    wait_for_earlier_kernels();
+    int size = PRODUCT.columns, heads = 2 * PRODUCT.pairs / size;
+    int number = GROUP * (THREADS / TEAM) + THREAD / TEAM;
+    int token = min(number / heads, PRODUCT.tokens - 1);
+    pair_place at = locate_pair(k, number % heads * (size / 2), 1);
+    place x = after(BRANCH_SLOT(SLOT_WEIGHT, at.branch), times(token, BRANCH(at.branch).row_bytes));
+    place weights = BRANCH_SLOT(SLOT_ADDEND, at.branch);
+    float squares = 0.0F;
+    for (int i = THREAD % TEAM; i < size; i += TEAM)
+        squares += nth_float(x, 2 * at.pair + i) * nth_float(x, 2 * at.pair + i);
+    float factor = 1.0F / sqrtf(sum_team(k, squares) / FLOAT(size) + PRODUCT.epsilon);
+    for (int i = THREAD % TEAM; i < (number / heads == token ? size / 2 : 0); i += TEAM) {
+        int first = row_of_pair(k, at.branch, at.pair + i, 0),
+            second = row_of_pair(k, at.branch, at.pair + i, 1);
+        finish_pair(k, at.branch, 0, token, at.pair + i,
+                    make_float2(nth_float(x, first) * factor * nth_float(weights, first % size),
+                                nth_float(x, second) * factor * nth_float(weights, second % size)));
+    }
+}

@@ -118,6 +118,7 @@ typedef struct {
     void (*normalize)(const bp_node *node, const float *x, const float *weight, const float *bias,
                       float *y, int64_t count);
     void (*softmax)(const float *x, float *y, int64_t count);
+    void (*add_scaled)(const float *x, float factor, float *y, int64_t count);
     /* `cosines` and `signed_sines` have an entry for each of the rope's dims. */
     void (*rotate)(const bp_rope_params *rope, const float *cosines, const float *signed_sines,
                    const float *x, float *y);

@@ -136,6 +136,14 @@ static void softmax(const float *x, float *y, int64_t count) {
         store_some(y + i, load_some(y + i, count - i, 0) * factor, count - i);
 }
 
+static void add_scaled(const float *x, float factor, float *y, int64_t count) {
+    EACH_VECTOR_OF (count)
+        store_some(
+            y + i,
+            fma_of(load_some(x + i, count - i, 0), splat(factor), load_some(y + i, count - i, 0)),
+            count - i);
+}
+
 static void rotate(const bp_rope_params *rope, const float *cosines, const float *signed_sines,
                    const float *x, float *y) {
     bool halves = rope->pairing == BP_ROPE_HALVES;
@@ -196,6 +204,7 @@ const cpu_kernels LEVEL(kernels) = {
     .elementwise = elementwise,
     .normalize = normalize,
     .softmax = softmax,
+    .add_scaled = add_scaled,
     .rotate = rotate,
     .read_memory = read_memory,
     .multiply_registers = multiply_registers,

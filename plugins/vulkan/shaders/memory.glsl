@@ -14,7 +14,11 @@ struct place {
 /* Drivers take long over code that they then drop, so each access lists only the slots that it meets. */
 #ifdef FOR_PRODUCTS
 #define EACH_SLOT(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9)
+#ifdef ONLY_norm_heads
+#define WORD_SLOTS(X) X(4) X(5) X(6) X(7) X(8)
+#else
 #define WORD_SLOTS(X) X(3) X(4) X(5) X(6) X(8)
+#endif
 #define QUAD_SLOTS(X) X(0) X(1) X(2) X(7)
 #define WEIGHT_SLOTS(X) X(2) X(7)
 #define WRITTEN_SLOTS(X) X(9)
@@ -25,6 +29,8 @@ struct place {
 #define WEIGHT_SLOTS(X) X(0) X(1) X(2)
 #ifdef ONLY_ssm_scan
 #define WRITTEN_SLOTS(X) X(0) X(7)
+#elif defined(ONLY_short_top_k)
+#define WRITTEN_SLOTS(X) X(1) X(7)
 #elif defined(ONLY_attention) || defined(ONLY_flash)
 #define WRITTEN_SLOTS(X) X(6) X(7)
 #else

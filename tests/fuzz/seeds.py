@@ -1,0 +1,67 @@
+"""Writes a small folder to work in, and first inputs for each target. Usage: seeds.py FOLDER"""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "cli"))
+from conversations import VARIABLES  # noqa: E402
+from formats import Tensor, gguf_bytes, safetensors_bytes, write_folder  # noqa: E402
+from tiny_families import FAMILIES, family  # noqa: E402
+from tiny_models import FIXTURES, gguf_vocabulary, llama_gguf, tokenizer_json  # noqa: E402
+
+SHRINK = 16
+
+
+def small_tokenizer(name):
+    whole = tokenizer_json(name)
+    vocabulary = list(whole["model"]["vocab"])
+    kept = vocabulary[:3] + vocabulary[-22:] + ["a", "t", "h", "th"]
+    model = {"vocab": {piece: i for i, piece in enumerate(kept)}, "merges": [["t", "h"]]}
+    return {**whole, "model": {**whole["model"], **model}}
+
+
+def shrunk(tensors):
+    """The first layer, with every large size divided."""
+    shapes = {
+        name: [size // SHRINK if size >= SHRINK else size for size in tensor.shape]
+        for name, tensor in tensors.items()
+        if ".0." in name or not any(part.isdigit() for part in name.split("."))
+    }
+    return {
+        name: Tensor("f16", shape, bytes(2 * math.prod(shape))) for name, shape in shapes.items()
+    }
+
+
+def safetensors_seed(name):
+    config, _, tensors = family(name)
+    for key in ("hidden_size", "intermediate_size", "moe_intermediate_size", "head_dim"):
+        config.update({key: config[key] // SHRINK} if key in config else {})
+    config.update(num_hidden_layers=1, state_size=1)
+    return json.dumps(config).encode() + b"\0" + safetensors_bytes(shrunk(tensors))
+
+
+def gguf_seed(vocabulary):
+    keys, tensors = llama_gguf("f16")
+    sizes = {"block_count": 1, "embedding_length": 4, "feed_forward_length": 8}
+    sizes.update({"attention.head_count": 2, "attention.head_count_kv": 1})
+    keys.update({f"llama.{key}": size for key, size in sizes.items()})
+    keys.update(gguf_vocabulary(vocabulary), **{"tokenizer.chat_template": "{{ messages }}"})
+    keys = {key: v[:3] + v[-22:] if isinstance(v, list) else v for key, v in keys.items()}
+    return gguf_bytes(keys, shrunk(tensors))
+
+
+snippets = json.loads((FIXTURES / "templates.json").read_text())["snippets"]
+variants = json.loads((FIXTURES / "tokenizers.json").read_text())["variants"]
+seeds = {
+    "gguf": [gguf_seed(name) for name in ("llama", "falcon", "qwen2")],
+    "safetensors": [safetensors_seed(name) for name in FAMILIES],
+    "tokenizer": [f"{json.dumps(small_tokenizer(name))}\0 the</s>é1".encode() for name in variants],
+    "template": [f"{text}\0{json.dumps(VARIABLES)}".encode() for text, _ in snippets],
+}
+for target, inputs in seeds.items():
+    folder = write_folder(Path(sys.argv[1], target), {}, small_tokenizer("gpt-2"), {})
+    (folder / "inputs").mkdir(exist_ok=True)
+    for i, data in enumerate(inputs):
+        (folder / f"inputs/{i}").write_bytes(data)
