@@ -11,6 +11,9 @@ bin_PROGRAMS = backplane
 
 host_libcore_la_SOURCES = \
 	host/core/assign.c \
+	host/core/assigner.h \
+	host/core/choice.c \
+	host/core/cost.c \
 	host/core/devices.c \
 	host/core/executor.c \
 	host/core/graph.c \
@@ -19,15 +22,28 @@ host_libcore_la_SOURCES = \
 	host/core/host.c \
 	host/core/host.h \
 	host/core/ini.c \
+	host/core/later_copies.c \
 	host/core/library_file.c \
 	host/core/loader.c \
 	host/core/memory.c \
+	host/core/observe.c \
+	host/core/pins.c \
 	host/core/placement.c \
 	host/core/plan.c \
+	host/core/plan_cache.c \
+	host/core/remembered.c \
+	host/core/residences.c \
+	host/core/routes.c \
 	host/core/session.c \
 	host/core/session.h \
 	host/core/settings.c \
 	host/core/settings.h \
+	host/core/settle.c \
+	host/core/state_groups.c \
+	host/core/streaming.c \
+	host/core/survey.c \
+	host/core/tiers.c \
+	host/core/upload.c \
 	host/core/validate.c
 host_libcore_la_CPPFLAGS = $(AM_CPPFLAGS) $(INIH_CFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
 host_libcore_la_LIBADD = $(INIH_LIBS) -ldl
@@ -41,10 +57,12 @@ host_libmodel_la_SOURCES = \
 	host/model/attention_layers.c \
 	host/model/chat.c \
 	host/model/context.c \
+	host/model/context.h \
 	host/model/download.c \
 	host/model/download.h \
 	host/model/files.c \
 	host/model/files.h \
+	host/model/fitting.c \
 	host/model/folder.c \
 	host/model/gguf.c \
 	host/model/layers.c \
@@ -120,7 +138,8 @@ host_libcheck_la_SOURCES = \
 	host/check/check.h \
 	host/check/compare.c \
 	host/check/contracts.c \
-	host/check/runner.c
+	host/check/runner.c \
+	host/check/verify.c
 host_libcheck_la_LIBADD = host/libreference.la
 
 backplane_SOURCES = \
@@ -139,11 +158,14 @@ backplane_SOURCES = \
 	host/cli/options.c \
 	host/cli/output.c \
 	host/cli/perplexity.c \
+	host/cli/plan.c \
 	host/cli/pull.c \
 	host/cli/quantize.c \
 	host/cli/run.c \
 	host/cli/setup.c \
-	host/cli/tokenize.c
+	host/cli/tokenize.c \
+	host/cli/trace.c \
+	host/cli/verify.c
 backplane_CPPFLAGS = $(AM_CPPFLAGS) $(EDIT_CFLAGS) $(JANSSON_CFLAGS) $(UTF8PROC_CFLAGS)
 backplane_LDADD = host/libcheck.la support/libsupport.la lib/libbackplane-model.la \
 	lib/libbackplane.la $(EDIT_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS)

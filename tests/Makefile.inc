@@ -1,9 +1,11 @@
 EXTRA_DIST += tests/bench tests/cli tests/cross tests/fixtures tests/fuzz tests/plugins/altered.c \
 	tests/plugins/cuda_stub.c tests/plugins/hip_over_cuda.c tests/plugins/vulkan_shim.c \
-	tests/run-cli tests/run-opencl tests/run-vulkan
+	tests/run-cli tests/run-opencl tests/run-tsan tests/run-vulkan
 
 # What tests/bench/gpu.sh needs.
-EXTRA_PROGRAMS = tests/soak
+EXTRA_PROGRAMS = tests/soak tests/planning
+tests_planning_SOURCES = tests/bench/planning.c
+tests_planning_LDADD = lib/libbackplane.la support/libsupport.la
 tests_soak_SOURCES = tests/bench/soak.c
 tests_soak_LDADD = lib/libbackplane-model.la lib/libbackplane.la
 gpu_tools = tests/soak$(EXEEXT)
@@ -53,13 +55,19 @@ tests_libharness_la_SOURCES = tests/unit/harness.c tests/unit/harness.h
 tests_libharness_la_CPPFLAGS = $(test_cppflags) \
 	-DTEST_PLUGINS='"$(built_tests)/mock.so:$(abs_builddir)/plugins/.libs/cpu.so"'
 
-check_PROGRAMS = tests/graph tests/executor tests/faults tests/reference tests/cpu tests/text
+check_PROGRAMS = tests/graph tests/executor tests/splits tests/losses tests/faults tests/reference tests/cpu tests/text
 tests_graph_SOURCES = tests/unit/test_graph.c
 tests_graph_CPPFLAGS = $(test_cppflags)
 tests_graph_LDADD = $(test_libs)
 tests_executor_SOURCES = tests/unit/test_executor.c
 tests_executor_CPPFLAGS = $(test_cppflags)
 tests_executor_LDADD = $(test_libs)
+tests_splits_SOURCES = tests/unit/test_splits.c
+tests_splits_CPPFLAGS = $(test_cppflags)
+tests_splits_LDADD = $(test_libs)
+tests_losses_SOURCES = tests/unit/test_losses.c
+tests_losses_CPPFLAGS = $(test_cppflags)
+tests_losses_LDADD = lib/libbackplane-model.la $(test_libs)
 tests_reference_SOURCES = tests/unit/test_reference.c
 tests_reference_CPPFLAGS = $(test_cppflags)
 tests_reference_LDADD = host/libreference.la $(test_libs) $(JANSSON_LIBS)
@@ -77,7 +85,7 @@ tests_faults_CPPFLAGS = $(test_cppflags) \
 tests_faults_LDADD = host/libmodel.la host/libcore.la support/libsupport.la $(CMOCKA_LIBS)
 tests_faults_LDFLAGS = $(AM_LDFLAGS) -export-dynamic $(counting_flags)
 
-check_DATA = tests/models/stamp tests/soak$(EXEEXT)
+check_DATA = tests/models/stamp tests/soak$(EXEEXT) tests/planning$(EXEEXT)
 tests/models/stamp: tests/cli/tiny_models.py tests/cli/tiny_families.py tests/cli/formats.py \
 	tests/fixtures/tokenizers.json
 	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/cli/tiny_models.py tests/models && \

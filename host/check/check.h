@@ -29,5 +29,7 @@ typedef struct {
 /* A case that fails is a result, not a failure of this call. */
 bp_status check_device(bp_host *host, uint32_t device_index, const check_options *options,
                        bp_error *error);
+/* verify.c. BP_FAILED says how a partition's results differ from the reference's. */
+bp_status verify_partition(const bp_partition_values *values, bp_error *error);
 
 #endif

@@ -72,7 +72,7 @@ static const char *read_line(keyboard *keys, size_t *length) {
     }
     if (line && starts_with(line, "\xef\xbb\xbf"))
         line += 3, *length -= 3;
-    while (*length && (line[*length - 1] == '\n' || line[*length - 1] == '\r'))
+    while (line && *length && (line[*length - 1] == '\n' || line[*length - 1] == '\r'))
         --*length;
     return line;
 }

@@ -106,12 +106,13 @@ bp_status tokenize_input(cli *c, const char *text, const char *file, uint32_t fl
 
 typedef struct {
     uint32_t length, batch;
-    bool no_mmap;
+    bool no_mmap, all_logits;
     const char *precision, *cache;
 } context_choices;
 
 #define CONTEXT_OPTIONS(choices)                                                                   \
-    {'b', "batch", "N", OPTION_COUNT, &(choices).batch, "tokens computed at once (512)"},          \
+    {'b',          "batch",          "N",                                                          \
+     OPTION_COUNT, &(choices).batch, "tokens computed at once (512, or more if weights stream)"},  \
         {0,           "no-mmap",          NULL,                                                    \
          OPTION_FLAG, &(choices).no_mmap, "copy every weight, rather than use the mapped file"},   \
         {0,           "cache-type",     "T",                                                       \
@@ -122,11 +123,28 @@ typedef struct {
     }
 
 /* With no length chosen, the context is the default, or as much of `wanted` as the model allows. */
+bp_status open_context(cli *c, const context_choices *choices, uint64_t wanted);
+/* The same, and loads it. */
 bp_status load_context(cli *c, const context_choices *choices, uint64_t wanted);
 void close_context(cli *c);
 json_t *json_devices_used(const cli *c);
 
+/* verify.c. Checks c->ids against the reference, and leaves the context empty. */
+bp_status verify_run(cli *c);
+
+/* trace.c. Without a path these do nothing. The second passes a failure on. */
+typedef struct {
+    const char *path;
+    FILE *stream;
+    bp_session *session;
+    uint64_t start_ns;
+    bool has_events;
+} trace_file;
+bp_status start_trace(cli *c, trace_file *trace);
+bp_status end_trace(cli *c, trace_file *trace, bp_status status);
+
 bp_status run_command(cli *c);
+bp_status plan_command(cli *c);
 bp_status chat_command(cli *c);
 bp_status quantize_command(cli *c);
 bp_status devices_command(cli *c);

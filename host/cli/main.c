@@ -10,6 +10,7 @@ static const command commands[] = {
     {"inspect", "MODEL", "list a model's metadata and tensors", inspect_command},
     {"tokenize", "MODEL", "turn a text into token ids", tokenize_command},
     {"perplexity", "MODEL", "measure how well a model predicts a text", perplexity_command},
+    {"plan", "MODEL", "show how a model would be split across the devices, and why", plan_command},
     {"bench", "MODEL", "time prompts and generation", bench_command},
     {"devices", NULL, "list the devices", devices_command},
     {"doctor", NULL, "explain why each plugin and device is or isn't in use", doctor_command},

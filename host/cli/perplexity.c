@@ -48,7 +48,7 @@ static bp_status score_window(cli *c, bool wants_bos, size_t *first, double *tot
 
 bp_status perplexity_command(cli *c) {
     const char *file = NULL, *text = NULL;
-    context_choices choices = {.batch = DEFAULT_BATCH};
+    context_choices choices = {.batch = DEFAULT_BATCH, .all_logits = true};
     const option options[] = {
         {'f', "file", "FILE", OPTION_TEXT, &file, "the text, of any length (standard input)"},
         {'p', "prompt", "TEXT", OPTION_TEXT, &text, "or give it here"},

@@ -44,8 +44,9 @@ static bp_status read_question(cli *c, conversation *talk, const char *text, con
     return render_conversation(c, talk);
 }
 
-static bp_status run_model(cli *c, generation *state) {
+static bp_status run_model(cli *c, generation *state, trace_file *trace) {
     TRY(start_generating(c, state));
+    TRY(start_trace(c, trace));
     bp_status status = generate(c, state);
     if (status == BP_OK && strcmp(state->stop, "context") == 0)
         note(c, "warning: stopped because the context of %u tokens is full; -c sets its length",
@@ -57,7 +58,8 @@ static bp_status run_model(cli *c, generation *state) {
 
 bp_status run_command(cli *c) {
     const char *text = NULL, *file = NULL, *ids = NULL;
-    bool chats = false;
+    bool chats = false, verifies = false;
+    trace_file trace = {0};
     context_choices choices = {0};
     conversation talk = {0};
     generation state = {.limit = 256, .sampling = default_sampling()};
@@ -75,6 +77,10 @@ bp_status run_command(cli *c) {
         {0, "ignore-eos", NULL, OPTION_FLAG, &state.ignore_eos, "go on past the end of the text"},
         {0, "logits", "FILE", OPTION_TEXT, &state.logits_path,
          "write a row of little-endian f32 for each generated token"},
+        {0, "trace", "FILE", OPTION_TEXT, &trace.path,
+         "write a timeline of every device's queues, for Perfetto"},
+        {0, "verify", NULL, OPTION_FLAG, &verifies,
+         "first compare the devices' results with the reference's (slow)"},
         {0}};
     TRY(parse_options(c, options));
     TRY(check_sampling(c, &state.sampling));
@@ -90,5 +96,7 @@ bp_status run_command(cli *c) {
     TRY(status);
     /* A huge -n means "no limit", and shouldn't take all memory for the cache. */
     TRY(load_context(c, &choices, c->id_count + MIN(state.limit, 16384)));
-    return end_generating(c, &state, run_model(c, &state));
+    if (verifies)
+        TRY(verify_run(c));
+    return end_generating(c, &state, end_trace(c, &trace, run_model(c, &state, &trace)));
 }

@@ -86,7 +86,7 @@ static bp_status read_text(cli *c, const char *path, size_t *length) {
     free(c->text);
     c->text = NULL;
     clearerr(stream);
-    for (size_t capacity = 0; status == BP_OK && !feof(stream);) {
+    for (size_t capacity = 0; status == BP_OK && (!c->text || !feof(stream));) {
         if (!RESERVE(c->text, capacity, *length + 65536))
             status = NO_MEMORY(c->error);
         else
@@ -142,10 +142,11 @@ static void note_placement(cli *c, double seconds) {
     note(c, "%s on %s, loaded in %.2f s", bp_model_about(c->model)->architecture, line, seconds);
 }
 
-bp_status load_context(cli *c, const context_choices *choices, uint64_t wanted) {
+bp_status open_context(cli *c, const context_choices *choices, uint64_t wanted) {
     static const char *const precisions[] = {"auto", "f32", "f16", "q8"};
     bp_context_options options = {.size = sizeof options,
-                                  .flags = choices->no_mmap ? BP_CONTEXT_NO_MMAP : 0,
+                                  .flags = (choices->no_mmap ? BP_CONTEXT_NO_MMAP : 0) |
+                                           (choices->all_logits ? BP_CONTEXT_ALL_LOGITS : 0),
                                   .length = choices->length,
                                   .batch = choices->batch};
     while (choices->precision && strcmp(choices->precision, precisions[options.activations]) != 0)
@@ -161,7 +162,6 @@ bp_status load_context(cli *c, const context_choices *choices, uint64_t wanted) 
                     choices->cache);
     if (!c->host)
         TRY(open_host(c, 0));
-    uint64_t start = now_ns();
     TRY(bp_context_create(c->host, c->model, &options, &c->context, c->error));
     const bp_context_report *about = bp_context_about(c->context);
     if (!choices->length && about->length < MIN(wanted, about->trained_length)) {
@@ -172,6 +172,12 @@ bp_status load_context(cli *c, const context_choices *choices, uint64_t wanted) 
         note(c, "warning: the model was trained on %u tokens; past that its text will suffer",
              about->trained_length);
     }
+    return BP_OK;
+}
+
+bp_status load_context(cli *c, const context_choices *choices, uint64_t wanted) {
+    uint64_t start = now_ns();
+    TRY(open_context(c, choices, wanted));
     running_session = bp_context_session(c->context);
     if (interrupted())
         return BP_CANCELLED;

@@ -1,315 +1,256 @@
-/* Gives each node a device. Weights fill the devices in order of preference, state goes where the
- * work around it is, and other nodes follow the last weight, so that few values cross. */
-#include "session.h"
+/* Gives each node a device. A node with matrices or state is an anchor, and goes where those have
+ * room. The nodes between two anchors are cut where the fewest bytes cross. Each strategy of
+ * tiers.c is tried, and the one with the best estimate wins. */
+#include "assigner.h"
 
-/* State that one node touches together must live together. Groups form a union-find by resource. */
-typedef struct {
-    bp_resource parent;
-    bp_resource next; /* a ring of the group's members */
-    uint64_t allowed; /* at the root: devices that take all of the group's nodes */
-} state_group;
+/* A later strategy must gain this much, as the first has the fewest crossings. */
+#define LEAST_GAIN 1.02
 
 typedef struct {
-    placement *work;
-    bp_session *session;
-    state_group *groups;
-    uint64_t *banned; /* by state: devices where it left no room for the weights that it meets */
-    bool start_over;
-    bool unpacked[MAX_DEVICES_IN_USE]; /* use weights in place, as copies wouldn't fit */
-    uint64_t full;                     /* devices that have turned a weight away */
-    uint32_t home;                     /* of the last weight */
-} assigner;
+    bool has_matrices, has_state, is_cold;
+    uint32_t first_device; /* of its tier */
+    uint64_t pinned_to;    /* all ones if it isn't pinned */
+} anchor;
 
-#define BIT(device) ((uint64_t)1 << (device))
-
-static const bp_packing *packing_of(const candidate *job, uint32_t device, bp_value base) {
-    return &job->packings[(size_t)device * job->graph->contents.tensor_count + base];
-}
-
-uint32_t find_residence(const bp_session *session, const candidate *job, bp_value base,
-                        uint32_t device) {
-    uint32_t index = session->resources[job->graph->tensors[base].slot].last_residence;
-    for (; index; index = session->residences[index].previous) {
-        const residence *copy = &session->residences[index];
-        if (copy->device == device &&
-            (!copy->packing.layout ||
-             copy->packing.layout == packing_of(job, device, base)->layout))
-            break;
-    }
-    return index;
-}
-
-void drop_residences(bp_session *session, size_t keep) {
-    while (session->residence_count > keep) {
-        const residence *copy = &session->residences[--session->residence_count];
-        session->resources[copy->resource].last_residence = copy->previous;
-    }
-}
-
-static residence propose(const assigner *state, bp_resource id, uint32_t device,
-                         const bp_packing *packing) {
-    const resource *what = &state->session->resources[id];
-    const session_device *where = &state->session->devices[device];
-    uint32_t element =
-        bp_block_values(what->tensor.type) == 1 ? bp_block_bytes(what->tensor.type) : 2;
-    bool can_import =
-        where->import && what->source.data && (uintptr_t)what->source.data % element == 0;
-    residence copy = {.resource = id,
-                      .device = device,
-                      .previous = what->last_residence,
-                      .packing = {.size = what->tensor.size, .unit = 1}};
-    bool packs = packing && packing->layout && !(can_import && state->unpacked[device]);
-    if (packs && can_import && packing->flags & BP_PACKING_CAN_WAIT)
-        copy.deferred = *packing;
-    else if (packs)
-        copy.packing = *packing;
-    copy.imported = can_import && !copy.packing.layout;
-    return copy;
-}
-
-/* Imported memory is usually page cache, which the system can take back. */
-static uint64_t cost_of(const assigner *state, const residence *copy) {
-    const session_device *where = &state->session->devices[copy->device];
-    return copy->imported && !where->shared->budget_is_set
-               ? 0
-               : ROUND_UP(copy->packing.size, where->alignment);
-}
-
-static bp_status add_residence(assigner *state, residence copy, bp_error *error) {
-    bp_session *session = state->session;
-    if (!RESERVE(session->residences, session->residence_capacity, session->residence_count + 1))
-        return NO_MEMORY(error);
-    session->resources[copy.resource].last_residence = (uint32_t)session->residence_count;
-    session->residences[session->residence_count++] = copy;
-    state->work->taken[copy.device] += cost_of(state, &copy);
-    return BP_OK;
-}
-
-static bp_resource group_root(state_group *groups, bp_resource id) {
-    while (groups[id].parent != id)
-        id = groups[id].parent = groups[groups[id].parent].parent;
-    return id;
-}
-
-static uint64_t allowed_devices(const bp_session *session, const candidate *job, uint32_t node) {
-    uint64_t allowed = 0;
-    for (uint32_t d = 0; d < session->device_count; d++)
-        allowed |= verdict_of(job, d, node)->supported ? BIT(d) : 0;
-    return allowed;
-}
-
-/* The base of a node's operand if it has this role, and is the first operand with that base. */
-static bp_value operand_base(const candidate *job, uint32_t node, int index, uint32_t role) {
-    const bp_tensor *tensors = job->graph->tensors;
-    bp_value base = tensors[node_operand(&job->graph->nodes[node], index)].base;
-    if (tensors[base].role != role)
-        return 0;
-    for (int earlier = 0; earlier < index; earlier++)
-        if (tensors[node_operand(&job->graph->nodes[node], earlier)].base == base)
-            return 0;
-    return base;
-}
-
-/* Joins the groups of a node's state, and returns their root; 0 if it has none. */
-static bp_resource join_state(state_group *groups, const candidate *job, uint32_t node) {
-    bp_resource root = 0;
+static anchor anchor_of(const assigner *state, const candidate *job, uint32_t node) {
+    anchor found = {.pinned_to = UINT64_MAX};
     for (int i = 0; i < OPERAND_COUNT; i++) {
-        bp_value base = operand_base(job, node, i, BP_ROLE_STATE);
-        bp_resource other = base ? group_root(groups, job->graph->tensors[base].slot) : 0;
-        if (other && root && other != root) {
-            bp_resource next = groups[root].next;
-            groups[root].next = groups[other].next;
-            groups[other].next = next;
-            groups[other].parent = root;
-            groups[root].allowed &= groups[other].allowed;
-        } else if (other) {
-            root = other;
-        }
-    }
-    return root;
-}
-
-static void group_state(assigner *state) {
-    const bp_session *session = state->session;
-    for (bp_resource id = 0; id < session->resource_count; id++) {
-        uint32_t placed = session->resources[id].last_residence;
-        state->groups[id] = (state_group){
-            id, id, placed ? BIT(session->residences[placed].device) : ~state->banned[id]};
-    }
-    for (uint32_t g = 0; g < state->work->count; g++) {
-        const candidate *job = &state->work->candidates[g];
-        for (uint32_t n = 0; n < job->graph->contents.node_count; n++) {
-            bp_resource root = join_state(state->groups, job, n);
-            if (root)
-                state->groups[root].allowed &= allowed_devices(session, job, n);
-        }
-    }
-}
-
-/* What running a node on a device would add there. With `commit`, adds it. */
-static bp_status settle(assigner *state, const candidate *job, uint32_t node, bp_resource root,
-                        uint32_t device, bool commit, uint64_t *bytes, bp_error *error) {
-    *bytes = 0;
-    for (int i = 0; i < BP_MAX_INPUTS; i++) {
-        bp_value base = operand_base(job, node, i, BP_ROLE_WEIGHT);
-        if (!base || find_residence(state->session, job, base, device))
+        const bp_tensor *tensors = job->graph->tensors,
+                        *base = &tensors[tensors[node_operand(&job->graph->nodes[node], i)].base];
+        const resource *what = is_resource(base) ? &state->session->resources[base->slot] : NULL;
+        if (!what || is_vector(what))
             continue;
-        residence copy =
-            propose(state, job->graph->tensors[base].slot, device, packing_of(job, device, base));
-        *bytes += cost_of(state, &copy);
-        if (commit)
-            TRY(add_residence(state, copy, error));
-    }
-    for (bp_resource id = root; id;
-         id = state->groups[id].next == root ? 0 : state->groups[id].next) {
-        if (state->session->resources[id].last_residence)
-            continue;
-        residence copy = propose(state, id, device, NULL);
-        *bytes += cost_of(state, &copy);
-        if (commit)
-            TRY(add_residence(state, copy, error));
-    }
-    return BP_OK;
-}
-
-/* Whether a node has weights at all, and on which devices all of them already are. */
-static bool find_weights(const bp_session *session, const candidate *job, uint32_t node,
-                         uint64_t *holders) {
-    bool found = false;
-    *holders = UINT64_MAX;
-    for (int i = 0; i < BP_MAX_INPUTS; i++) {
-        bp_value base = operand_base(job, node, i, BP_ROLE_WEIGHT);
-        found |= base != 0;
-        for (uint32_t d = 0; base && d < session->device_count; d++)
-            if (!find_residence(session, job, base, d))
-                *holders &= ~BIT(d);
+        *(base->role == BP_ROLE_STATE ? &found.has_state : &found.has_matrices) = true;
+        found.first_device = MAX(found.first_device, state->tiers[base->slot].first_device);
+        found.is_cold |= state->tiers[base->slot].is_cold;
+        found.pinned_to &= what->pinned_to ? what->pinned_to : UINT64_MAX;
     }
     return found;
 }
 
-static uint64_t unplaced_bytes(const placement *work) {
-    uint64_t total = 0;
-    for (bp_resource id = 1; id < work->session->resource_count; id++) {
-        const resource *what = &work->session->resources[id];
-        bool used = false;
-        for (uint32_t g = 0; g < work->count; g++) {
-            const bp_graph *graph = work->candidates[g].graph;
-            used |= id < graph->resource_capacity && graph->resource_values[id];
-        }
-        if (used && (!what->last_residence || what->last_residence >= work->first_new_residence))
-            total += what->tensor.size;
-    }
-    return total;
+static uint32_t first_of(uint64_t devices) {
+    return devices ? (uint32_t)__builtin_ctzll(devices) : 0;
 }
 
-static bp_status explain_refusal(const assigner *state, const candidate *job, uint32_t node,
-                                 uint64_t allowed, bp_error *error) {
-    const bp_session *session = state->session;
-    char list[800] = "";
-    for (uint32_t d = 0; d < session->device_count; d++) {
-        const bp_verdict *verdict = verdict_of(job, d, node);
-        char *end = list + strlen(list);
-        size_t left = sizeof list - strlen(list);
-        const char *name = session->devices[d].usage.device, *comma = d ? "; " : "";
-        if (allowed & BIT(d))
-            format_into(end, left, "%s%s has %s, less %s for scratch", comma, name,
-                        format_size(state->work->room[d]).text,
-                        format_size(state->work->reserve[d]).text);
-        else
-            format_into(end, left, "%s%s: %s", comma, name,
-                        verdict->supported ? "the node's state is, or must be, elsewhere"
-                                           : verdict->reason);
-    }
-    if (allowed)
-        return FAIL(error, BP_OUT_OF_MEMORY,
-                    "the weights and state need %s, which doesn't fit (%s)",
-                    format_size(unplaced_bytes(state->work)).text, list);
-    return FAIL(error, BP_UNSUPPORTED, "no device can run node %u, %s (%s)", node,
-                bp_op_name(job->graph->nodes[node].op), list);
-}
-
-/* The first of `devices` with room for the node, or -1. */
+/* The first device with room, in the first of the sets that has one; -1 if none has. */
 static int first_with_room(assigner *state, const candidate *job, uint32_t node, bp_resource root,
-                           uint64_t devices) {
-    const placement *work = state->work;
-    for (uint32_t d = 0; d < state->session->device_count; d++) {
-        uint64_t bytes;
-        if (!(devices & BIT(d)) || settle(state, job, node, root, d, false, &bytes, NULL) != BP_OK)
-            continue;
-        if (!bytes || work->taken[d] + bytes + work->reserve[d] <= work->room[d])
-            return (int)d;
-        /* Small weights that would still fit aren't worth crossing back for. */
-        if (work->taken[d])
-            state->full |= BIT(d);
+                           const uint64_t *sets, size_t set_count, bool is_anchor) {
+    for (size_t i = 0; i < set_count; i++) {
+        for (uint64_t left = sets[i]; left; left &= left - 1) {
+            uint32_t d = first_of(left);
+            uint64_t bytes = bytes_to_settle(state, job, node, root, d);
+            if (!bytes || (int64_t)bytes <= room_left(state->work, d))
+                return (int)d;
+            /* Small matrices that would still fit aren't worth crossing back for. */
+            if (is_anchor && state->work->ledgers[d].taken)
+                state->full |= BIT(d);
+        }
     }
     return -1;
 }
 
-static bp_status assign_node(assigner *state, candidate *job, uint32_t node, bp_error *error) {
-    bp_resource root = join_state(state->groups, job, node);
-    uint64_t allowed = allowed_devices(state->session, job, node) &
-                       (root ? state->groups[root].allowed : UINT64_MAX);
-    uint64_t holders, usable = allowed & ~state->work->avoided, bytes;
-    bool has_weights = find_weights(state->session, job, node, &holders);
-    const uint64_t choices[] = {usable & (has_weights ? holders : BIT(state->home)),
-                                usable & ~state->full, usable, allowed};
-    int device = -1;
-    for (size_t i = 0; device < 0 && i < COUNT_OF(choices); i++)
-        device = first_with_room(state, job, node, root, choices[i]);
-    uint32_t placed = state->session->resources[root].last_residence;
-    if (device < 0 && placed >= state->work->first_new_residence) {
-        uint32_t cramped = state->session->residences[placed].device;
-        state->banned[root] |= BIT(cramped);
-        state->start_over = cramped + 1 < state->session->device_count;
-    }
-    if (device < 0)
-        return explain_refusal(state, job, node, allowed, error);
-    /* A node that was only declined at home is a detour; the work goes on there afterwards. */
-    bool declined = !(allowed & BIT(state->home));
-    job->device[node] = (uint8_t)device;
-    job->wanted[node] =
-        (uint8_t)(declined && !verdict_of(job, state->home, node)->supported ? state->home
-                                                                             : (uint32_t)device);
-    if (has_weights && !declined)
-        state->home = (uint32_t)device;
-    if (root)
-        state->groups[root].allowed = BIT(device);
-    return settle(state, job, node, root, (uint32_t)device, true, &bytes, error);
+static void set_choice(assigner *state, candidate *job, uint32_t node, uint32_t device,
+                       uint32_t wanted, int why) {
+    bool was_declined = device != wanted && !verdict_of(job, wanted, node)->supported;
+    job->nodes[node] = (choice){
+        (uint8_t)device, (uint8_t)wanted, (uint8_t)(was_declined ? WHY_DECLINED : why),
+        (float)node_seconds(job->graph, node, &state->rates[device]), job->nodes[node].crossing};
 }
 
-static bp_status assign_once(assigner *state, bp_error *error) {
-    placement *work = state->work;
-    uint32_t device_count = state->session->device_count, first = 0;
-    drop_residences(state->session, work->first_new_residence);
-    group_state(state);
-    state->full = 0;
-    state->start_over = false;
-    uint64_t total = unplaced_bytes(work), elsewhere = 0;
-    for (uint32_t d = 0; d < device_count; d++) {
-        work->taken[d] = 0;
-        state->unpacked[d] = total - MIN(total, elsewhere) > work->room[d] / 10 * 9;
-        elsewhere += MIN(work->room[d], total);
-        if (first == d && work->avoided & BIT(d) && d + 1 < device_count)
-            first++;
+static bp_status place_anchor(assigner *state, candidate *job, uint32_t node, anchor what,
+                              bp_error *error) {
+    const bp_session *session = state->session;
+    bp_resource root = join_state(state->groups, job, node);
+    uint64_t allowed = allowed_devices(session, job, node) & what.pinned_to &
+                       (root ? state->groups[root].allowed : UINT64_MAX);
+    uint64_t open = session->active & ~state->work->avoided, usable = allowed & open,
+             in_tier = ~(BIT(what.first_device) - 1);
+    uint64_t holders = what.has_matrices ? holders_of(session, job, node) : 0;
+    /* State with no tier of its own stays beside the work around it. */
+    bool follows =
+        !what.has_matrices && !(state->how == STATE_FIRST && what.first_device < state->tiers_home);
+    uint32_t wanted = follows || holders ? state->home : first_of(open & in_tier & ~state->full);
+    const uint64_t sets[] = {usable & (follows ? BIT(state->home) : holders),
+                             usable & in_tier & ~state->full, usable & in_tier, usable, allowed};
+    int found = first_with_room(state, job, node, root, sets, COUNT_OF(sets), true);
+    uint32_t placed = session->resources[root].last_residence;
+    if (found < 0 && placed >= state->work->first_new_residence) {
+        uint32_t cramped = session->residences[placed].device;
+        state->banned[root] |= BIT(cramped);
+        state->start_over = cramped + 1 < session->device_count;
     }
-    for (uint32_t g = 0; g < work->count; g++) {
-        state->home = first;
-        for (uint32_t n = 0; n < work->candidates[g].graph->contents.node_count; n++)
-            TRY(assign_node(state, &work->candidates[g], n, error));
+    if (found < 0)
+        return explain_refusal(state, job, node, allowed, error);
+    uint32_t device = (uint32_t)found;
+    bool is_pinned = what.pinned_to != UINT64_MAX;
+    set_choice(state, job, node, device, is_pinned || !(open & BIT(wanted)) ? device : wanted,
+               is_pinned            ? WHY_PINNED
+               : !what.has_matrices ? (device == state->home ? WHY_NEIGHBOUR : WHY_STATE)
+               : device == first_of(session->active) ? WHY_FIRST
+               : what.is_cold && what.first_device   ? WHY_RARELY_READ
+                                                     : WHY_FULL);
+    if (root)
+        state->groups[root].allowed = BIT(device);
+    if (what.has_matrices && job->nodes[node].why != WHY_DECLINED) {
+        state->home = device;
+        state->tiers_home = what.first_device;
+    }
+    TRY(settle(state, job, node, root, device, error));
+    if (!root)
+        try_streaming(state, job, node);
+    return BP_OK;
+}
+
+static bp_status place_follower(assigner *state, candidate *job, uint32_t node, uint32_t wanted,
+                                uint32_t other, bool streams, bp_error *error) {
+    uint64_t allowed = allowed_devices(state->session, job, node),
+             usable = allowed & ~state->work->avoided;
+    uint64_t holders = holders_of(state->session, job, node);
+    if (streams && !(holders & BIT(wanted)) && stream_vectors(state, job, node, wanted)) {
+        set_choice(state, job, node, wanted, wanted, WHY_NEIGHBOUR);
+        return BP_OK;
+    }
+    const uint64_t sets[] = {allowed & BIT(wanted), allowed & BIT(other), usable & holders, usable,
+                             allowed};
+    int device = first_with_room(state, job, node, 0, sets, COUNT_OF(sets), false);
+    if (device < 0)
+        return explain_refusal(state, job, node, allowed, error);
+    set_choice(state, job, node, (uint32_t)device, wanted,
+               (uint32_t)device == first_of(state->session->active) ? WHY_FIRST : WHY_NEIGHBOUR);
+    return settle(state, job, node, 0, (uint32_t)device, error);
+}
+
+/* The nodes from `start` to `end`, between the choices of two anchors. */
+static bp_status place_followers(assigner *state, candidate *job, uint32_t start, uint32_t end,
+                                 choice before, choice after, bp_error *error) {
+    uint32_t cut = start;
+    for (uint32_t n = start + 1; before.device != after.device && n <= end; n++)
+        cut = job->nodes[n].crossing < job->nodes[cut].crossing ? n : cut;
+    for (uint32_t n = start; n < end; n++) {
+        choice own = n < cut ? before : after, other = n < cut ? after : before;
+        bool streams = before.why == WHY_STREAMED || after.why == WHY_STREAMED;
+        TRY(place_follower(state, job, n, own.device, other.device, streams, error));
     }
     return BP_OK;
+}
+
+static bp_status assign_graph(assigner *state, candidate *job, bp_error *error) {
+    uint32_t start = 0, count = job->graph->contents.node_count;
+    uint64_t open = state->session->active & ~state->work->avoided;
+    state->home = first_of(open ? open : state->session->active);
+    state->tiers_home = 0;
+    choice before = {.device = (uint8_t)state->home};
+    for (uint32_t n = 0; n < count; n++) {
+        anchor what = anchor_of(state, job, n);
+        if (!what.has_matrices && !what.has_state)
+            continue;
+        TRY(place_anchor(state, job, n, what, error));
+        TRY(place_followers(state, job, start, n, start ? before : job->nodes[n], job->nodes[n],
+                            error));
+        before = job->nodes[n];
+        start = n + 1;
+    }
+    return place_followers(state, job, start, count, before, before, error);
+}
+
+/* Also charges each crossing to the node after it. */
+static double total_seconds(const assigner *state, candidate *job) {
+    double total = 0;
+    for (uint32_t n = 0; n < job->graph->contents.node_count; n++) {
+        choice *here = &job->nodes[n];
+        if (!n || here->device != here[-1].device) {
+            const device_rates *to = &state->rates[here->device],
+                               *from = &state->rates[here[n ? -1 : 0].device];
+            here->seconds +=
+                (float)(to->latency + (double)here->crossing / MIN(to->link, from->link));
+        }
+        total += here->seconds;
+    }
+    return total;
+}
+
+static bool has_same_devices(const candidate *a, const candidate *b) {
+    for (uint32_t n = 0; n < a->graph->contents.node_count; n++)
+        if (a->nodes[n].device != b->nodes[n].device)
+            return false;
+    return true;
+}
+
+/* The score is the product of the graphs' times, so that a short graph counts as a long one does.
+ */
+static bp_status assign_once(assigner *state, double *score, bp_error *error) {
+    placement *work = state->work;
+    uint64_t total = unplaced_bytes(work), elsewhere = 0;
+    drop_residences(state->session, work->first_new_residence);
+    for (uint32_t d = 0; d < state->session->device_count; d++) {
+        ledger *bytes = &work->ledgers[d];
+        uint64_t room = state->session->active & BIT(d) ? MIN(bytes->room, bytes->shared_room) : 0;
+        bytes->taken = 0;
+        state->unpacked[d] = total - MIN(total, elsewhere) > room / 10 * 9;
+        elsewhere += MIN(room, total);
+    }
+    state->full = 0;
+    state->start_over = state->was_refused = false;
+    TRY(choose_tiers(work, state->how, state->tiers, error));
+    group_state(state);
+    choose_ring(state);
+    *score = 1;
+    for (candidate *job = work->candidates; job < work->candidates + work->count; job++) {
+        TRY(assign_graph(state, job, error));
+        double seconds = total_seconds(state, job);
+        bool is_twin = job > work->candidates && job[-1].is_eventual;
+        job->is_needless = is_twin && has_same_devices(job, job - 1);
+        *score *= is_twin || job >= work->candidates + 32 ? 1 : seconds;
+    }
+    return BP_OK;
+}
+
+static bp_status follow_strategy(assigner *state, strategy how, double *score, bp_error *error) {
+    memset(state->banned, 0, state->session->resource_count * sizeof *state->banned);
+    state->how = how;
+    bp_status status;
+    /* Each new start bans one more device for some state, so this ends. */
+    do
+        status = assign_once(state, score, error);
+    while (state->start_over);
+    return status;
+}
+
+static bp_status follow_best_strategy(assigner *state, bp_error *error) {
+    double least = 0, score;
+    bp_status status = follow_strategy(state, IN_ORDER, &least, error);
+    strategy best = IN_ORDER;
+    uint64_t used = 0;
+    for (size_t i = state->work->first_new_residence; i < state->session->residence_count; i++)
+        if (!is_vector(&state->session->resources[state->session->residences[i].resource]))
+            used |= BIT(state->session->residences[i].device);
+    if (status != BP_OK || !(used & ~BIT(first_of(state->session->active & ~state->work->avoided))))
+        return status;
+    for (strategy how = HOT_FIRST; how < STRATEGY_COUNT; how++) {
+        status = follow_strategy(state, how, &score, error);
+        /* What fits in one order may not in another, which only rules that one out. */
+        TRY(state->was_refused ? BP_OK : status);
+        if (status == BP_OK && score * LEAST_GAIN < least) {
+            least = score;
+            best = how;
+        }
+    }
+    return best == STRATEGY_COUNT - 1 ? BP_OK : follow_strategy(state, best, &score, error);
 }
 
 bp_status assign_devices(placement *work, bp_error *error) {
     size_t count = work->session->resource_count;
     assigner state = {.work = work,
                       .session = work->session,
+                      .tiers = NEW_ARRAY(tier_choice, count),
                       .groups = NEW_ARRAY(state_group, count),
                       .banned = NEW_ARRAY(uint64_t, count)};
-    bp_status status = state.groups && state.banned ? assign_once(&state, error) : NO_MEMORY(error);
-    /* Each new start bans one more device for some state, so this ends. */
-    while (state.start_over)
-        status = assign_once(&state, error);
+    for (uint32_t d = 0; d < work->session->device_count; d++)
+        state.rates[d] = rates_of(&work->session->devices[d]);
+    bp_status status = state.tiers && state.groups && state.banned
+                           ? follow_best_strategy(&state, error)
+                           : NO_MEMORY(error);
+    free(state.tiers);
     free(state.groups);
     free(state.banned);
     return status;

@@ -1,6 +1,4 @@
-/* Names the plugins' devices, chooses among them, and shares them between sessions. */
-#include <strings.h>
-
+/* Names the plugins' devices, and shares them between sessions. */
 #include "graph.h"
 #include "host.h"
 
@@ -94,137 +92,11 @@ bp_status list_devices(bp_host *host, bp_error *error) {
     return BP_OK;
 }
 
-/* Hex digits with any dashes, after an optional "GPU-" as nvidia-smi prints it. */
-static bool uuid_matches(const uint8_t uuid[16], const char *text) {
-    char ours[33], theirs[34];
-    size_t length = 0;
-    for (text += strncasecmp(text, "gpu-", 4) == 0 ? 4 : 0; *text && length < 33; text++)
-        if (*text != '-')
-            theirs[length++] = *text;
-    theirs[length] = 0;
-    for (size_t i = 0; i < 16; i++)
-        format_into(ours + 2 * i, 3, "%02x", uuid[i]);
-    return !all_zero(uuid, 16) && strcasecmp(ours, theirs) == 0;
-}
-
-/* Tools print the domain with four or eight digits, or leave it out. */
-static bool pci_matches(const char *address, const char *text) {
-    return *address && strchr(text, '.') &&
-           strcasecmp(address + strspn(address, "0:"), text + strspn(text, "0:")) == 0;
-}
-
-static void choose(bp_host *host, host_device *device, const char *reason) {
-    if (device->report.rank)
-        return;
-    if (host->chosen_count == MAX_DEVICES_IN_USE) {
-        bp_fail(&device->reason, BP_OK, "%d devices are in use already", MAX_DEVICES_IN_USE);
-        return;
-    }
-    host->chosen[host->chosen_count++] = device;
-    device->report.rank = host->chosen_count;
-    bp_fail(&device->reason, BP_OK, "%s", reason);
-}
-
-static bool is_same_card(const host_device *a, const host_device *b) {
-    const bp_device_info *first = &a->info, *second = &b->info;
-    if (a->plugin == b->plugin || strcmp(first->machine, second->machine) != 0)
-        return false;
-    /* Drivers of one card may each make up a UUID of their own. */
-    bool has_address = first->pci_address[strspn(first->pci_address, "0:.")];
-    return (has_address && pci_matches(first->pci_address, second->pci_address)) ||
-           (!all_zero(first->uuid, sizeof first->uuid) &&
-            memcmp(first->uuid, second->uuid, sizeof first->uuid) == 0);
-}
-
-/* Several plugins may reach one card, whose memory must count only once. */
-static void choose_best_route(bp_host *host, host_device *device) {
-    const host_device *best = device;
-    for (size_t i = 0; i < host->device_count; i++) {
-        const host_device *other = host->devices[i];
-        if (is_same_card(device, other) && !*other->info.unusable &&
-            other->info.kind != BP_KIND_SOFTWARE && !best->report.rank &&
-            (other->report.rank || other->info.compute_rate > best->info.compute_rate))
-            best = other;
-    }
-    if (best == device)
-        choose(host, device, "chosen automatically");
-    else
-        bp_fail(&device->reason, BP_OK, "the same card as %s, which is the better route",
-                best->name);
-}
-
-static bp_status explain_missing(const bp_host *host, const char *name, bp_error *error) {
-    size_t stem = strcspn(name, ":");
-    for (size_t i = 0; i < host->plugin_count; i++) {
-        const file_record *file = &host->plugins[i]->file;
-        if (!host->plugins[i]->is_open && strlen(file->name) == stem &&
-            strncasecmp(file->name, name, stem) == 0)
-            return FAIL(error, BP_NOT_FOUND, "device '%s' isn't available: %s: %s", name,
-                        file->path, file->reason.message);
-    }
-    char known[512] = "";
-    for (size_t i = 0; i < host->device_count; i++)
-        format_into(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
-                    host->devices[i]->name);
-    return FAIL(error, BP_NOT_FOUND,
-                "there is no device '%s' (found: %s); `backplane doctor` says why", name,
-                *known ? known : "none");
-}
-
-static bp_status choose_named(bp_host *host, const char *name, bp_error *error) {
-    const host_device *unusable = NULL;
-    bool found = false;
-    for (size_t i = 0; i < host->device_count; i++) {
-        host_device *device = host->devices[i];
-        bool by_id =
-            uuid_matches(device->info.uuid, name) || pci_matches(device->info.pci_address, name);
-        if (!by_id && strcasecmp(name, device->name) != 0 &&
-            strcasecmp(name, device->report.plugin) != 0)
-            continue;
-        if (*device->info.unusable) {
-            unusable = device;
-            continue;
-        }
-        choose(host, device, "listed in host.devices");
-        found = true;
-        if (by_id)
-            break;
-    }
-    if (!found && unusable)
-        return FAIL(error, BP_NOT_FOUND, "device %s can't be used: %s", unusable->name,
-                    unusable->info.unusable);
-    return found ? BP_OK : explain_missing(host, name, error);
-}
-
-bp_status choose_devices(bp_host *host, bp_error *error) {
-    const char *list = host_setting(host, "devices")->value;
-    bool automatic = !*list || strcasecmp(list, "auto") == 0;
-    for (size_t i = 0; i < host->device_count; i++) {
-        host_device *device = host->devices[i];
-        const char *reason = automatic
-                                 ? "a software device or one of unknown kind, used only when named"
-                                 : "not listed in host.devices";
-        bp_fail(&device->reason, BP_OK, "%s",
-                *device->info.unusable ? device->info.unusable : reason);
-    }
-    static const uint32_t kinds[] = {BP_KIND_DISCRETE, BP_KIND_ACCELERATOR, BP_KIND_INTEGRATED,
-                                     BP_KIND_CPU};
-    for (size_t k = 0; automatic && k < COUNT_OF(kinds); k++)
-        for (size_t i = 0; i < host->device_count; i++)
-            if (host->devices[i]->info.kind == kinds[k] && !*host->devices[i]->info.unusable)
-                choose_best_route(host, host->devices[i]);
-    for (char name[128]; !automatic && next_list_item(&list, ", \t", name, sizeof name);)
-        TRY(choose_named(host, name, error));
-    if (!host->chosen_count)
-        return FAIL(error, BP_NOT_FOUND,
-                    "no usable device in the plugins of '%s'; `backplane doctor` says why",
-                    host_setting(host, "plugin_path")->value);
-    return BP_OK;
-}
-
-bp_status device_outcome(const host_device *device, bp_status status, bp_error *error) {
+bp_status device_outcome(host_device *device, bp_status status, bp_error *error) {
     if (status == BP_OK)
         return BP_OK;
+    if (status == BP_DEVICE_LOST)
+        __atomic_store_n(&device->is_lost, true, __ATOMIC_RELAXED);
     if (!error->message[0])
         bp_fail(error, status, "its plugin failed with status %d and no message", status);
     prefix_error(error, "%s", device->name);
@@ -235,9 +107,11 @@ bp_status device_acquire(host_device *device, bp_error *error) {
     bp_status status = BP_OK;
     error->message[0] = 0;
     pthread_mutex_lock(&device->lock);
-    if (!device->users)
+    if (!device->users) {
+        __atomic_store_n(&device->is_lost, false, __ATOMIC_RELAXED);
         status = device->plugin->table.device_open(device->plugin->instance, device->index,
                                                    &device->handle, error);
+    }
     device->users += status == BP_OK;
     pthread_mutex_unlock(&device->lock);
     return device_outcome(device, status, error);
@@ -261,6 +135,7 @@ const void *device_extension(host_device *device, const char *name) {
 void device_charge(host_device *device, int64_t bytes) {
     pthread_mutex_lock(&device->lock);
     device->used += (uint64_t)bytes;
+    __atomic_add_fetch(&device->account->used, (uint64_t)bytes, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&device->lock);
 }
 
@@ -271,13 +146,19 @@ uint64_t device_room(host_device *device) {
     return room;
 }
 
-bp_status device_wait(host_device *device, bp_event event, bp_error *error) {
+uint64_t account_room(const host_device *device) {
+    uint64_t used = __atomic_load_n(&device->account->used, __ATOMIC_RELAXED);
+    return device->account->limit - MIN(device->account->limit, used);
+}
+
+bp_status device_wait(host_device *device, bp_event event, uint64_t timeout_ns, bp_error *error) {
     if (!event.count)
         return BP_OK;
     error->message[0] = 0;
-    return device_outcome(
-        device, device->plugin->table.event_wait(device->handle, event, BP_WAIT_FOREVER, error),
-        error);
+    bp_status status = device->plugin->table.event_wait(device->handle, event, timeout_ns, error);
+    return status == BP_PENDING && timeout_ns != BP_WAIT_FOREVER
+               ? status
+               : device_outcome(device, status, error);
 }
 
 bp_status bp_host_acquire_device(bp_host *host, uint32_t index, const bp_plugin **table,

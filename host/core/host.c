@@ -16,7 +16,7 @@ static const bp_setting host_keys[] = {
     {.key = "strict",
      .type = BP_SETTING_BOOL,
      .default_value = "no",
-     .help = "Refuse to move an op to a slower device."},
+     .help = "Refuse to move an op to a slower device, or to go on without a device."},
     {.key = "plan_cache",
      .type = BP_SETTING_INTEGER,
      .default_value = "8",
@@ -188,9 +188,12 @@ static bp_status start(bp_host *host, const bp_host_options *options, bp_error *
         TRY(settings_declare(&host->settings, "host", NULL, &host_keys[i], error));
     TRY(load_plugins(host, error));
     TRY(list_devices(host, error));
+    TRY(declare_pins(host, error));
     TRY(report_strays(host, error));
 
     host->status = choose_devices(host, &host->problem);
+    if (host->status == BP_OK)
+        host->status = check_pins(host, &host->problem);
     bp_status required = check_required_plugins(host, &host->problem);
     if (required != BP_OK)
         host->status = required;

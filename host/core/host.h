@@ -28,7 +28,14 @@ typedef struct {
     bool is_open;
 } host_plugin;
 
+/* Memory that several devices may draw on: a card's, or a machine's own. */
 typedef struct {
+    uint64_t limit;
+    uint64_t used; /* atomic */
+} memory_account;
+
+typedef struct host_device host_device;
+struct host_device {
     bp_device_report report;
     bp_device_info info;
     char name[80];
@@ -39,12 +46,16 @@ typedef struct {
     uint64_t budget;         /* bytes that all sessions together may take */
     bool budget_is_set;      /* by the user, so it binds imported memory too */
     uint64_t max_allocation; /* never 0 */
+    memory_account own_account, *account;
+    host_device *next_route; /* to the same card, for when this one fails */
+    bool is_spare;           /* another route comes first */
+    bool is_lost;            /* atomic; until it is opened anew */
 
     pthread_mutex_t lock; /* held over each plugin call, and guards what follows */
     bp_device *handle;
     uint32_t users;
     uint64_t used;
-} host_device;
+};
 
 struct bp_host {
     bp_host_options options;
@@ -84,17 +95,26 @@ bp_status check_required_plugins(const bp_host *host, bp_error *error);
 /* library_file.c. Says why dlopen shouldn't be given this file. */
 bp_status check_library_file(const char *path, bp_error *error);
 
+/* choice.c. Also joins routes and accounts. */
+bp_status choose_devices(bp_host *host, bp_error *error);
+bool device_has_name(const host_device *device, const char *name);
+
+/* pins.c: the [placement] section. */
+bp_status declare_pins(bp_host *host, bp_error *error);
+bp_status check_pins(const bp_host *host, bp_error *error);
+
 /* devices.c */
 bp_status list_devices(bp_host *host, bp_error *error);
-bp_status choose_devices(bp_host *host, bp_error *error);
 bp_status device_acquire(host_device *device, bp_error *error);
 void device_release(host_device *device);
 const void *device_extension(host_device *device, const char *name);
 /* Counts bytes against the budget, or gives them back. */
 void device_charge(host_device *device, int64_t bytes);
+/* Under its own budget; and in its account, which others may also take from. */
 uint64_t device_room(host_device *device);
-bp_status device_wait(host_device *device, bp_event event, bp_error *error);
-bp_status device_outcome(const host_device *device, bp_status status, bp_error *error);
+uint64_t account_room(const host_device *device);
+bp_status device_wait(host_device *device, bp_event event, uint64_t timeout_ns, bp_error *error);
+bp_status device_outcome(host_device *device, bp_status status, bp_error *error);
 
 /* Calls function(handle, ..., error) under the device's lock, and names the device in a failure. */
 #define DEVICE_CALL(device, function, error, ...)                                                  \

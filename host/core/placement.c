@@ -1,79 +1,9 @@
-/* Turns graphs into plans, all or nothing, and keeps the plans in a bounded cache. */
+/* Searches for plans that fit, and then carries them out, all or nothing. */
 #include "session.h"
 
 /* Each retry bans nodes or keeps more memory back, so real cases settle in two or three. */
 #define MOST_ATTEMPTS 200
-
-static void decline(bp_verdict *verdict, const char *reason) {
-    verdict->supported = 0;
-    format_into(verdict->reason, sizeof verdict->reason, "%s", reason);
-}
-
-/* The host's own reasons to keep a node off a device, whatever its plugin says. */
-static void apply_host_limits(const session_device *device, const candidate *job,
-                              const bp_packing *packings, uint32_t index, bp_verdict *verdict) {
-    const bp_node *node = &job->graph->nodes[index];
-    size_t known = MIN(device->table->node_size, sizeof *node);
-    verdict->reason[sizeof verdict->reason - 1] = 0;
-    if (!verdict->supported && !*verdict->reason)
-        decline(verdict, "its plugin doesn't support it");
-    if (!all_zero((const char *)node + known, sizeof *node - known))
-        decline(verdict, "its plugin is too old for this node's fields");
-    if (*device->shared->deny_ops && list_has(device->shared->deny_ops, bp_op_name(node->op)))
-        decline(verdict, "deny_ops lists it");
-    for (int i = 0; i < OPERAND_COUNT; i++) {
-        bp_value base = job->graph->tensors[node_operand(node, i)].base;
-        if (MAX(job->graph->tensors[base].size, packings[base].size) >
-            device->shared->max_allocation)
-            decline(verdict, "a tensor is larger than one allocation may be");
-    }
-}
-
-static bp_status survey_device(const session_device *device, uint32_t d, candidate *job,
-                               bp_error *error) {
-    const bp_partition *contents = &job->graph->contents;
-    bp_packing *packings = job->packings + (size_t)d * contents->tensor_count;
-    bp_verdict *verdicts = verdict_of(job, d, 0);
-    /* An older plugin must not see a node that it can't read: it gets one with no op instead. */
-    bp_partition visible = *contents;
-    bp_node *nodes = NEW_ARRAY(bp_node, contents->node_count);
-    if (!nodes)
-        return NO_MEMORY(error);
-    size_t known = MIN(device->table->node_size, sizeof *nodes);
-    for (uint32_t n = 0; n < contents->node_count; n++) {
-        memcpy(&nodes[n], &job->graph->nodes[n], known);
-        if (!all_zero((const char *)&job->graph->nodes[n] + known, sizeof *nodes - known))
-            nodes[n].op = 0;
-    }
-    visible.nodes = nodes;
-    bp_status status = DEVICE_CALL(device->shared, device->table->supports, error, &visible,
-                                   verdicts, sizeof *verdicts);
-    if (status == BP_OK && device->packing)
-        DEVICE_DO(device->shared, device->packing->choose, &visible, packings);
-    free(nodes);
-    TRY(status);
-    for (bp_value t = 0; t < contents->tensor_count; t++)
-        if (job->graph->tensors[t].role != BP_ROLE_WEIGHT || !packings[t].layout ||
-            !packings[t].size || !packings[t].unit)
-            packings[t] = (bp_packing){0};
-    for (uint32_t n = 0; n < contents->node_count; n++)
-        apply_host_limits(device, job, packings, n, &verdicts[n]);
-    return BP_OK;
-}
-
-static bp_status survey(bp_session *session, candidate *job, bp_error *error) {
-    size_t nodes = job->graph->contents.node_count;
-    job->verdicts = NEW_ARRAY(bp_verdict, session->device_count * nodes);
-    job->packings =
-        NEW_ARRAY(bp_packing, (size_t)session->device_count * job->graph->contents.tensor_count);
-    job->device = NEW_ARRAY(uint8_t, nodes);
-    job->wanted = NEW_ARRAY(uint8_t, nodes);
-    if (!job->verdicts || !job->packings || !job->device || !job->wanted)
-        return NO_MEMORY(error);
-    for (uint32_t d = 0; d < session->device_count; d++)
-        TRY(survey_device(&session->devices[d], d, job, error));
-    return BP_OK;
-}
+#define MOST_SHORTAGES 24
 
 /* What the new plans would add on a device: larger pools, and memory of their own. */
 static uint64_t working_bytes(const placement *work, uint32_t d) {
@@ -82,59 +12,93 @@ static uint64_t working_bytes(const placement *work, uint32_t d) {
         for (int i = 0; i < BP_MAX_SCRATCH_BUFFERS; i++) {
             uint64_t held = work->session->devices[d].pools[kind].bytes[i], needed = held;
             for (uint32_t g = 0; g < work->count; g++)
-                needed = MAX(needed, work->candidates[g].plan->pool_bytes[d][kind][i]);
+                if (work->candidates[g].plan)
+                    needed = MAX(needed, work->candidates[g].plan->pool_bytes[d][kind][i]);
             total += needed - held;
         }
     }
     for (uint32_t g = 0; g < work->count; g++) {
         const graph_plan *plan = work->candidates[g].plan;
-        for (uint32_t s = 0; s < plan->stage_count; s++)
+        for (uint32_t s = 0; plan && s < plan->stage_count; s++)
             total += plan->stages[s].device == d ? plan->stages[s].needs.private_bytes : 0;
     }
     return total;
 }
 
-/* Scratch is known only once the stages are prepared. Where it doesn't fit beside the weights, this
+static bool streams_to(const placement *work, uint32_t d) {
+    for (uint32_t g = 0; g < work->count; g++)
+        if (work->candidates[g].plan && work->candidates[g].plan->pool_bytes[d][POOL_RING][0])
+            return true;
+    return false;
+}
+
+/* Scratch is known only once the stages are sized. Where it doesn't fit beside the weights, this
  * keeps that much back and asks for another attempt. */
 static bp_status check_fit(placement *work, bool *retry, bp_error *error) {
-    for (uint32_t d = 0; d < work->session->device_count; d++) {
-        uint64_t working = working_bytes(work, d), bit = (uint64_t)1 << d;
-        if (work->taken[d] + working <= work->room[d])
-            continue;
-        if (!work->taken[d] && work->avoided & bit)
+    uint32_t count = work->session->device_count;
+    uint64_t kept[MAX_DEVICES_IN_USE], overdrawn = 0;
+    for (uint32_t d = 0; d < count; d++) {
+        kept[d] = work->ledgers[d].reserve;
+        work->ledgers[d].reserve = working_bytes(work, d);
+    }
+    for (uint32_t d = 0; d < count; d++)
+        overdrawn |= work->ledgers[d].reserve && room_left(work, d) < 0 ? BIT(d) : 0;
+    *retry = overdrawn;
+    for (uint32_t d = 0; overdrawn && d < count; d++) {
+        ledger *bytes = &work->ledgers[d];
+        bool holds_nothing = overdrawn & BIT(d) && !bytes->taken && bytes->reserve <= kept[d];
+        if (holds_nothing && work->avoided & BIT(d))
             return FAIL(
                 error, BP_OUT_OF_MEMORY,
                 "%s has %s left, but the graph needs %s of scratch there; use smaller batches",
-                work->session->devices[d].usage.device, format_size(work->room[d]).text,
-                format_size(working).text);
-        work->avoided |= work->taken[d] ? 0 : bit;
-        work->reserve[d] = working;
-        *retry = true;
+                work->session->devices[d].usage.device,
+                format_size(MIN(bytes->room, bytes->shared_room)).text,
+                format_size(bytes->reserve).text);
+        if (holds_nothing && streams_to(work, d))
+            work->may_stream = false;
+        else if (holds_nothing)
+            work->avoided |= BIT(d);
+        bytes->reserve = holds_nothing ? 0 : MAX(bytes->reserve, kept[d]);
     }
     return BP_OK;
 }
 
-static void discard_attempt(placement *work) {
+static void discard_plans(placement *work) {
     for (uint32_t g = 0; g < work->count; g++) {
         destroy_plan(work->session, work->candidates[g].plan);
         work->candidates[g].plan = NULL;
     }
-    drop_residences(work->session, work->first_new_residence);
 }
 
-static bp_status find_plans(placement *work, bp_error *error) {
+static bp_status build_plans(placement *work, uint32_t flags, bool *retry, bp_error *error) {
+    discard_plans(work);
+    for (uint32_t g = 0; g < work->count; g++) {
+        candidate *job = &work->candidates[g];
+        /* A plan for later only sets its memory aside. */
+        bool is_for_later = job->is_eventual && g + 1 < work->count && !job[1].is_needless;
+        bp_status status =
+            job->is_needless
+                ? BP_OK
+                : build_plan(work, job, is_for_later ? BP_PREPARE_SIZES_ONLY : flags, error);
+        *retry = status == BP_UNSUPPORTED;
+        if (status != BP_OK)
+            return *retry ? BP_OK : status;
+    }
+    return check_fit(work, retry, error);
+}
+
+static bp_status find_plans(placement *work, bool prepares, bp_error *error) {
+    work->may_stream = true;
+    work->avoided = 0;
+    for (uint32_t d = 0; d < work->session->device_count; d++)
+        work->ledgers[d].reserve = 0;
     for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
         bool retry = false;
-        discard_attempt(work);
-        TRY(assign_devices(work, error));
-        for (uint32_t g = 0; !retry && g < work->count; g++) {
-            bp_status status = build_plan(work->session, &work->candidates[g], error);
-            retry = status == BP_UNSUPPORTED;
-            if (!retry)
-                TRY(status);
-        }
-        if (!retry)
-            TRY(check_fit(work, &retry, error));
+        if (attempt || work->session->shortage.asked || !recall_assignment(work))
+            TRY(assign_devices(work, error));
+        TRY(build_plans(work, BP_PREPARE_SIZES_ONLY, &retry, error));
+        if (!retry && prepares)
+            TRY(build_plans(work, 0, &retry, error));
         if (!retry)
             return BP_OK;
     }
@@ -144,122 +108,147 @@ static bp_status find_plans(placement *work, bp_error *error) {
 
 static bp_status report_fallbacks(bp_session *session, const candidate *job, bp_error *error) {
     for (uint32_t n = 0; n < job->graph->contents.node_count; n++) {
+        const choice *chosen = &job->nodes[n];
         uint32_t op = job->graph->nodes[n].op;
         bool *warned = &session->warned_about[op % COUNT_OF(session->warned_about)];
-        if (job->device[n] <= job->wanted[n] || *warned)
+        if (chosen->why != WHY_DECLINED || chosen->device < chosen->wanted || *warned)
             continue;
-        const char *wanted = session->devices[job->wanted[n]].usage.device,
-                   *reason = verdict_of(job, job->wanted[n], n)->reason;
+        const char *wanted = session->devices[chosen->wanted].usage.device,
+                   *reason = verdict_of(job, chosen->wanted, n)->reason;
         if (host_setting(session->host, "strict")->number)
             return FAIL(error, BP_UNSUPPORTED,
                         "%s declined %s (%s), and host.strict forbids moving it to a slower device",
                         wanted, bp_op_name(op), reason);
         host_log(session->host, BP_LOG_WARNING, "%s runs on %s, because %s declined it: %s",
-                 bp_op_name(op), session->devices[job->device[n]].usage.device, wanted, reason);
+                 bp_op_name(op), session->devices[chosen->device].usage.device, wanted, reason);
         *warned = true;
     }
     return BP_OK;
 }
 
-static void cache_plan(bp_session *session, graph_plan *added) {
-    uint32_t slot = 0;
-    if (session->plan_count < session->plan_limit) {
-        slot = session->plan_count++;
-    } else {
-        for (uint32_t i = 1; i < session->plan_count; i++)
-            if (session->plans[i]->last_used < session->plans[slot]->last_used)
-                slot = i;
-        destroy_plan(session, session->plans[slot]);
+/* A vector needs its host copy to stream at all. A matrix is only faster with one. */
+static bp_status note_streamed(bp_session *session, const candidate *job, bool wants,
+                               bp_error *error) {
+    const graph_plan *plan = job->plan;
+    for (uint32_t s = plan->first_streamed; s < plan->stage_count; s++) {
+        const stage *part = &plan->stages[s];
+        for (uint32_t i = 0; i < part->binding_count; i++) {
+            if (part->locations[i].pool != POOL_RING)
+                continue;
+            bp_resource id = plan->tensors[part->locations[i].value].slot;
+            resource *weight = &session->resources[id];
+            if (wants)
+                weight->wants_host_copy |=
+                    !weight->host_copy.memory && !is_vector(weight) &&
+                    (!weight->source.data || session->devices[part->device].pin);
+            else if (is_vector(weight) && !bytes_in_host(weight))
+                TRY(make_host_copy(session, id, error));
+        }
     }
-    added->serial = added->last_used = ++session->clock;
-    charge_plan(session, added);
-    session->plans[slot] = added;
-}
-
-static bp_status place_all(placement *work, bp_error *error) {
-    bp_session *session = work->session;
-    for (uint32_t d = 0; d < session->device_count; d++)
-        work->room[d] = device_room(session->devices[d].shared);
-    for (uint32_t g = 0; g < work->count; g++)
-        TRY(survey(session, &work->candidates[g], error));
-    TRY(find_plans(work, error));
-    for (uint32_t g = 0; g < work->count; g++)
-        TRY(report_fallbacks(session, &work->candidates[g], error));
-    for (uint32_t g = 0; g < work->count; g++)
-        TRY(reserve_for_plan(session, work->candidates[g].plan, error));
-    return commit_residences(session, work->first_new_residence, error);
-}
-
-static bp_status seal(bp_graph *graph, bp_error *error) {
-    TRY(bp_graph_status(graph, error));
-    if (!graph->contents.node_count)
-        return FAIL(error, BP_INVALID, "the graph has no nodes");
-    if (!graph->sealed)
-        graph->hash =
-            hash_bytes(hash_bytes(0, graph->nodes, graph->contents.node_count * sizeof(bp_node)),
-                       graph->tensors, graph->contents.tensor_count * sizeof(bp_tensor));
-    graph->sealed = true;
     return BP_OK;
 }
 
-graph_plan *last_plan_of(const bp_graph *graph) {
-    for (uint32_t i = 0; i < graph->session->plan_count; i++)
-        if (graph->session->plans[i]->serial == graph->plan_serial)
-            return graph->session->plans[i];
-    return NULL;
+static bp_status carry_out(placement *work, bp_error *error) {
+    bp_session *session = work->session;
+    const candidate *end = work->candidates + work->count;
+    for (const candidate *job = work->candidates; job != end; job++)
+        TRY(job->plan ? report_fallbacks(session, job, error) : BP_OK);
+    for (const candidate *job = work->candidates; job != end; job++) {
+        TRY(job->plan ? reserve_for_plan(session, job->plan, error) : BP_OK);
+        TRY(job->plan ? note_streamed(session, job, false, error) : BP_OK);
+    }
+    TRY(commit_residences(session, work->first_new_residence, error));
+    for (const candidate *job = work->candidates; job != end; job++)
+        TRY(job->is_eventual ? note_streamed(session, job, true, error) : BP_OK);
+    return BP_OK;
 }
 
-static graph_plan *cached_plan(bp_graph *graph) {
-    bp_session *session = graph->session;
-    graph_plan *found = last_plan_of(graph);
-    for (uint32_t i = 0; !found && i < session->plan_count; i++) {
-        graph_plan *plan = session->plans[i];
-        if (plan->hash == graph->hash && plan->node_count == graph->contents.node_count &&
-            plan->tensor_count == graph->contents.tensor_count &&
-            memcmp((const void *)plan->nodes, (const void *)graph->nodes,
-                   plan->node_count * sizeof(bp_node)) == 0 &&
-            memcmp(plan->tensors, graph->tensors, plan->tensor_count * sizeof(bp_tensor)) == 0)
-            found = plan;
+/* `ceilings` has the most that each device may be asked to hold in all. */
+static void open_ledgers(placement *work, const uint64_t *ceilings) {
+    for (uint32_t d = 0; d < work->session->device_count; d++) {
+        host_device *device = work->session->devices[d].shared;
+        uint64_t room = device_room(device), used = device->budget - room;
+        work->ledgers[d].room =
+            ceilings && ceilings[d] ? MIN(room, ceilings[d] - MIN(used, ceilings[d])) : room;
+        work->ledgers[d].shared_room = account_room(device);
     }
-    if (found) {
-        graph->plan_serial = found->serial;
-        found->last_used = ++session->clock;
-    }
-    return found;
 }
 
-static bp_status place_graphs(bp_session *session, bp_graph *const *graphs, uint32_t count,
-                              bp_error *error) {
-    if (!session->host)
-        return FAIL(error, BP_INVALID, "a session without a host can't run graphs");
+/* Others may have taken memory since the device said what was free. */
+static bp_status place_all(placement *work, bp_error *error) {
+    bp_session *session = work->session;
+    uint64_t ceilings[MAX_DEVICES_IN_USE] = {0};
+    session->shortage.asked = 0;
+    for (int shortages = 0;; shortages++) {
+        open_ledgers(work, ceilings);
+        TRY(find_plans(work, true, error));
+        if (work->count && work->candidates->is_eventual)
+            TRY(remember_assignments(work, error));
+        session->shortage.asked = 0;
+        bp_status status = carry_out(work, error);
+        if (status != BP_OUT_OF_MEMORY || !session->shortage.asked || shortages == MOST_SHORTAGES)
+            return status;
+        uint32_t d = session->shortage.device;
+        ceilings[d] = session->shortage.held + session->shortage.asked / 4 * 3 + 1;
+        host_log(session->host, BP_LOG_WARNING, "planning again with %s there, after %s",
+                 format_size(ceilings[d]).text, error->message);
+        discard_plans(work);
+        for (d = 0; !session->plan_count && d < session->device_count; d++)
+            empty_pools(session, d);
+    }
+}
+
+static bp_status begin_placement(placement *work, bp_session *session, bp_graph *const *graphs,
+                                 uint32_t count, bp_error *error) {
+    *work = (placement){.session = session, .first_new_residence = session->residence_count};
+    TRY(begin_call(session, error));
     for (uint32_t g = 0; g < count; g++) {
         if (graphs[g]->session != session)
             return FAIL(error, BP_INVALID, "graph %u belongs to another session", g);
         TRY(seal(graphs[g], error));
     }
-    placement work = {.session = session,
-                      .first_new_residence = session->residence_count,
-                      .candidates = NEW_ARRAY(candidate, count)};
-    if (!work.candidates)
-        return NO_MEMORY(error);
+    work->candidates = NEW_ARRAY(candidate, 2 * (size_t)count);
+    return work->candidates ? apply_pins(session, error) : NO_MEMORY(error);
+}
+
+static bp_status add_candidate(placement *work, const bp_graph *graph, bool is_eventual,
+                               bp_error *error) {
+    candidate *job = &work->candidates[work->count++];
+    *job = (candidate){.graph = graph, .is_eventual = is_eventual};
+    return survey(work->session, job, error);
+}
+
+static void end_placement(placement *work) {
+    for (uint32_t g = 0; g < work->count; g++)
+        free_candidate(work->session, &work->candidates[g]);
+    free(work->candidates);
+}
+
+bp_status place_graphs(bp_session *session, bp_graph *const *graphs, uint32_t count,
+                       bool looks_ahead, bp_error *error) {
+    placement work;
+    bp_status status = begin_placement(&work, session, graphs, count, error);
     session->results_of = NULL;
-    for (uint32_t g = 0; g < count; g++)
-        if (!cached_plan(graphs[g]))
-            work.candidates[work.count++].graph = graphs[g];
-    bp_status status = place_all(&work, error);
-    if (status != BP_OK)
-        discard_attempt(&work);
-    for (uint32_t g = 0; g < work.count; g++) {
-        candidate *job = &work.candidates[g];
-        if (job->plan)
-            cache_plan(session, job->plan);
-        free(job->verdicts);
-        free(job->packings);
-        free(job->device);
-        free(job->wanted);
+    looks_ahead &= __builtin_popcountll(session->active) > 1;
+    for (uint32_t g = 0; status == BP_OK && g < count; g++)
+        for (int twin = looks_ahead; status == BP_OK && twin >= 0 && !cached_plan(graphs[g]);
+             twin--)
+            status = add_candidate(&work, graphs[g], twin, error);
+    if (status == BP_OK)
+        status = place_all(&work, error);
+    if (status != BP_OK) {
+        drop_residences(session, work.first_new_residence);
+        forget_assignments(session);
     }
-    free(work.candidates);
-    for (uint32_t g = 0; g < count; g++)
+    for (uint32_t g = 0; status == BP_OK && g < work.count; g++) {
+        candidate *job = &work.candidates[g];
+        if (job->plan && job->plan->stages->is_prepared) {
+            cache_plan(session, job->plan);
+            job->plan = NULL;
+        }
+    }
+    end_placement(&work);
+    for (uint32_t g = 0; status == BP_OK && g < count; g++)
         cached_plan(graphs[g]);
     return status;
 }
@@ -267,20 +256,60 @@ static bp_status place_graphs(bp_session *session, bp_graph *const *graphs, uint
 bp_status bp_session_place(bp_session *session, bp_graph *const *graphs, uint32_t count,
                            bp_error *error) {
     ENSURE_ERROR(error);
-    return spend_cancel(session, place_graphs(session, graphs, count, error));
+    return end_call(session, place_graphs(session, graphs, count, true, error), error);
 }
 
-bp_status plan_for(bp_graph *graph, graph_plan **result, bp_error *error) {
-    TRY(seal(graph, error));
-    *result = cached_plan(graph);
-    if (!*result) {
-        TRY(place_graphs(graph->session, &graph, 1, error));
-        *result = last_plan_of(graph);
+struct bp_preview {
+    placement work;
+    bp_usage usages[MAX_DEVICES_IN_USE];
+};
+
+static bp_status fill_preview(bp_preview *preview, bp_session *session, bp_graph *const *graphs,
+                              uint32_t count, bp_error *error) {
+    placement *work = &preview->work;
+    TRY(begin_placement(work, session, graphs, count, error));
+    for (uint32_t g = 0; g < 2 * count; g++)
+        TRY(add_candidate(work, graphs[g / 2], g % 2 == 0, error));
+    open_ledgers(work, NULL);
+    TRY(find_plans(work, false, error));
+    for (uint32_t d = 0; d < session->device_count; d++) {
+        preview->usages[d] = session->devices[d].usage;
+        preview->usages[d].scratch_bytes += working_bytes(work, d);
     }
+    for (size_t i = work->first_new_residence; i < session->residence_count; i++)
+        count_residence(session, &session->residences[i],
+                        &preview->usages[session->residences[i].device]);
     return BP_OK;
 }
 
-const bp_partition_report *bp_graph_partition(const bp_graph *graph, uint32_t index) {
-    const graph_plan *plan = last_plan_of(graph);
+bp_status bp_session_preview(bp_session *session, bp_graph *const *graphs, uint32_t count,
+                             bp_preview **preview, bp_error *error) {
+    ENSURE_ERROR(error);
+    *preview = NEW_ARRAY(bp_preview, 1);
+    if (!*preview)
+        return NO_MEMORY(error);
+    bp_status status = fill_preview(*preview, session, graphs, count, error);
+    drop_residences(session, (*preview)->work.first_new_residence);
+    if (status != BP_OK) {
+        bp_preview_destroy(*preview);
+        *preview = NULL;
+    }
+    return end_call(session, status, error);
+}
+
+void bp_preview_destroy(bp_preview *preview) {
+    if (preview)
+        end_placement(&preview->work);
+    free(preview);
+}
+
+const bp_usage *bp_preview_usage(const bp_preview *preview, uint32_t index) {
+    return index < preview->work.session->device_count ? &preview->usages[index] : NULL;
+}
+
+const bp_partition_report *bp_preview_partition(const bp_preview *preview, uint32_t graph,
+                                                uint32_t index) {
+    const graph_plan *plan =
+        graph < preview->work.count / 2 ? preview->work.candidates[(size_t)2 * graph].plan : NULL;
     return plan && index < plan->stage_count ? &plan->stages[index].report : NULL;
 }

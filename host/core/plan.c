@@ -3,6 +3,8 @@
 
 typedef struct {
     bp_session *session;
+    const placement *work;
+    uint32_t prepare_flags;
     candidate *job;
     graph_plan *plan;
     uint32_t *producer;     /* by tensor: the stage that makes it */
@@ -13,43 +15,79 @@ typedef struct {
     bp_tensor *tensors;
     bp_value *originals; /* by local index */
     bp_partition partition;
+    uint32_t *streamed_in; /* by tensor: 1 + the last stage that streams it */
+    uint32_t next_slot;
+    uint64_t slot_used;
 } builder;
 
+/* By the weightiest reason among its nodes. */
 static void explain_stage(const builder *build, stage *part) {
+    static const char *const reasons[] = {
+        [WHY_NEIGHBOUR] = "its values are here",
+        [WHY_FIRST] = "the preferred device",
+        [WHY_FULL] = "the devices before it have no room",
+        [WHY_RARELY_READ] = "rarely read weights leave faster memory to the others",
+        [WHY_STATE] = "its state is here",
+        [WHY_PINNED] = "[placement] pins it here",
+        [WHY_STREAMED] = "streaming the weights here is faster than computing where they are"};
     const candidate *job = build->job;
-    uint32_t node = part->report.first_node, wanted = job->wanted[node];
-    if (wanted != part->device)
+    uint32_t node = part->report.first_node;
+    double seconds = 0;
+    for (uint32_t n = node; n < part->report.first_node + part->report.node_count; n++) {
+        node = job->nodes[n].why > job->nodes[node].why ? n : node;
+        seconds += job->nodes[n].seconds;
+    }
+    const choice *chosen = &job->nodes[node];
+    if (chosen->why == WHY_DECLINED)
         format_into(part->reason, sizeof part->reason, "%s declined %s: %s",
-                    build->session->devices[wanted].usage.device,
-                    bp_op_name(job->graph->nodes[node].op), verdict_of(job, wanted, node)->reason);
+                    build->session->devices[chosen->wanted].usage.device,
+                    bp_op_name(job->graph->nodes[node].op),
+                    verdict_of(job, chosen->wanted, node)->reason);
     else
-        format_into(part->reason, sizeof part->reason, "%s",
-                    part->device ? "its weights or state are there, as preferred devices had no "
-                                   "room or declined them"
-                                 : "the preferred device");
+        format_into(part->reason, sizeof part->reason, "%s", reasons[chosen->why]);
     part->report.reason = part->reason;
     part->report.device = build->session->devices[part->device].usage.device;
+    part->report.estimated_ns = (uint64_t)(seconds * 1e9);
 }
 
+/* The ring's room that a node needs, beyond what stage `s` streams already. */
+static uint64_t add_streamed(builder *build, uint32_t node, uint32_t s) {
+    const graph_plan *plan = build->plan;
+    uint32_t device = build->job->nodes[node].device;
+    uint64_t bytes = 0;
+    for (int i = 0; i < BP_MAX_INPUTS; i++) {
+        bp_value base = plan->tensors[plan->nodes[node].input[i]].base;
+        if (plan->tensors[base].role != BP_ROLE_WEIGHT || build->streamed_in[base] == s + 1 ||
+            find_residence(build->session, build->job, base, device))
+            continue;
+        build->streamed_in[base] = s + 1;
+        bytes += ROUND_UP(plan->tensors[base].size, build->session->devices[device].alignment);
+    }
+    return bytes;
+}
+
+/* A stage ends with its device, or when its slot of the ring is full. */
 static bp_status cut_stages(builder *build, bp_error *error) {
     graph_plan *plan = build->plan;
-    const uint8_t *device = build->job->device;
-    uint32_t count = 0;
-    for (uint32_t n = 0; n < plan->node_count; n++)
-        count += n == 0 || device[n] != device[n - 1];
-    plan->stages = NEW_ARRAY(stage, count);
-    if (!plan->stages)
-        return NO_MEMORY(error);
+    const choice *nodes = build->job->nodes;
+    size_t capacity = 0;
+    uint64_t streamed = 0;
     for (uint32_t n = 0; n < plan->node_count; n++) {
-        if (n == 0 || device[n] != device[n - 1]) {
-            stage *part = &plan->stages[plan->stage_count++];
-            part->device = device[n];
-            part->report.first_node = n;
-            explain_stage(build, part);
+        bool cuts = n == 0 || nodes[n].device != nodes[n - 1].device ||
+                    build->session->observer.flags & BP_OBSERVE_EACH_NODE;
+        if (cuts ||
+            (streamed += add_streamed(build, n, plan->stage_count - 1)) > build->work->slot_bytes) {
+            if (!RESERVE(plan->stages, capacity, plan->stage_count + 1))
+                return NO_MEMORY(error);
+            plan->stages[plan->stage_count].device = nodes[n].device;
+            plan->stages[plan->stage_count].report.first_node = n;
+            streamed = add_streamed(build, n, plan->stage_count++);
         }
         plan->stages[plan->stage_count - 1].report.node_count++;
         build->producer[plan->nodes[n].output] = plan->stage_count - 1;
     }
+    for (uint32_t s = 0; s < plan->stage_count; s++)
+        explain_stage(build, &plan->stages[s]);
     return BP_OK;
 }
 
@@ -57,8 +95,8 @@ static layout_block *exchange_block(const builder *build, uint32_t device, bp_va
     return &build->exchange[(size_t)device * build->plan->tensor_count + base];
 }
 
-/* Notes that a stage reads a value. Lifetimes count stages. Each stage ends before the next starts,
- * which is what makes it safe to reuse staging memory across devices. */
+/* Notes that a stage reads a value. Lifetimes count stages. A device's stages run in order, and end
+ * before another device's start, which is what makes it safe to reuse memory. */
 static void route_read(builder *build, bp_value base, uint32_t reader) {
     graph_plan *plan = build->plan;
     const bp_tensor *tensor = &plan->tensors[base];
@@ -91,9 +129,9 @@ static bp_status route_values(builder *build, bp_error *error) {
         const bp_tensor *tensor = &plan->tensors[t];
         if (tensor->role == BP_ROLE_INPUT && plan->staged[t].size)
             plan->inputs[plan->input_count++] = t;
-        if (tensor->role != BP_ROLE_OUTPUT || tensor->base != t)
-            continue;
         uint32_t writer = build->producer[t];
+        if (tensor->role != BP_ROLE_OUTPUT || tensor->base != t || writer >= plan->stage_count)
+            continue;
         layout_block *made = exchange_block(build, plan->stages[writer].device, t);
         if (!made->size)
             layout_touch(made, tensor->size, writer);
@@ -150,26 +188,50 @@ static void add_move(move *moves, uint32_t *count, move added) {
     moves[(*count)++] = added;
 }
 
+static void bind_resource(builder *build, stage *part, bp_tensor *tensor, bp_value value,
+                          location *where) {
+    const bp_session *session = build->session;
+    *where = (location){.value = value,
+                        .residence = find_residence(session, build->job, value, part->device)};
+    if (where->residence) {
+        tensor->layout = session->residences[where->residence].packing.layout;
+        tensor->size = session->residences[where->residence].packing.size;
+        return;
+    }
+    if (!part->report.streamed_bytes) {
+        build->next_slot++;
+        build->slot_used = 0;
+    }
+    where->pool = POOL_RING;
+    where->buffer = (build->next_slot - 1) % RING_SLOTS;
+    where->offset = build->slot_used;
+    build->slot_used += ROUND_UP(tensor->size, session->devices[part->device].alignment);
+    build->plan->pool_bytes[part->device][POOL_RING][where->buffer] = build->work->slot_bytes;
+    part->report.streamed_bytes += tensor->size;
+}
+
 static void bind_base(builder *build, uint32_t s, bp_tensor *tensor, bp_value value) {
     stage *part = &build->plan->stages[s];
     location *where = &part->locations[part->binding_count];
     tensor->slot = part->binding_count++;
     if (is_resource(tensor)) {
-        where->residence = find_residence(build->session, build->job, value, part->device);
-        tensor->layout = build->session->residences[where->residence].packing.layout;
-        tensor->size = build->session->residences[where->residence].packing.size;
+        bind_resource(build, part, tensor, value, where);
         return;
     }
     const layout_block *block = exchange_block(build, part->device, value),
                        *staged = &build->plan->staged[value];
     bool made_here = tensor->role != BP_ROLE_INPUT && build->producer[value] == s;
-    *where = (location){.buffer = block->buffer, .offset = block->offset};
+    *where = (location){
+        .value = value, .pool = POOL_EXCHANGE, .buffer = block->buffer, .offset = block->offset};
     tensor->role = made_here ? BP_ROLE_OUTPUT : BP_ROLE_INPUT;
     move copy = {*where, staged->offset, tensor->size};
-    if (made_here && staged->size)
+    if (made_here && staged->size) {
         add_move(part->stores, &part->store_count, copy);
-    else if (!made_here && block->first == s)
+        part->report.bytes_out += copy.bytes;
+    } else if (!made_here && block->first == s) {
         add_move(part->loads, &part->load_count, copy);
+        part->report.bytes_in += copy.bytes;
+    }
 }
 
 /* Builds the flat list that the stage's plugin sees, with only the tensors that it touches. */
@@ -238,12 +300,12 @@ static bp_status prepare_stage(builder *build, uint32_t s, bp_error *error) {
         layout_partition(&build->partition, build->tensors, device->alignment, &part->needs, error),
         error, "%s", device->usage.device));
     bp_status status = DEVICE_CALL(device->shared, device->table->prepare, error, &build->partition,
-                                   0, &part->needs, &part->prepared);
+                                   build->prepare_flags, &part->needs, &part->prepared);
     if (status == BP_UNSUPPORTED)
         note_refusal(build, part, error->message + strlen(device->usage.device) + 2);
     TRY(status);
-    part->is_prepared = true;
-    if (device->cancel)
+    part->is_prepared = !(build->prepare_flags & BP_PREPARE_SIZES_ONLY);
+    if (part->is_prepared && device->cancel)
         DEVICE_DO(device->shared, device->cancel->watch, part->prepared,
                   &build->session->cancelled);
     for (uint32_t i = 0; i < part->needs.scratch_count; i++) {
@@ -257,12 +319,46 @@ static bp_status prepare_stage(builder *build, uint32_t s, bp_error *error) {
     return BP_OK;
 }
 
+static void link_streamed(graph_plan *plan) {
+    uint32_t next = 0;
+    plan->first_streamed = plan->stage_count;
+    for (uint32_t s = plan->stage_count; s--;) {
+        plan->stages[s].next_streamed = next;
+        if (plan->stages[s].report.streamed_bytes)
+            plan->first_streamed = next = s;
+    }
+}
+
+/* Another run's leg may come between two of this run's on one device. So nothing may stay on a
+ * device from one leg to the next, and each piece of state must belong to one leg. */
+static bool can_overlap(builder *build) {
+    const graph_plan *plan = build->plan;
+    uint32_t *state_leg = memset(build->streamed_in, 0, plan->tensor_count * sizeof *state_leg);
+    uint32_t legs = 0;
+    for (uint32_t s = 0, leg_start = 0; s < plan->stage_count; s++) {
+        const stage *part = &plan->stages[s];
+        if (!s || part->device != part[-1].device)
+            legs++, leg_start = s;
+        for (uint32_t i = 0; i < part->binding_count; i++) {
+            bp_value value = part->locations[i].value;
+            uint32_t role = plan->tensors[value].role;
+            if (role == BP_ROLE_STATE
+                    ? state_leg[value] && state_leg[value] != legs
+                    : role != BP_ROLE_WEIGHT &&
+                          exchange_block(build, part->device, value)->first < leg_start)
+                return false;
+            state_leg[value] = legs;
+        }
+    }
+    return legs > 1 && legs <= MOST_LANES && plan->first_streamed == plan->stage_count;
+}
+
 static bp_status fill_plan(builder *build, bp_error *error) {
     graph_plan *plan = build->plan;
     const bp_graph *graph = build->job->graph;
     if (!plan->nodes || !plan->tensors || !plan->staged || !plan->inputs || !plan->pool_bytes ||
         !build->producer || !build->shared || !build->exchange || !build->local || !build->nodes ||
-        !build->tensors || !build->originals)
+        !build->tensors || !build->originals || !build->streamed_in)
         return NO_MEMORY(error);
     memcpy(plan->nodes, graph->nodes, plan->node_count * sizeof(bp_node));
     memcpy(plan->tensors, graph->tensors, plan->tensor_count * sizeof(bp_tensor));
@@ -274,10 +370,14 @@ static bp_status fill_plan(builder *build, bp_error *error) {
     TRY(route_values(build, error));
     for (uint32_t s = 0; s < plan->stage_count; s++)
         TRY(prepare_stage(build, s, error));
+    link_streamed(plan);
+    plan->overlaps = can_overlap(build);
     return BP_OK;
 }
 
-bp_status build_plan(bp_session *session, candidate *job, bp_error *error) {
+bp_status build_plan(const placement *work, candidate *job, uint32_t prepare_flags,
+                     bp_error *error) {
+    bp_session *session = work->session;
     uint32_t nodes = job->graph->contents.node_count, tensors = job->graph->contents.tensor_count;
     job->plan = NEW_ARRAY(graph_plan, 1);
     if (!job->plan)
@@ -292,6 +392,9 @@ bp_status build_plan(bp_session *session, candidate *job, bp_error *error) {
                      .inputs = NEW_ARRAY(bp_value, job->graph->input_count),
                      .pool_bytes = calloc(session->device_count, sizeof *job->plan->pool_bytes)};
     builder build = {.session = session,
+                     .work = work,
+                     .prepare_flags = prepare_flags,
+                     .streamed_in = NEW_ARRAY(uint32_t, tensors),
                      .job = job,
                      .plan = job->plan,
                      .producer = NEW_ARRAY(uint32_t, tensors),
@@ -309,28 +412,13 @@ bp_status build_plan(bp_session *session, candidate *job, bp_error *error) {
     free(build.nodes);
     free(build.tensors);
     free(build.originals);
+    free(build.streamed_in);
     return status;
-}
-
-static void charge_stages(bp_session *session, const graph_plan *plan, int64_t sign) {
-    for (uint32_t s = 0; s < plan->stage_count; s++) {
-        session_device *device = &session->devices[plan->stages[s].device];
-        int64_t bytes = sign * (int64_t)plan->stages[s].needs.private_bytes;
-        device_charge(device->shared, bytes);
-        device->usage.scratch_bytes += (uint64_t)bytes;
-    }
-}
-
-void charge_plan(bp_session *session, graph_plan *plan) {
-    charge_stages(session, plan, 1);
-    plan->charged = true;
 }
 
 void destroy_plan(bp_session *session, graph_plan *plan) {
     if (!plan)
         return;
-    if (plan->charged)
-        charge_stages(session, plan, -1);
     for (uint32_t s = 0; s < plan->stage_count; s++) {
         stage *part = &plan->stages[s];
         const session_device *device = &session->devices[part->device];

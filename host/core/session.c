@@ -1,37 +1,6 @@
 /* Sessions and their weights and state. */
 #include "session.h"
 
-#include <strings.h>
-
-static bp_status open_devices(bp_session *session, bp_error *error) {
-    bp_host *host = session->host;
-    bp_status status = BP_OK;
-    for (uint32_t i = 0; i < host->chosen_count; i++) {
-        host_device *shared = host->chosen[i];
-        status = device_acquire(shared, error);
-        if (status != BP_OK) {
-            /* A device that the user asked for must work; another may be left out. */
-            bool automatic = strcasecmp(host_setting(host, "devices")->value, "auto") == 0;
-            if (!automatic || host_setting(host, "strict")->number ||
-                list_has(host_setting(host, "require")->value, shared->report.plugin))
-                return status;
-            host_log(host, BP_LOG_WARNING, "going on without %s", error->message);
-            continue;
-        }
-        session->devices[session->device_count++] =
-            (session_device){.shared = shared,
-                             .table = &shared->plugin->table,
-                             .import = device_extension(shared, BP_IMPORT_EXTENSION),
-                             .pin = device_extension(shared, BP_PIN_EXTENSION),
-                             .packing = device_extension(shared, BP_PACKING_EXTENSION),
-                             .cancel = device_extension(shared, BP_CANCEL_EXTENSION),
-                             .timing = device_extension(shared, BP_TIMING_EXTENSION),
-                             .alignment = MAX(shared->info.alignment, MIN_ALIGNMENT),
-                             .usage = {.device = shared->name}};
-    }
-    return session->device_count ? BP_OK : status;
-}
-
 bp_status bp_session_create(bp_host *host, bp_session **result, bp_error *error) {
     ENSURE_ERROR(error);
     *result = NULL;
@@ -63,11 +32,11 @@ bp_status bp_session_create(bp_host *host, bp_session **result, bp_error *error)
 void bp_session_destroy(bp_session *session) {
     if (!session)
         return;
-    for (uint32_t i = 0; i < session->plan_count; i++)
-        destroy_plan(session, session->plans[i]);
+    finish_runs(session, &(bp_error){""});
+    drop_plans(session);
     free_session_memory(session);
-    for (uint32_t d = 0; d < session->device_count; d++)
-        device_release(session->devices[d].shared);
+    close_devices(session);
+    free(session->trace);
     for (size_t i = 0; i < session->resource_count; i++)
         free(session->resources[i].name);
     free(session->resources);
@@ -113,7 +82,7 @@ bp_status bp_session_add_state(bp_session *session, const char *name, uint32_t t
 /* Reads into `target` if it is given, and otherwise writes from `source`. */
 static bp_status copy_state(bp_session *session, bp_resource id, uint64_t offset, uint64_t bytes,
                             const void *source, void *target, bp_error *error) {
-    ENSURE_ERROR(error);
+    TRY(begin_call(session, error));
     if (id >= session->resource_count || session->resources[id].tensor.role != BP_ROLE_STATE)
         return FAIL(error, BP_INVALID, "resource %u isn't state of this session", id);
     const resource *state = &session->resources[id];
@@ -138,26 +107,32 @@ static bp_status copy_state(bp_session *session, bp_resource id, uint64_t offset
     else
         TRY(DEVICE_CALL(device->shared, device->table->set_tensor, error, &transfer, source,
                         &done));
-    return device_wait(device->shared, done, error);
+    return device_wait(device->shared, done, BP_WAIT_FOREVER, error);
 }
 
 bp_status bp_session_write_state(bp_session *session, bp_resource state, uint64_t offset,
                                  uint64_t bytes, const void *source, bp_error *error) {
-    return copy_state(session, state, offset, bytes, source, NULL, error);
+    ENSURE_ERROR(error);
+    return end_call(session, copy_state(session, state, offset, bytes, source, NULL, error), error);
 }
 
 bp_status bp_session_read_state(bp_session *session, bp_resource state, uint64_t offset,
                                 uint64_t bytes, void *target, bp_error *error) {
     if (!target)
         return FAIL(error, BP_INVALID, "there is nowhere to read the state into");
-    return copy_state(session, state, offset, bytes, NULL, target, error);
+    ENSURE_ERROR(error);
+    return end_call(session, copy_state(session, state, offset, bytes, NULL, target, error), error);
 }
 
 bp_status bp_session_clear_state(bp_session *session, bp_resource state, bp_error *error) {
     const resource *known = state < session->resource_count ? &session->resources[state] : NULL;
     if (known && known->tensor.role == BP_ROLE_STATE && !known->last_residence)
         return BP_OK;
-    return copy_state(session, state, 0, known ? known->tensor.size : 0, NULL, NULL, error);
+    return bp_session_write_state(session, state, 0, known ? known->tensor.size : 0, NULL, error);
+}
+
+int bp_session_lost_state(const bp_session *session, bp_resource state) {
+    return state < session->resource_count && session->resources[state].was_lost;
 }
 
 void bp_session_cancel(bp_session *session) {
@@ -174,10 +149,17 @@ bp_status check_cancelled(const bp_session *session, bp_error *error) {
                : BP_OK;
 }
 
-bp_status spend_cancel(bp_session *session, bp_status status) {
+bp_status begin_call(bp_session *session, bp_error *error) {
+    if (!session->host)
+        return FAIL(error, BP_INVALID, "a session without a host can't run graphs");
+    return *session->end.message ? FAIL(error, BP_FAILED, "%s", session->end.message)
+                                 : finish_runs(session, error);
+}
+
+bp_status end_call(bp_session *session, bp_status status, bp_error *error) {
     if (status == BP_CANCELLED)
         bp_session_resume(session);
-    return status;
+    return status == BP_DEVICE_LOST ? recover(session, error) : status;
 }
 
 const bp_usage *bp_session_usage(const bp_session *session, uint32_t index) {

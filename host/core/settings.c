@@ -94,6 +94,9 @@ bp_status settings_override(settings *all, const char *text, bp_error *error) {
     const char *dot = equals ? memrchr(text, '.', (size_t)(equals - text)) : NULL;
     if (!dot || dot == text || dot + 1 == equals)
         return FAIL(error, BP_INVALID, "--set %s: write it as SECTION.KEY=VALUE", text);
+    /* A pattern has dots of its own. */
+    if (strncasecmp(text, "placement.", strlen("placement.")) == 0)
+        dot = strchr(text, '.');
     char section[256], key[256];
     format_into(section, sizeof section, "%.*s", (int)(dot - text), text);
     format_into(key, sizeof key, "%.*s", (int)(equals - dot - 1), dot + 1);

@@ -1,30 +1,9 @@
 /* A model on devices, with the cache of one text. */
-#include "architecture.h"
+#include "context.h"
 
 /* Packing weights gets a nanosecond for each of this many spent computing. So the first token is
  * never held up, and a short run never pays for a copy that it wouldn't gain from. */
 #define COMPUTE_PER_PACKING 4
-
-typedef struct {
-    bp_graph *graph;
-    uint32_t tokens, rows;
-    bp_value logits;
-} model_graph;
-
-struct bp_context {
-    network net;
-    bp_context_report report;
-    model_graph single; /* for one token */
-    model_graph batch;  /* for the most recent other size */
-    bp_graph *last_run;
-    bool loaded, all_packed;
-    int64_t packing_credit_ns;
-    int32_t *history;  /* every token, so that state can be computed again */
-    uint32_t computed; /* tokens that the state is known to be right for */
-    uint32_t written;  /* the furthest that a run has gone since the state was empty */
-    /* The graphs' inputs. */
-    int32_t *ids, *positions, *ring_positions, *sequence;
-};
 
 static bp_status build_graph(bp_context *context, uint32_t tokens, uint32_t rows,
                              model_graph *built, bp_error *error) {
@@ -57,7 +36,8 @@ static bp_status graph_for(bp_context *context, uint32_t tokens, uint32_t rows, 
 static bp_status set_up(bp_context *context, bp_host *host, const bp_context_options *options,
                         bp_error *error) {
     network *net = &context->net;
-    TRY(copy_sized(&net->options, sizeof net->options, options, error));
+    net->options = *options;
+    context->host = host;
     TRY(open_network(net, host, error));
     context->history = NEW_ARRAY(int32_t, net->options.length);
     context->ids = NEW_ARRAY(int32_t, net->options.batch);
@@ -75,8 +55,8 @@ static bp_status set_up(bp_context *context, bp_host *host, const bp_context_opt
     return BP_OK;
 }
 
-bp_status bp_context_create(bp_host *host, const bp_model *model, const bp_context_options *options,
-                            bp_context **context, bp_error *error) {
+bp_status create_context(bp_host *host, const bp_model *model, const bp_context_options *options,
+                         bp_context **context, bp_error *error) {
     *context = NEW_ARRAY(bp_context, 1);
     if (!*context)
         return NO_MEMORY(error);
@@ -103,18 +83,48 @@ void bp_context_destroy(bp_context *context) {
     free(context);
 }
 
-bp_status bp_context_load(bp_context *context, bp_error *error) {
+bp_status largest_graphs(bp_context *context, bp_graph *graphs[2], bp_error *error) {
+    uint32_t batch = context->report.batch;
+    model_graph *largest;
+    TRY(graph_for(context, batch, context->net.options.flags & BP_CONTEXT_ALL_LOGITS ? batch : 1,
+                  &largest, error));
+    graphs[0] = largest->graph;
+    graphs[1] = context->single.graph;
+    return BP_OK;
+}
+
+/* After a loss, the weights must be placed again, and what the state held may be gone. */
+static bool recovers(bp_context *context, bp_status status) {
+    const network *net = &context->net;
+    if (status != BP_DEVICE_LOST)
+        return false;
+    for (int64_t i = 0; i < 2 * net->sizes.layers; i++)
+        if (bp_session_lost_state(net->session, net->states[i]))
+            context->computed = 0;
+    context->loaded = context->all_packed = false;
+    return true;
+}
+
+static bp_status load(bp_context *context, bp_error *error) {
+    bp_graph *graphs[2];
     if (context->loaded)
         return BP_OK;
-    model_graph *largest;
-    TRY(graph_for(context, context->report.batch, 1, &largest, error));
-    bp_graph *graphs[] = {largest->graph, context->single.graph};
+    TRY(largest_graphs(context, graphs, error));
     bp_status status =
-        bp_session_place(context->net.session, graphs, largest == &context->single ? 1 : 2, error);
+        bp_session_place(context->net.session, graphs, graphs[0] == graphs[1] ? 1 : 2, error);
     context->loaded = status == BP_OK;
-    if (status == BP_OUT_OF_MEMORY)
-        prefix_error(error, "cannot load the model with a context of %u tokens and batches of %u",
-                     context->report.length, context->report.batch);
+    if (status == BP_OUT_OF_MEMORY && !context->written)
+        suggest_length(context, error);
+    else if (status == BP_OUT_OF_MEMORY)
+        prefix_error(error, "the devices that are left can't hold the model");
+    return status;
+}
+
+bp_status bp_context_load(bp_context *context, bp_error *error) {
+    bp_status status;
+    do
+        status = load(context, error);
+    while (recovers(context, status));
     return status;
 }
 
@@ -147,7 +157,7 @@ static bp_status pack_some_weights(bp_context *context, bp_error *error) {
     context->packing_credit_ns -= (int64_t)(now_ns() - start);
     context->all_packed = !remaining;
     /* A weight that couldn't be packed still works. */
-    return status == BP_CANCELLED ? status : BP_OK;
+    return status == BP_CANCELLED || status == BP_DEVICE_LOST ? status : BP_OK;
 }
 
 /* A ring forgets old rows and recurrent state mixes all, so those may have to start again. */
@@ -166,6 +176,7 @@ static bp_status go_back(bp_context *context, bp_error *error) {
     return BP_OK;
 }
 
+/* With null for `logits`, it needn't have ended when this returns. */
 static bp_status run_batch(bp_context *context, uint32_t tokens, uint32_t rows,
                            const float **logits, bp_error *error) {
     uint32_t start = context->computed, ring = (uint32_t)context->net.ring_rows;
@@ -180,24 +191,43 @@ static bp_status run_batch(bp_context *context, uint32_t tokens, uint32_t rows,
     context->sequence[2] = (int32_t)(start + tokens);
     context->last_run = NULL;
     context->written = MAX(context->written, start + tokens);
-    TRY(bp_graph_run(graph->graph, error));
-    context->last_run = graph->graph;
+    TRY((logits ? bp_graph_run : bp_graph_submit)(graph->graph, error));
     context->computed += tokens;
-    *logits = bp_graph_result(graph->graph, graph->logits);
+    if (logits) {
+        context->last_run = graph->graph;
+        *logits = bp_graph_result(graph->graph, graph->logits);
+    }
     return BP_OK;
+}
+
+static bp_status run_batches(bp_context *context, uint32_t end, uint32_t rows, const float **logits,
+                             bp_error *error) {
+    if (end) {
+        TRY(load(context, error));
+        TRY(pack_some_weights(context, error));
+    }
+    TRY(go_back(context, error));
+    uint32_t start = context->computed;
+    bp_status status = BP_OK;
+    while (status == BP_OK && context->computed < end) {
+        uint32_t left = end - context->computed, batch = context->report.batch;
+        /* The last batch must hold every token that gets logits. */
+        status = left <= batch ? run_batch(context, left, rows, logits, error)
+                               : run_batch(context, MIN(batch, left - rows), 1, NULL, error);
+    }
+    /* The failure may be that of an earlier batch. */
+    context->computed = status == BP_OK ? end : start;
+    return status;
 }
 
 /* Brings the state up to the first `end` tokens of the history. */
 static bp_status compute(bp_context *context, uint32_t end, uint32_t rows, const float **logits,
                          bp_error *error) {
-    TRY(go_back(context, error));
-    while (context->computed < end) {
-        uint32_t left = end - context->computed, batch = context->report.batch;
-        /* The last batch must hold every token that gets logits. */
-        TRY(left <= batch ? run_batch(context, left, rows, logits, error)
-                          : run_batch(context, MIN(batch, left - rows), 1, logits, error));
-    }
-    return BP_OK;
+    bp_status status;
+    do
+        status = run_batches(context, end, rows, logits, error);
+    while (recovers(context, status));
+    return status;
 }
 
 bp_status bp_context_feed(bp_context *context, const int32_t *ids, size_t count, uint32_t rows,
@@ -206,15 +236,17 @@ bp_status bp_context_feed(bp_context *context, const int32_t *ids, size_t count,
     *logits = NULL;
     TRY(check_feed(context, ids, count, rows, error));
     TRY(bp_context_load(context, error));
-    TRY(pack_some_weights(context, error));
     uint64_t began = now_ns();
+    int64_t credit = context->packing_credit_ns;
     memmove(context->history + context->report.used, ids, count * sizeof *ids);
     TRY(compute(context, context->report.used + (uint32_t)count, rows, &result, error));
     *logits = result;
     context->report.used += (uint32_t)count;
-    /* Packing helps single tokens, so only they earn it. */
-    if (count == 1 && !context->all_packed)
-        context->packing_credit_ns += (int64_t)(now_ns() - began) / COMPUTE_PER_PACKING;
+    /* Packing helps single tokens, and pinning helps prompts of several batches. */
+    if ((count == 1 || count > context->report.batch) && !context->all_packed)
+        context->packing_credit_ns +=
+            ((int64_t)(now_ns() - began) - (credit - context->packing_credit_ns)) /
+            COMPUTE_PER_PACKING;
     return BP_OK;
 }
 

@@ -53,7 +53,7 @@ static bp_status read_sizes(network *net, bp_error *error) {
 static bp_status settle_options(network *net, bp_error *error) {
     bp_context_options *options = &net->options;
     int64_t trained = net->sizes.trained_length;
-    if (options->flags & ~(uint32_t)BP_CONTEXT_NO_MMAP ||
+    if (options->flags & ~(uint32_t)(BP_CONTEXT_NO_MMAP | BP_CONTEXT_ALL_LOGITS) ||
         options->activations > BP_ACTIVATIONS_Q8 || options->cache > BP_CACHE_Q8_0)
         return FAIL(error, BP_UNSUPPORTED, "the context options use values of a newer Backplane");
     if (!options->length)

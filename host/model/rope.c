@@ -28,7 +28,8 @@ static int64_t read_original_length(builder *b, const json_t *scaling, const mod
 
 /* The pair that turns so many times over the original length. */
 static double pair_turning(const model_sizes *s, int64_t original, double turns) {
-    return s->rope.dims * log((double)original / (turns * 2 * M_PI)) / (2 * log(s->rope.base));
+    return s->rope.dims * log((double)original / (turns * 2 * M_PI)) /
+           (2 * log((double)s->rope.base));
 }
 
 static void read_yarn(builder *b, const json_t *scaling, double factor, model_sizes *s) {

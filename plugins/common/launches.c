@@ -1,4 +1,5 @@
 /* Drives the lowering: slices nodes, chooses and builds kernels, and lays out scratch. */
+#include "plugins/common/blocks.h"
 #include "plugins/common/fusion.h"
 #include "plugins/common/lowering.h"
 #include "plugins/common/partition.h"
@@ -30,6 +31,12 @@ uint64_t tensor_span(const bp_tensor *tensor) {
     return (uint64_t)span;
 }
 
+static void set_split_strides(bp_tensor *weight) {
+    for (int axis = 2; axis >= 0; axis--)
+        weight->stride[axis] = axis == 2 ? split_row_bytes(weight)
+                                         : weight->stride[axis + 1] * weight->shape[axis + 1];
+}
+
 static bp_status copy_tensors(const bp_partition *partition, launch_list *list, bp_error *error) {
     if (!RESERVE(list->tensors, list->tensor_capacity, partition->tensor_count))
         return NO_MEMORY(error);
@@ -38,11 +45,30 @@ static bp_status copy_tensors(const bp_partition *partition, launch_list *list, 
     for (uint32_t t = 0; t < partition->tensor_count; t++) {
         bp_tensor *tensor = &list->tensors[t];
         memcpy(tensor, bp_tensor_at(partition, t), MIN(sizeof *tensor, partition->tensor_stride));
-        for (int axis = 2; tensor->layout && axis >= 0; axis--)
-            tensor->stride[axis] = axis == 2 ? split_row_bytes(tensor)
-                                             : tensor->stride[axis + 1] * tensor->shape[axis + 1];
+        if (tensor->layout)
+            set_split_strides(tensor);
     }
     return BP_OK;
+}
+
+/* A weight that streams keeps GGUF's layout. For many tokens, a split copy in scratch pays. */
+static bp_status split_weight(lowering *work, bp_node *product, uint32_t origin) {
+    enum { LEAST_TOKENS = 16 };
+    bp_tensor weight = *tensor_of(work, product->input[1]);
+    if (product->op > BP_OP_MATMUL_INDEXED || weight.role != BP_ROLE_WEIGHT || weight.layout ||
+        !tail_bytes(weight.type) || !bp_tensor_is_contiguous(&weight) ||
+        bp_tensor_rows(tensor_of(work, product->output)) < LEAST_TOKENS)
+        return BP_OK;
+    weight.role = BP_ROLE_SCRATCH;
+    weight.layout = LAYOUT_SPLIT;
+    weight.base = (uint32_t)work->list->tensor_count;
+    weight.offset = 0;
+    set_split_strides(&weight);
+    weight.size = tensor_span(&weight);
+    bp_node split = {.op = OP_SPLIT_ROWS, .input = {product->input[1]}};
+    TRY(add_tensor(work, weight, &split.output));
+    product->input[1] = split.output;
+    return add_slices(work, &split, origin);
 }
 
 static bp_status slice_nodes(lowering *work, const bp_partition *partition, uint32_t first,
@@ -52,6 +78,7 @@ static bp_status slice_nodes(lowering *work, const bp_partition *partition, uint
     for (uint32_t n = first; n < end; n++) {
         bp_node node = {0};
         memcpy(&node, bp_node_at(partition, n), MIN(sizeof node, partition->node_stride));
+        TRY(split_weight(work, &node, n));
         TRY(add_slices(work, &node, n));
     }
     return BP_OK;
@@ -66,7 +93,7 @@ static void end_lowering(lowering *work) {
 /* Every node has a plain kernel to fall back on, so that one decides. */
 static bp_status judge_node(lowering *work, const bp_partition *partition, uint32_t index) {
     TRY(slice_nodes(work, partition, index, index + 1));
-    return lower_node(work, 0);
+    return lower_node(work, (uint32_t)work->node_count - 1);
 }
 
 bp_status judge_launches(const gpu_backend *backend, const bp_partition *partition,

@@ -114,7 +114,7 @@ static void describe_params(const lowering *work, const bp_node *node, node_argu
         a->shift[params->axis] = (int)tensor_of(work, node->input[0])->shape[params->axis];
     for (int axis = 0; node->op == BP_OP_PAD && axis < BP_RANK; axis++)
         a->shift[axis] = (int)params->pad.before[axis];
-    for (int i = 0; node->op >= BP_OP_IM2COL && i < 2; i++) {
+    for (int i = 0; node->op >= BP_OP_IM2COL && node->op <= BP_OP_AVG_POOL && i < 2; i++) {
         a->window[i] = (int)params->window.size[i];
         a->window[2 + i] = (int)params->window.stride[i];
         a->reach[i] = (int)params->window.padding[i];
@@ -221,6 +221,7 @@ static kernel kernel_for(uint32_t op) {
     case BP_OP_TOP_K: return KERNEL_top_k;
     case BP_OP_ARGSORT: return KERNEL_argsort;
     case BP_OP_WEIGHTED_SUM: return KERNEL_weighted_sum;
+    case OP_SPLIT_ROWS: return KERNEL_split_rows;
     case BP_OP_ROPE: return KERNEL_rope;
     case BP_OP_COPY:
     case BP_OP_GET_ROWS:

@@ -11,8 +11,8 @@ enum { CLASS_PLAIN, CLASS_CODES, CLASS_FLOATS, CLASS_TILES, CLASS_MATRIX_TILES }
 static bool has_fast_layout(const lowering *work, const bp_node *node) {
     const bp_tensor *x = tensor_of(work, node->input[0]), *w = tensor_of(work, node->input[1]);
     bool is_indexed = node->op == BP_OP_MATMUL_INDEXED;
-    /* Weights may be read before earlier kernels have ended, so they must be constant. */
-    return w->role == BP_ROLE_WEIGHT && rows_are_aligned(x) && rows_are_aligned(w) &&
+    /* Weights may be prefetched before earlier kernels have ended, which is wasted on others. */
+    return (w->role == BP_ROLE_WEIGHT || w->layout) && rows_are_aligned(x) && rows_are_aligned(w) &&
            row_step(x) >= 0 && row_step(tensor_of(work, node->output)) >= 0 &&
            w->shape[3] % 4 == 0 && (is_indexed || w->shape[0] * w->shape[1] == 1) &&
            (bp_block_values(w->type) == 1 || bp_block_bytes(w->type) % 16 == 0 || w->layout);

@@ -4,6 +4,9 @@
 
 #include "plugins/common/launches.h"
 
+/* The lowering's own op, which copies a weight into the split layout. */
+#define OP_SPLIT_ROWS BP_VENDOR_BASE
+
 typedef struct {
     const gpu_backend *backend;
     launch_list *list;

@@ -47,6 +47,7 @@ static cuts cuts_of(const bp_node *node) {
                        {.axes = {[OUTPUT] = AXIS(2)}, .by_id = true}}};
     case BP_OP_WEIGHTED_SUM:
         return (cuts){{{.axes = {AXIS(1), AXIS(2), AXIS(2), [OUTPUT] = AXIS(2)}}}};
+    case OP_SPLIT_ROWS:
     case BP_OP_COPY: return (cuts){{ALONG(0), ALONG(1), ALONG(2)}};
     case BP_OP_SSM_CONV: return (cuts){{ROWS_ALONG(1)}};
     case BP_OP_IM2COL: return (cuts){{ROWS_ALONG(0)}};

@@ -1,8 +1,9 @@
 /* Measures how fast this device's threads can read memory and multiply. */
+#include <unistd.h>
+
 #include "cpu.h"
 
-/* Well beyond any last-level cache that one process gets. */
-#define PROBE_BYTES (512 * MIB)
+#define LEAST_PROBE_BYTES (512 * MIB)
 #define CHUNK_BYTES (2 * MIB)
 #define ROUNDS_PER_CHUNK 200000
 
@@ -48,17 +49,20 @@ static double best_seconds(const bp_device *device, const pool_job *job) {
 bp_status cpu_measure_limits(bp_device *device, uint64_t *memory_rate, uint64_t *compute_rate,
                              bp_error *error) {
     bp_buffer *buffer;
+    /* Well beyond the last-level cache, which on a server is hundreds of MiB. */
+    uint64_t cache = (uint64_t)MAX(sysconf(_SC_LEVEL3_CACHE_SIZE), 0),
+             bytes = ROUND_UP(MAX(LEAST_PROBE_BYTES, MIN(16 * cache, 4 * GIB)), CHUNK_BYTES);
     /* One chunk more, for the last prefetches to land in. */
-    TRY(cpu_alloc(device, PROBE_BYTES + CHUNK_BYTES, &buffer, error));
+    TRY(cpu_alloc(device, bytes + CHUNK_BYTES, &buffer, error));
     int64_t multiply_adds = 0;
-    pool_step chunks = {.chunks = PROBE_BYTES / CHUNK_BYTES};
+    pool_step chunks = {.chunks = bytes / CHUNK_BYTES};
     pool_job job = {.steps = &chunks,
                     .step_count = 1,
                     .run = fill_chunk,
                     .context = &(probe){&device->kernels, buffer->memory, &multiply_adds}};
     pool_run(device->pool, &job);
     job.run = read_chunk;
-    *memory_rate = (uint64_t)(PROBE_BYTES / best_seconds(device, &job));
+    *memory_rate = (uint64_t)((double)bytes / best_seconds(device, &job));
     cpu_free(device, buffer);
 
     chunks.chunks = (uint64_t)device->threads * 32;

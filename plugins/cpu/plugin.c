@@ -76,7 +76,7 @@ static bp_status cpu_device_info(bp_instance *instance, uint32_t index, bp_devic
     info->memory_is_host = 1;
     /* Typical of a desktop: a few cores use up the memory's bandwidth. */
     info->memory_rate = info->link_rate = MIN(threads, 4) * 15000000000U;
-    info->compute_rate = threads * (uint64_t)instance->model.kernels.lanes * 10000000000U;
+    info->compute_rate = threads * (uint64_t)instance->model.kernels.lanes * 6000000000U;
     return BP_OK;
 }
 

@@ -1,5 +1,6 @@
 /* The table of the CUDA and HIP plugins: cards, devices and memory. */
 #include "gpu.h"
+#include "plugins/common/link.h"
 #include "plugins/common/partition.h"
 #include "plugins/common/probe.h"
 #include "plugins/common/split_layout.h"
@@ -99,9 +100,12 @@ static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_devic
     info->memory_free = free_bytes;
     info->alignment = GPU_ALIGNMENT;
     info->memory_rate = (uint64_t)facts.memory_khz * 1000 * 2 * (uint64_t)facts.bus_bits / 8;
+    /* Decoding weights on the way leaves about a third of the peak. */
     info->compute_rate = (uint64_t)facts.multiply_adds * (uint64_t)facts.processors *
-                         (uint64_t)facts.clock_khz * 1000;
-    info->link_rate = 20000000000U;
+                         (uint64_t)facts.clock_khz * 1000 / 3;
+    /* The cards with the widest tensor cores have PCIe 5. */
+    info->link_rate =
+        link_rate_of(info->pci_address, facts.multiply_adds >= 2048 ? 45000000000U : 20000000000U);
     return BP_OK;
 }
 

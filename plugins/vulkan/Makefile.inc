@@ -41,6 +41,7 @@ vulkan_shaders = \
 	plugins/vulkan/short_top_k-BASELINE.spv \
 	plugins/vulkan/weighted_sum-BASELINE.spv \
 	plugins/vulkan/norm_heads-BASELINE.spv \
+	plugins/vulkan/split_rows-BASELINE.spv \
 	plugins/vulkan/route-BASELINE.spv \
 	plugins/vulkan/to_halves-BASELINE.spv \
 	plugins/vulkan/attention-BASELINE.spv \

@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import os
+import shutil
 import subprocess
 from array import array
 from pathlib import Path
@@ -15,6 +16,7 @@ BUILD = Path(os.environ.get("BUILD_DIR", SOURCE / "build"))
 MODELS = BUILD / "tests/models"
 MOCK = BUILD / "tests/.libs/mock.so"
 CPU = BUILD / "plugins/.libs/cpu.so"
+POCL = Path("/etc/OpenCL/vendors/pocl.icd")
 # The real program rather than libtool's wrapper script, which is slow to start.
 PROGRAM = BUILD / ".libs/backplane"
 WITH_MOCK = ["--set", f"host.plugin_path={MOCK}:{CPU}"]
@@ -83,10 +85,31 @@ def build_library(path, *sources, flags=()):
     subprocess.run(["cc", *common, *flags, *includes, *files, "-o", path], check=True)
 
 
+def build_altered(statement, *flags):
+    source, include = SOURCE / "tests/plugins/altered.c", SOURCE / "host/include"
+    defines = [f"-DALTER={statement}", f'-DMOCK_PATH="{MOCK}"']
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-I", include, *defines, source, "-o", "bad.so", *flags],
+        check=True,
+    )
+
+
 def with_plugin(name):
     plugin = BUILD / f"plugins/.libs/{name}.so"
     needs(plugin.exists(), f"the {name} plugin")
     return ["--config", "/dev/null", "--set", f"host.plugin_path={plugin}:{CPU}"]
+
+
+def use_pocl(monkeypatch, tmp_path):
+    needs(POCL.exists(), "PoCL")
+    (tmp_path / "vendors").mkdir()
+    shutil.copy(POCL, tmp_path / "vendors")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "vendors"))
+    # PoCL then compiles each kernel once, and doesn't try to vectorize across a group.
+    monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "loops")
+    # PoCL keeps memory for good, and its compiler's threads upset the sanitizer's signal stacks.
+    monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0:use_sigaltstack=0")
 
 
 def soak(name, *counts):

@@ -11,8 +11,8 @@ from helpers import (
     CPU,
     MOCK,
     MODELS,
-    SOURCE,
     WITH_MOCK,
+    build_altered,
     environment,
     error_of,
     run,
@@ -20,15 +20,6 @@ from helpers import (
 )
 
 HERE = ["--set", f"host.plugin_path=.:{CPU}"]
-
-
-def build_altered(statement, *flags):
-    source, include = SOURCE / "tests/plugins/altered.c", SOURCE / "host/include"
-    defines = [f"-DALTER={statement}", f'-DMOCK_PATH="{MOCK}"']
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-I", include, *defines, source, "-o", "bad.so", *flags],
-        check=True,
-    )
 
 
 def build_plain(name):

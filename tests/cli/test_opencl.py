@@ -14,10 +14,10 @@ from helpers import (
     run,
     run_json,
     soak,
+    use_pocl,
     with_plugin,
 )
 
-POCL = Path("/etc/OpenCL/vendors/pocl.icd")
 # A small case of each kernel that OpenCL runs.
 KERNELS = {
     "elementwise": "unary/0",
@@ -38,21 +38,14 @@ KERNELS = {
     "short_top_k": "experts/0",
     "weighted_sum": "weighted_sum/1",
     "norm_heads": "self_attention/0",
+    "split_rows": "matmul/180",
     "route": "matmul_indexed/1 --seed 18",
 }
 
 
 @pytest.fixture(autouse=True)
 def on_pocl(monkeypatch, tmp_path):
-    needs(POCL.exists(), "PoCL")
-    (tmp_path / "vendors").mkdir()
-    shutil.copy(POCL, tmp_path / "vendors")
-    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "vendors"))
-    # PoCL then compiles each kernel once, and doesn't try to vectorize across a group.
-    monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "loops")
-    # PoCL keeps memory for good, and its compiler's threads upset the sanitizer's signal stacks.
-    monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0:use_sigaltstack=0")
+    use_pocl(monkeypatch, tmp_path)
 
 
 @pytest.fixture

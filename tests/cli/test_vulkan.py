@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers import (
+    BUILD,
     MODELS,
     SANITIZED,
     assert_check_passes,
@@ -15,6 +16,7 @@ from helpers import (
     run,
     run_json,
     soak,
+    use_pocl,
     with_plugin,
 )
 
@@ -177,3 +179,18 @@ def test_no_driver(monkeypatch):
         in run("doctor", *with_plugin("vulkan")).stdout
     )
     assert run_json("devices", *with_plugin("vulkan"))["devices"][0]["name"] == "cpu:0"
+
+
+@pytest.mark.parametrize("model", ["qwen3moe"] if SANITIZED else ["qwen3moe", "gemma3", "mamba"])
+def test_one_model_across_vulkan_opencl_and_the_cpu(model, monkeypatch, tmp_path):
+    use_pocl(monkeypatch, tmp_path)
+    plugins = ":".join(
+        str(BUILD / f"plugins/.libs/{name}.so") for name in ("vulkan", "opencl", "cpu")
+    )
+    caps = {"qwen3moe": 160, "gemma3": 260, "mamba": 120}[model]
+    split = [*options("vulkan,opencl,cpu"), "--set", f"host.plugin_path={plugins}", "-c", 24]
+    for name in ("vulkan", "opencl"):
+        split += ["--set", f"device.{name}.memory={caps} KiB"]
+    devices = run_json("run", MODELS / model, "--ids", 5, "-n", 1, "-b", 1, *split)["devices"]
+    assert devices == ["vulkan:0", "opencl:0", "cpu:0"]
+    assert_logits_match_the_cpu(model, *split)

@@ -16,6 +16,19 @@ static const bp_setting mock_settings[] = {
      .type = BP_SETTING_SIZE,
      .default_value = "1 GiB",
      .help = "Each one's memory."},
+    {.key = "true_memory",
+     .type = BP_SETTING_SIZE,
+     .default_value = "0",
+     .help = "Where allocations fail, if that is less than it says."},
+    NUMBER("shares_memory", "0", "1 if its memory is the host's."),
+    NUMBER("compute_rate", "0", "Multiply-adds a second that it claims."),
+    NUMBER("link_rate", "0", "Bytes a second from the host that it claims."),
+    NUMBER("link_latency", "0", "Nanoseconds that it claims a visit takes."),
+    {.key = "ids",
+     .type = BP_SETTING_CHOICE,
+     .default_value = "both",
+     .choices = "both, uuid, same, zero",
+     .help = "What tells its devices apart."},
     {.key = "max_allocation",
      .type = BP_SETTING_SIZE,
      .default_value = "0",
@@ -41,14 +54,14 @@ static const bp_setting mock_settings[] = {
 static bp_status count_call(bp_instance *instance, bp_device *device, bp_error *error) {
     bool chosen = __atomic_add_fetch(&instance->calls, 1, __ATOMIC_RELAXED) ==
                   (uint64_t)mock_setting(instance, "fail_call");
-    if (device && device->lost)
+    if (device && __atomic_load_n(&device->lost, __ATOMIC_RELAXED))
         return FAIL(error, BP_DEVICE_LOST, "the device is lost");
     if (!chosen)
         return BP_OK;
     bp_status status = (bp_status)mock_setting(instance, "fail_status");
     instance->services->log(instance->services->context, BP_LOG_DEBUG, "failing now");
     if (device && status == BP_DEVICE_LOST)
-        device->lost = true;
+        __atomic_store_n(&device->lost, true, __ATOMIC_RELAXED);
     return FAIL(error, status, "injected failure");
 }
 
@@ -75,8 +88,16 @@ static bp_status mock_device_info(bp_instance *instance, uint32_t index, bp_devi
     TRY(count_call(instance, NULL, error));
     info->kind = (uint32_t)mock_setting(instance, "kind") + 1;
     format_into(info->description, sizeof info->description, "Mock device");
-    format_into(info->pci_address, sizeof info->pci_address, "0000:%02x:00.0", index + 10);
-    memset(info->uuid, 0xa0 + (int)index, sizeof info->uuid);
+    enum { BOTH, UUID, SAME, ZERO } ids = mock_setting(instance, "ids");
+    index = ids == SAME ? 0 : index;
+    if (ids != UUID)
+        format_into(info->pci_address, sizeof info->pci_address, "0000:%02x:00.0",
+                    ids == ZERO ? 0 : index + 10);
+    memset(info->uuid, ids == ZERO ? 0 : 0xa0 + (int)index, sizeof info->uuid);
+    info->memory_is_host = (uint32_t)mock_setting(instance, "shares_memory");
+    info->compute_rate = (uint64_t)mock_setting(instance, "compute_rate");
+    info->link_rate = (uint64_t)mock_setting(instance, "link_rate");
+    info->link_latency = (uint64_t)mock_setting(instance, "link_latency");
     info->memory_total = info->memory_free = (uint64_t)mock_setting(instance, "memory");
     info->max_allocation = (uint64_t)mock_setting(instance, "max_allocation");
     info->alignment = 512;
@@ -107,7 +128,9 @@ static bp_status mock_alloc(bp_device *device, uint64_t bytes, bp_buffer **buffe
                             bp_error *error) {
     TRY(count_call(device->instance, device, error));
     uint64_t cap = (uint64_t)mock_setting(device->instance, "max_allocation");
-    if (bytes > (uint64_t)mock_setting(device->instance, "memory") - device->bytes ||
+    int64_t memory_size = mock_setting(device->instance, "true_memory");
+    if (bytes > (uint64_t)(memory_size ? memory_size : mock_setting(device->instance, "memory")) -
+                    device->bytes ||
         (cap && bytes > cap))
         return FAIL(error, BP_OUT_OF_MEMORY, "the mock is out of memory");
     *buffer = NEW_ARRAY(bp_buffer, 1);
@@ -129,7 +152,9 @@ static bp_status mock_alloc(bp_device *device, uint64_t bytes, bp_buffer **buffe
 }
 
 static void mock_free(bp_device *device, bp_buffer *buffer) {
+    pthread_mutex_lock(&device->lock);
     device->violations += buffer->jobs != 0;
+    pthread_mutex_unlock(&device->lock);
     device->buffers--;
     device->bytes -= buffer->bytes;
     munmap(buffer->memory, buffer->bytes);
@@ -140,7 +165,8 @@ static bp_status queue_transfer(bp_device *device, const bp_transfer *transfer, 
                                 void *target, bp_event *done, bp_error *error) {
     TRY(count_call(device->instance, device, error));
     device->transfers++;
-    device->violations += !transfer->bytes;
+    if (!transfer->bytes)
+        device->violations++;
     job copy = {.after = transfer->after,
                 .transfer = *transfer,
                 .is_packed = transfer->packed != NULL,

@@ -44,6 +44,29 @@ uint64_t counter_of(bp_host *host, const char *device, const char *name) {
     return value;
 }
 
+void open_net(test_net *net, const char *const *settings) {
+    bp_host *host;
+    assert_ok(start_host(settings, &host));
+    assert_ok(net_create(host, net));
+    assert_ok(net_build(net, 5));
+}
+
+void close_net(test_net *net) {
+    bp_host *host = net->host;
+    net_destroy(net);
+    stop_host(host);
+}
+
+const char *devices_of(const bp_graph *graph) {
+    static char text[512];
+    const bp_partition_report *part;
+    text[0] = 0;
+    for (uint32_t i = 0; (part = bp_graph_partition(graph, i)); i++)
+        format_into(text + strlen(text), sizeof text - strlen(text), "%s%s", i ? " " : "",
+                    part->device);
+    return text;
+}
+
 static float noise(uint64_t index) {
     return (float)(next_random(&index) % 2001) / 1000 - 1;
 }
@@ -101,13 +124,17 @@ bp_status net_build(test_net *net, uint32_t tokens) {
     return bp_graph_bind(g, sequence, net->sequence, sizeof net->sequence, &test_error);
 }
 
-bp_status net_run(test_net *net, uint32_t position) {
+void net_set_inputs(test_net *net, uint32_t position) {
     for (uint32_t i = 0; i < net->tokens * NET_WIDTH; i++) {
         net->input[i] = noise(position * NET_WIDTH + i);
         net->positions[i / NET_WIDTH] = (int32_t)(position + i / NET_WIDTH);
     }
     net->sequence[1] = (int32_t)net->tokens;
     net->sequence[2] = (int32_t)(position + net->tokens);
+}
+
+bp_status net_run(test_net *net, uint32_t position) {
+    net_set_inputs(net, position);
     return bp_graph_run(net->graph, &test_error);
 }
 

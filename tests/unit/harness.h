@@ -15,6 +15,11 @@
 #define TEST(name) static void name(__attribute__((unused)) void **unused)
 #define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* A CPU so slow, and a card so near, that even tiny matrices are worth streaming. */
+#define STREAMING                                                                                  \
+    "plugin.cpu.threads=1", "plugin.cpu.level=plain", "plugin.mock.link_rate=1000000000000",       \
+        "plugin.mock.link_latency=1"
+
 extern bp_error test_error;
 /* Everything that hosts have logged since the last start_host. */
 extern char test_log[1 << 16];
@@ -66,8 +71,14 @@ typedef struct {
 bp_status net_create(bp_host *host, test_net *net);
 bp_status net_build(test_net *net, uint32_t tokens);
 /* Feeds the built graph's tokens from `position`. */
+void net_set_inputs(test_net *net, uint32_t position);
 bp_status net_run(test_net *net, uint32_t position);
 void net_destroy(test_net *net);
+/* Starts a host too, and builds a graph of five tokens. */
+void open_net(test_net *net, const char *const *settings);
+void close_net(test_net *net);
+/* Those of its partitions, as in "mock:0 cpu:0". */
+const char *devices_of(const bp_graph *graph);
 /* Compares the last token's output with one CPU device's, after the same number of tokens. */
 void assert_net_is_right(const test_net *net);
 /* Works those outputs out ahead, for tests that mustn't allocate in between. */

@@ -1,21 +1,7 @@
 /* Cutting graphs across devices, the plan cache, and sessions. */
-#include <math.h>
 #include <pthread.h>
 
 #include "harness.h"
-
-static void open_net(test_net *net, const char *const *settings) {
-    bp_host *host;
-    assert_ok(start_host(settings, &host));
-    assert_ok(net_create(host, net));
-    assert_ok(net_build(net, 5));
-}
-
-static void close_net(test_net *net) {
-    bp_host *host = net->host;
-    net_destroy(net);
-    stop_host(host);
-}
 
 /* A prompt, and then single tokens that depend on its cache. */
 static void generate(test_net *net) {
@@ -26,16 +12,6 @@ static void generate(test_net *net) {
         assert_ok(net_run(net, position));
         assert_net_is_right(net);
     }
-}
-
-static const char *devices_of(const bp_graph *graph) {
-    static char text[512];
-    const bp_partition_report *part;
-    text[0] = 0;
-    for (uint32_t i = 0; (part = bp_graph_partition(graph, i)); i++)
-        format_into(text + strlen(text), sizeof text - strlen(text), "%s%s", i ? " " : "",
-                    part->device);
-    return text;
 }
 
 TEST(one_device_takes_all_that_it_can) {
@@ -211,82 +187,68 @@ TEST(sessions_on_two_threads_share_devices) {
     close_net(&nets[0]);
 }
 
-enum { ROWS = 6, COLUMNS = 48, STEPS = 40, MOST_OUTPUTS = STEPS };
-
-/* Runs a random graph twice, and returns how many outputs it wrote. */
-static size_t run_random_graph(uint64_t seed, const char *const *settings,
-                               float results[][ROWS * COLUMNS]) {
-    static float numbers[COLUMNS * COLUMNS + STEPS];
-    for (uint64_t i = 0, state = 1; i < COUNT_OF(numbers); i++)
-        numbers[i] = (float)(next_random(&state) % 200) / 500 - 0.2F;
-    bp_host *host;
-    bp_session *session;
-    bp_graph *g;
-    bp_resource resource;
-    assert_ok(start_host(settings, &host));
-    assert_ok(bp_session_create(host, &session, &test_error));
-    assert_ok(bp_graph_create(session, &g, &test_error));
-    assert_ok(bp_session_add_state(session, "state", BP_TYPE_F32, bp_shape2(ROWS, COLUMNS),
-                                   &resource, &test_error));
-    bp_value values[STEPS] = {bp_graph_use(g, resource),
-                              bp_graph_input(g, BP_TYPE_F32, bp_shape2(ROWS, COLUMNS))},
-             outputs[MOST_OUTPUTS], weight = 0;
-    assert_ok(bp_graph_bind(g, values[1], numbers, sizeof results[0], &test_error));
-    size_t count = 0;
-    for (uint64_t i = 2; i < STEPS; i++) {
-        bp_value a = values[i - 1 - next_random(&seed) % MIN(i, 3)],
-                 b = values[next_random(&seed) % i];
-        uint64_t kind = next_random(&seed) % 6;
-        if (kind == 0 || !weight) {
-            bp_source source = {.size = sizeof source, .data = numbers + i};
-            assert_ok(bp_session_add_weight(session, "weight", BP_TYPE_F32,
-                                            bp_shape2(COLUMNS, COLUMNS), &source, &resource,
-                                            &test_error));
-            weight = bp_graph_use(g, resource);
-        }
-        values[i] = kind <= 1   ? bp_matmul(g, a, weight, BP_PRECISION_F32)
-                    : kind == 2 ? bp_unary(g, BP_OP_TANH, a)
-                    : kind == 3 ? bp_binary(g, BP_OP_SUB, a, bp_slice(g, b, 2, 1, 1))
-                    : kind == 4 ? bp_binary(g, BP_OP_ADD, a, b)
-                                : bp_unary(g, BP_OP_SIN, b);
-        if (next_random(&seed) % 8 == 0)
-            bp_copy_to(g, values[0], values[i]);
-        if (next_random(&seed) % 6 == 0 || i == STEPS - 1)
-            outputs[count++] = bp_graph_output(g, values[i]);
-    }
-    for (int run = 0; run < 2; run++)
-        assert_ok(bp_graph_run(g, &test_error));
-    for (size_t i = 0; i < count; i++)
-        memcpy(results[i], bp_graph_result(g, outputs[i]), sizeof results[i]);
-    bp_graph_destroy(g);
-    bp_session_destroy(session);
-    stop_host(host);
-    return count;
+TEST(a_refused_allocation_makes_it_plan_again_with_less) {
+    test_net net;
+    open_net(&net, SETTINGS("plugin.mock.true_memory=70 KiB"));
+    generate(&net);
+    assert_contains(test_log, "warning: planning again with");
+    assert_in_range(bp_session_usage(net.session, 0)->weight_bytes, 2 * NET_MATRIX_BYTES, 70 * KIB);
+    close_net(&net);
 }
 
-TEST(random_graphs_on_random_devices_match_one_device) {
-    static float alone[MOST_OUTPUTS][ROWS * COLUMNS], split[MOST_OUTPUTS][ROWS * COLUMNS];
-    static const char *const ops[] = {"tanh", "matmul", "add,sin", "sub", "copy", ""};
-    for (uint64_t seed = 1; seed <= 150; seed++) {
-        char texts[4][64];
-        uint64_t state = seed;
-        format_into(texts[0], 64, "plugin.mock.memory=%ju KiB",
-                    (uintmax_t)(2 + next_random(&state) % 60));
-        format_into(texts[1], 64, "plugin.mock.max_allocation=%ju KiB",
-                    (uintmax_t)(next_random(&state) % 3 * 8));
-        format_into(texts[2], 64, "device.mock:0.deny_ops=%s",
-                    ops[next_random(&state) % COUNT_OF(ops)]);
-        format_into(texts[3], 64, "device.mock:1.deny_ops=%s",
-                    ops[next_random(&state) % COUNT_OF(ops)]);
-        size_t count = run_random_graph(seed, SETTINGS("host.devices=mock"), alone);
-        run_random_graph(
-            seed, SETTINGS("plugin.mock.devices=3", texts[0], texts[1], texts[2], texts[3]), split);
-        for (size_t i = 0; i < count; i++)
-            for (size_t j = 0; j < COUNT_OF(alone[0]); j++)
-                if (!(fabsf(alone[i][j] - split[i][j]) <= 1e-3F * (1 + fabsf(alone[i][j]))))
-                    fail_msg("seed %ju, output %zu: %g, not %g", (uintmax_t)seed, i, split[i][j],
-                             alone[i][j]);
+TEST(successive_runs_overlap_across_devices) {
+    test_net net;
+    open_net(&net,
+             SETTINGS("plugin.mock.devices=3", "host.devices=mock", "device.mock.memory=60 KiB"));
+    assert_ok(net_build(&net, 1));
+    for (uint32_t position = 0; position < NET_LENGTH - 1; position++) {
+        net_set_inputs(&net, position);
+        assert_ok(bp_graph_submit(net.graph, &test_error));
+        /* Each device has been given one run fewer than the one before it. */
+        for (uint32_t d = 0; d < 3; d++)
+            assert_int_equal(
+                counter_of(net.host, bp_session_usage(net.session, d)->device, "computes"),
+                position + 1 - MIN(d, position + 1));
     }
+    assert_null(bp_graph_result(net.graph, net.output));
+    assert_ok(net_run(&net, NET_LENGTH - 1));
+    assert_net_is_right(&net);
+    net_set_inputs(&net, 0);
+    assert_ok(bp_graph_submit(net.graph, &test_error));
+    close_net(&net);
+}
+
+static void note_span(void *user, const bp_span *span) {
+    char *actions = user;
+    assert_true(span->start_ns <= span->end_ns);
+    if (strcmp(span->device, "mock:0") == 0 && strlen(actions) < 63)
+        actions[strlen(actions)] = (char)(span->queue == BP_QUEUE_TRANSFER ? 'W' : span->action[0]);
+}
+
+TEST(weights_stream_a_stage_ahead_for_many_tokens_but_not_for_one) {
+    test_net net;
+    char actions[64] = "";
+    open_net(&net, SETTINGS(STREAMING, "device.mock.memory=160 KiB", "placement.matrix=cpu"));
+    assert_ok(net_build(&net, NET_LENGTH));
+    assert_ok(bp_session_place(net.session, &net.graph, 1, &test_error));
+    /* These weights can only be read, so they need copies in host memory first. */
+    for (uint32_t remaining = 1; remaining;)
+        assert_ok(bp_session_pack(net.session, UINT64_MAX, &remaining, &test_error));
+    assert_ok(bp_session_observe(
+        net.session,
+        &(bp_observer){.size = sizeof(bp_observer), .span = note_span, .user = actions},
+        &test_error));
+    assert_ok(net_run(&net, 0));
+    assert_net_is_right(&net);
+    assert_null(strstr(devices_of(net.graph), "cpu"));
+    assert_int_equal(bp_graph_partition(net.graph, 3)->streamed_bytes, NET_MATRIX_BYTES);
+    assert_string_equal(actions, "WllcWcWcWcWcWcWcWcs");
+    assert_ok(net_build(&net, 1));
+    assert_ok(net_run(&net, NET_LENGTH - 1));
+    assert_net_is_right(&net);
+    assert_int_equal(bp_graph_partition(net.graph, 0)->streamed_bytes, 0);
+    assert_string_equal(bp_graph_partition(net.graph, 0)->device, "cpu:0");
+    close_net(&net);
 }
 
 int main(void) {
@@ -304,7 +266,9 @@ int main(void) {
         cmocka_unit_test(state_starts_as_zeros_and_can_be_copied),
         cmocka_unit_test(cancelling_stops_one_request),
         cmocka_unit_test(sessions_on_two_threads_share_devices),
-        cmocka_unit_test(random_graphs_on_random_devices_match_one_device),
+        cmocka_unit_test(a_refused_allocation_makes_it_plan_again_with_less),
+        cmocka_unit_test(successive_runs_overlap_across_devices),
+        cmocka_unit_test(weights_stream_a_stage_ahead_for_many_tokens_but_not_for_one),
     };
     net_expect();
     return cmocka_run_group_tests(tests, NULL, NULL);

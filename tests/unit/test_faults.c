@@ -27,7 +27,9 @@ static bool went_on_without(const bp_host *host) {
     for (uint32_t i = 0; (device = bp_host_device(host, i)); i++)
         if (strstr(device->reason, "cannot query"))
             return true;
-    return strstr(test_log, "failed to start") || strstr(test_log, "going on without");
+    /* Planning again with less may find nothing, which has then been counted as the failure. */
+    return strstr(test_log, "failed to start") || strstr(test_log, "going on without") ||
+           (strstr(test_log, "planning again") && !failures);
 }
 
 static void run_net(bp_host *host) {
@@ -78,8 +80,9 @@ static void fail_each_allocation(void (*scenario)(void), unsigned at_least) {
         unnoticed += !failures;
     }
     allocator.failing_call = 0;
-    /* Only a plugin's choice of packing may do without memory: it then doesn't pack. */
-    assert_in_range(unnoticed, 0, 6);
+    /* Only a plugin's choice of packing may do without memory: it then doesn't pack. Three
+     * devices are each asked three times. */
+    assert_in_range(unnoticed, 0, 9);
 }
 
 TEST(each_allocation_of_a_split_graph) {
@@ -176,22 +179,26 @@ TEST(each_allocation_of_converting_and_chatting) {
     fail_each_allocation(convert_and_chat, 200);
 }
 
-/* A lost device stays lost, so the way on is a new session. */
+/* The session goes on without the device, and says which caches went with it. */
 static void run_net_through_loss(bp_host *host) {
-    for (bp_status status = BP_DEVICE_LOST; status != BP_OK; failures += status != BP_OK) {
-        test_net net;
-        assert_true(status == BP_DEVICE_LOST && failures < 2);
-        status = net_create(host, &net);
-        if (status == BP_OK)
-            status = net_build(&net, 4);
-        if (status == BP_OK)
-            status = net_run(&net, 0);
-        if (status == BP_OK)
+    test_net net;
+    REQUEST(net_create(host, &net), net_destroy(&net));
+    for (uint32_t position = 0; position < 3; position++) {
+        assert_ok(net_build(&net, 1));
+        bp_status status = net_run(&net, position);
+        if (status == BP_OK) {
             assert_net_is_right(&net);
-        else if (net.graph)
-            assert_fails(net_run(&net, 0), BP_DEVICE_LOST, "the device is lost");
-        net_destroy(&net);
+            continue;
+        }
+        assert_int_equal(status, BP_DEVICE_LOST);
+        assert_contains(test_log, "warning: a device was lost");
+        failures++;
+        bool lost_state = false;
+        for (int layer = 0; layer < NET_LAYERS; layer++)
+            lost_state |= bp_session_lost_state(net.session, net.caches[layer]);
+        position = lost_state ? UINT32_MAX : position - 1;
     }
+    net_destroy(&net);
 }
 
 static void fail_each_call(bp_status status, void (*scenario)(bp_host *host)) {

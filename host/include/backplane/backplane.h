@@ -149,11 +149,20 @@ BP_EXPORT bp_status bp_session_clear_state(bp_session *session, bp_resource stat
 BP_EXPORT bp_status bp_session_place(bp_session *session, bp_graph *const *graphs, uint32_t count,
                                      bp_error *error);
 
-/* A device may start on weights where they are mapped, though a packed copy would be faster. This
- * makes such copies until `budget_ns` has passed, and counts those still to make. A weight that
- * fails stays as it was, and isn't tried again. Graphs are then planned anew when they next run. */
+/* A session may start on weights where they are mapped, though a copy would be faster: one that is
+ * packed, or pinned for streaming. This makes such copies until `budget_ns` has passed, and counts
+ * those still to make. A weight that fails stays as it was, and isn't tried again. Graphs are then
+ * planned anew when they next run. */
 BP_EXPORT bp_status bp_session_pack(bp_session *session, uint64_t budget_ns, uint32_t *remaining,
                                     bp_error *error);
+
+/* When a call returns BP_DEVICE_LOST, the session has let that device go, and has turned to the
+ * card's next route if there is one. Repeat the call, or first place your graphs again: weights are
+ * read anew, and state that was on the device starts as zeros. With no device left, or under
+ * host.strict, calls fail with BP_FAILED instead.
+ *
+ * Whether the latest loss took this state. */
+BP_EXPORT int bp_session_lost_state(const bp_session *session, bp_resource state);
 
 /* Makes the load or run in progress, or else the next one, return BP_CANCELLED. Any thread or
  * signal handler may call it. */
@@ -165,11 +174,13 @@ typedef struct bp_usage {
     const char *device;
     uint64_t weight_bytes;
     uint64_t state_bytes;
-    uint64_t scratch_bytes;
+    uint64_t scratch_bytes; /* with what crosses between devices, and the ring for streaming */
     uint64_t nodes_run;
+    uint64_t budget_bytes;
 } bp_usage;
 
-/* One entry for each of the session's devices, in order of preference; null past the last. */
+/* One entry for each of the session's devices, in order of preference; null past the last. A route
+ * that is kept in reserve, or was lost, has a budget of 0. */
 BP_EXPORT const bp_usage *bp_session_usage(const bp_session *session, uint32_t index);
 
 /* Graphs ------------------------------------------------------------------------------------- */
@@ -198,6 +209,10 @@ BP_EXPORT bp_status bp_graph_bind(bp_graph *graph, bp_value input, const void *d
 /* Returns when the results are ready. Graphs that are alike share one cached plan, and a run from
  * the cache allocates nothing. After a failure, what the graph writes to state is undefined. */
 BP_EXPORT bp_status bp_graph_run(bp_graph *graph, bp_error *error);
+/* The same for a run whose results aren't wanted. It returns once the inputs may change, so that
+ * runs of one graph can be on different devices at once. The next call that uses a device waits for
+ * it, and may report its failure. */
+BP_EXPORT bp_status bp_graph_submit(bp_graph *graph, bp_error *error);
 /* Runs more slowly, and adds each node's time to `node_ns`, which has an entry for each node. */
 BP_EXPORT bp_status bp_graph_profile(bp_graph *graph, uint64_t *node_ns, bp_error *error);
 /* Valid until the session next places or runs a graph. Null unless this graph ran last, and well.
@@ -209,10 +224,65 @@ typedef struct bp_partition_report {
     const char *reason;
     uint32_t first_node;
     uint32_t node_count;
+    uint64_t bytes_in, bytes_out; /* of values, from and to the host, at each run */
+    uint64_t streamed_bytes;      /* of weights, likewise */
+    uint64_t estimated_ns;        /* from the devices' rough rates, with caches half full */
 } bp_partition_report;
 
 /* How a placed graph was cut. Null past the last; valid as long as a result is. */
 BP_EXPORT const bp_partition_report *bp_graph_partition(const bp_graph *graph, uint32_t index);
+
+/* Looking inside ------------------------------------------------------------------------------ */
+
+/* What bp_session_place would do, found without compiling, allocating or reading a weight. It is
+ * of the state after bp_session_pack. It lives no longer than its session. */
+typedef struct bp_preview bp_preview;
+BP_EXPORT bp_status bp_session_preview(bp_session *session, bp_graph *const *graphs, uint32_t count,
+                                       bp_preview **preview, bp_error *error);
+BP_EXPORT void bp_preview_destroy(bp_preview *preview);
+/* Each returns null past the last entry. `graph` is a place in `graphs`. */
+BP_EXPORT const bp_usage *bp_preview_usage(const bp_preview *preview, uint32_t index);
+BP_EXPORT const bp_partition_report *bp_preview_partition(const bp_preview *preview, uint32_t graph,
+                                                          uint32_t index);
+
+/* Work on one of a device's queues, timed by CLOCK_MONOTONIC as the host saw it. */
+typedef struct bp_span {
+    const char *device;
+    const char *action; /* "load", "stream", "compute" or "store" */
+    uint32_t queue;
+    uint32_t first_node, node_count; /* of its partition */
+    uint32_t reserved;
+    uint64_t bytes;
+    uint64_t start_ns, end_ns;
+} bp_span;
+
+/* What a partition read and wrote. Both arrays have an entry for each of the graph's tensors, which
+ * is null or holds a base's bytes in GGUF's layout: in `before` for all that the partition takes
+ * from outside, and in `after` for its state and for the values that leave it. */
+typedef struct bp_partition_values {
+    const bp_partition *graph;
+    const bp_partition_report *partition;
+    const void *const *before;
+    const void *const *after;
+} bp_partition_values;
+
+enum { BP_OBSERVE_EACH_NODE = 1 /* cut graphs into partitions of one node */ };
+
+/* The callbacks are optional, and are called on the thread that runs a graph. */
+typedef struct bp_observer {
+    uint32_t size;
+    uint32_t flags;
+    void (*span)(void *user, const bp_span *span);
+    /* Makes runs slow. A failure ends the run. */
+    bp_status (*values)(void *user, const bp_partition_values *values, bp_error *error);
+    void *user;
+} bp_observer;
+
+/* A null observer stops the last one. It takes effect even if a run in flight then fails. */
+BP_EXPORT bp_status bp_session_observe(bp_session *session, const bp_observer *observer,
+                                       bp_error *error);
+
+/* Views and ops ------------------------------------------------------------------------------ */
 
 /* Views cost nothing. Axes count from 0 (outermost) to 3. */
 

@@ -162,7 +162,10 @@ BP_EXPORT bp_status bp_chat_render(const bp_chat_template *chat, const char *con
 
 typedef struct bp_context bp_context;
 
-enum { BP_CONTEXT_NO_MMAP = 1 /* never use weights where they are mapped */ };
+enum {
+    BP_CONTEXT_NO_MMAP = 1,   /* never use weights where they are mapped */
+    BP_CONTEXT_ALL_LOGITS = 2 /* set memory aside for a row of logits for each token of a batch */
+};
 
 /* The lowest precision for activations. The default is 8-bit blocks beside quantized weights, and
  * f16 beside others. */
@@ -180,7 +183,7 @@ typedef struct bp_context_options {
     uint32_t size;
     uint32_t flags;
     uint32_t length; /* tokens that the cache holds; the default is the model's own, up to 4096 */
-    uint32_t batch;  /* tokens in one graph; the default is 512 */
+    uint32_t batch;  /* tokens in one graph; the default is 512, or more if weights stream */
     uint32_t activations;
     uint32_t cache;
 } bp_context_options;
@@ -200,10 +203,13 @@ BP_EXPORT bp_status bp_context_create(bp_host *host, const bp_model *model,
 BP_EXPORT void bp_context_destroy(bp_context *context);
 /* Loads the weights now, rather than at the first feed. */
 BP_EXPORT bp_status bp_context_load(bp_context *context, bp_error *error);
+/* Where loading would put things. Graph 0 is for a whole batch, and graph 1 for one token. */
+BP_EXPORT bp_status bp_context_preview(bp_context *context, bp_preview **preview, bp_error *error);
 BP_EXPORT const bp_context_report *bp_context_about(const bp_context *context);
 
 /* Appends tokens. *logits gets a row for each of the last `rows` tokens (from 1 to the batch size),
- * valid until the next feed. After a failure the cache holds what it did before the call. */
+ * valid until the next feed. After a failure the cache holds what it did before the call. If a
+ * device is lost and others can take over, it computes the text again there, and doesn't fail. */
 BP_EXPORT bp_status bp_context_feed(bp_context *context, const int32_t *ids, size_t count,
                                     uint32_t rows, const float **logits, bp_error *error);
 /* Forgets all but the first `length` tokens. A recurrent model then computes those again, as does

@@ -128,6 +128,7 @@ typedef struct bp_device_info {
     uint64_t memory_rate;    /* rough bytes a second */
     uint64_t compute_rate;   /* rough multiply-adds a second, on quantized weights */
     uint64_t link_rate;      /* rough bytes a second from the host */
+    uint64_t link_latency;   /* rough nanoseconds to hand it a little work and get the result */
     char unusable[256];      /* why device_open would fail; empty if it should work */
 } bp_device_info;
 

@@ -53,7 +53,8 @@ void add_flag_key(gguf_header *header, const char *name, bool flag) {
 }
 
 static void copy_keys(const bp_model *model, gguf_header *header) {
-    for (const model_key *key = model->keys; key != model->keys + model->key_count; key++) {
+    for (size_t i = 0; i < model->key_count; i++) {
+        const model_key *key = &model->keys[i];
         const char *name = key->report.key;
         if (starts_with(name, "split.") || strcmp(name, "general.alignment") == 0 ||
             strcmp(name, "general.file_type") == 0 ||

@@ -34,7 +34,7 @@ bp_status open_output(output_file *file, const char *name, uint64_t bytes, bp_er
     file->path = strdup(exists && realpath(name, real) ? real : name);
     if (file->path)
         file->temporary = format_string("%s.%jx.partial", file->path, (uintmax_t)now_ns());
-    if (!file->temporary)
+    if (!file->path || !file->temporary)
         return NO_MEMORY(error);
     file->descriptor = open_nameless(file->path);
     if (file->descriptor < 0)

@@ -83,7 +83,7 @@ static bool has_item(parser *p, bool is_first, const char *closing) {
 // NOLINTBEGIN(misc-no-recursion): bounded by descend
 static node *parse_collection(parser *p, node_kind kind, const char *closing) {
     node *made = new_node(p, kind, NULL, NULL), **tail = made->parts;
-    for (; has_item(p, !made->parts[0], closing); tail = &(*tail)->next) {
+    for (; has_item(p, tail == made->parts, closing); tail = &(*tail)->next) {
         *tail = parse_expression(p);
         if (kind == NODE_DICT) {
             expect(p, ":");

@@ -2,7 +2,7 @@
 // clang-format off
 #define PLAIN_KERNELS(X) \
     X(elementwise) X(rope) X(ssm_scan) X(row_sums) X(cumsum) X(top_k) X(argsort) X(copy) \
-    X(gather) X(plain_product) X(merge_splits) X(short_top_k) X(weighted_sum) \
+    X(gather) X(plain_product) X(merge_splits) X(short_top_k) X(weighted_sum) X(split_rows) \
     X(route) X(to_halves) X(norm_heads)
 #define SHARED_KERNELS(X) PLAIN_KERNELS(X) X(attention) X(matvec_codes) X(matvec_floats) X(tiles)
 // clang-format on

@@ -126,3 +126,28 @@ DEVICE void run_plain_product(context k) {
         GROUP_BARRIER();
     }
 }
+
+/* Gives a weight the split layout, where it arrives in GGUF's. A thread writes one word. */
+DEVICE void run_split_rows(context k) {
+    wait_for_earlier_kernels();
+    uint type = OPERAND(0).type;
+    int size = block_bytes(type), payload = payload_bytes(type), tail = tail_bytes(type);
+    int blocks = SIZE(0, 3) >> (5 + log2_groups(type)), words = (blocks * size + 15) / 16 * 4;
+    int grain = (size & 3) == 0 ? 4 : 2 - (size & 1);
+    GRID_LOOP (i, count_rows(k, SLOT_OUT) * words) {
+        row_index at = split_row(k, SLOT_OUT, i / words);
+        place row = row_start(k, 0, at);
+        int byte = 4 * (i % words), in_tails = byte - blocks * payload;
+        uint word = 0U;
+        if (in_tails < 0)
+            word = load_loose(
+                type, after(row, byte / payload * size + payload_position(type) + byte % payload),
+                4);
+        for (int j = in_tails; in_tails >= 0 && j < min(in_tails + 4, blocks * tail); j += grain)
+            word |= (load_loose(type, after(row, j / tail * size + tail_position(type) + j % tail),
+                                grain) &
+                     0xffffffffU >> (32 - 8 * grain))
+                    << 8 * (j - in_tails);
+        store_word(after(row_start(k, SLOT_OUT, at), byte), word);
+    }
+}
