@@ -25,6 +25,7 @@ include plugins/cuda/Makefile.inc
 include plugins/hip/Makefile.inc
 include plugins/vulkan/Makefile.inc
 include plugins/opencl/Makefile.inc
+include plugins/remote/Makefile.inc
 include tests/Makefile.inc
 
 # The library looks for plugins beside itself, and libtool keeps the uninstalled one in .libs.

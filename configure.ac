@@ -32,6 +32,7 @@ m4_include([plugins/cuda/configure.m4])
 m4_include([plugins/hip/configure.m4])
 m4_include([plugins/vulkan/configure.m4])
 m4_include([plugins/opencl/configure.m4])
+m4_include([plugins/remote/configure.m4])
 m4_include([tests/configure.m4])
 
 AC_CONFIG_FILES([Makefile])

@@ -22,11 +22,13 @@ host_libcore_la_SOURCES = \
 	host/core/host.c \
 	host/core/host.h \
 	host/core/ini.c \
+	host/core/isolation.c \
 	host/core/later_copies.c \
 	host/core/library_file.c \
 	host/core/loader.c \
 	host/core/memory.c \
 	host/core/observe.c \
+	host/core/offer.c \
 	host/core/pins.c \
 	host/core/placement.c \
 	host/core/plan.c \
@@ -44,7 +46,8 @@ host_libcore_la_SOURCES = \
 	host/core/survey.c \
 	host/core/tiers.c \
 	host/core/upload.c \
-	host/core/validate.c
+	host/core/validate.c \
+	host/core/validate_partition.c
 host_libcore_la_CPPFLAGS = $(AM_CPPFLAGS) $(INIH_CFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
 host_libcore_la_LIBADD = $(INIH_LIBS) -ldl
 
@@ -161,6 +164,7 @@ backplane_SOURCES = \
 	host/cli/plan.c \
 	host/cli/pull.c \
 	host/cli/quantize.c \
+	host/cli/ranks.c \
 	host/cli/run.c \
 	host/cli/setup.c \
 	host/cli/tokenize.c \

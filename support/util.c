@@ -1,6 +1,9 @@
 #include "support/util.h"
 
+#include <errno.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 void prefix_error(bp_error *error, const char *format, ...) {
     if (!error)
@@ -132,4 +135,16 @@ const char *type_name(uint32_t type) {
         "i8",      "i16",    "i32",     "i64",   "f64",    "iq1_m", "bf16",  NULL,
         NULL,      NULL,     "tq1_0",   "tq2_0", NULL,     NULL,    NULL,    "mxfp4"};
     return type < COUNT_OF(names) ? names[type] : NULL;
+}
+
+bp_status make_parents(char *path, unsigned mode, bp_error *error) {
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = 0;
+        bp_status status = access(path, F_OK) == 0 || mkdir(path, mode) == 0 || errno == EEXIST
+                               ? BP_OK
+                               : FAIL(error, BP_FAILED, "%s: %s", path, strerror(errno));
+        *slash = '/';
+        TRY(status);
+    }
+    return BP_OK;
 }

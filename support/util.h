@@ -73,6 +73,8 @@ bool all_zero(const void *memory, size_t bytes);
 
 uint64_t hash_bytes(uint64_t seed, const void *memory, size_t bytes);
 uint64_t now_ns(void);
+/* Makes the folders on the way to a file. */
+bp_status make_parents(char *path, unsigned mode, bp_error *error);
 
 /* splitmix64: the same numbers from a seed on every machine. */
 static inline uint64_t next_random(uint64_t *state) {

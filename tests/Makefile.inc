@@ -78,6 +78,14 @@ tests_text_SOURCES = tests/unit/test_text.c
 tests_text_CPPFLAGS = $(test_cppflags)
 tests_text_LDADD = lib/libbackplane-model.la $(test_libs) $(UTF8PROC_LIBS)
 
+if PLUGIN_REMOTE
+check_PROGRAMS += tests/server
+tests_server_SOURCES = tests/unit/test_server.c tests/unit/script.c tests/unit/script.h
+tests_server_CPPFLAGS = $(test_cppflags)
+tests_server_LDADD = plugins/remote/libserver.la plugins/remote/libwire.la tests/libharness.la \
+	lib/libbackplane.la $(CMOCKA_LIBS) -lm
+endif
+
 tests_faults_SOURCES = tests/unit/test_faults.c tests/unit/allocator.c tests/unit/allocator.h \
 	tests/unit/harness.c
 tests_faults_CPPFLAGS = $(test_cppflags) \

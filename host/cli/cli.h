@@ -8,7 +8,7 @@
 #include "support/util.h"
 
 /* Statuses of the program's own, beside the library's. */
-enum { CLI_USAGE = -1, CLI_DONE = -2 /* help was printed */ };
+enum { CLI_USAGE = -1, CLI_DONE = -2 /* there is nothing more to do */ };
 
 #define MOST_OVERRIDES 128
 
@@ -19,6 +19,7 @@ typedef struct {
     const char *argument; /* a word for the model, and for each operand; or null */
     const char *summary;
     bp_status (*run)(cli *c);
+    bool uses_devices;
 } command;
 
 struct cli {
@@ -36,6 +37,7 @@ struct cli {
     uint32_t threads; /* UINT32_MAX unless given */
     bool json, quiet, verbose;
     bool bar_is_shown;
+    bool is_in_job; /* one of several MPI ranks */
 
     /* main frees whatever a command opened. */
     bp_host *host;
@@ -70,6 +72,10 @@ typedef struct {
     void *target; /* bool, const char *, uint32_t, uint64_t, float or text_list */
     const char *help;
 } option;
+
+/* ranks.c. On a rank other than 0, the first serves until the job ends, and gives CLI_DONE. */
+bp_status join_job(cli *c);
+bp_status check_job(const cli *c);
 
 /* options.c. `own` ends with a null name. */
 bp_status parse_options(cli *c, const option *own);

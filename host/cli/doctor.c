@@ -28,7 +28,8 @@ bp_status doctor_command(cli *c) {
     TRY(parse_options(c, NULL));
     /* Plugins say more as they load, such as why a kernel didn't build. */
     c->verbose = true;
-    TRY(open_host(c, BP_HOST_DIAGNOSE));
+    /* A rank can join its job only once, so not in a child first. */
+    TRY(open_host(c, BP_HOST_DIAGNOSE | (c->is_in_job ? 0 : BP_HOST_PROBE)));
     if (c->json) {
         TRY(print_json(c, json_pack("{ss so so so}", "version", bp_version(), "config_files",
                                     json_files(c->host, bp_host_config_file), "plugins",

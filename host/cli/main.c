@@ -3,19 +3,20 @@
 #include "cli.h"
 
 static const command commands[] = {
-    {"run", "MODEL", "continue a text", run_command},
-    {"chat", "MODEL", "hold a conversation", chat_command},
-    {"quantize", "MODEL OUT TYPE", "write a model as GGUF, in fewer bits", quantize_command},
-    {"pull", "hf:OWNER/NAME[/FILE]", "download a model, and print its path", pull_command},
-    {"inspect", "MODEL", "list a model's metadata and tensors", inspect_command},
-    {"tokenize", "MODEL", "turn a text into token ids", tokenize_command},
-    {"perplexity", "MODEL", "measure how well a model predicts a text", perplexity_command},
-    {"plan", "MODEL", "show how a model would be split across the devices, and why", plan_command},
-    {"bench", "MODEL", "time prompts and generation", bench_command},
-    {"devices", NULL, "list the devices", devices_command},
-    {"doctor", NULL, "explain why each plugin and device is or isn't in use", doctor_command},
-    {"config", NULL, "list every setting with its value and origin", config_command},
-    {"check", NULL, "test devices against the reference", check_command},
+    {"run", "MODEL", "continue a text", run_command, true},
+    {"chat", "MODEL", "hold a conversation", chat_command, true},
+    {"quantize", "MODEL OUT TYPE", "write a model as GGUF, in fewer bits", quantize_command, false},
+    {"pull", "hf:OWNER/NAME[/FILE]", "download a model, and print its path", pull_command, false},
+    {"inspect", "MODEL", "list a model's metadata and tensors", inspect_command, false},
+    {"tokenize", "MODEL", "turn a text into token ids", tokenize_command, false},
+    {"perplexity", "MODEL", "measure how well a model predicts a text", perplexity_command, true},
+    {"plan", "MODEL", "show how a model would be split across the devices, and why", plan_command,
+     true},
+    {"bench", "MODEL", "time prompts and generation", bench_command, true},
+    {"devices", NULL, "list the devices", devices_command, true},
+    {"doctor", NULL, "explain why each plugin and device is or isn't in use", doctor_command, true},
+    {"config", NULL, "list every setting with its value and origin", config_command, true},
+    {"check", NULL, "test devices against the reference", check_command, true},
 };
 
 static void print_overview(FILE *stream) {

@@ -167,5 +167,7 @@ bp_status parse_options(cli *c, const option *own) {
         TRY(add_override(c, "host.devices=", c->devices));
     char number[16];
     format_into(number, sizeof number, "%u", c->threads);
-    return c->threads == UINT32_MAX ? BP_OK : add_override(c, "plugin.cpu.threads=", number);
+    if (c->threads != UINT32_MAX)
+        TRY(add_override(c, "plugin.cpu.threads=", number));
+    return join_job(c);
 }

@@ -45,7 +45,8 @@ bp_status open_host(cli *c, uint32_t flags) {
                                .settings = (const char *const *)c->overrides,
                                .log = print_log,
                                .log_user = c};
-    return bp_host_open(&options, &c->host, c->error);
+    TRY(bp_host_open(&options, &c->host, c->error));
+    return check_job(c);
 }
 
 static int on_download(void *user, const char *file, uint64_t done, uint64_t total) {

@@ -27,8 +27,15 @@ static bool has_id(const host_device *device, const char *id) {
 }
 
 bool device_has_name(const host_device *device, const char *name) {
+    size_t length = strlen(name);
     return has_id(device, name) || strcasecmp(name, device->name) == 0 ||
-           strcasecmp(name, device->report.plugin) == 0;
+           strcasecmp(name, device->plugin_name) == 0 ||
+           strcasecmp(name, device->plugin->file.name) == 0 ||
+           (strncasecmp(name, device->name, length) == 0 && device->name[length] == '/');
+}
+
+static bool is_same_plugin(const host_device *a, const host_device *b) {
+    return strcmp(a->plugin_name, b->plugin_name) == 0;
 }
 
 static bool is_same_machine(const host_device *a, const host_device *b) {
@@ -37,7 +44,7 @@ static bool is_same_machine(const host_device *a, const host_device *b) {
 
 static bool is_same_card(const host_device *a, const host_device *b) {
     const bp_device_info *first = &a->info, *second = &b->info;
-    if (a->plugin == b->plugin || !is_same_machine(a, b))
+    if (is_same_plugin(a, b) || !is_same_machine(a, b))
         return false;
     /* Drivers of one card may each make up a UUID of their own, and twin cards may share one. */
     if (first->pci_address[strspn(first->pci_address, "0:.")] &&
@@ -53,9 +60,9 @@ static host_device *route_to_follow(const bp_host *host, const host_device *devi
         host_device *last = host->chosen[i];
         if (last->is_spare || !is_same_card(last, device))
             continue;
-        while (last->next_route && last->plugin != device->plugin)
+        while (last->next_route && !is_same_plugin(last, device))
             last = last->next_route;
-        if (last->plugin != device->plugin)
+        if (!is_same_plugin(last, device))
             return last;
     }
     return NULL;
@@ -96,6 +103,8 @@ static bool comes_before(const host_device *a, const host_device *b) {
         return ranks[first->kind] < ranks[second->kind];
     if (!*first->machine != !*second->machine)
         return !*first->machine;
+    if (!*first->name != !*second->name)
+        return !*first->name;
     return first->compute_rate > second->compute_rate;
 }
 

@@ -34,6 +34,18 @@ static void query_info(host_device *device) {
     TERMINATE(info->machine);
     TERMINATE(info->pci_address);
     TERMINATE(info->unusable);
+    TERMINATE(info->name);
+}
+
+/* A relayed device's plugin is the one where it is, as in rank1/cuda. */
+static void name_device(host_device *device) {
+    if (*device->info.name)
+        format_into(device->name, sizeof device->name, "%s", device->info.name);
+    else
+        format_into(device->name, sizeof device->name, "%s:%u", device->plugin->file.name,
+                    device->index);
+    format_into(device->plugin_name, sizeof device->plugin_name, "%.*s",
+                (int)strcspn(device->name, ":"), device->name);
 }
 
 static bp_status check_op_names(const setting *deny, bp_error *error) {
@@ -61,6 +73,8 @@ static bp_status apply_settings(bp_host *host, host_device *device, bp_error *er
     uint64_t available = info->memory_free ? info->memory_free : info->memory_total;
     /* Drivers take memory of their own as they go: for code, command buffers and page tables. */
     uint64_t margin = info->memory_is_host ? 0 : MIN(available / 16, 256 * MIB);
+    if (info->memory_limit)
+        memory = memory ? MIN(memory, info->memory_limit) : info->memory_limit;
     device->budget_is_set = memory != 0;
     device->budget = memory ? memory : available ? available - margin : INT64_MAX;
     device->max_allocation =
@@ -82,10 +96,10 @@ bp_status list_devices(bp_host *host, bp_error *error) {
             pthread_mutex_init(&device->lock, NULL);
             device->plugin = plugin;
             device->index = index;
-            format_into(device->name, sizeof device->name, "%s:%u", plugin->file.name, index);
-            device->report = (bp_device_report){device->name, plugin->file.name,
+            device->report = (bp_device_report){device->name, device->plugin_name,
                                                 device->reason.message, &device->info, 0};
             query_info(device);
+            name_device(device);
             TRY(apply_settings(host, device, error));
         }
     }

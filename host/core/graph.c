@@ -162,16 +162,13 @@ bp_value bp_graph_add(bp_graph *graph, const bp_node *given, size_t node_size) {
     return node.output;
 }
 
-bp_value bp_view(bp_graph *graph, bp_value x, bp_shape shape, bp_shape strides, uint64_t offset) {
-    bp_tensor view;
-    if (!can_add_from(graph, x) ||
-        !succeeded(graph, describe_tensor(&view, graph->tensors[x].type, shape, &graph->error)))
-        return 0;
-    const bp_tensor *from = &graph->tensors[x];
-    int64_t block = bp_block_values(view.type);
-    uint64_t unit = (uint64_t)view.stride[3], size = graph->tensors[from->base].size;
+bp_status describe_view(bp_tensor *view, uint64_t size, bp_shape shape, bp_shape strides,
+                        uint64_t start, uint64_t offset, bp_error *error) {
+    TRY(describe_tensor(view, view->type, shape, error));
+    int64_t block = bp_block_values(view->type);
+    uint64_t unit = (uint64_t)view->stride[3];
     /* Each term is checked against the size, so the sum can't overflow. */
-    uint64_t end = from->offset + offset + unit;
+    uint64_t end = start + offset + unit;
     bool inside = offset <= size, aligned = offset % unit == 0;
     for (int axis = 0; axis < BP_RANK; axis++) {
         uint64_t steps = (uint64_t)(axis == 3 ? shape.dim[axis] / block : shape.dim[axis]) - 1;
@@ -181,25 +178,32 @@ bp_value bp_view(bp_graph *graph, bp_value x, bp_shape shape, bp_shape strides, 
         inside &= stride <= size / steps;
         aligned &= stride % unit == 0 && (axis < 3 || block == 1 || stride == unit);
         end += steps * stride;
-        view.stride[axis] = strides.dim[axis];
+        view->stride[axis] = strides.dim[axis];
     }
     if (!inside || end > size)
-        return GRAPH_FAIL(graph, "a view of shape %s reaches outside its tensor of %ju bytes",
-                          format_shape(shape.dim).text, (uintmax_t)size);
+        return FAIL(error, BP_INVALID, "a view of shape %s reaches outside its tensor of %ju bytes",
+                    format_shape(shape.dim).text, (uintmax_t)size);
     if (!aligned)
-        return GRAPH_FAIL(graph,
-                          "a view of %s must start and step by whole blocks of %ju bytes, and keep "
-                          "each row's blocks together",
-                          bp_type_name(view.type), (uintmax_t)unit);
-    view.base = from->base;
-    view.role = from->role;
-    view.offset = from->offset + offset;
-    view.size = 0;
-    return add_tensor(graph, view);
+        return FAIL(error, BP_INVALID,
+                    "a view of %s must start and step by whole blocks of %ju bytes, and keep "
+                    "each row's blocks together",
+                    bp_type_name(view->type), (uintmax_t)unit);
+    view->offset = start + offset;
+    view->size = 0;
+    return BP_OK;
 }
 
-static bp_shape strides_of(const bp_tensor *tensor) {
-    return bp_shape4(tensor->stride[0], tensor->stride[1], tensor->stride[2], tensor->stride[3]);
+bp_value bp_view(bp_graph *graph, bp_value x, bp_shape shape, bp_shape strides, uint64_t offset) {
+    if (!can_add_from(graph, x))
+        return 0;
+    const bp_tensor *from = &graph->tensors[x];
+    bp_tensor view = {.type = from->type};
+    if (!succeeded(graph, describe_view(&view, graph->tensors[from->base].size, shape, strides,
+                                        from->offset, offset, &graph->error)))
+        return 0;
+    view.base = from->base;
+    view.role = from->role;
+    return add_tensor(graph, view);
 }
 
 /* Walks both shapes from the inside, counting in blocks. Each new axis must divide a run of old

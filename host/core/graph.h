@@ -30,10 +30,19 @@ bp_status describe_tensor(bp_tensor *tensor, uint32_t type, bp_shape shape, bp_e
 /* Checks a node against its op's rules, and describes its output if it makes a new one. */
 bp_status validate_node(const bp_node *node, const bp_tensor *tensors, bp_tensor *output,
                         bp_error *error);
+/* Turns `view`, of which only the type is read, into part of a base of `size` bytes. It lies
+ * `offset` after `start`, which is known to be sound. */
+bp_status describe_view(bp_tensor *view, uint64_t size, bp_shape shape, bp_shape strides,
+                        uint64_t start, uint64_t offset, bp_error *error);
+bp_status validate_partition(const bp_partition *graph, bp_error *error);
 const char *nearest_op_name(const char *name);
 
 static inline bp_shape shape_of(const bp_tensor *tensor) {
     return bp_shape4(tensor->shape[0], tensor->shape[1], tensor->shape[2], tensor->shape[3]);
+}
+
+static inline bp_shape strides_of(const bp_tensor *tensor) {
+    return bp_shape4(tensor->stride[0], tensor->stride[1], tensor->stride[2], tensor->stride[3]);
 }
 
 /* "[2, 3]", without leading ones. */

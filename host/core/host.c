@@ -23,6 +23,12 @@ static const bp_setting host_keys[] = {
      .minimum = 1,
      .maximum = 1024,
      .help = "How many prepared graphs a session keeps."},
+    {.key = "probe_timeout",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "30",
+     .minimum = 1,
+     .maximum = 1000000,
+     .help = "Seconds that doctor gives a plugin to load."},
 };
 
 const char *bp_version(void) {
@@ -178,7 +184,7 @@ static bp_status report_strays(const bp_host *host, bp_error *error) {
 
 static bp_status start(bp_host *host, const bp_host_options *options, bp_error *error) {
     TRY(copy_sized(&host->options, sizeof host->options, options, error));
-    if (host->options.flags & ~(uint32_t)BP_HOST_DIAGNOSE)
+    if (host->options.flags & ~(uint32_t)(BP_HOST_DIAGNOSE | BP_HOST_PROBE | BP_HOST_IN_PLACE))
         return FAIL(error, BP_UNSUPPORTED, "the host options use flags of a newer Backplane");
     TRY(read_layers(host, error));
     for (const char *const *text = host->options.settings; text && *text; text++)
@@ -188,6 +194,7 @@ static bp_status start(bp_host *host, const bp_host_options *options, bp_error *
         TRY(settings_declare(&host->settings, "host", NULL, &host_keys[i], error));
     TRY(load_plugins(host, error));
     TRY(list_devices(host, error));
+    host->offer = make_offer(host);
     TRY(declare_pins(host, error));
     TRY(report_strays(host, error));
 
@@ -220,9 +227,12 @@ void bp_host_close(bp_host *host) {
         pthread_mutex_destroy(&host->devices[i]->lock);
         free(host->devices[i]);
     }
+    for (size_t i = 0; i < host->plugin_count; i++)
+        if (host->plugins[i]->is_open && host->plugins[i]->is_isolated)
+            host->plugins[i]->table.close(host->plugins[i]->instance);
     for (size_t i = 0; i < host->plugin_count; i++) {
         host_plugin *plugin = host->plugins[i];
-        if (plugin->is_open)
+        if (plugin->is_open && !plugin->is_isolated)
             plugin->table.close(plugin->instance);
         free(plugin->cache_folder);
         free(plugin->file.path);

@@ -26,6 +26,7 @@ typedef struct {
     bp_instance *instance;
     uint32_t device_count;
     bool is_open;
+    bool is_isolated, is_decided; /* the latter: its verdict came before any loading */
 } host_plugin;
 
 /* Memory that several devices may draw on: a card's, or a machine's own. */
@@ -38,7 +39,7 @@ typedef struct host_device host_device;
 struct host_device {
     bp_device_report report;
     bp_device_info info;
-    char name[80];
+    char name[80], plugin_name[80];
     bp_error reason;
     host_plugin *plugin;
     uint32_t index;
@@ -71,6 +72,7 @@ struct bp_host {
     uint32_t chosen_count;
     bp_status status;
     bp_error problem;
+    bp_offer offer;
 };
 
 __attribute__((format(printf, 3, 4))) void host_log(const bp_host *host, uint32_t level,
@@ -92,6 +94,18 @@ bp_status visit_folder(bp_host *host, const char *folder, const char *suffix, fi
 /* loader.c. Only a bad setting or a lack of memory is a failure; a bad plugin gets a verdict. */
 bp_status load_plugins(bp_host *host, bp_error *error);
 bp_status check_required_plugins(const bp_host *host, bp_error *error);
+/* Leaves a plugin that asks to be isolated unopened. */
+bp_status load_in_place(bp_host *host, host_plugin *plugin, bp_error *error);
+void copy_table(bp_plugin *ours, const bp_plugin *theirs);
+bp_status declare_plugin_settings(bp_host *host, host_plugin *plugin, bp_error *error);
+void note_loaded(host_plugin *plugin);
+/* Of the plugin itself, or null. */
+const void *plugin_extension(const host_plugin *plugin, const char *name);
+/* isolation.c */
+bp_status open_isolated(bp_host *host, host_plugin *plugin, bp_error *error);
+bp_status probe_plugin(bp_host *host, host_plugin *plugin, bp_error *error);
+/* offer.c */
+bp_offer make_offer(bp_host *host);
 /* library_file.c. Says why dlopen shouldn't be given this file. */
 bp_status check_library_file(const char *path, bp_error *error);
 

@@ -13,7 +13,7 @@ static const bp_setting isolate_key = {
     .type = BP_SETTING_BOOL,
     .default_value = "no",
     .help =
-        "Run the plugin in a worker process. This version can't, and leaves such a plugin out."};
+        "Run the plugin in a worker process, so that a crash or a hang only loses its devices."};
 
 static void service_log(void *context, uint32_t level, const char *message) {
     const host_plugin *plugin = context;
@@ -82,6 +82,11 @@ static bp_status explain_dlopen(const char *message, bp_error *error) {
     return FAIL(error, BP_INVALID, "the dynamic linker refused it: %s", message);
 }
 
+void copy_table(bp_plugin *ours, const bp_plugin *theirs) {
+    *ours = (bp_plugin){0};
+    memcpy(ours, theirs, MIN(theirs->size / sizeof(void *) * sizeof(void *), sizeof *ours));
+}
+
 static bp_status read_table(const char *path, bp_plugin *table, bp_error *error) {
     TRY(check_library_file(path, error));
     /* Never closed: drivers leave threads and exit handlers behind. */
@@ -104,7 +109,7 @@ static bp_status read_table(const char *path, bp_plugin *table, bp_error *error)
     if (theirs->size < offsetof(bp_plugin, extension))
         return FAIL(error, BP_INVALID, "its table has %u bytes, too few for the required slots",
                     theirs->size);
-    memcpy(table, theirs, MIN(theirs->size / sizeof(void *) * sizeof(void *), sizeof *table));
+    copy_table(table, theirs);
     return vet_table(table, error);
 }
 
@@ -126,36 +131,38 @@ static bool skip_if_unwanted(const bp_host *host, host_plugin *plugin) {
     return false;
 }
 
-static bp_status open_plugin(bp_host *host, host_plugin *plugin, bp_error *error) {
-    const bp_plugin *table = &plugin->table;
-    format_into(plugin->section, sizeof plugin->section, "plugin.%s", table->name);
+static void name_section(host_plugin *plugin) {
+    format_into(plugin->section, sizeof plugin->section, "plugin.%s", plugin->file.name);
+}
+
+bp_status declare_plugin_settings(bp_host *host, host_plugin *plugin, bp_error *error) {
+    name_section(plugin);
     TRY(settings_declare(&host->settings, plugin->section, NULL, &isolate_key, error));
-    for (uint32_t i = 0; i < table->setting_count; i++) {
-        bp_setting key = declared_setting(table, i);
+    for (uint32_t i = 0; i < plugin->table.setting_count; i++) {
+        bp_setting key = declared_setting(&plugin->table, i);
         TRY(settings_declare(&host->settings, plugin->section, NULL, &key, error));
     }
-    if (service_number(plugin, isolate_key.key)) {
-        file_verdict(&plugin->file, BP_FILE_FAILED,
-                     "%s.isolate asks for a worker process, which this version lacks; set it to no",
-                     plugin->section);
-        return BP_OK;
-    }
-    TRY(user_folder("XDG_CACHE_HOME", ".cache", table->name, &plugin->cache_folder, error));
-    plugin->services = (bp_services){.size = sizeof(bp_services),
-                                     .context = plugin,
-                                     .log = service_log,
-                                     .setting_text = service_text,
-                                     .setting_number = service_number,
-                                     .cache_folder = plugin->cache_folder};
+    return BP_OK;
+}
+
+void note_loaded(host_plugin *plugin) {
+    const char *description = plugin->table.description;
+    file_verdict(&plugin->file, BP_FILE_LOADED, "%u device%s%s%s", plugin->device_count,
+                 plugin->device_count == 1 ? "" : "s", description ? "; " : "",
+                 description ? description : "");
+}
+
+static bp_status open_plugin(bp_host *host, host_plugin *plugin, bp_error *error) {
+    TRY(declare_plugin_settings(host, plugin, error));
+    TRY(user_folder("XDG_CACHE_HOME", ".cache", plugin->file.name, &plugin->cache_folder, error));
+    plugin->services.cache_folder = plugin->cache_folder;
     bp_error cause = {"it gave no reason"};
     bp_status status =
-        table->open(&plugin->services, &plugin->instance, &plugin->device_count, &cause);
+        plugin->table.open(&plugin->services, &plugin->instance, &plugin->device_count, &cause);
     cause.message[sizeof cause.message - 1] = 0;
     plugin->is_open = status == BP_OK;
     if (plugin->is_open)
-        file_verdict(&plugin->file, BP_FILE_LOADED, "%u device%s%s%s", plugin->device_count,
-                     plugin->device_count == 1 ? "" : "s", table->description ? "; " : "",
-                     table->description ? table->description : "");
+        note_loaded(plugin);
     else if (status == BP_NOT_FOUND)
         file_verdict(&plugin->file, BP_FILE_SKIPPED, "no devices, because %s", cause.message);
     else
@@ -163,59 +170,99 @@ static bp_status open_plugin(bp_host *host, host_plugin *plugin, bp_error *error
     return BP_OK;
 }
 
-static bp_status add_record(bp_host *host, const char *path, host_plugin **plugin,
-                            bp_error *error) {
+/* Under the name that it has so far. */
+static bool stays_out(bp_host *host, host_plugin *plugin) {
+    if (skip_if_unwanted(host, plugin))
+        return true;
+    name_section(plugin);
+    plugin->is_isolated = !(host->options.flags & BP_HOST_IN_PLACE) &&
+                          settings_peek_bool(&host->settings, plugin->section, isolate_key.key);
+    if (!plugin->is_isolated)
+        *plugin->section = 0;
+    else
+        plugin->table = (bp_plugin){0};
+    return plugin->is_isolated;
+}
+
+bp_status load_in_place(bp_host *host, host_plugin *plugin, bp_error *error) {
+    file_record *file = &plugin->file;
+    if (stays_out(host, plugin))
+        return BP_OK;
+    if (read_table(file->path, &plugin->table, &file->reason) != BP_OK)
+        return BP_OK;
+    format_into(file->name, sizeof file->name, "%s", plugin->table.name);
+    return stays_out(host, plugin) ? BP_OK : open_plugin(host, plugin, error);
+}
+
+static bp_status add_record(bp_host *host, const char *path, bp_error *error) {
     if (!reserve_items(&host->plugins, &host->plugin_capacity, host->plugin_count + 1,
                        sizeof(host_plugin *)))
         return NO_MEMORY(error);
-    *plugin = NEW_ARRAY(host_plugin, 1);
-    if (!*plugin)
+    host_plugin *plugin = NEW_ARRAY(host_plugin, 1);
+    if (!plugin)
         return NO_MEMORY(error);
-    host->plugins[host->plugin_count++] = *plugin;
-    (*plugin)->host = host;
-    return file_record_init(&(*plugin)->file, path, error);
-}
-
-static bp_status load_file(bp_host *host, const char *path, bp_error *error) {
-    host_plugin *plugin;
-    TRY(add_record(host, path, &plugin, error));
-    file_record *file = &plugin->file;
-    /* Until its table is read, a plugin goes by its file's name, so that `disable` keeps a broken
-     * one from being opened at all. */
+    host->plugins[host->plugin_count++] = plugin;
+    plugin->host = host;
+    plugin->services = (bp_services){.size = sizeof(bp_services),
+                                     .context = plugin,
+                                     .log = service_log,
+                                     .setting_text = service_text,
+                                     .setting_number = service_number};
+    /* Until its table is read, a plugin goes by its file's name, so that `disable` and `isolate`
+     * keep a broken one from being opened here at all. */
     const char *leaf = strrchr(path, '/') + 1;
-    format_into(file->name, sizeof file->name, "%.*s", (int)strcspn(leaf, "."), leaf);
-    if (!skip_if_unwanted(host, plugin) &&
-        read_table(path, &plugin->table, &file->reason) == BP_OK) {
-        format_into(file->name, sizeof file->name, "%s", plugin->table.name);
-        if (!skip_if_unwanted(host, plugin))
-            TRY(open_plugin(host, plugin, error));
-    }
-    host_log(host, file->report.status == BP_FILE_FAILED ? BP_LOG_WARNING : BP_LOG_INFO,
-             "plugin %s: %s", path, file->reason.message);
-    return BP_OK;
+    format_into(plugin->file.name, sizeof plugin->file.name, "%.*s", (int)strcspn(leaf, "."), leaf);
+    return file_record_init(&plugin->file, path, error);
 }
 
-bp_status load_plugins(bp_host *host, bp_error *error) {
+static bp_status list_files(bp_host *host, bp_error *error) {
     const char *list = host_setting(host, "plugin_path")->value;
     for (char entry[PATH_MAX]; next_list_item(&list, ":", entry, sizeof entry);) {
         struct stat about;
         if (entry[0] != '/')
             continue;
         if (stat(entry, &about) == 0 ? !S_ISDIR(about.st_mode) : ends_with(entry, ".so")) {
-            TRY(load_file(host, entry, error));
+            TRY(add_record(host, entry, error));
             continue;
         }
-        bp_status status = visit_folder(host, entry, ".so", load_file, error);
+        bp_status status = visit_folder(host, entry, ".so", add_record, error);
         if (status != BP_NOT_FOUND) {
             TRY(status);
             continue;
         }
-        host_plugin *folder;
-        TRY(add_record(host, entry, &folder, error));
+        TRY(add_record(host, entry, error));
+        host_plugin *folder = host->plugins[host->plugin_count - 1];
+        *folder->file.name = 0;
+        folder->is_decided = true;
         file_verdict(&folder->file, BP_FILE_SKIPPED,
                      "cannot list this folder of host.plugin_path: %s", error->message);
     }
     return BP_OK;
+}
+
+bp_status load_plugins(bp_host *host, bp_error *error) {
+    TRY(list_files(host, error));
+    host_plugin **plugins = host->plugins;
+    /* All before any is loaded, since a driver's threads don't survive a fork. */
+    for (size_t i = 0; host->options.flags & BP_HOST_PROBE && i < host->plugin_count; i++)
+        TRY(plugins[i]->is_decided ? BP_OK : probe_plugin(host, plugins[i], error));
+    for (size_t i = 0; i < host->plugin_count; i++)
+        TRY(plugins[i]->is_decided ? BP_OK : load_in_place(host, plugins[i], error));
+    for (size_t i = 0; i < host->plugin_count; i++) {
+        const file_record *file = &plugins[i]->file;
+        TRY(plugins[i]->is_isolated ? open_isolated(host, plugins[i], error) : BP_OK);
+        if (*file->name)
+            host_log(host, file->report.status == BP_FILE_FAILED ? BP_LOG_WARNING : BP_LOG_INFO,
+                     "plugin %s: %s", file->path, file->reason.message);
+    }
+    return BP_OK;
+}
+
+const void *plugin_extension(const host_plugin *plugin, const char *name) {
+    return plugin->is_open && !plugin->device_count && !plugin->is_isolated &&
+                   plugin->table.extension
+               ? plugin->table.extension(NULL, name)
+               : NULL;
 }
 
 bp_status check_required_plugins(const bp_host *host, bp_error *error) {

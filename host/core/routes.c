@@ -27,7 +27,7 @@ static uint32_t index_of(const bp_session *session, const host_device *route) {
 
 static bool must_work(const bp_host *host, const host_device *route) {
     return host_setting(host, "strict")->number ||
-           list_has(host_setting(host, "require")->value, route->report.plugin);
+           list_has(host_setting(host, "require")->value, route->plugin->file.name);
 }
 
 /* The first from `route` on that opens. */

@@ -222,6 +222,22 @@ bp_status settings_declare(settings *all, const char *section, const char *alias
     return result->section && result->value ? BP_OK : NO_MEMORY(error);
 }
 
+bool settings_peek_bool(settings *all, const char *section, const char *key) {
+    int64_t is_on = 0;
+    for (size_t i = 0; i < all->assignment_count; i++) {
+        assignment *entry = &all->assignments[i];
+        if (strcmp(entry->section, section) == 0 && strcmp(entry->key, key) == 0)
+            entry->claimed |= parse_number(&(bp_setting){.type = BP_SETTING_BOOL}, entry->value,
+                                           &is_on, NULL) == BP_OK;
+    }
+    return is_on;
+}
+
+void settings_claim_section(settings *all, const char *section) {
+    for (size_t i = 0; i < all->assignment_count; i++)
+        all->assignments[i].claimed |= strcmp(all->assignments[i].section, section) == 0;
+}
+
 const setting *settings_find(const settings *all, const char *section, const char *key) {
     for (size_t i = 0; i < all->declared_count; i++) {
         const setting *entry = &all->declared[i];

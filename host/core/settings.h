@@ -43,6 +43,10 @@ bp_status setting_check_declaration(const bp_setting *key, bp_error *error);
 /* Valid until the next declaration. Null if it isn't declared. */
 const setting *settings_find(const settings *all, const char *section, const char *key);
 
+/* Whether an undeclared key was last set to yes. Claims it. */
+bool settings_peek_bool(settings *all, const char *section, const char *key);
+void settings_claim_section(settings *all, const char *section);
+
 typedef enum { STRAY_HARMLESS, STRAY_SUSPECT, STRAY_WRONG } stray_kind;
 /* Describes an assignment that nobody claimed, with the nearest real name. */
 stray_kind settings_describe_stray(const settings *all, const assignment *stray, bp_error *text);

@@ -22,10 +22,19 @@ static residence propose(const assigner *state, bp_resource id, uint32_t device,
     return copy;
 }
 
-/* Imported memory is usually page cache, which the system can take back. */
+static bool has_machine_after(const bp_session *session, uint32_t device) {
+    for (uint32_t d = device + 1; d < session->device_count; d++)
+        if (session->active & BIT(d) && *session->devices[d].shared->info.machine)
+            return true;
+    return false;
+}
+
+/* Imported memory is usually page cache, which the system can take back. But another machine's
+ * memory is better than reading the disk at each step. */
 static uint64_t cost_of(const assigner *state, const residence *copy) {
     const session_device *where = &state->session->devices[copy->device];
-    return copy->imported && !where->shared->budget_is_set
+    return copy->imported && !where->shared->budget_is_set &&
+                   !has_machine_after(state->session, copy->device)
                ? 0
                : ROUND_UP(copy->packing.size, where->alignment);
 }

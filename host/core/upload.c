@@ -55,7 +55,9 @@ static bp_status upload(uploader *ring, const residence *copy, bp_error *error) 
                                 .offset = copy->place.offset + (packed.layout ? 0 : at),
                                 .bytes = MIN(piece, total - at),
                                 .packed = packed.layout ? &packed : NULL,
-                                .packed_position = packed.layout ? at : 0};
+                                .packed_position = packed.layout ? at : 0,
+                                .flags =
+                                    what->tensor.role == BP_ROLE_WEIGHT ? BP_TRANSFER_WEIGHT : 0};
         const char *bytes = what->source.data ? (const char *)what->source.data + at : NULL;
         if (what->source.read) {
             char *target = ring->area.memory + slice * ring->slice_bytes;

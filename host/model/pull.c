@@ -114,14 +114,11 @@ static bp_status system_failure(const char *path, bp_error *error) {
                 strerror(errno));
 }
 
-static bp_status make_parents(char *path, bp_error *error) {
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = 0;
-        if (access(path, F_OK) != 0 && mkdir(path, 0777) != 0 && errno != EEXIST)
-            return system_failure(path, error);
-        *slash = '/';
-    }
-    return BP_OK;
+static bp_status make_folders_for(char *path, bp_error *error) {
+    bp_error cause;
+    return make_parents(path, 0777, &cause) == BP_OK
+               ? BP_OK
+               : FAIL(error, BP_FAILED, "%s; HF_HOME chooses where models are kept", cause.message);
 }
 
 /* Holds the blob's lock while it downloads, so that two pulls never write one file. */
@@ -130,8 +127,8 @@ static bp_status fetch_blob(pull *job, const char *url, const char *name, const 
     char lock_path[PATH_MAX], partial[PATH_MAX];
     format_into(lock_path, sizeof lock_path, "%s/%s.lock", job->locks, remote->hash);
     format_into(partial, sizeof partial, "%s.incomplete", blob);
-    TRY(make_parents(blob, error));
-    TRY(make_parents(lock_path, error));
+    TRY(make_folders_for(blob, error));
+    TRY(make_folders_for(lock_path, error));
     int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock < 0)
         return system_failure(lock_path, error);
@@ -170,7 +167,7 @@ static bp_status fetch_file(pull *job, const char *name, bp_error *error) {
     TRY(fetch_blob(job, url, name, &remote, blob, error));
     snapshot_path(job, name, link);
     format_into(target + strlen(target), 80, "blobs/%s", remote.hash);
-    TRY(make_parents(link, error));
+    TRY(make_folders_for(link, error));
     return symlink(target, link) == 0 || errno == EEXIST ? BP_OK : system_failure(link, error);
 }
 
@@ -235,7 +232,7 @@ static bp_status record_commit(const pull *job, bp_error *error) {
     char path[PATH_MAX], temporary[PATH_MAX];
     format_into(path, sizeof path, "%s/refs/main", job->folder);
     format_into(temporary, sizeof temporary, "%s/refs/.main.%d", job->folder, (int)gettid());
-    TRY(make_parents(path, error));
+    TRY(make_folders_for(path, error));
     FILE *stream = fopen(temporary, "we");
     bool written = stream && fputs(job->commit, stream) >= 0;
     if (stream && fclose(stream) == 0 && written && rename(temporary, path) == 0)

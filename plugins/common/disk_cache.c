@@ -36,18 +36,10 @@ void *read_cached(const char *folder, const char *key, size_t *bytes) {
     return memmove(contents, contents + header, *bytes);
 }
 
-static void make_parents(char *path) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-}
-
 void write_cached(const char *folder, const char *key, const void *data, size_t bytes) {
     char *path = path_of(folder, key), *partial = path ? format_string("%s.XXXXXX", path) : NULL;
     if (partial)
-        make_parents(partial);
+        make_parents(partial, 0700, NULL);
     int file = partial ? mkostemp(partial, O_CLOEXEC) : -1;
     if (file >= 0) {
         uint64_t checksum = hash_bytes(0, data, bytes);

@@ -101,10 +101,13 @@ def test_no_code_for_the_card(plugin, fail):
         ("await_event", 700),
     ],
 )
-def test_a_failing_call_is_an_error(plugin, fail, call, code):
+def test_a_failing_call_is_survived_or_an_error(plugin, fail, call, code):
     fail(call, code)
     message = f"{call}: stubbed failure ({plugin.upper()} error {code})"
-    assert message in error_of(*generation(plugin), "--json")
+    result = run(*generation(plugin), "--json", status=int(call == "instantiate"))
+    assert message in result.stderr
+    if code != 2:
+        assert message in error_of(*generation(plugin), "--json", "--set", "host.strict=yes")
 
 
 def test_graphs_can_be_turned_off_and_are_dropped_if_they_fail(plugin, fail):

@@ -1,5 +1,6 @@
 #include "mock.h"
 
+#include <signal.h>
 #include <sys/mman.h>
 
 #define NUMBER(name, value, text)                                                                  \
@@ -20,6 +21,7 @@ static const bp_setting mock_settings[] = {
      .type = BP_SETTING_SIZE,
      .default_value = "0",
      .help = "Where allocations fail, if that is less than it says."},
+    {.key = "machine", .default_value = "", .help = "The other machine that it claims to be on."},
     NUMBER("shares_memory", "0", "1 if its memory is the host's."),
     NUMBER("compute_rate", "0", "Multiply-adds a second that it claims."),
     NUMBER("link_rate", "0", "Bytes a second from the host that it claims."),
@@ -43,6 +45,7 @@ static const bp_setting mock_settings[] = {
     NUMBER("delay_us", "0", "How long each job takes."),
     NUMBER("fail_call", "0", "The call, counting from 1, that fails."),
     NUMBER("fail_status", "1", "The status that it fails with."),
+    NUMBER("fail_signal", "0", "A signal that it raises instead, as a broken driver would."),
     {.key = "fault",
      .type = BP_SETTING_CHOICE,
      .default_value = "none",
@@ -59,6 +62,8 @@ static bp_status count_call(bp_instance *instance, bp_device *device, bp_error *
     if (!chosen)
         return BP_OK;
     bp_status status = (bp_status)mock_setting(instance, "fail_status");
+    if (mock_setting(instance, "fail_signal"))
+        (void)raise((int)mock_setting(instance, "fail_signal"));
     instance->services->log(instance->services->context, BP_LOG_DEBUG, "failing now");
     if (device && status == BP_DEVICE_LOST)
         __atomic_store_n(&device->lost, true, __ATOMIC_RELAXED);
@@ -94,6 +99,8 @@ static bp_status mock_device_info(bp_instance *instance, uint32_t index, bp_devi
         format_into(info->pci_address, sizeof info->pci_address, "0000:%02x:00.0",
                     ids == ZERO ? 0 : index + 10);
     memset(info->uuid, ids == ZERO ? 0 : 0xa0 + (int)index, sizeof info->uuid);
+    format_into(info->machine, sizeof info->machine, "%s",
+                instance->services->setting_text(instance->services->context, "machine"));
     info->memory_is_host = (uint32_t)mock_setting(instance, "shares_memory");
     info->compute_rate = (uint64_t)mock_setting(instance, "compute_rate");
     info->link_rate = (uint64_t)mock_setting(instance, "link_rate");

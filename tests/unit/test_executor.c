@@ -251,6 +251,32 @@ TEST(weights_stream_a_stage_ahead_for_many_tokens_but_not_for_one) {
     close_net(&net);
 }
 
+TEST(a_mapped_model_that_outgrows_memory_goes_on_to_another_machine) {
+    bp_host *host;
+    bp_session *session;
+    bp_graph *g;
+    bp_preview *preview;
+    bp_resource weight;
+    assert_ok(start_host(SETTINGS("host.devices=cpu,mock", "plugin.mock.machine=far",
+                                  "plugin.mock.memory=65536 GiB"),
+                         &host));
+    assert_ok(bp_session_create(host, &session, &test_error));
+    assert_ok(bp_graph_create(session, &g, &test_error));
+    /* 16 TiB, which a preview never reads. */
+    static const float unread[1];
+    bp_value x = bp_graph_input(g, BP_TYPE_F32, bp_shape1(1 << 21));
+    assert_ok(bp_session_add_weight(session, "vast", BP_TYPE_F32, bp_shape2(1 << 21, 1 << 21),
+                                    &(bp_source){.size = sizeof(bp_source), .data = unread},
+                                    &weight, &test_error));
+    bp_graph_output(g, bp_matmul(g, x, bp_graph_use(g, weight), BP_PRECISION_F32));
+    assert_ok(bp_session_preview(session, &g, 1, &preview, &test_error));
+    assert_string_equal(bp_preview_partition(preview, 0, 0)->device, "mock:0");
+    bp_preview_destroy(preview);
+    bp_graph_destroy(g);
+    bp_session_destroy(session);
+    stop_host(host);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_device_takes_all_that_it_can),
@@ -269,6 +295,7 @@ int main(void) {
         cmocka_unit_test(a_refused_allocation_makes_it_plan_again_with_less),
         cmocka_unit_test(successive_runs_overlap_across_devices),
         cmocka_unit_test(weights_stream_a_stage_ahead_for_many_tokens_but_not_for_one),
+        cmocka_unit_test(a_mapped_model_that_outgrows_memory_goes_on_to_another_machine),
     };
     net_expect();
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,7 +27,12 @@ typedef struct bp_host bp_host;
 
 enum {
     /* Open even if host.require or host.devices can't be met; bp_host_status then says why. */
-    BP_HOST_DIAGNOSE = 1
+    BP_HOST_DIAGNOSE = 1,
+    /* Load each plugin in a forked child first, and leave out one that crashes or hangs there. Use
+     * it only while the process has one thread. */
+    BP_HOST_PROBE = 2,
+    /* Ignore `isolate`, as a worker process must. */
+    BP_HOST_IN_PLACE = 4
 };
 
 typedef struct bp_host_options {
@@ -83,6 +88,12 @@ BP_EXPORT const bp_setting_report *bp_host_setting(const bp_host *host, uint32_t
 BP_EXPORT bp_status bp_host_acquire_device(bp_host *host, uint32_t index, const bp_plugin **table,
                                            bp_device **device, bp_error *error);
 BP_EXPORT void bp_host_release_device(bp_host *host, uint32_t index);
+
+/* Serves this host's devices until the host that uses them closes, as an MPI rank other than 0
+ * must. BP_NOT_FOUND, at once, if there is no such host. */
+BP_EXPORT bp_status bp_host_serve(bp_host *host, bp_error *error);
+/* For a program that serves them in some other way. */
+BP_EXPORT const bp_offer *bp_host_offer(const bp_host *host);
 
 /* Sessions: the weights, state, plans and scratch that graphs share -------------------------- */
 

@@ -130,6 +130,9 @@ typedef struct bp_device_info {
     uint64_t link_rate;      /* rough bytes a second from the host */
     uint64_t link_latency;   /* rough nanoseconds to hand it a little work and get the result */
     char unusable[256];      /* why device_open would fail; empty if it should work */
+    /* Only a plugin that relays another host's devices sets these two. */
+    char name[64];         /* as in rank1/cuda:0 */
+    uint64_t memory_limit; /* the budget that its settings give it there */
 } bp_device_info;
 
 /* Events and transfers ----------------------------------------------------------------------- */
@@ -146,6 +149,8 @@ typedef struct bp_event {
 
 #define BP_WAIT_FOREVER UINT64_MAX
 
+enum { BP_TRANSFER_WEIGHT = 1 /* a later run is likely to send the same bytes */ };
+
 typedef struct bp_transfer {
     uint32_t size;
     uint32_t queue;
@@ -157,6 +162,7 @@ typedef struct bp_transfer {
      * host memory holds its GGUF bytes from `packed_position`, a multiple of the packing's unit. */
     const bp_tensor *packed;
     uint64_t packed_position;
+    uint64_t flags; /* hints */
 } bp_transfer;
 
 /* Graphs ------------------------------------------------------------------------------------- */
@@ -257,7 +263,8 @@ typedef struct bp_plugin {
     bp_status (*event_wait)(bp_device *device, bp_event event, uint64_t timeout_ns,
                             bp_error *error);
 
-    /* One of the constant tables below, or null. */
+    /* One of the constant tables below, or null. Only a plugin that opens with no devices is asked
+     * with a null device. */
     const void *(*extension)(bp_device *device, const char *name);
 } bp_plugin;
 
@@ -332,6 +339,47 @@ typedef struct bp_limits_extension {
 typedef struct bp_counters_extension {
     const char *(*read)(bp_device *device, uint32_t index, uint64_t *value);
 } bp_counters_extension;
+
+/* Of a plugin with no devices: runs another plugin where its crashes do no harm. */
+#define BP_ISOLATION_EXTENSION "isolation-1"
+typedef struct bp_guest_request {
+    uint32_t size;
+    uint32_t reserved;
+    const char *path;
+    const char *config_file;     /* these two are the host's own options */
+    const char *const *settings; /* ended by a null */
+    const bp_services *services; /* for the guest's log */
+} bp_guest_request;
+
+typedef struct bp_isolation_extension {
+    /* Stands for the guest's `open`. The table lasts until its `close`, which comes before that of
+     * the plugin that started it. BP_INVALID is for a bad setting. */
+    bp_status (*start)(bp_instance *instance, const bp_guest_request *request,
+                       const bp_plugin **table, bp_instance **guest, uint32_t *device_count,
+                       bp_error *error);
+} bp_isolation_extension;
+
+/* Of a plugin with no devices: serves this host's devices to another. */
+#define BP_SERVING_EXTENSION "serving-1"
+typedef struct bp_offer {
+    uint32_t size;
+    uint32_t device_count;
+    void *context;
+    /* Set the size of `info`. Its name, limit and cap are those of the host's settings. */
+    void (*describe)(void *context, uint32_t index, bp_device_info *info);
+    int (*denies)(void *context, uint32_t index, uint32_t op);
+    bp_status (*acquire)(void *context, uint32_t index, const bp_plugin **table, bp_device **device,
+                         bp_error *error);
+    void (*release)(void *context, uint32_t index);
+    /* Checks the nodes and views of a graph that came from outside, but not slots, scratch offsets
+     * or what a layout means. The strides must be this header's. */
+    bp_status (*validate)(const bp_partition *graph, bp_error *error);
+} bp_offer;
+
+typedef struct bp_serving_extension {
+    /* Returns once the other host has closed; or at once, with BP_NOT_FOUND, if there is none. */
+    bp_status (*serve)(bp_instance *instance, const bp_offer *offer, bp_error *error);
+} bp_serving_extension;
 
 #ifdef __cplusplus
 }
