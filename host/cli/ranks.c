@@ -9,9 +9,11 @@
 
 /* The first of these that the launcher set; -1 if it set none. */
 static long number_in(const char *const names[3]) {
-    for (int i = 0; i < 3; i++)
-        if (getenv(names[i]))
-            return strtol(getenv(names[i]), NULL, 10);
+    for (int i = 0; i < 3; i++) {
+        const char *text = getenv(names[i]);
+        if (text)
+            return strtol(text, NULL, 10);
+    }
     return -1;
 }
 
@@ -23,10 +25,10 @@ static void on_termination(int signal_number) {
     (void)raise(signal_number);
 }
 
-static bp_status serve(cli *c, long rank) {
+static bp_status serve(cli *c) {
     TRY(open_host(c, BP_HOST_DIAGNOSE));
-    TRY(bp_host_serve(c->host, c->error) == BP_OK ? CLI_DONE : BP_OK);
-    return WITH_CONTEXT(BP_FAILED, c->error, "rank %ld", rank);
+    TRY(bp_host_serve(c->host, c->error));
+    return CLI_DONE;
 }
 
 bp_status check_job(const cli *c) {
@@ -58,7 +60,7 @@ bp_status join_job(cli *c) {
     c->is_in_job = true;
     TRY(add_override(c, START_KEY, "yes"));
     if (rank > 0)
-        return c->command->uses_devices ? serve(c, rank) : CLI_DONE;
+        return c->command->uses_devices ? serve(c) : CLI_DONE;
     sigaction(SIGTERM,
               &(struct sigaction){.sa_handler = on_termination, .sa_flags = (int)SA_RESETHAND},
               NULL);

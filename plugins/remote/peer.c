@@ -51,8 +51,8 @@ static bp_status receive_answer(peer *other, uint64_t timeout_ns, reader *answer
 
 static bp_status finish_wait(peer *other, uint64_t timeout_ns, bp_error *error) {
     bp_device *device = other->waiting;
-    reader answer;
-    bp_status outcome;
+    reader answer = {0};
+    bp_status outcome = BP_FAILED;
     if (!device)
         return BP_OK;
     TRY(receive_answer(other, timeout_ns, &answer, &outcome, error));
@@ -95,7 +95,7 @@ bp_status hold_record(peer *other, bp_error *error) {
 }
 
 bp_status ask(peer *other, reader *answer, bp_error *error) {
-    bp_status outcome;
+    bp_status outcome = BP_FAILED;
     TRY(send_records(other, error));
     TRY(receive_answer(other, BP_WAIT_FOREVER, answer, &outcome, error));
     return outcome;
@@ -118,7 +118,7 @@ static bp_status time_echo(peer *other, size_t bytes, int attempts, uint64_t *le
                            bp_error *error) {
     *least_ns = UINT64_MAX;
     while (attempts--) {
-        reader answer;
+        reader answer = {0};
         begin_record(&other->out, ASK_ECHO, 0);
         put(&other->out, NULL, bytes);
         uint64_t start = now_ns();
@@ -130,7 +130,7 @@ static bp_status time_echo(peer *other, size_t bytes, int attempts, uint64_t *le
 }
 
 static bp_status learn_devices(peer *other, bp_error *error) {
-    reader answer;
+    reader answer = {0};
     uint32_t version = PROTOCOL_VERSION;
     begin_record(&other->out, ASK_HELLO, 0);
     PUT(&other->out, version);

@@ -60,7 +60,11 @@ typedef struct {
     uint64_t low, high;
 } content_hash;
 
-enum { TRANSFER_ZEROS = 1 /* no bytes follow */, TRANSFER_KEEP = 2 /* `hash` is set */ };
+enum {
+    TRANSFER_ZEROS = 1, /* no bytes follow */
+    TRANSFER_KEEP = 2,  /* `hash` is set, for the cache */
+    TRANSFER_PACKED = 4 /* a bp_tensor follows */
+};
 
 /* Each DO_SET, DO_GET, DO_COMPUTE and successful ASK_RECALL is the next event of its queue. */
 typedef struct {
@@ -68,8 +72,7 @@ typedef struct {
     bp_event after;
     uint64_t offset, bytes, packed_position;
     content_hash hash;
-} wire_transfer; /* a bp_tensor follows if `flags` has TRANSFER_PACKED */
-enum { TRANSFER_PACKED = 4 };
+} wire_transfer;
 
 typedef struct {
     uint32_t buffer, reserved;

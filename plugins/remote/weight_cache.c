@@ -50,7 +50,7 @@ static bool make_room(weight_cache *cache, uint64_t bytes) {
 
 void open_weight_cache(weight_cache *cache, const char *folder, uint64_t limit) {
     *cache = (weight_cache){.folder = folder && limit ? strdup(folder) : NULL, .limit = limit};
-    DIR *listing = cache->folder ? opendir(folder) : NULL;
+    DIR *listing = cache->folder ? opendir(cache->folder) : NULL;
     if (!listing)
         return;
     for (const struct dirent *entry; (entry = readdir(listing));) {

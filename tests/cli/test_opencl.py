@@ -25,7 +25,7 @@ KERNELS = {
     "ssm_scan": "ssm_scan/0",
     "row_sums": "norm/0",
     "cumsum": "sums/2",
-    "top_k": "ordering/16",
+    "top_k": "ordering/17",
     "argsort": "ordering/18",
     "copy": "copy/10",
     "gather": "pad/0",
