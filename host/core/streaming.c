@@ -3,7 +3,7 @@
 
 /* Bytes a second that one thread copies into a device's own staging memory. */
 #define UNPINNED_RATE 6e9
-/* Estimates are rough, and streaming takes memory, so it must win clearly. */
+/* Estimates are rough, so streaming must win clearly if it takes more memory. */
 #define MARGIN 1.2
 /* A slot takes at most this part of the device's room. */
 #define SLOT_SHARE 8
@@ -77,7 +77,11 @@ void try_streaming(assigner *state, candidate *job, uint32_t node) {
     /* The copy overlaps the work before it. */
     double seconds =
         MAX(streaming_seconds(state, job, node, target), node_seconds(job->graph, node, rates));
-    if (!bytes || seconds * MARGIN + rates->latency >= chosen->seconds)
+    /* Left where it is, it would have the card's values come to it and go back. */
+    uint64_t crossing = chosen->crossing + job->graph->tensors[job->graph->nodes[node].output].size;
+    double margin = bytes <= state->work->slot_bytes ? 1 : MARGIN;
+    if (!bytes ||
+        seconds * margin + rates->latency >= chosen->seconds + (double)crossing / rates->link)
         return;
     widen_slots(state, bytes);
     *chosen =
