@@ -99,6 +99,9 @@ const void *extension_of(const target *device, const char *name);
 /* compare.c */
 bp_status compare_tensor(const bp_tensor *tensor, const void *expected, const void *actual,
                          tolerance allowed, bp_error *error);
+/* The least tolerance under which they would compare as equal. */
+bp_status measure_difference(const bp_tensor *tensor, const void *expected, const void *actual,
+                             tolerance *needed, bp_error *error);
 
 /* contracts.c */
 typedef struct {

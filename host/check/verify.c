@@ -30,7 +30,32 @@ static tolerance tolerance_of(const bp_partition_values *values, const bp_tensor
                        LENIENCE * (sqrt(squares) + stored.overall), 0};
 }
 
-static bp_status run_reference(const bp_partition_values *values, void **bases, bp_error *error) {
+/* As a device may: with a product's activations rounded to 8 bits. */
+static bool run_rounded(const bp_partition *graph, const bp_node *node, void **bases) {
+    uint32_t base = bp_tensor_at(graph, node->input[0])->base;
+    const bp_tensor *x = bp_tensor_at(graph, base);
+    int64_t count = bp_tensor_values(x);
+    if (node->op > BP_OP_MATMUL_INDEXED || node->precision != BP_PRECISION_Q8 ||
+        count % bp_block_values(BP_TYPE_Q8_0))
+        return reference_run(graph, node, bases);
+    double *numbers = NEW_ARRAY(double, count);
+    void *exact = bases[base], *rounded = numbers ? malloc(x->size) : NULL;
+    if (rounded) {
+        reference_decode(x->type, exact, count, numbers);
+        reference_encode(BP_TYPE_Q8_0, numbers, count, rounded);
+        reference_decode(BP_TYPE_Q8_0, rounded, count, numbers);
+        reference_encode(x->type, numbers, count, rounded);
+    }
+    bases[base] = rounded;
+    bool ran = rounded && reference_run(graph, node, bases);
+    bases[base] = exact;
+    free(numbers);
+    free(rounded);
+    return ran;
+}
+
+static bp_status run_reference(const bp_partition_values *values, void **bases, bool rounds,
+                               bp_error *error) {
     const bp_partition *graph = values->graph;
     for (uint32_t n = 0; n < values->partition->node_count; n++) {
         const bp_node *node = bp_node_at(graph, values->partition->first_node + n);
@@ -47,24 +72,43 @@ static bp_status run_reference(const bp_partition_values *values, void **bases, 
             if (is_written && values->before[base])
                 memcpy(bases[base], values->before[base], tensor->size);
         }
-        if (!reference_run(graph, node, bases))
+        if (!(rounds ? run_rounded(graph, node, bases) : reference_run(graph, node, bases)))
             return NO_MEMORY(error);
     }
     return BP_OK;
 }
 
-bp_status verify_partition(const bp_partition_values *values, bp_error *error) {
-    const bp_partition *graph = values->graph;
-    void **bases = NEW_ARRAY(void *, graph->tensor_count);
-    bp_status status = bases ? run_reference(values, bases, error) : NO_MEMORY(error);
-    for (uint32_t t = 1; bases && t < graph->tensor_count; t++) {
-        const bp_tensor *tensor = bp_tensor_at(graph, t);
-        if (status == BP_OK && values->after[t])
-            status = compare_tensor(tensor, bases[t], values->after[t],
-                                    tolerance_of(values, tensor), error);
-        if (bases[t] != values->before[t])
-            free(bases[t]);
+/* Beside a large outlier, the rest of its block rounds to nothing, which no fixed bound allows for.
+ * So with `rounded`, the bounds grow to suit what that rounding does to these very values. */
+static bp_status compare_results(const bp_partition_values *values, void *const *exact,
+                                 void *const *rounded, bp_error *error) {
+    for (uint32_t t = 1; t < values->graph->tensor_count; t++) {
+        const bp_tensor *tensor = bp_tensor_at(values->graph, t);
+        if (!values->after[t])
+            continue;
+        tolerance noise = {0}, allowed = tolerance_of(values, tensor);
+        TRY(rounded ? measure_difference(tensor, exact[t], rounded[t], &noise, error) : BP_OK);
+        allowed.worst = fmax(allowed.worst, LENIENCE * noise.worst);
+        allowed.overall = fmax(allowed.overall, LENIENCE * noise.overall);
+        TRY(compare_tensor(tensor, exact[t], values->after[t], allowed, error));
     }
-    free((void *)bases);
+    return BP_OK;
+}
+
+bp_status verify_partition(const bp_partition_values *values, bp_error *error) {
+    uint32_t count = values->graph->tensor_count;
+    void **exact = NEW_ARRAY(void *, 2 * (size_t)count);
+    if (!exact)
+        return NO_MEMORY(error);
+    bp_status status = run_reference(values, exact, false, error);
+    if (status == BP_OK)
+        status = compare_results(values, exact, NULL, error);
+    if (status == BP_FAILED &&
+        (status = run_reference(values, exact + count, true, error)) == BP_OK)
+        status = compare_results(values, exact, exact + count, error);
+    for (uint32_t t = 0; t < 2 * count; t++)
+        if (exact[t] != values->before[t % count])
+            free(exact[t]);
+    free((void *)exact);
     return status;
 }

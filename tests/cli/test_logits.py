@@ -64,11 +64,21 @@ def test_a_model_split_across_three_devices_matches():
     assert max(errors("llama-f32.gguf", *split)) < CACHE_ERROR
 
 
+def pull(name):
+    pulled = run("pull", f"hf:{name}", status=(0, 1))
+    needs(pulled.returncode == 0, f"{name} from huggingface.co ({pulled.stderr})")
+    return f"hf:{name}"
+
+
+def test_verify_allows_for_the_outliers_of_a_published_model():
+    run("quantize", pull("HuggingFaceTB/SmolLM2-135M-Instruct"), "small.gguf", "q8_0")
+    result = run("run", "small.gguf", "-p", "<|im_start|>user", "-n", 1, "-c", 3, "--verify")
+    assert "nodes match the reference" in result.stderr
+
+
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_model_matches_transformers(name):
-    model, wanted = f"hf:{name}", PUBLISHED[name]
-    pulled = run("pull", model, status=(0, 1))
-    needs(pulled.returncode == 0, f"{name} from huggingface.co ({pulled.stderr})")
+    model, wanted = pull(name), PUBLISHED[name]
     steps = len(wanted["ids"])
     result = run_json(
         "run",
