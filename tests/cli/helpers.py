@@ -16,6 +16,7 @@ BUILD = Path(os.environ.get("BUILD_DIR", SOURCE / "build"))
 MODELS = BUILD / "tests/models"
 MOCK = BUILD / "tests/.libs/mock.so"
 CPU = BUILD / "plugins/.libs/cpu.so"
+REMOTE = BUILD / "plugins/.libs/remote.so"
 POCL = Path("/etc/OpenCL/vendors/pocl.icd")
 # The real program rather than libtool's wrapper script, which is slow to start.
 PROGRAM = BUILD / ".libs/backplane"

@@ -7,7 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import CPU, MOCK, SANITIZED, SOURCE, error_of, needs, run, run_json
+from helpers import (
+    CPU,
+    MOCK,
+    REMOTE,
+    SANITIZED,
+    SOURCE,
+    assert_check_passes,
+    error_of,
+    needs,
+    run,
+    run_json,
+)
 
 X86 = platform.machine() == "x86_64"
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
@@ -101,8 +112,9 @@ if X86 and not SANITIZED:
                 pool.submit(build, "plain.o", "plugins/cpu/kernels/*.c", "-r"),
                 pool.submit(
                     build,
-                    "check",
-                    "tests/cross/*.c host/core/*.c host/check/*.c support/*.c",
+                    "worker",
+                    "tests/cross/*.c host/core/*.c support/*.c plugins/remote/w*.c "
+                    "plugins/remote/server*.c plugins/remote/rings.c",
                     "-lm",
                 ),
             ]
@@ -120,19 +132,20 @@ if X86 and not SANITIZED:
 
     @pytest.mark.parametrize(
         ("processor", "level", "cases"),
-        [("max", "neon", []), ("cortex-a53", "plain", ["self_attention"])],
+        [("max", "neon", []), ("cortex-a53", "plain", ["--case", "self_attention"])],
     )
     def test_arm(arm_build, processor, level, cases, monkeypatch):
+        """Only an isolated plugin is emulated, so the reference runs at full speed."""
         monkeypatch.delenv("BACKPLANE_CONFIG")
-        qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", processor]
-        result = subprocess.run(
-            [*qemu, arm_build / "check", f"host.plugin_path={arm_build}", *cases],
-            capture_output=True,
-            text=True,
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
-        assert f"({level}," in result.stdout
-        assert int(result.stdout.split()[-1]) >= (32 if cases else 500)
+        needs(REMOTE.exists(), "the remote plugin")
+        shutil.copy(REMOTE, ".")
+        qemu = f"qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {processor}"
+        Path("backplane-worker").write_text(f'#!/bin/sh\nexec {qemu} "{arm_build}/worker" "$@"\n')
+        Path("backplane-worker").chmod(0o755)
+        path = f"host.plugin_path={arm_build}/cpu.so:remote.so"
+        result = run("check", "--json", "--set", path, "--set", "plugin.cpu.isolate=yes", *cases)
+        assert f"({level}," in result.stderr
+        assert_check_passes(result, 32 if cases else 1200)
 
 
 @pytest.mark.parametrize("family", ["contract", "tied_table", "tangle"])

@@ -18,6 +18,7 @@ from helpers import (
     MOCK,
     MODELS,
     PROGRAM,
+    REMOTE,
     SANITIZED,
     assert_check_passes,
     build_altered,
@@ -29,8 +30,10 @@ from helpers import (
 )
 
 LLAMA = MODELS / "llama-f32.gguf"
-REMOTE, MPI = BUILD / "plugins/.libs/remote.so", BUILD / "plugins/.libs/mpi.so"
+MPI = BUILD / "plugins/.libs/mpi.so"
 GENERATE = ["--ids", "5,6,7", "--temp", 0, "--ignore-eos", "--precision", "f32", "-c", 64, "-b", 8]
+# The sanitizers see every case in test_check.py; here a sample covers the transports.
+CASES, CASE_COUNT = (["--case", "tangle"], 10) if SANITIZED else ([], 1200)
 LOOPBACK = """--allow-run-as-root --oversubscribe --bind-to none --host localhost:3
     --mca plm isolated --mca pml ob1 --mca oob_tcp_if_include lo --mca btl self,tcp
     --mca btl_tcp_if_include lo"""
@@ -80,8 +83,8 @@ def status_of(pid):
 
 
 def test_check_through_a_worker():
-    result = run("check", "--json", "--device", "cpu", *isolating("cpu"))
-    assert_check_passes(result, 1200)
+    result = run("check", "--json", "--device", "cpu", *CASES, *isolating("cpu"))
+    assert_check_passes(result, CASE_COUNT)
 
 
 @pytest.mark.parametrize("name", ["mock", "cpu"])
@@ -170,9 +173,8 @@ def test_a_token_costs_one_round_trip():
 
 
 def test_check_through_another_rank(ranks):
-    cases = ["--case", "contract"] if SANITIZED else []
-    result = run("check", "--json", "--device", "rank1/cpu:0", *cases, through=ranks(2))
-    assert_check_passes(result, 10 if SANITIZED else 1200)
+    result = run("check", "--json", "--device", "rank1/cpu:0", *CASES, through=ranks(2))
+    assert_check_passes(result, CASE_COUNT)
 
 
 def test_a_model_that_fits_no_rank_runs_on_three(ranks):
