@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import (
     MODELS,
+    SANITIZED,
     WITH_MOCK,
     distance,
     fixture,
@@ -70,10 +71,13 @@ def pull(name):
     return f"hf:{name}"
 
 
-def test_verify_allows_for_the_outliers_of_a_published_model():
-    run("quantize", pull("HuggingFaceTB/SmolLM2-135M-Instruct"), "small.gguf", "q8_0")
-    result = run("run", "small.gguf", "-p", "<|im_start|>user", "-n", 1, "-c", 3, "--verify")
-    assert "nodes match the reference" in result.stderr
+# Too slow under the sanitizers, which see --verify on small models.
+if not SANITIZED:
+
+    def test_verify_allows_for_the_outliers_of_a_published_model():
+        run("quantize", pull("HuggingFaceTB/SmolLM2-135M-Instruct"), "small.gguf", "q8_0")
+        result = run("run", "small.gguf", "-p", "<|im_start|>user", "-n", 1, "-c", 3, "--verify")
+        assert "nodes match the reference" in result.stderr
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

@@ -181,7 +181,7 @@ def test_no_driver(monkeypatch):
     assert run_json("devices", *with_plugin("vulkan"))["devices"][0]["name"] == "cpu:0"
 
 
-@pytest.mark.parametrize("model", ["qwen3moe"] if SANITIZED else ["qwen3moe", "gemma3", "mamba"])
+@pytest.mark.parametrize("model", ["mamba"] if SANITIZED else ["qwen3moe", "gemma3", "mamba"])
 def test_one_model_across_vulkan_opencl_and_the_cpu(model, monkeypatch, tmp_path):
     use_pocl(monkeypatch, tmp_path)
     plugins = ":".join(
