@@ -33,6 +33,13 @@
 #define FAIL(error, status, ...) (bp_fail(error, status, __VA_ARGS__), (bp_status)(status))
 #define NO_MEMORY(error) FAIL(error, BP_OUT_OF_MEMORY, "out of host memory")
 
+/* Returns BP_INVALID from a function that has an `error`. */
+#define REFUSE_UNLESS(condition, ...)                                                              \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return FAIL(error, BP_INVALID, __VA_ARGS__);                                           \
+    } while (0)
+
 /* Puts "context: " before the message of a failure, and passes the status on. */
 #define WITH_CONTEXT(status, error, ...)                                                           \
     __extension__({                                                                                \
@@ -70,6 +77,12 @@ const char *type_name(uint32_t type);
  * this version lacks. A null `theirs` gives zeros. */
 bp_status copy_sized(void *ours, size_t our_size, const void *theirs, bp_error *error);
 bool all_zero(const void *memory, size_t bytes);
+
+/* Fills as much of the caller's struct as it has. */
+static inline void give_device_info(bp_device_info *info, bp_device_info known) {
+    known.size = info->size;
+    memcpy(info, &known, MIN(info->size, sizeof known));
+}
 
 uint64_t hash_bytes(uint64_t seed, const void *memory, size_t bytes);
 uint64_t now_ns(void);

@@ -8,8 +8,7 @@ static void describe(void *context, uint32_t index, bp_device_info *info) {
     format_into(known.name, sizeof known.name, "%s", device->name);
     known.memory_limit = device->budget_is_set ? device->budget : 0;
     known.max_allocation = device->max_allocation < INT64_MAX ? device->max_allocation : 0;
-    known.size = info->size;
-    memcpy(info, &known, MIN(info->size, sizeof known));
+    give_device_info(info, known);
 }
 
 static int denies(void *context, uint32_t index, uint32_t op) {

@@ -17,12 +17,6 @@ void free_partition(bp_partition *copy);
  * least once, and otherwise as the table of get_rows. */
 void find_packable_weights(const bp_partition *graph, bool *packable);
 
-/* Fills as much of the host's struct as it has. */
-static inline void give_device_info(bp_device_info *info, bp_device_info known) {
-    known.size = info->size;
-    memcpy(info, &known, MIN(info->size, sizeof known));
-}
-
 typedef struct {
     const char *name;
     const void *table;

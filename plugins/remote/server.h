@@ -72,12 +72,6 @@ typedef struct {
 typedef bp_status record_handler(served_device *device, reader *body, frame *answer,
                                  bp_error *error);
 
-#define REFUSE_UNLESS(condition, ...)                                                              \
-    do {                                                                                           \
-        if (!(condition))                                                                          \
-            return FAIL(error, BP_INVALID, __VA_ARGS__);                                           \
-    } while (0)
-
 static inline bool is_within(uint64_t offset, uint64_t bytes, uint64_t size) {
     return offset <= size && bytes <= size - offset;
 }
