@@ -38,6 +38,7 @@ plugins_common_libgpu_la_SOURCES = \
 	plugins/common/library.h \
 	plugins/common/link.c \
 	plugins/common/link.h \
+	plugins/common/lower_attention.c \
 	plugins/common/lower_nodes.c \
 	plugins/common/lower_products.c \
 	plugins/common/lowering.h \

@@ -7,7 +7,7 @@ typedef struct {
     const fusion_rules *rules;
     product_group *group;
     uint32_t first;
-    int product_class;
+    int kind;
     int64_t tokens;
 } matcher;
 
@@ -66,11 +66,11 @@ static bool take_product(matcher *match, const bp_node *node, uint32_t x) {
         node->reserved != first->reserved ||
         tensor_of(match, node->input[1])->shape[1] != tensor_of(match, first->input[1])->shape[1])
         return false;
-    int product_class = match->rules->class_of(match->rules->user, node);
-    if (!product_class || (group->branch_count && product_class != match->product_class) ||
+    int kind = match->rules->class_of(match->rules->user, node);
+    if (!kind || (group->branch_count && kind != match->kind) ||
         !is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
         return false;
-    match->product_class = product_class;
+    match->kind = kind;
     match->tokens = bp_tensor_rows(tensor_of(match, x));
     group->product = first;
     group->branches[group->branch_count++] =

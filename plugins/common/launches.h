@@ -1,5 +1,5 @@
 /* Turns a partition into a list of kernel launches, for every GPU plugin. The kernels are those of
- * kernels/, and two that a plugin may bring for tensor cores. */
+ * kernels/, two that a plugin may bring for tensor cores, and any that it chooses itself. */
 #ifndef COMMON_LAUNCHES_H
 #define COMMON_LAUNCHES_H
 
@@ -10,6 +10,8 @@
 /* Of scratch tensors. A plugin asks at least this of its bindings. */
 #define GPU_ALIGNMENT 256
 
+#define OWN_ARGUMENTS 40
+
 #define KERNEL_NUMBER(name) KERNEL_##name,
 typedef enum { SHARED_KERNELS(KERNEL_NUMBER) KERNEL_matrix_tiles, KERNEL_flash } kernel;
 
@@ -18,7 +20,7 @@ typedef struct {
     kernel function;
     uint32_t threads;
     uint32_t team;  /* threads that sum together */
-    uint32_t scale; /* tiles: TILE_SCALE; flash: the head size */
+    uint32_t scale; /* both kinds of tiles: TILE_SCALE; flash: the head size */
     uint32_t type;  /* of the weights, or one of the classes of arguments.h */
     uint32_t shared_words, shared_quads;
 } kernel_key;
@@ -37,6 +39,7 @@ typedef struct {
     uint32_t written;              /* a bit for each slot */
     uint64_t bytes, multiply_adds; /* roughly, at the longest cache */
     kernel_arguments arguments;
+    int32_t own[OWN_ARGUMENTS]; /* for a kernel that the plugin chose */
 } launch;
 
 typedef struct {
@@ -61,6 +64,17 @@ typedef struct {
     bp_status verdict;
 } known_kernel;
 
+/* Only products of one class fuse. */
+typedef enum {
+    CLASS_PLAIN,
+    CLASS_CODES,
+    CLASS_FLOATS,
+    CLASS_TILES,
+    CLASS_MATRIX_TILES
+} product_class;
+
+typedef struct lowering lowering;
+
 /* What the lowering knows of a device, and the kernels that it has asked for. */
 typedef struct {
     uint32_t processors;
@@ -76,10 +90,19 @@ typedef struct {
     /* Absent if they have no threads. */
     struct {
         uint32_t threads, tokens, pairs, shared_words, shared_quads;
+        uint32_t least_tokens; /* if `scale` can make a tile as small as this; otherwise 0 */
     } matrix_tiles;
     struct {
         uint32_t threads, rows, keys, shared_quads;
     } flash;
+
+    /* The most tokens that the matrix-vector kernel takes beside tensor cores; 0 for the usual. */
+    uint32_t matvec_tokens;
+    /* Null, or these get the first look, and answer BP_UNSUPPORTED before they add anything. The
+     * product lacks only its kernel. Its time goes to `node`, and what prepares it to `first`. */
+    bp_status (*add_own_product)(lowering *work, product_class kind, launch *product,
+                                 uint32_t first, uint32_t node);
+    bp_status (*add_own_attention)(lowering *work, uint32_t index);
 
     /* Null if kernels are compiled ahead, for one size each; those take any type, and several
      * branches at once. BP_UNSUPPORTED says that a kernel

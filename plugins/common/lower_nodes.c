@@ -8,7 +8,8 @@
 #define PLAIN_GROUPS_PER_PROCESSOR 32
 
 static bool is_same_code(const kernel_key *a, const kernel_key *b) {
-    return a->function == b->function && a->scale == b->scale && a->type == b->type;
+    return a->function == b->function && a->type == b->type &&
+           (a->scale == b->scale || a->function == KERNEL_matrix_tiles);
 }
 
 bool is_usable(const gpu_backend *backend, const kernel_key *key) {
@@ -52,6 +53,17 @@ bp_status add_launch(lowering *work, kernel_key key, uint32_t node, int64_t grou
     (*added)->key = key;
     (*added)->groups = (uint32_t)groups;
     (*added)->node = work->origins[node];
+    return BP_OK;
+}
+
+bp_status add_described(lowering *work, kernel_key key, uint32_t node, int64_t groups,
+                        const launch *described) {
+    launch *call;
+    TRY(add_launch(work, key, node, groups, &call));
+    *call = *described;
+    call->key = key;
+    call->groups = (uint32_t)groups;
+    call->node = work->origins[node];
     return BP_OK;
 }
 
@@ -122,8 +134,8 @@ static void describe_params(const lowering *work, const bp_node *node, node_argu
     }
 }
 
-static bp_status add_node_launch(lowering *work, kernel_key key, uint32_t index, int64_t groups,
-                                 launch **added) {
+bp_status add_node_launch(lowering *work, kernel_key key, uint32_t index, int64_t groups,
+                          launch **added) {
     const bp_node *node = &work->nodes[index];
     TRY(add_launch(work, key, index, groups, added));
     launch *call = *added;
@@ -137,78 +149,6 @@ static bp_status add_node_launch(lowering *work, kernel_key key, uint32_t index,
         if (call->tensors[slot] && !is_table)
             call->bytes += tensor_span(tensor_of(work, call->tensors[slot]));
     }
-    return BP_OK;
-}
-
-static uint32_t class_of_type(uint32_t type) {
-    return has_blocks(type) ? ANY_TYPE : ANY_PLAIN_TYPE;
-}
-
-static bool suits_flash(const lowering *work, const bp_node *node) {
-    int64_t size = tensor_of(work, node->input[0])->shape[3];
-    for (int i = 0; i < 3; i++) {
-        const bp_tensor *side = tensor_of(work, node->input[i]);
-        if (!rows_are_aligned(side) || side->shape[3] != size || (i && side->type != BP_TYPE_F16))
-            return false;
-    }
-    return node->precision != BP_PRECISION_F32 && !node->input[4] && (size == 64 || size == 128);
-}
-
-static bp_status lower_attention(lowering *work, uint32_t index) {
-    const gpu_backend *backend = work->backend;
-    const bp_node *node = &work->nodes[index];
-    const bp_tensor k = *tensor_of(work, node->input[1]), out = *tensor_of(work, node->output),
-                    table = *tensor_of(work, node->input[3]);
-    int64_t queries = bp_tensor_rows(&out), rows = queries / k.shape[1];
-    kernel_key key = {.function = KERNEL_flash,
-                      .threads = backend->flash.threads,
-                      .team = backend->team,
-                      .scale = (uint32_t)k.shape[3],
-                      .shared_quads = backend->flash.shared_quads},
-               merge = {.function = KERNEL_merge_splits};
-    bool flashes = suits_flash(work, node) && is_usable(backend, &key);
-    if (!flashes) {
-        uint32_t value_type = tensor_of(work, node->input[2])->type;
-        key = (kernel_key){.function = KERNEL_attention,
-                           .type = k.type == BP_TYPE_F16 && value_type == BP_TYPE_F16
-                                       ? BP_TYPE_F16
-                                       : MAX(class_of_type(k.type), class_of_type(value_type))};
-        TRY(choose_plain(work, &key));
-    }
-    const bp_attention_params *params = &node->params.attention;
-    attention_arguments a = {
-        .scale = params->scale,
-        .soft_cap = params->soft_cap,
-        .is_causal = (int)params->causal,
-        .window = (int)MIN(params->window, INT32_MAX),
-        .capacity = (int)MIN((table.shape[3] - 3) * k.shape[2], INT32_MAX),
-        .row_blocks = (int)CEIL_DIV(rows, flashes ? backend->flash.rows : ATTENTION_ROWS),
-        .value_blocks = (int)CEIL_DIV(out.shape[3], ATTENTION_VALUES)};
-    /* The cache's length is known only on the device, so its capacity decides. */
-    int64_t blocks = (int64_t)a.row_blocks * a.value_blocks * k.shape[1];
-    int64_t most_keys = a.window ? MIN(a.capacity, a.window + out.shape[1]) : a.capacity;
-    int64_t splits = MIN(CEIL_DIV(most_keys, flashes ? backend->flash.keys : ATTENTION_KEYS),
-                         MIN(2 * (int64_t)backend->processors / blocks, MOST_SPLITS));
-    int64_t partial_bytes = queries * splits * (out.shape[3] + 2) * 4;
-    bool merges = splits > 1 && (uint64_t)partial_bytes <= backend->most_span &&
-                  choose_plain(work, &merge) == BP_OK;
-    a.splits = merges ? (int)splits : 1;
-
-    launch *call;
-    TRY(add_node_launch(work, key, index, blocks * a.splits * table.shape[2], &call));
-    call->arguments.node.attention = a;
-    call->multiply_adds = (uint64_t)(queries * most_keys * (k.shape[3] + out.shape[3]));
-    if (!merges)
-        return BP_OK;
-    uint32_t partials;
-    TRY(add_temporary(work, partial_bytes, &partials));
-    call->tensors[SLOT_PARTIALS] = partials;
-    call->written = 1U << SLOT_PARTIALS;
-    TRY(add_node_launch(work, merge, index, queries * CEIL_DIV(out.shape[3], merge.threads),
-                        &call));
-    call->arguments.node.attention = a;
-    call->tensors[SLOT_PARTIALS] = partials;
-    call->bytes = (uint64_t)partial_bytes;
     return BP_OK;
 }
 

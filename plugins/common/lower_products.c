@@ -5,8 +5,8 @@
 /* Up to here, reading the weights again from cache for each token beats a mostly empty tile. */
 #define MOST_MATVEC_TOKENS 4
 #define MOST_MATVEC_TOKENS_BESIDE_FLOAT_TILES 8
-
-enum { CLASS_PLAIN, CLASS_CODES, CLASS_FLOATS, CLASS_TILES, CLASS_MATRIX_TILES };
+/* Launches between the first product of some experts and the last. */
+#define ROUTE_SEARCH 8
 
 static bool has_fast_layout(const lowering *work, const bp_node *node) {
     const bp_tensor *x = tensor_of(work, node->input[0]), *w = tensor_of(work, node->input[1]);
@@ -32,6 +32,12 @@ static kernel_key matvec_key(const gpu_backend *backend, kernel_key key, int64_t
     return key;
 }
 
+/* A few long rows of floats, such as a router's, would keep only a few processors busy. */
+static bool starves_tiles(const gpu_backend *backend, const bp_tensor *weight, int64_t tokens) {
+    return !has_blocks(weight->type) && weight->shape[1] == 1 && weight->shape[3] >= 1024 &&
+           4 * CEIL_DIV(tokens, 64) * CEIL_DIV(weight->shape[2], 64) <= backend->processors;
+}
+
 static int class_of_product(const void *user, const bp_node *node) {
     const lowering *work = user;
     const gpu_backend *backend = work->backend;
@@ -47,10 +53,13 @@ static int class_of_product(const void *user, const bp_node *node) {
                                   columns, backend->matvec_threads);
     bool has_matrices = node->precision != BP_PRECISION_F32 && w->type != BP_TYPE_F32 &&
                         columns % 64 == 0 && is_usable(backend, &matrices);
-    if (columns % 32 == 0 &&
-        tokens / w->shape[1] >
-            (has_matrices ? MOST_MATVEC_TOKENS : MOST_MATVEC_TOKENS_BESIDE_FLOAT_TILES))
-        return has_matrices ? CLASS_MATRIX_TILES : CLASS_TILES;
+    int64_t most_tokens = !has_matrices            ? MOST_MATVEC_TOKENS_BESIDE_FLOAT_TILES
+                          : backend->matvec_tokens ? backend->matvec_tokens
+                                                   : MOST_MATVEC_TOKENS;
+    if (columns % 32 == 0 && tokens / w->shape[1] > most_tokens)
+        return has_matrices                        ? CLASS_MATRIX_TILES
+               : starves_tiles(backend, w, tokens) ? CLASS_PLAIN
+                                                   : CLASS_TILES;
     return bp_block_values(w->type) > 1 && node->precision == BP_PRECISION_Q8 &&
                    is_usable(backend, &codes)
                ? CLASS_CODES
@@ -96,23 +105,29 @@ static bool choose_tiles(const gpu_backend *backend, const product_arguments *a,
     return found;
 }
 
-static bool choose_kernel(const gpu_backend *backend, int product_class, const product_arguments *a,
-                          choice *chosen) {
+static bool choose_kernel(const gpu_backend *backend, product_class kind,
+                          const product_arguments *a, choice *chosen) {
     kernel_key *key = &chosen->key;
     *chosen = (choice){.key = {.team = backend->team, .type = a->branches[0].type}};
-    if (product_class == CLASS_MATRIX_TILES) {
+    if (kind == CLASS_MATRIX_TILES) {
         key->function = KERNEL_matrix_tiles;
         key->threads = backend->matrix_tiles.threads;
         key->shared_words = backend->matrix_tiles.shared_words;
         key->shared_quads = backend->matrix_tiles.shared_quads;
         chosen->tile_tokens = backend->matrix_tiles.tokens;
         chosen->tile_pairs = backend->matrix_tiles.pairs;
+        /* Some experts get many more tokens than the average. */
+        int64_t least = backend->matrix_tiles.least_tokens,
+                tokens = a->experts ? 2 * (int64_t)a->tokens / a->experts : a->tokens;
+        while (least && chosen->tile_tokens / 2 >= MAX(least, tokens))
+            chosen->tile_tokens /= 2;
+        key->scale = least ? (uint32_t)(chosen->tile_tokens / least) : 0;
         return is_usable(backend, key);
     }
-    key->function = product_class == CLASS_TILES ? KERNEL_tiles : KERNEL_matvec_codes;
-    if (product_class == CLASS_TILES)
+    key->function = kind == CLASS_TILES ? KERNEL_tiles : KERNEL_matvec_codes;
+    if (kind == CLASS_TILES)
         return choose_tiles(backend, a, chosen);
-    if (product_class == CLASS_CODES && choose_matvec(backend, a->columns, key))
+    if (kind == CLASS_CODES && choose_matvec(backend, a->columns, key))
         return true;
     key->function = KERNEL_matvec_floats;
     return choose_matvec(backend, a->columns, key);
@@ -138,6 +153,8 @@ static void describe_branch(const lowering *work, const product_group *group, ui
                                  .has_addend = from->addends[0] != 0,
                                  .turns = from->turns,
                                  .expert_bytes = (uint)weight->stride[1]};
+    branch->stores_pairs = !group->gate && branch->rows % 2 == 0 && rows_are_aligned(out) &&
+                           !(from->turns && group->rope->params.rope.pairing == BP_ROPE_HALVES);
     call->arguments.product.pairs += branch->pairs;
     call->tensors[SLOT_WEIGHT + BRANCH_SLOTS * index] = from->weight;
     call->tensors[SLOT_ADDEND + BRANCH_SLOTS * index] = from->addends[0];
@@ -194,8 +211,8 @@ static void describe_group(const lowering *work, const product_group *group, lau
 /* What earlier launches of a group have made of its inputs. */
 typedef struct {
     uint32_t first; /* the group's first node */
-    uint32_t halves, routes;
-    int64_t routed_tile, all_pairs;
+    uint32_t halves;
+    int64_t all_pairs;
     bool is_normed;
 } group_progress;
 
@@ -216,14 +233,51 @@ static bp_status add_prelude(lowering *work, kernel function, uint32_t node, int
     return BP_OK;
 }
 
+/* An earlier launch's routes for the same ids, or 0. */
+static uint32_t find_routes(const lowering *work, const launch *product) {
+    const product_arguments *a = &product->arguments.product;
+    if (tensor_of(work, tensor_of(work, product->tensors[SLOT_EXPERTS])->base)->role ==
+        BP_ROLE_STATE)
+        return 0;
+    for (size_t back = 1; back <= MIN(work->list->count, ROUTE_SEARCH); back++) {
+        const launch *call = &work->list->launches[work->list->count - back];
+        const product_arguments *b = &call->arguments.product;
+        if (call->key.function == KERNEL_route &&
+            call->tensors[SLOT_EXPERTS] == product->tensors[SLOT_EXPERTS] &&
+            b->tile_tokens == a->tile_tokens && b->experts == a->experts &&
+            b->first_id == a->first_id)
+            return call->tensors[SLOT_RESULT];
+    }
+    return 0;
+}
+
+bp_status cut_tokens(lowering *work, int64_t tile_tokens, uint32_t node, launch *product) {
+    product_arguments *a = &product->arguments.product;
+    a->tile_tokens = (int)tile_tokens;
+    a->token_tiles = (int)(a->experts ? a->tokens / tile_tokens + a->experts + 1
+                                      : CEIL_DIV(a->tokens, tile_tokens));
+    if (!a->experts)
+        return BP_OK;
+    uint32_t routes = find_routes(work, product);
+    if (!routes)
+        TRY(add_prelude(work, KERNEL_route, node, SLOT_EXPERTS, a->experts + 1,
+                        4 * (3 * (int64_t)a->token_tiles + a->tokens), product, &routes));
+    product->tensors[SLOT_EXPERTS] = routes;
+    return BP_OK;
+}
+
+int64_t count_pair_tiles(const product_arguments *a, int64_t tile_pairs) {
+    int64_t tiles = 0;
+    for (int i = 0; i < MOST_BRANCHES; i++)
+        tiles += CEIL_DIV(a->branches[i].pairs, tile_pairs);
+    return tiles;
+}
+
 /* Tiles take activations that are already normed, and tokens that are sorted by expert. */
 static bp_status prepare_tiles(lowering *work, const product_group *group, group_progress *made,
                                const choice *chosen, launch *call) {
     product_arguments *a = &call->arguments.product;
-    int64_t rows = a->tokens / a->outputs_per_input, size = chosen->tile_tokens;
-    a->tile_tokens = (int)size;
-    a->token_tiles =
-        (int)(a->experts ? a->tokens / size + a->experts + 1 : CEIL_DIV(a->tokens, size));
+    int64_t rows = a->tokens / a->outputs_per_input;
     if (chosen->key.function == KERNEL_matrix_tiles) {
         if (!made->halves)
             TRY(add_prelude(work, KERNEL_to_halves, made->first, SLOT_X, rows,
@@ -238,30 +292,29 @@ static bp_status prepare_tiles(lowering *work, const product_group *group, group
         a->x_stride = 4 * (uint)a->columns;
     }
     call->tensors[SLOT_NORM] = 0;
-    if (!a->experts)
-        return BP_OK;
-    if (made->routed_tile != size)
-        TRY(add_prelude(work, KERNEL_route, made->first, SLOT_EXPERTS, a->experts + 1,
-                        4 * (3 * (int64_t)a->token_tiles + a->tokens), call, &made->routes));
-    made->routed_tile = size;
-    call->tensors[SLOT_EXPERTS] = made->routes;
-    return BP_OK;
+    return cut_tokens(work, chosen->tile_tokens, made->first, call);
 }
 
 static bp_status add_product(lowering *work, const product_group *group, group_progress *made) {
     const gpu_backend *backend = work->backend;
-    launch described, *call;
+    launch described;
     memset(&described, 0, sizeof described);
     product_arguments *a = &described.arguments.product;
     choice chosen;
     describe_group(work, group, &described);
-    if (!choose_kernel(backend, class_of_product(work, group->product), a, &chosen))
+    product_class kind = class_of_product(work, group->product);
+    uint32_t node = made->first + (group->norm != NULL);
+    bp_status own = backend->add_own_product
+                        ? backend->add_own_product(work, kind, &described, made->first, node)
+                        : BP_UNSUPPORTED;
+    if (own != BP_UNSUPPORTED)
+        return own;
+    if (!choose_kernel(backend, kind, a, &chosen))
         return BP_UNSUPPORTED;
     int64_t groups = 0;
     if (chosen.tile_tokens) {
         TRY(prepare_tiles(work, group, made, &chosen, &described));
-        for (int i = 0; i < MOST_BRANCHES; i++)
-            groups += CEIL_DIV(a->branches[i].pairs, chosen.tile_pairs) * a->token_tiles;
+        groups = count_pair_tiles(a, chosen.tile_pairs) * a->token_tiles;
     } else {
         /* Branches that run side by side share the device, as do tokens with their own weights. */
         int64_t share = (int64_t)backend->processors * backend->matvec_groups * a->pairs /
@@ -269,12 +322,7 @@ static bp_status add_product(lowering *work, const product_group *group, group_p
         a->groups_per_token = (int)MIN(CEIL_DIV(a->pairs, 4), MAX(share, 1));
         groups = (int64_t)a->groups_per_token * a->tokens;
     }
-    TRY(add_launch(work, chosen.key, made->first + (group->norm != NULL), groups, &call));
-    described.key = call->key;
-    described.groups = call->groups;
-    described.node = call->node;
-    *call = described;
-    return BP_OK;
+    return add_described(work, chosen.key, node, groups, &described);
 }
 
 /* The branches of `group` all have a head norm. */
@@ -297,7 +345,9 @@ static bp_status add_head_norms(lowering *work, const product_group *group, uint
         call->tensors[SLOT_ADDEND + BRANCH_SLOTS * i] = norm->input[1];
     }
     int64_t values = 2 * (int64_t)a->pairs * a->tokens;
-    call->groups = (uint32_t)CEIL_DIV(values / a->columns, key.threads / key.team);
+    /* With few heads, what counts is how long one takes. */
+    a->head_teams = a->tokens <= MOST_MATVEC_TOKENS ? 2 : 1;
+    call->groups = (uint32_t)CEIL_DIV(values / a->columns * a->head_teams, key.threads / key.team);
     call->bytes = 8 * (uint64_t)values;
     call->multiply_adds = 0;
     return BP_OK;

@@ -7,7 +7,7 @@
 /* The lowering's own op, which copies a weight into the split layout. */
 #define OP_SPLIT_ROWS BP_VENDOR_BASE
 
-typedef struct {
+struct lowering {
     const gpu_backend *backend;
     launch_list *list;
     /* After slicing. A node's `reserved` is the first id that its table holds. */
@@ -16,10 +16,14 @@ typedef struct {
     size_t node_count, node_capacity, origin_capacity;
     uint32_t *readers;
     bp_error *error;
-} lowering;
+};
 
 static inline const bp_tensor *tensor_of(const lowering *work, uint32_t index) {
     return &work->list->tensors[index];
+}
+
+static inline uint32_t class_of_type(uint32_t type) {
+    return bp_block_values(type) > 1 ? ANY_TYPE : ANY_PLAIN_TYPE;
 }
 
 /* slices.c. Adds a node, in as many slices as the device needs. */
@@ -37,12 +41,30 @@ bool is_usable(const gpu_backend *backend, const kernel_key *key);
 bp_status choose_plain(const lowering *work, kernel_key *key);
 /* The launch stays where it is until the next one is added. */
 bp_status add_launch(lowering *work, kernel_key key, uint32_t node, int64_t groups, launch **added);
+/* The same, for a launch whose tensors and arguments are filled in. */
+bp_status add_described(lowering *work, kernel_key key, uint32_t node, int64_t groups,
+                        const launch *described);
+bp_status add_node_launch(lowering *work, kernel_key key, uint32_t index, int64_t groups,
+                          launch **added);
 bp_status add_temporary(lowering *work, int64_t bytes, uint32_t *index);
 bool rows_are_aligned(const bp_tensor *tensor);
 rope_arguments describe_rope(const bp_node *node);
 
+/* lower_attention.c */
+bp_status lower_attention(lowering *work, uint32_t index);
+/* An f16 cache with aligned rows, one head size, and no mask. */
+bool suits_tensor_cores(const lowering *work, const bp_node *attention);
+/* All but the splits. */
+attention_arguments describe_attention(const lowering *work, const bp_node *node,
+                                       int64_t block_rows);
+/* The cache's length is known only on the device, so its capacity decides. */
+int64_t most_visible_keys(const lowering *work, const bp_node *attention);
+
 /* lower_products.c. Lowers the products that start at a node, with what fuses around them, and
  * counts the nodes that it took: none, if it has no fast kernel for them. */
 bp_status lower_products(lowering *work, uint32_t first, uint32_t *taken);
+/* Divides a product's tokens into tiles, which for an indexed one means sorting them by expert. */
+bp_status cut_tokens(lowering *work, int64_t tile_tokens, uint32_t node, launch *product);
+int64_t count_pair_tiles(const product_arguments *a, int64_t tile_pairs);
 
 #endif

@@ -2,23 +2,32 @@
 gpu_sources = \
 	plugins/cuda/driver.h \
 	plugins/cuda/gpu.h \
+	plugins/cuda/overlaps.c \
 	plugins/cuda/plan.c \
 	plugins/cuda/plugin.c \
 	plugins/cuda/queues.c
-gpu_kernel_files = plugins/cuda/kernels/portable.cuh plugins/cuda/kernels/sizes.h $(shared_kernel_files)
+gpu_kernel_files = plugins/cuda/kernels/portable.cuh plugins/cuda/kernels/sizes.h \
+	plugins/cuda/kernels/hopper/shapes.h $(shared_kernel_files)
 
 cuda_kernel_files = \
 	plugins/cuda/kernels/all.cu \
 	plugins/cuda/kernels/flash.cuh \
 	plugins/cuda/kernels/gemm.cuh \
-	plugins/cuda/kernels/tensor_cores.cuh
+	plugins/cuda/kernels/hopper/copies.cuh \
+	plugins/cuda/kernels/hopper/few_queries.cuh \
+	plugins/cuda/kernels/hopper/stream.cuh \
+	plugins/cuda/kernels/hopper/warp_tiles.cuh \
+	plugins/cuda/kernels/hopper/warpgroups.cuh \
+	plugins/cuda/kernels/tensor_cores.cuh \
+	plugins/cuda/kernels/tile_parts.cuh
 EXTRA_DIST += $(gpu_kernel_files) $(cuda_kernel_files)
 nvcc_fatbin = $(NVCC) -std=c++17 -O3 --fatbin --threads 0 $(CUDA_GENCODE) -I$(srcdir) \
 	-I$(srcdir)/host/include $(NVCCFLAGS)
 
 if PLUGIN_CUDA
 plugin_LTLIBRARIES += plugins/cuda.la
-plugins_cuda_la_SOURCES = $(gpu_sources) plugins/cuda/nvidia.c
+plugins_cuda_la_SOURCES = $(gpu_sources) plugins/cuda/hopper.c plugins/cuda/hopper.h \
+	plugins/cuda/nvidia.c
 plugins_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) -DTOOLKIT_MAJOR=$(CUDA_MAJOR) \
 	-DTARGETS='"$(CUDA_TARGETS)"'
 plugins_cuda_la_LIBADD = plugins/common/libgpu.la

@@ -25,6 +25,7 @@ enum {
     DRIVER_NO_DEVICE = 100,
     DRIVER_BAD_IMAGE = 200,
     DRIVER_NO_BINARY = 209,
+    DRIVER_NOT_FOUND = 500,
     DRIVER_NOT_READY = 600
 };
 enum {
@@ -33,6 +34,11 @@ enum {
     CAPTURE_THIS_THREAD = 1,
     REGISTER_PORTABLE = 1,
     LAUNCH_MAY_START_EARLY = 6
+};
+enum {
+    FUNCTION_SOURCE_ARCHITECTURE = 5,
+    FUNCTION_MOST_SHARED_BYTES = 8,
+    FUNCTION_SHARED_CARVEOUT = 9
 };
 
 typedef struct {
@@ -111,12 +117,25 @@ typedef struct {
     char target[32];   /* what the kernels must be built for */
 } card_facts;
 
-enum { FUNCTION_FLASH_64 = KERNEL_flash, FUNCTION_FLASH_128, FUNCTION_COUNT };
+/* Kernels beyond the shared ones, in the order of the names in nvidia.c and hopper.c. */
+#define KERNEL_flash_128 (KERNEL_flash + 1)
+#define KERNEL_stream (KERNEL_flash + 2)
+#define KERNEL_few_queries (KERNEL_stream + 1) /* for heads of 64, 128 and 256 */
+#define KERNEL_to_panels (KERNEL_few_queries + 3)
+#define KERNEL_warp_tiles (KERNEL_to_panels + 1) /* for each of WARP_TILE_SIZES */
+#define MOST_FUNCTIONS (KERNEL_warp_tiles + 4)
 
 typedef struct {
-    void *functions[FUNCTION_COUNT];
+    void *functions[MOST_FUNCTIONS];
     bool starts_early; /* a kernel may begin while the one before it ends */
 } card_kernels;
+
+static inline int find_kernel_function(const driver_calls *driver, void *module, const char *name,
+                                       void **function) {
+    char symbol[64];
+    format_into(symbol, sizeof symbol, "kernel_%s", name);
+    return driver->function(function, module, symbol);
+}
 
 /* Each vendor's file has the rest: nvidia.c, or ../hip/amd.c. */
 

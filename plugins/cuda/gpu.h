@@ -41,6 +41,7 @@ struct bp_device {
     gpu_backend backend;
     queue queues[2];
     void *capture_stream;
+    device_address meetings; /* see launch_block */
     staging_ring staging;
     pinned_range *pinned;
     size_t pinned_count, pinned_capacity;
@@ -53,8 +54,15 @@ struct bp_buffer {
     device_address address;
 };
 
+/* How a launch overlaps those before it, where kernels can start early. See launch_block. */
+typedef struct {
+    bool starts_early, releases_at_once;
+    uint32_t unsettled_slots;
+} launch_overlap;
+
 struct bp_plan {
     launch_list list;
+    launch_overlap *overlaps;
     bool has_run; /* with its present bindings */
     void *graph;
 };
@@ -89,6 +97,9 @@ bp_status gpu_get_tensor(bp_device *device, const bp_transfer *transfer, void *t
 bp_status gpu_event_wait(bp_device *device, bp_event event, uint64_t timeout_ns, bp_error *error);
 bp_status gpu_pin(bp_device *device, void *memory, uint64_t bytes, bp_error *error);
 void gpu_unpin(bp_device *device, void *memory);
+
+/* overlaps.c. One for each launch; the caller frees them. */
+bp_status plan_overlaps(const launch_list *list, launch_overlap **overlaps, bp_error *error);
 
 /* plan.c */
 bp_status gpu_prepare(bp_device *device, const bp_partition *partition, uint32_t flags,

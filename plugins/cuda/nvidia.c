@@ -1,5 +1,5 @@
 /* What the shared body of C needs to know of NVIDIA's driver and cards. */
-#include "driver.h"
+#include "hopper.h"
 #include "plugins/common/embed.h"
 #include "plugins/common/library.h"
 
@@ -13,11 +13,6 @@ enum {
     ATTRIBUTE_BUS_BITS = 37,
     ATTRIBUTE_MAJOR = 75,
     ATTRIBUTE_MINOR = 76
-};
-enum {
-    FUNCTION_SOURCE_ARCHITECTURE = 5,
-    FUNCTION_MOST_SHARED_BYTES = 8,
-    FUNCTION_SHARED_CARVEOUT = 9
 };
 
 bp_status open_driver(driver_calls *driver, bp_error *error) {
@@ -53,12 +48,11 @@ card_facts describe_card(const driver_calls *driver, int handle) {
 
 int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend) {
-    static const char *const names[] = {"kernel_matrix_tiles", "kernel_flash_64",
-                                        "kernel_flash_128"};
+    static const char *const names[] = {"matrix_tiles", "flash_64", "flash_128"};
     void **own = &kernels->functions[KERNEL_matrix_tiles];
     int code = 0, architecture = 0;
     for (size_t i = 0; !code && i < COUNT_OF(names); i++)
-        code = driver->function(&own[i], module, names[i]);
+        code = find_kernel_function(driver, module, names[i], &own[i]);
     if (!code)
         code = driver->function_attribute(&architecture, FUNCTION_SOURCE_ARCHITECTURE, *own);
     kernels->starts_early = architecture >= 90;
@@ -70,11 +64,11 @@ int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *k
     backend->flash.threads = FLASH_THREADS;
     backend->flash.rows = backend->flash.keys = FLASH_TILE;
     /* A multiprocessor must drain before its memory is divided anew, so keep to one division. */
-    for (int i = 0; !code && i < FUNCTION_COUNT; i++)
+    for (int i = 0; !code && i < KERNEL_stream; i++)
         code = i == KERNEL_matrix_tiles
                    ? driver->set_function_attribute(*own, FUNCTION_MOST_SHARED_BYTES,
                                                     16 * (int)backend->matrix_tiles.shared_quads)
                    : driver->set_function_attribute(kernels->functions[i], FUNCTION_SHARED_CARVEOUT,
                                                     50);
-    return code;
+    return code ? code : add_hopper_kernels(driver, module, kernels, backend);
 }

@@ -9,6 +9,8 @@ bp_status gpu_prepare(bp_device *device, const bp_partition *partition, uint32_t
     bp_status status =
         prepare_launches(&device->backend, partition, flags, needs, &plan->list, error);
     if (status == BP_OK && !(flags & BP_PREPARE_SIZES_ONLY))
+        status = plan_overlaps(&plan->list, &plan->overlaps, error);
+    if (status == BP_OK && !(flags & BP_PREPARE_SIZES_ONLY))
         *result = plan;
     else
         gpu_release(device, plan);
@@ -26,6 +28,7 @@ static void drop_graph(bp_device *device, bp_plan *plan) {
 void gpu_release(bp_device *device, bp_plan *plan) {
     drop_graph(device, plan);
     free_launches(&plan->list);
+    free(plan->overlaps);
     free(plan);
 }
 
@@ -45,7 +48,12 @@ static bp_status start_launch(bp_device *device, const bp_plan *plan, size_t ind
                               void *stream, bp_error *error) {
     const launch *call = &plan->list.launches[index];
     const kernel_key *key = &call->key;
-    launch_block block = {.shared_words = key->shared_words};
+    launch_block block = {.shared_words = key->shared_words,
+                          .unsettled_slots = plan->overlaps[index].unsettled_slots,
+                          .releases_at_once = plan->overlaps[index].releases_at_once,
+                          .meetings = device->meetings};
+    _Static_assert(sizeof block.stream <= sizeof call->own, "the largest shape fits");
+    memcpy(&block.stream, call->own, sizeof block.stream);
     memcpy(&block.node, &call->arguments, sizeof call->arguments);
     for (int slot = 0; slot < MOST_SLOTS; slot++) {
         bp_binding at =
@@ -60,19 +68,14 @@ static bp_status start_launch(bp_device *device, const bp_plan *plan, size_t ind
                             &attribute,
                             early && device->instance->early_start && device->kernels.starts_early};
     bool is_wide_flash = key->function == KERNEL_flash && key->scale == 128;
-    return DRIVER(
-        device, launch, error, &config,
-        device->kernels.functions[is_wide_flash ? FUNCTION_FLASH_128 : (int)key->function],
-        (void *[]){&block}, NULL);
+    return DRIVER(device, launch, error, &config,
+                  device->kernels.functions[is_wide_flash ? KERNEL_flash_128 : (int)key->function],
+                  (void *[]){&block}, NULL);
 }
 
-/* Tiles that start early crowd onto the first free multiprocessors, which costs prompts a fifth. */
 static bp_status start_launches(bp_device *device, bp_plan *plan, void *stream, bp_error *error) {
-    bool early = true;
     for (size_t i = 0; i < plan->list.count; i++)
-        early &= plan->list.launches[i].key.function != KERNEL_matrix_tiles;
-    for (size_t i = 0; i < plan->list.count; i++)
-        TRY(start_launch(device, plan, i, early && i > 0, stream, error));
+        TRY(start_launch(device, plan, i, plan->overlaps[i].starts_early, stream, error));
     return BP_OK;
 }
 

@@ -110,11 +110,11 @@ static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_devic
 }
 
 static bp_status create_objects(bp_device *device, void *module, bp_error *error) {
-    for (kernel i = 0; i < KERNEL_matrix_tiles; i++) {
-        char name[64];
-        format_into(name, sizeof name, "kernel_%s", kernel_name(i));
-        TRY(DRIVER(device, function, error, &device->kernels.functions[i], module, name));
-    }
+    for (kernel i = 0; i < KERNEL_matrix_tiles; i++)
+        TRY(device_status(device,
+                          find_kernel_function(device->driver, module, kernel_name(i),
+                                               &device->kernels.functions[i]),
+                          "loading the kernels", error));
     TRY(device_status(
         device, add_vendor_kernels(device->driver, module, &device->kernels, &device->backend),
         "loading the kernels", error));
@@ -124,10 +124,17 @@ static bp_status create_objects(bp_device *device, void *module, bp_error *error
         for (int i = 0; i < EVENT_RING; i++)
             TRY(DRIVER(device, create_event, error, &line->events[i], EVENT_NO_TIMING));
     }
+    if (device->backend.add_own_product) {
+        TRY(DRIVER(device, allocate, error, &device->meetings, MOST_MEETINGS * sizeof(uint32_t)));
+        TRY(DRIVER(device, fill, error, device->meetings, 0, MOST_MEETINGS * sizeof(uint32_t),
+                   device->queues[BP_QUEUE_COMPUTE].stream));
+    }
     return DRIVER(device, create_stream, error, &device->capture_stream, STREAM_NON_BLOCKING);
 }
 
 static bp_status destroy_objects(bp_device *device) {
+    if (device->meetings)
+        device->driver->deallocate(device->meetings);
     if (device->staging.memory)
         device->driver->free_pinned(device->staging.memory);
     for (const queue *line = device->queues; line < device->queues + 2 && line->stream; line++) {

@@ -145,8 +145,9 @@ static void describe_backend(bp_device *device) {
     if (!card->has_matrices)
         return;
     /* As shaders/matrix_tiles.glsl and shaders/flash.glsl lay them out. */
-    backend->matrix_tiles.threads = 256;
+    backend->matrix_tiles.threads = card->quirks->has_many_registers ? 128 : 256;
     backend->matrix_tiles.tokens = 128;
+    backend->matrix_tiles.least_tokens = 32;
     backend->matrix_tiles.pairs = 64;
     backend->matrix_tiles.shared_quads = 256 * (backend->shared_bytes >= 36 * KIB ? 9 : 8);
     backend->flash.rows = 64;

@@ -12,6 +12,7 @@ static const driver_quirks quirks[] = {
      .budget = {2048, 16 * GIB, 200000},
      .matvec_threads = 512,
      .matvec_groups = 1,
+     .has_many_registers = true,
      .reason = "NVIDIA's driver can preempt, and each submission costs it microseconds"},
     {.vendor = 0x1002,
      .budget = {512, 2 * GIB, 100000},

@@ -20,6 +20,7 @@ typedef struct {
     bool is_software;
     submit_budget budget;
     uint32_t matvec_threads, matvec_groups;
+    bool has_many_registers; /* enough for 128 threads to hold a tile of cooperative matrices */
     const char *reason;
 } driver_quirks;
 

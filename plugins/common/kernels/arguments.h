@@ -100,6 +100,8 @@ STRUCT(branch_arguments) {
     int cache_rows;
     uint head_stride;
     uint expert_bytes;
+    int stores_pairs; /* its pairs are neighbours, and their results are aligned */
+    int unused_0, unused_1, unused_2;
 };
 
 STRUCT(product_arguments) {
@@ -123,7 +125,8 @@ STRUCT(product_arguments) {
     uint ids_stride;
     int first_id; /* as for a node */
     int tile_tokens;
-    int unused_0, unused_1;
+    int head_teams; /* norm_heads */
+    int unused_0;
 };
 
 #endif

@@ -44,6 +44,7 @@ DEVICE position_range visible_to(context k, place sequence, int token) {
 
 STRUCT(attention_block) {
     int sequence, cache_head, first_row, split, first_value;
+    int busy_splits; /* those that have keys, and at least one */
     position_range keys;
 };
 
@@ -51,7 +52,8 @@ DEVICE int heads_per_cache_head(context k) {
     return SIZE(SLOT_OUT, 2) / SIZE(SLOT_KEYS, 1);
 }
 
-DEVICE attention_block locate_attention(context k, int rows, int tile_keys) {
+/* A slice has whole tiles, and no fewer than `least_keys`, unless it is the last. */
+DEVICE attention_block locate_attention(context k, int rows, int tile_keys, int least_keys) {
     attention_block block;
     int rest = GROUP / NODE.attention.splits, heads = heads_per_cache_head(k);
     block.split = GROUP % NODE.attention.splits;
@@ -63,6 +65,7 @@ DEVICE attention_block locate_attention(context k, int rows, int tile_keys) {
     block.first_row = (NODE.attention.row_blocks - 1 - rest % NODE.attention.row_blocks) * rows;
     block.sequence = rest / NODE.attention.row_blocks;
     block.keys.start = block.keys.end = 0;
+    block.busy_splits = 1;
 
     place sequence = sequence_at(k, block.sequence);
     int first = max(block.first_row / heads, nth_int(sequence, 0));
@@ -72,7 +75,9 @@ DEVICE attention_block locate_attention(context k, int rows, int tile_keys) {
         int start = visible_to(k, sequence, first).start;
         int count =
             max(visible_to(k, sequence, first + min(last - first, left - 1)).end - start, 0);
-        int share = ceil_div(max(count, 1), NODE.attention.splits * tile_keys) * tile_keys;
+        int share =
+            max(ceil_div(max(count, 1), NODE.attention.splits * tile_keys) * tile_keys, least_keys);
+        block.busy_splits = ceil_div(max(count, 1), share);
         block.keys.start = start + min(block.split * share, count);
         block.keys.end = start + min((block.split + 1) * share, count);
     }
@@ -212,8 +217,7 @@ DEVICE running_sum add_tile(context k, running_sum sum, int row) {
         float weight = expf(bits_float(SCORE_WORD(row, key)) - raised);
         float4 v = quad_floats(SHARED_QUAD(key * VALUE_LANES + THREAD % VALUE_LANES));
         sum.total += weight;
-        sum.values = make_float4(sum.values.x + weight * v.x, sum.values.y + weight * v.y,
-                                 sum.values.z + weight * v.z, sum.values.w + weight * v.w);
+        sum.values = add_scaled(sum.values, weight, v);
     }
     return sum;
 }
@@ -222,7 +226,7 @@ DEVICE running_sum add_tile(context k, running_sum sum, int row) {
 
 DEVICE void run_attention(context k) {
     wait_for_earlier_kernels();
-    attention_block block = locate_attention(k, ATTENTION_ROWS, ATTENTION_KEYS);
+    attention_block block = locate_attention(k, ATTENTION_ROWS, ATTENTION_KEYS, 0);
     int heads = heads_per_cache_head(k), lane = THREAD % VALUE_LANES;
     int rows = min(SIZE(SLOT_OUT, 1) * heads - block.first_row, ATTENTION_ROWS);
     query_offsets offsets;

@@ -95,7 +95,9 @@ DEVICE code_real scale_unit(uint type, block_header header) {
 /* Q4_K and Q5_K keep eight 6-bit scales, and as many minimums, in three words. */
 DEVICE code_real six_bits(code_word first, code_word last, int group) {
     code_word early = first & 0x3f3f3f3fU, late = (last & 0x0f0f0f0fU) | (first >> 2 & 0x30303030U);
-    return signed_real((group < 4 ? early : late) >> 8 * (group & 3) & 255U);
+    /* In two steps, since neighbouring groups can share the first. */
+    code_word both = ((group >> 1) < 2 ? early : late) >> 16 * (group >> 1 & 1);
+    return signed_real(both >> 8 * (group & 1) & 255U);
 }
 
 /* The word of the scale quad that holds a byte for each half of this group and of its neighbour. */

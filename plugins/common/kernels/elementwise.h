@@ -42,7 +42,9 @@ DEVICE void run_rope(context k) {
         int first = apart ? pair : 2 * pair, second = min(first + (apart ? turning : 1), size - 1);
         float2 value = make_float2(float_at(k, 0, at, first), float_at(k, 0, at, second));
         if (pair < turning)
-            value = turn(NODE.rope, value, pair, nth_int(slot_start(k, 1), at.b), slot_start(k, 2));
+            value = turn(NODE.rope, value,
+                         FLOAT(nth_int(slot_start(k, 1), at.b)) *
+                             rope_frequency(NODE.rope, pair, slot_start(k, 2)));
         store_float(element(k, SLOT_OUT, at, first), value.x);
         if (second != first)
             store_float(element(k, SLOT_OUT, at, second), value.y);

@@ -13,6 +13,11 @@
 #define wait_for_earlier_kernels()
 #endif
 
+#ifndef rough_inverse
+#define rough_inverse(x) (1.0F / (x))
+#define rough_sine_cosine sine_cosine
+#endif
+
 /* FOR_TYPE calls action(type) with a constant. A kernel that is built for one type has one branch.
  */
 #ifdef TYPE
@@ -126,6 +131,15 @@ DEVICE float4 zero_floats() {
 
 DEVICE float4 scale_floats(float4 v, float factor) {
     return make_float4(v.x * factor, v.y * factor, v.z * factor, v.w * factor);
+}
+
+DEVICE float4 multiply_floats(float4 a, float4 b) {
+    return make_float4(a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w);
+}
+
+DEVICE float4 add_scaled(float4 sum, float factor, float4 v) {
+    return make_float4(sum.x + factor * v.x, sum.y + factor * v.y, sum.z + factor * v.z,
+                       sum.w + factor * v.w);
 }
 
 DEVICE float add_dot(float sum, float4 a, float4 b) {

@@ -89,16 +89,22 @@ DEVICE input_group quantized_group(context k, int group) {
     return x;
 }
 
-DEVICE float dot_quantized(uint type, weight_group bits, input_group x, float result) {
+/* `side` is the group's within its unit. */
+DEVICE float dot_quantized(uint type, weight_group bits, int side, input_group x, float result) {
+    /* Upper nibbles needn't be shifted down: with the top bit flipped, they are 16 * (code - 8). */
+    bool stays_up = type == BP_TYPE_Q4_K && side != 0;
     int products = 0;
     UNROLLED (second, 2) {
         UNROLLED (i, 4)
-            products = dot_codes(group_codes(type, bits, 4 * second + i),
-                                 word_of(x.codes[second], i), products);
+            products =
+                dot_codes(stays_up ? (word_of(bits.quads[second], i) ^ 0x80808080U) & 0xf0f0f0f0U
+                                   : group_codes(type, bits, 4 * second + i),
+                          word_of(x.codes[second], i), products);
         if (second == 0 && !scales_halves(type))
             continue;
         float sum = scales_halves(type) ? x.sums[second] : x.sums[0] + x.sums[1];
-        float centred = x.scale * FLOAT(products);
+        float centred =
+            stays_up ? x.scale * 0.0625F * FLOAT(products) + 8.0F * sum : x.scale * FLOAT(products);
         if (code_zero(type) != 0)
             centred -= FLOAT(code_zero(type)) * sum;
         result += group_scale(type, bits, second) * centred;
@@ -120,10 +126,11 @@ DEVICE void prefetch_pair(context k, pair_place at, int expert) {
 }
 #endif
 
-DEVICE float2 dot_side(context k, uint type, weight_group upper, weight_group lower, int group,
-                       float2 sum) {
-    input_group x = quantized_group(k, group);
-    return make_float2(dot_quantized(type, upper, x, sum.x), dot_quantized(type, lower, x, sum.y));
+DEVICE float2 dot_side(context k, uint type, weight_group upper, weight_group lower, int unit,
+                       int side, float2 sum) {
+    input_group x = quantized_group(k, group_of_unit(type, unit, side));
+    return make_float2(dot_quantized(type, upper, side, x, sum.x),
+                       dot_quantized(type, lower, side, x, sum.y));
 }
 
 /* These two give a lane's share of a pair's sums. */
@@ -143,8 +150,8 @@ DEVICE float2 dot_with_codes(context k, uint type, int branch, place upper, plac
             if (lane < 2 && left > 0)
                 prefetch_weights(after(lane == 0 ? upper : lower, ahead), min(left, step_bytes));
 #endif
-            sum = dot_side(k, type, upper_0, lower_0, group_of_unit(type, unit, 0), sum);
-            sum = dot_side(k, type, upper_1, lower_1, group_of_unit(type, unit, 1), sum);
+            sum = dot_side(k, type, upper_0, lower_0, unit, 0, sum);
+            sum = dot_side(k, type, upper_1, lower_1, unit, 1, sum);
         }
     return sum;
 }

@@ -109,7 +109,8 @@ DEVICE float value_at(context k, int slot, uint type, row_index at, int column) 
 
 /* Capping the exponent keeps the divisor where every device divides accurately. */
 DEVICE float sigmoid(float x) {
-    return x < -80.0F ? 0.0F : 1.0F / (1.0F + expf(-x));
+    float share = rough_inverse(1.0F + expf(-x));
+    return x < -80.0F ? 0.0F : share;
 }
 
 /* The activation of an op, gated or not. */
@@ -125,15 +126,17 @@ DEVICE float activate(uint op, float x) {
     }
 }
 
-DEVICE float2 turn(rope_arguments rope, float2 value, int pair, int position, place factors) {
+DEVICE float rope_frequency(rope_arguments rope, int pair, place factors) {
     float ramp = rope.ramp_width > 0.0F
                      ? fminf(fmaxf((FLOAT(pair) - rope.ramp_start) / rope.ramp_width, 0.0F), 1.0F)
                      : 1.0F;
     float frequency =
         exp2f(FLOAT(pair) * rope.log2_step) * (1.0F - ramp + ramp * rope.position_scale);
-    if (rope.has_factors != 0)
-        frequency /= nth_float(factors, pair);
-    float2 by = sine_cosine(FLOAT(position) * frequency);
+    return rope.has_factors != 0 ? frequency / nth_float(factors, pair) : frequency;
+}
+
+DEVICE float2 turn(rope_arguments rope, float2 value, float angle) {
+    float2 by = rough_sine_cosine(angle);
     return make_float2(rope.magnitude * (value.x * by.y - value.y * by.x),
                        rope.magnitude * (value.x * by.x + value.y * by.y));
 }

@@ -33,9 +33,13 @@ DEVICE int row_of_pair(context k, int branch, int pair, int second) {
     return 2 * pair - pair % PRODUCT.rope.pairs + second * PRODUCT.rope.pairs;
 }
 
+DEVICE place matrix_of(context k, int branch, bool is_second) {
+    return is_second && (BRANCHES == 1 || branch == 0) ? slot_start(k, SLOT_PARTNER)
+                                                       : BRANCH_SLOT(SLOT_WEIGHT, branch);
+}
+
 DEVICE place weight_row(context k, int branch, int expert, int pair, int second) {
-    return after(second != 0 && (BRANCHES == 1 || branch == 0) ? slot_start(k, SLOT_PARTNER)
-                                                               : BRANCH_SLOT(SLOT_WEIGHT, branch),
+    return after(matrix_of(k, branch, second != 0),
                  times(max(expert, 0), BRANCH(branch).expert_bytes) +
                      times(row_of_pair(k, branch, pair, second), BRANCH(branch).row_bytes));
 }
@@ -49,49 +53,113 @@ DEVICE int expert_of(context k, int token) {
     return own_row(nth_int(ids, token % PRODUCT.experts_used), PRODUCT.first_id, PRODUCT.experts);
 }
 
+#ifndef MOST_FINISHED
+#define MOST_FINISHED 1
+#endif
+
+/* One pair's results for several tokens, which are finished together so that their loads overlap.
+ * Entries past the batch's count repeat one of its tokens. */
+STRUCT(pair_batch) {
+    float2 values[MOST_FINISHED];
+    int tokens[MOST_FINISHED];
+};
+
 DEVICE float2 add_rows(float2 value, place addend, int first, int second) {
     return make_float2(value.x + nth_float(addend, first), value.y + nth_float(addend, second));
 }
 
-DEVICE void store_result(context k, int branch, int token, int row, float value) {
-    place results = BRANCH_SLOT(SLOT_RESULT, branch);
-    int size = BRANCH(branch).head_size;
-    if (size == 0) {
-        store_float(after(results, times(token, BRANCH(branch).result_stride) + times(row, 4U)),
-                    value);
+DEVICE void store_rows(context k, int branch, int first, int second, pair_batch batch, int count) {
+    place results = after(BRANCH_SLOT(SLOT_RESULT, branch), times(first, 4U));
+    uint stride = BRANCH(branch).result_stride;
+    if (MOST_FINISHED > 1 && BRANCH(branch).stores_pairs != 0) {
+        UNROLLED (i, MOST_FINISHED)
+            if (i < count)
+                store_pair(
+                    after(results, times(batch.tokens[i], stride)),
+                    make_uint2(float_bits(batch.values[i].x), float_bits(batch.values[i].y)));
         return;
     }
-    int id = own_row(nth_int(slot_start(k, SLOT_CACHE_ROWS), token), 0, BRANCH(branch).cache_rows);
-    if (id >= 0)
-        store_half(after(results, times(row / size, BRANCH(branch).head_stride) +
-                                      times(id, BRANCH(branch).result_stride) +
-                                      times(row % size, 2U)),
-                   float_to_f16(value));
+    UNROLLED (i, MOST_FINISHED)
+        if (i < count)
+            store_float(after(results, times(batch.tokens[i], stride)), batch.values[i].x);
+    if (second != first)
+        UNROLLED (i, MOST_FINISHED)
+            if (i < count)
+                store_float(
+                    after(results, times(batch.tokens[i], stride) + times(second - first, 4U)),
+                    batch.values[i].y);
 }
 
-DEVICE void finish_pair(context k, int branch, int expert, int token, int pair, float2 value) {
+DEVICE extent offset_in_cache(context k, int branch, int row) {
+    int size = BRANCH(branch).head_size;
+    return times(row / size, BRANCH(branch).head_stride) + times(row % size, 2U);
+}
+
+DEVICE void store_in_cache(context k, int branch, int first, int second, pair_batch batch,
+                           int count) {
+    extent upper = offset_in_cache(k, branch, first), lower = offset_in_cache(k, branch, second);
+    int ids[MOST_FINISHED];
+    UNROLLED (i, MOST_FINISHED)
+        ids[i] = own_row(nth_int(slot_start(k, SLOT_CACHE_ROWS), batch.tokens[i]), 0,
+                         BRANCH(branch).cache_rows);
+    UNROLLED (i, MOST_FINISHED) {
+        place row =
+            after(BRANCH_SLOT(SLOT_RESULT, branch), times(ids[i], BRANCH(branch).result_stride));
+        if (i < count && ids[i] >= 0)
+            store_half(after(row, upper), float_to_f16(batch.values[i].x));
+        if (i < count && ids[i] >= 0 && second != first)
+            store_half(after(row, lower), float_to_f16(batch.values[i].y));
+    }
+}
+
+DEVICE void finish_pairs(context k, int branch, int expert, int pair, pair_batch batch, int count) {
     int first = row_of_pair(k, branch, pair, 0), second = row_of_pair(k, branch, pair, 1);
     if (expert < 0 && PRODUCT.first_id != 0)
         return;
     if (expert < 0)
-        value = make_float2(0.0F, 0.0F);
-    if (PRODUCT.gate != 0U)
-        value.x = activate(PRODUCT.gate, value.x) * value.y;
+        UNROLLED (i, MOST_FINISHED)
+            batch.values[i] = make_float2(0.0F, 0.0F);
+    /* The usual gate apart, so that no choice stands between one token and the next. */
+    if (MOST_FINISHED > 1 && PRODUCT.gate == BP_OP_SWIGLU)
+        UNROLLED (i, MOST_FINISHED)
+            batch.values[i].x = activate(BP_OP_SWIGLU, batch.values[i].x) * batch.values[i].y;
+    else if (PRODUCT.gate != 0U)
+        UNROLLED (i, MOST_FINISHED)
+            batch.values[i].x = activate(PRODUCT.gate, batch.values[i].x) * batch.values[i].y;
     if (BRANCH(branch).has_addend != 0)
-        value = add_rows(
-            value,
-            after(BRANCH_SLOT(SLOT_ADDEND, branch), times(token, BRANCH(branch).addend_stride)),
-            first, second);
+        UNROLLED (i, MOST_FINISHED)
+            batch.values[i] = add_rows(batch.values[i],
+                                       after(BRANCH_SLOT(SLOT_ADDEND, branch),
+                                             times(batch.tokens[i], BRANCH(branch).addend_stride)),
+                                       first, second);
     if (branch == 0 && PRODUCT.has_residual != 0)
-        value = add_rows(value,
-                         after(slot_start(k, SLOT_RESIDUAL), times(token, PRODUCT.residual_stride)),
-                         first, second);
-    if (BRANCH(branch).turns != 0)
-        value = turn(PRODUCT.rope, value, pair % PRODUCT.rope.pairs,
-                     nth_int(slot_start(k, SLOT_POSITIONS), token), slot_start(k, SLOT_FACTORS));
-    store_result(k, branch, token, first, value.x);
-    if (second != first)
-        store_result(k, branch, token, second, value.y);
+        UNROLLED (i, MOST_FINISHED)
+            batch.values[i] = add_rows(batch.values[i],
+                                       after(slot_start(k, SLOT_RESIDUAL),
+                                             times(batch.tokens[i], PRODUCT.residual_stride)),
+                                       first, second);
+    if (BRANCH(branch).turns != 0) {
+        float frequency =
+            rope_frequency(PRODUCT.rope, pair % PRODUCT.rope.pairs, slot_start(k, SLOT_FACTORS));
+        float angles[MOST_FINISHED];
+        UNROLLED (i, MOST_FINISHED)
+            angles[i] = FLOAT(nth_int(slot_start(k, SLOT_POSITIONS), batch.tokens[i])) * frequency;
+        UNROLLED (i, MOST_FINISHED)
+            batch.values[i] = turn(PRODUCT.rope, batch.values[i], angles[i]);
+    }
+    if (BRANCH(branch).head_size != 0)
+        store_in_cache(k, branch, first, second, batch, count);
+    else
+        store_rows(k, branch, first, second, batch, count);
+}
+
+DEVICE void finish_pair(context k, int branch, int expert, int token, int pair, float2 value) {
+    pair_batch batch;
+    UNROLLED (i, MOST_FINISHED) {
+        batch.values[i] = value;
+        batch.tokens[i] = token;
+    }
+    finish_pairs(k, branch, expert, pair, batch, 1);
 }
 
 /* Of an output row. */
@@ -103,8 +171,7 @@ DEVICE place input_row(context k, int token) {
 DEVICE float4 weigh_input(context k, float4 x, int i) {
     if (PRODUCT.has_norm_weight == 0)
         return x;
-    float4 w = load_aligned_four(BP_TYPE_F32, slot_start(k, SLOT_NORM), i);
-    return make_float4(x.x * w.x, x.y * w.y, x.z * w.z, x.w * w.w);
+    return multiply_floats(x, load_aligned_four(BP_TYPE_F32, slot_start(k, SLOT_NORM), i));
 }
 
 DEVICE float4 weighted_input(context k, place x, int i) {
@@ -132,26 +199,33 @@ DEVICE float norm_factor(context k, float squares) {
                                   : 1.0F;
 }
 
-/* Norms each head of a product's results, and then finishes its pairs as the product would have. A
- * team takes a head of `columns` values. The weight's slot holds the results, a row for each token,
- * and the addend's holds the norm's weights. */
+/* Norms each head of a product's results, and then finishes its pairs as the product would have.
+ * `head_teams` teams take a head of `columns` values. The weight's slot holds the results, a row
+ * for each token, and the addend's holds the norm's weights. */
 DEVICE void run_norm_heads(context k) {
-    wait_for_earlier_kernels();
     int size = PRODUCT.columns, heads = 2 * PRODUCT.pairs / size;
-    int number = GROUP * (THREADS / TEAM) + THREAD / TEAM;
+    int team = GROUP * (THREADS / TEAM) + THREAD / TEAM, number = team / PRODUCT.head_teams;
     int token = min(number / heads, PRODUCT.tokens - 1);
     pair_place at = locate_pair(k, number % heads * (size / 2), 1);
     place x = after(BRANCH_SLOT(SLOT_WEIGHT, at.branch), times(token, BRANCH(at.branch).row_bytes));
     place weights = BRANCH_SLOT(SLOT_ADDEND, at.branch);
+    wait_for_earlier_kernels();
     float squares = 0.0F;
-    for (int i = THREAD % TEAM; i < size; i += TEAM)
-        squares += nth_float(x, 2 * at.pair + i) * nth_float(x, 2 * at.pair + i);
-    float factor = 1.0F / sqrtf(sum_team(k, squares) / FLOAT(size) + PRODUCT.epsilon);
-    for (int i = THREAD % TEAM; i < (number / heads == token ? size / 2 : 0); i += TEAM) {
-        int first = row_of_pair(k, at.branch, at.pair + i, 0),
-            second = row_of_pair(k, at.branch, at.pair + i, 1);
-        finish_pair(k, at.branch, 0, token, at.pair + i,
-                    make_float2(nth_float(x, first) * factor * nth_float(weights, first % size),
-                                nth_float(x, second) * factor * nth_float(weights, second % size)));
-    }
+    for (int start = THREAD % TEAM; start < size; start += 4 * TEAM)
+        UNROLLED (i, 4) {
+            float value = nth_float(x, 2 * at.pair + min(start + i * TEAM, size - 1));
+            squares += start + i * TEAM < size ? value * value : 0.0F;
+        }
+    float factor = rough_inverse(sqrtf(sum_team(k, squares) / FLOAT(size) + PRODUCT.epsilon));
+    ROLLED
+        for (int i = team % PRODUCT.head_teams * TEAM + THREAD % TEAM;
+             i < (number / heads == token ? size / 2 : 0); i += PRODUCT.head_teams * TEAM) {
+            int first = row_of_pair(k, at.branch, at.pair + i, 0),
+                second = row_of_pair(k, at.branch, at.pair + i, 1);
+            finish_pair(
+                k, at.branch, 0, token, at.pair + i,
+                make_float2(nth_float(x, first) * factor * nth_float(weights, first - 2 * at.pair),
+                            nth_float(x, second) * factor *
+                                nth_float(weights, second - 2 * at.pair)));
+        }
 }

@@ -41,10 +41,10 @@ DEVICE void run_route(context k) {
     }
 }
 
-/* Tokens vary fastest among groups, so that those that share weights run together. */
-DEVICE token_tile locate_tokens(context k) {
+/* Tokens vary fastest among tiles, so that those that share weights run together. */
+DEVICE token_tile locate_tokens(context k, int number) {
     token_tile tile;
-    int index = GROUP % PRODUCT.token_tiles;
+    int index = number % PRODUCT.token_tiles;
     place route = route_word(k, SLOT_EXPERTS, ROUTE_WORDS * index);
     bool is_routed = PRODUCT.experts != 0;
     tile.expert = is_routed ? nth_int(route, 0) : 0;
@@ -54,8 +54,12 @@ DEVICE token_tile locate_tokens(context k) {
     return tile;
 }
 
-DEVICE pair_place locate_tile_pairs(context k, int tile_pairs) {
-    return locate_pair(k, GROUP / PRODUCT.token_tiles * tile_pairs, tile_pairs);
+DEVICE pair_place locate_tile_pairs(context k, int number, int tile_pairs) {
+    return locate_pair(k, number / PRODUCT.token_tiles * tile_pairs, tile_pairs);
+}
+
+DEVICE int routed_token(context k, int place_in_list) {
+    return nth_int(slot_start(k, SLOT_EXPERTS), ROUTE_WORDS * PRODUCT.token_tiles + place_in_list);
 }
 
 /* The output row of a tile's token. Those past its count repeat the last. */
@@ -63,7 +67,7 @@ DEVICE int tile_token(context k, token_tile tile, int index) {
     int at = tile.first + min(index, tile.count - 1);
     if (PRODUCT.experts == 0 || tile.count == 0)
         return tile.count == 0 ? 0 : at;
-    return nth_int(slot_start(k, SLOT_EXPERTS), ROUTE_WORDS * PRODUCT.token_tiles + at);
+    return routed_token(k, at);
 }
 
 /* Pairs past the last repeat it. */
@@ -102,8 +106,8 @@ DEVICE void stage_weights(context k, uint type, weight_group bits) {
 
 DEVICE void run_tiles(context k) {
     wait_for_earlier_kernels();
-    token_tile tile = locate_tokens(k);
-    pair_place at = locate_tile_pairs(k, TILE_PAIRS);
+    token_tile tile = locate_tokens(k, GROUP);
+    pair_place at = locate_tile_pairs(k, GROUP, TILE_PAIRS);
     int steps = tile.count > 0 ? PRODUCT.columns / 32 : 0, lane = THREAD % 16;
     bool decodes = THREAD < 2 * TILE_PAIRS;
     place own_row = tile_row(k, tile, at, THREAD % TILE_PAIRS, THREAD / TILE_PAIRS % 2);

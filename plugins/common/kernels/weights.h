@@ -105,8 +105,19 @@ DEVICE void run_plain_product(context k) {
         UNROLLED (t, PLAIN_PRODUCT_TOKENS)
             sums[t] = 0.0F;
         int fours = count > 0 && matrix >= 0 ? ceil_div(SIZE(1, 3), 4) : 0;
+        /* With no choice to make between them, a step's loads are under way together. */
+        bool is_whole =
+            count == PLAIN_PRODUCT_TOKENS && OPERAND(0).is_aligned != 0 && SIZE(0, 3) % 4 == 0;
         for (int i = lane; i < fours; i += PLAIN_PRODUCT_LANES) {
             float4 w = load_four(k, 1, OPERAND(1).type, weights, i);
+            if (is_whole) {
+                UNROLLED (t, PLAIN_PRODUCT_TOKENS)
+                    sums[t] =
+                        add_dot(sums[t], w,
+                                load_aligned_four(
+                                    BP_TYPE_F32, row_start(k, 0, row_of(at.a, at.b, at.c + t)), i));
+                continue;
+            }
             UNROLLED (t, PLAIN_PRODUCT_TOKENS)
                 if (t < count)
                     sums[t] =

@@ -2,11 +2,15 @@
 #if __CUDA_ARCH__ >= 900
 #define HAS_EARLY_START 1
 
-/* A kernel may start before the one ahead of it has ended. Until this returns it may only look at
- * weights. Every kernel calls it, which is what keeps all of them in order. */
-static __device__ __forceinline__ void wait_for_earlier_kernels() {
-    asm volatile("griddepcontrol.launch_dependents;");
+/* A kernel may start while those before it still run. Until this returns it writes nothing, and
+ * reads only what they leave alone. Every kernel calls it, which is what keeps all of them in
+ * order. */
+#define wait_for_earlier_kernels() wait_and_release(k.releases_at_once)
+static __device__ __forceinline__ void wait_and_release(bool releases_at_once) {
+    if (releases_at_once)
+        asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
 }
 #endif
 
@@ -21,5 +25,16 @@ static __device__ __forceinline__ void prefetch_weights(const char *at, int byte
 
 #include "tensor_cores.cuh"
 
+#include "tile_parts.cuh"
+
 #include "flash.cuh"
 #include "gemm.cuh"
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#include "hopper/copies.cuh"
+#include "hopper/warpgroups.cuh"
+
+#include "hopper/few_queries.cuh"
+#include "hopper/stream.cuh"
+#include "hopper/warp_tiles.cuh"
+#endif

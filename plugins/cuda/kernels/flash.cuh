@@ -87,7 +87,7 @@ DEVICE void write_row(context k, const flash_row &row, int lower, int split,
 template <int size> DEVICE void flash(context k) {
     __shared__ cache_tile<size> keys, values;
     wait_for_earlier_kernels();
-    const attention_block block = locate_attention(k, FLASH_TILE, FLASH_TILE);
+    const attention_block block = locate_attention(k, FLASH_TILE, FLASH_TILE, 0);
     const int start = block.keys.start, end = block.keys.end, warp_row = THREAD / TEAM * 16;
     if (start < end)
         load_cache_tile<size>(k, keys, SLOT_KEYS, block, start);

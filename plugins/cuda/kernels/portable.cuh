@@ -52,30 +52,28 @@ extern __shared__ __attribute__((aligned(1024))) uint4 shared_memory[];
 #define SHARED_QUAD(i) shared_memory[k.shared_words / 4 + (i)]
 
 DEVICE place slot_start(context k, int slot) {
-    return (place)k.slots[slot];
+    place start = (place)k.slots[slot];
+#ifndef __HIP__
+    /* Saying which memory it is spares the hardware from working that out. Converting the address
+     * instead hangs nvcc 13.0. */
+    __builtin_assume(__isGlobal(start));
+#endif
+    return start;
 }
 DEVICE place after(place at, extent bytes) {
     return at + bytes;
 }
 
-/* Saying which memory it is spares the hardware from working that out. */
-#ifdef __HIP__
-#define IN_GLOBAL(type, at) (*(type *)(at))
-#else
-template <typename T> DEVICE T *global_pointer(place at) {
-    __builtin_assume(__isGlobal(at));
-    return (T *)at;
-}
-#define IN_GLOBAL(type, at) (*global_pointer<type>(at))
-#endif
-#define load_byte(at) UINT(IN_GLOBAL(uint8_t, at))
-#define load_half(at) UINT(IN_GLOBAL(uint16_t, at))
-#define load_word(at) IN_GLOBAL(uint, at)
-#define load_pair(at) IN_GLOBAL(uint2, at)
-#define load_quad(at) IN_GLOBAL(uint4, at)
-#define store_half(at, bits) (IN_GLOBAL(uint16_t, at) = (uint16_t)(bits))
-#define store_word(at, bits) (IN_GLOBAL(uint, at) = (bits))
-#define store_pair(at, bits) (IN_GLOBAL(uint2, at) = (bits))
+#define VALUE_AT(type, at) (*(type *)(at))
+#define load_weight_quad load_quad
+#define load_byte(at) UINT(VALUE_AT(uint8_t, at))
+#define load_half(at) UINT(VALUE_AT(uint16_t, at))
+#define load_word(at) VALUE_AT(uint, at)
+#define load_pair(at) VALUE_AT(uint2, at)
+#define load_quad(at) VALUE_AT(uint4, at)
+#define store_half(at, bits) (VALUE_AT(uint16_t, at) = (uint16_t)(bits))
+#define store_word(at, bits) (VALUE_AT(uint, at) = (bits))
+#define store_pair(at, bits) (VALUE_AT(uint2, at) = (bits))
 
 DEVICE float f16_to_float(uint bits) {
     return __half2float(__ushort_as_half((uint16_t)bits));
@@ -96,7 +94,6 @@ DEVICE float2 sine_cosine(float angle) {
 #define HAS_SHUFFLES 1
 #define HAS_TABLE_LOOKUP 1
 #ifdef __HIP__
-#define load_weight_quad load_quad
 #define lane_xor(value, mask) __shfl_xor(value, mask, TEAM)
 #define permute_bytes(low, high, indices) __builtin_amdgcn_perm(high, low, indices)
 #if defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) ||    \
@@ -108,7 +105,14 @@ DEVICE float2 sine_cosine(float angle) {
 #define dot_codes(a, b, sum) __builtin_amdgcn_sudot4(true, INT(a), true, INT(b), sum, false)
 #endif
 #else
-#define load_weight_quad(at) __ldg((const uint4 *)(at))
+#define rough_inverse(x) __fdividef(1, x)
+/* The hardware's own are good to 5e-7 within one turn. The two constants add up to 2 pi. */
+DEVICE float2 rough_sine_cosine(float angle) {
+    float turns = rintf(angle * 0.15915494F);
+    angle = fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle));
+    return make_float2(__sinf(angle), __cosf(angle));
+}
+#define MOST_FINISHED 8
 #define lane_xor(value, mask) __shfl_xor_sync(0xffffffff, value, mask)
 #define HAS_DOT 1
 #define dot_codes(a, b, sum) __dp4a(INT(a), INT(b), sum)

@@ -14,14 +14,27 @@
 #define FLASH_THREADS 128
 #define FLASH_TILE 64 /* queries, and keys */
 
+/* Counters at which the groups that share a result meet. */
+#define MOST_MEETINGS 256
+
+#include "hopper/shapes.h"
+
 /* Each kernel's one parameter. */
 typedef struct {
     uint64_t slots[MOST_SLOTS];
     uint32_t shared_words; /* which come before the quads */
-    uint32_t unused[3];
+    /* A bit for each slot that kernels may still be writing when this one starts. */
+    uint32_t unsettled_slots;
+    /* It lets the next kernel start before its own wait, and not after. */
+    uint32_t releases_at_once, unused;
+    uint64_t meetings;
     union {
         node_arguments node;
         product_arguments product;
+    };
+    union {
+        stream_shape stream;
+        warp_tile_shape tiles;
     };
 } launch_block;
 

@@ -12,7 +12,8 @@ DEVICE int lane_id() {
 DEVICE void start_copy(void *to, const void *from, bool wanted) {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(wanted ? 16 : 0));
+                 "l"(from), "r"(wanted ? 16 : 0)
+                 : "memory");
 #else
     *(uint4 *)to = wanted ? *(const uint4 *)from : uint4{};
 #endif
@@ -71,35 +72,3 @@ DEVICE void multiply_by_rows(float (&sums)[tiles][4], uint4 a, int k, Chunk chun
         multiply_tiles(sums[2 * pair + 1], a, b.z, b.w);
     }
 }
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define HAS_WARPGROUPS 1
-
-/* Rows of 128 bytes with the 128-byte swizzle, in groups of eight. */
-DEVICE uint64_t describe_tile(const void *tile) {
-    return (uint64_t)(shared_address(tile) >> 4 & 0x3fff) | 1ULL << 16 | 64ULL << 32 | 1ULL << 62;
-}
-
-#define SUMS_1(i) "+f"(s[i][0]), "+f"(s[i][1]), "+f"(s[i][2]), "+f"(s[i][3])
-#define SUMS_4(i) SUMS_1(i), SUMS_1(i + 1), SUMS_1(i + 2), SUMS_1(i + 3)
-#define ALL_SUMS SUMS_4(0), SUMS_4(4), SUMS_4(8), SUMS_4(12)
-
-/* Starts s (64 x 128) += a (64 x 64) times b (128 x 64) transposed, across four warps. */
-DEVICE void start_warpgroup_product(float (&s)[16][4], const void *a, const void *b) {
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    UNROLLED (k, 4)
-        asm volatile(
-            "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-            "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,"
-            "%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,"
-            "%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,"
-            "%62,%63}, %64, %65, 1, 1, 1, 0, 0;"
-            : ALL_SUMS
-            : "l"(describe_tile(a) + 2 * k), "l"(describe_tile(b) + 2 * k));
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-template <int still_running> DEVICE void await_warpgroup_products(float (&s)[16][4]) {
-    asm volatile("wgmma.wait_group.sync.aligned %64;" : ALL_SUMS : "n"(still_running) : "memory");
-}
-#endif

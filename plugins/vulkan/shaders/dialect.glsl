@@ -93,6 +93,10 @@ int packed_dot(int a, int b, spirv_literal int format);
 #define dot_codes(a, b, sum) (packed_dot(int(a), int(b), 0) + (sum))
 #endif
 
+#ifdef ONLY_matrix_tiles
+#define MOST_FINISHED 8
+#endif
+
 #include "memory.glsl"
 #include "numbers.glsl"
 

@@ -81,7 +81,7 @@ void subgroup_barrier() {
 }
 
 void run_flash(context k) {
-    attention_block block = locate_attention(k, FLASH_ROWS, FLASH_KEYS);
+    attention_block block = locate_attention(k, FLASH_ROWS, FLASH_KEYS, 0);
     int row = THREAD / ROW_THREADS, part = THREAD % ROW_THREADS, first_row = int(gl_SubgroupID) * M;
     int own_scores = SCORE_QUADS + first_row * SCORE_ROW;
     bool has_rows = block.first_row + first_row < SIZE(SLOT_OUT, 1) * heads_per_cache_head(k);

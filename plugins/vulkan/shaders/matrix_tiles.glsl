@@ -1,12 +1,16 @@
-/* Products of many tokens, on cooperative matrices. 256 threads take 128 tokens and 64 pairs of rows,
- * 64 columns a step. Shared quads hold the step's activations and then its weights, as f16; a row
- * has a quad of padding where there is room. A subgroup sums 64 tokens against as many rows as it has
- * threads. */
+/* Products of many tokens, on cooperative matrices. 128 or 256 threads take a tile's tokens and 64 pairs
+ * of rows, 64 columns a step. Shared quads hold the step's activations and then its weights, as f16; a
+ * row has a quad of padding where there is room. A subgroup sums half of the tokens. */
 
-#define MATRIX_TOKENS 128
+#define HALF_TOKENS (16 * TILE_SCALE)
 #define MATRIX_PAIRS 64
 #define STAGED_ROW (SHARED_QUADS / 256)
-#define STAGED_WEIGHTS (MATRIX_TOKENS * STAGED_ROW)
+#define STAGED_WEIGHTS (128 * STAGED_ROW)
+#define TOKEN_STEP (THREADS / MATRIX_PAIRS)
+/* These size arrays. NVIDIA's driver crashes on a choice among specialization constants there. */
+#define SUBGROUP_ROWS (256 * SUBGROUP_SIZE / THREADS)
+#define OWN_GROUPS (256 / THREADS)
+#define OWN_INPUTS (256 * TILE_SCALE / THREADS)
 
 /* Weights 4 * i onward of a group. */
 uvec2 four_halves(uint type, weight_group bits, int i) {
@@ -25,72 +29,84 @@ uvec2 four_halves(uint type, weight_group bits, int i) {
     return uvec2(packFloat2x16(f16vec2(even.x, odd.x)), packFloat2x16(f16vec2(even.y, odd.y)));
 }
 
-void stage_halves(uint type, weight_group bits) {
+void stage_halves(uint type, weight_group bits, int part) {
     UNROLLED (i, 4)
-        SHARED_QUAD(STAGED_WEIGHTS + THREAD / 2 * STAGED_ROW + THREAD % 2 * 4 + i) =
+        SHARED_QUAD(STAGED_WEIGHTS + part / 2 * STAGED_ROW + part % 2 * 4 + i) =
             uvec4(four_halves(type, bits, 2 * i), four_halves(type, bits, 2 * i + 1));
 }
 
 void finish_tokens(context k, token_tile tile, int first_pair, int first_token) {
     int own = THREAD % MATRIX_PAIRS;
-    for (int token = THREAD / MATRIX_PAIRS; token < min(tile.count - first_token, 64); token += 4) {
-        vec2 value = vec2(bits_float(word_of(SHARED_QUAD(32 * token + own / 4), own)),
-                          bits_float(word_of(SHARED_QUAD(32 * token + 16 + own / 4), own)));
-        if (first_pair + own < BRANCH(0).pairs)
-            finish_pair(k, 0, tile.expert, tile_token(k, tile, first_token + token), first_pair + own, value);
+    int count = first_pair + own < BRANCH(0).pairs ? min(tile.count - first_token, HALF_TOKENS) : 0;
+    for (int first = THREAD / MATRIX_PAIRS; first < count; first += TOKEN_STEP * MOST_FINISHED) {
+        pair_batch batch;
+        UNROLLED (i, MOST_FINISHED) {
+            int token = min(first + TOKEN_STEP * i, count - 1);
+            batch.values[i] = vec2(bits_float(SHARED_QUAD(32 * token + own / 4)[own % 4]),
+                                   bits_float(SHARED_QUAD(32 * token + 16 + own / 4)[own % 4]));
+            batch.tokens[i] = tile_token(k, tile, first_token + token);
+        }
+        finish_pairs(k, 0, tile.expert, first_pair + own, batch, ceil_div(count - first, TOKEN_STEP));
     }
 }
 
 void run_matrix_tiles(context k) {
-    token_tile tile = locate_tokens(k);
-    pair_place at = locate_tile_pairs(k, MATRIX_PAIRS);
-    int steps = tile.count > 0 ? PRODUCT.columns / 64 : 0;
-    int own_tokens = int(gl_SubgroupID) % 2 * 64, own_rows = int(gl_SubgroupID) / 2 * SUBGROUP_SIZE;
-    place own_row = tile_row(k, tile, at, THREAD / 2 % MATRIX_PAIRS, THREAD / 128);
-    uint inputs[4];
-    UNROLLED (i, 4)
-        inputs[i] = input_row(k, tile_token(k, tile, THREAD / 8 + 32 * i)).offset + 16 * (THREAD % 8);
-    sum_matrix sums[64 / M][SUBGROUP_SIZE / N];
-    UNROLLED (m, 64 / M)
-        UNROLLED (n, SUBGROUP_SIZE / N)
+    token_tile tile = locate_tokens(k, GROUP);
+    pair_place at = locate_tile_pairs(k, GROUP, MATRIX_PAIRS);
+    if (tile.count == 0)
+        return;
+    int steps = PRODUCT.columns / 64;
+    int own_tokens = int(gl_SubgroupID) % 2 * HALF_TOKENS, own_rows = int(gl_SubgroupID) / 2 * SUBGROUP_ROWS;
+    uint rows_at[OWN_GROUPS], inputs[OWN_INPUTS];
+    UNROLLED (i, OWN_GROUPS)
+        rows_at[i] = tile_row(k, tile, at, THREAD / 2 % MATRIX_PAIRS, (i * THREADS + THREAD) / 128).offset;
+    UNROLLED (i, OWN_INPUTS)
+        inputs[i] = input_row(k, tile_token(k, tile, (i * THREADS + THREAD) / 8)).offset + 16 * (THREAD % 8);
+    sum_matrix sums[HALF_TOKENS / M][SUBGROUP_ROWS / N];
+    UNROLLED (m, HALF_TOKENS / M)
+        UNROLLED (n, SUBGROUP_ROWS / N)
             sums[m][n] = sum_matrix(0.0);
 
     /* The next step is loaded while this one is summed. */
-    weight_group weights;
-    uvec4 coming[4];
-    for (int step = -1; step < steps; step++) {
-        if (step >= 0) {
-            stage_halves(TYPE, weights);
-            UNROLLED (i, 4)
-                SHARED_QUAD((THREAD / 8 + 32 * i) * STAGED_ROW + THREAD % 8) = coming[i];
-        }
+    weight_group weights[OWN_GROUPS];
+    uvec4 coming[OWN_INPUTS];
+#define LOAD_GROUP(i, slot, step) load_group(TYPE, place(slot, rows_at[i]), PRODUCT.columns, 2 * (step) + THREAD % 2)
+#define LOAD_STEP(step) \
+    UNROLLED (i, OWN_GROUPS) \
+        if (OWN_GROUPS > 1 ? i == 0 : THREAD < 128) \
+            weights[i] = LOAD_GROUP(i, SLOT_WEIGHT, step); \
+        else \
+            weights[i] = LOAD_GROUP(i, SLOT_PARTNER, step); \
+    UNROLLED (i, OWN_INPUTS) \
+        coming[i] = load_quad(place(SLOT_X, inputs[i] + 128 * (step)));
+    LOAD_STEP(0)
+    ROLLED for (int step = 0; step < steps; step++) {
+        UNROLLED (i, OWN_GROUPS)
+            stage_halves(TYPE, weights[i], i * THREADS + THREAD);
+        UNROLLED (i, OWN_INPUTS)
+            SHARED_QUAD((i * THREADS + THREAD) / 8 * STAGED_ROW + THREAD % 8) = coming[i];
         barrier();
-        if (step + 1 < steps) {
-            weights = load_group(TYPE, own_row, PRODUCT.columns, 2 * step + 2 + THREAD % 2);
-            UNROLLED (i, 4)
-                coming[i] = load_quad(place(SLOT_X, inputs[i] + 128 * (step + 1)));
-        }
-        if (step >= 0 && own_tokens < tile.count) {
-            UNROLLED (part, 64 / K) {
-                right_matrix rows[SUBGROUP_SIZE / N];
-                UNROLLED (n, SUBGROUP_SIZE / N)
-                    coopMatLoad(rows[n], shared_quads, STAGED_WEIGHTS + (own_rows + n * N) * STAGED_ROW + part * K / 8, STAGED_ROW, BY_COLUMNS);
-                UNROLLED (m, 64 / M) {
-                    left_matrix tokens;
-                    coopMatLoad(tokens, shared_quads, (own_tokens + m * M) * STAGED_ROW + part * K / 8, STAGED_ROW, BY_ROWS);
-                    UNROLLED (n, SUBGROUP_SIZE / N)
-                        sums[m][n] = coopMatMulAdd(tokens, rows[n], sums[m][n]);
-                }
+        LOAD_STEP(min(step + 1, steps - 1))
+        /* Even with no token of its own: a condition around the sums costs up to a third. */
+        UNROLLED (part, 64 / K) {
+            right_matrix rows[SUBGROUP_ROWS / N];
+            UNROLLED (n, SUBGROUP_ROWS / N)
+                coopMatLoad(rows[n], shared_quads, STAGED_WEIGHTS + (own_rows + n * N) * STAGED_ROW + part * K / 8, STAGED_ROW, BY_COLUMNS);
+            UNROLLED (m, HALF_TOKENS / M) {
+                left_matrix tokens;
+                coopMatLoad(tokens, shared_quads, (own_tokens + m * M) * STAGED_ROW + part * K / 8, STAGED_ROW, BY_ROWS);
+                UNROLLED (n, SUBGROUP_ROWS / N)
+                    sums[m][n] = coopMatMulAdd(tokens, rows[n], sums[m][n]);
             }
         }
         barrier();
     }
 
     /* Shared memory holds half of the results at a time. */
-    for (int first = 0; first < MATRIX_TOKENS; first += 64) {
+    for (int first = 0; first < 2 * HALF_TOKENS; first += HALF_TOKENS) {
         if (own_tokens == first)
-            UNROLLED (m, 64 / M)
-                UNROLLED (n, SUBGROUP_SIZE / N)
+            UNROLLED (m, HALF_TOKENS / M)
+                UNROLLED (n, SUBGROUP_ROWS / N)
                     coopMatStore(sums[m][n], shared_quads, m * M * 32 + (own_rows + n * N) / 4, 32, BY_ROWS);
         barrier();
         finish_tokens(k, tile, at.pair, first);

@@ -1,0 +1,251 @@
+/* Chooses among the kernels of kernels/hopper, and divides their work. */
+#include "hopper.h"
+
+#include "plugins/common/blocks.h"
+#include "plugins/common/lowering.h"
+#include "plugins/common/split_layout.h"
+
+/* The driver keeps 1 KiB for each group, so one of each of these fills a multiprocessor's 228 KiB.
+ * Kernels that stream take them in turn, which leaves none room for two groups in one place. */
+#define LARGER_HALF_BYTES (113 * 1024 + 128)
+#define SMALLER_HALF_BYTES (113 * 1024 - 128)
+#define MOST_SHARED_BYTES (224 * 1024)
+#define MOST_STAGES 8
+/* Beyond this, reading the cache once for each eight rows costs more than flash attention. */
+#define MOST_FEW_QUERY_ROWS 64
+
+#define TILE_NAME(tokens) "warp_tiles_" #tokens,
+static const char *const names[] = {"stream",          "few_queries_64",
+                                    "few_queries_128", "few_queries_256",
+                                    "to_panels",       WARP_TILE_SIZES(TILE_NAME)};
+static kernel_key key_for(int function, uint32_t threads, int64_t shared_bytes) {
+    return (kernel_key){.function = (kernel)function,
+                        .threads = threads,
+                        .shared_quads = (uint32_t)CEIL_DIV(shared_bytes, 16)};
+}
+
+static bool shape_chunks(uint32_t type, int columns, int barriers_start, stream_branch *shape) {
+    int values = (int)bp_block_values(type), blocks = columns / values;
+    int payload = values > 1 ? payload_bytes(type) : block_bytes(type);
+    shape->chunk_columns = values > 1 ? CHUNK_COLUMNS : CHUNK_FLOAT_BYTES / payload;
+    shape->chunks = CEIL_DIV(columns, shape->chunk_columns);
+    shape->crews = STREAM_WARPS / shape->chunks;
+    if (!shape->crews || blocks * payload % 16)
+        return false;
+    shape->row_payload = blocks * payload;
+    shape->row_tails = ROUND_UP(blocks * tail_bytes(type), 16);
+    shape->chunk_payload = shape->chunk_columns / values * payload;
+    shape->chunk_tails = shape->chunk_columns / values * tail_bytes(type);
+    if (shape->chunks == 1) {
+        /* The tails follow the payloads, so one copy takes both. */
+        shape->chunk_payload = shape->row_payload += shape->row_tails;
+        shape->chunk_tails = shape->row_tails = 0;
+    }
+    int stage = 2 * (shape->chunk_payload + shape->chunk_tails), barriers = 8 * STREAM_WARPS;
+    int busy = shape->chunks * shape->crews;
+    int room = SMALLER_HALF_BYTES - barriers_start - (STREAM_WARPS - busy) * LEAST_RING_BYTES;
+    shape->stages = MIN(room / (stage * busy + barriers), MOST_STAGES);
+    shape->ring_bytes = MAX(shape->stages * stage, LEAST_RING_BYTES);
+    shape->rings_start = barriers_start + shape->stages * barriers;
+    return shape->stages > 0;
+}
+
+/* Gives the branches groups of as nearly the same bytes as can be, and no more than `groups`. False
+ * if a warp would get more pairs than it has lanes. */
+static bool share_groups(const product_arguments *a, int64_t groups, stream_shape *shape) {
+    int64_t counts[MOST_BRANCHES] = {0};
+    for (; groups > 0; groups--) {
+        int fullest = 0;
+        double most = 0;
+        for (int i = 0; i < MOST_BRANCHES && a->branches[i].pairs; i++) {
+            const stream_branch *each = &shape->branches[i];
+            double load =
+                (double)a->branches[i].pairs * each->row_payload / ((double)counts[i] + 1e-9);
+            fullest = load > most ? i : fullest;
+            most = MAX(most, load);
+        }
+        counts[fullest]++;
+    }
+    for (int i = 0, end = 0; i < MOST_BRANCHES; i++) {
+        stream_branch *each = &shape->branches[i];
+        int pairs = a->branches[i].pairs;
+        if (pairs) {
+            each->group_pairs = (int)CEIL_DIV(pairs, MAX(counts[i], 1));
+            if (each->group_pairs > TEAM_THREADS * each->crews)
+                return false;
+            end += CEIL_DIV(pairs, each->group_pairs);
+        }
+        each->groups_end = end;
+    }
+    return true;
+}
+
+/* If so, that launch gets spare groups, so that it leaves no multiprocessor empty. */
+static bool follows_larger_half(lowering *work) {
+    launch *before = work->list->count ? &work->list->launches[work->list->count - 1] : NULL;
+    if (!before || before->key.function != (kernel)KERNEL_stream ||
+        16 * before->key.shared_quads != LARGER_HALF_BYTES)
+        return false;
+    before->groups = work->backend->processors;
+    return true;
+}
+
+static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t node) {
+    product_arguments *a = &call->arguments.product;
+    /* Each unit of rounded activations has 64 codes and two scales. */
+    stream_shape shape = {.barriers_start =
+                              rounds ? ROUND_UP(72 * CEIL_DIV(a->columns, 64), 16) : 0};
+    for (int i = 0; i < MOST_BRANCHES && a->branches[i].pairs; i++)
+        if (has_blocks(a->branches[i].type) != rounds ||
+            !shape_chunks(a->branches[i].type, a->columns, shape.barriers_start,
+                          &shape.branches[i]))
+            return BP_UNSUPPORTED;
+    /* Tokens with their own weights share the card. */
+    int64_t wave = MAX(work->backend->processors / (a->experts ? a->tokens : 1), 1), groups = wave;
+    while (!share_groups(a, groups, &shape))
+        groups += MAX(wave, groups / 4 / wave * wave);
+    a->groups_per_token = shape.branches[MOST_BRANCHES - 1].groups_end;
+    memcpy(call->own, &shape, sizeof shape);
+    groups = (int64_t)a->groups_per_token * a->tokens;
+    bool is_smaller = groups > work->backend->processors || follows_larger_half(work);
+    return add_described(
+        work,
+        key_for(KERNEL_stream, STREAM_THREADS, is_smaller ? SMALLER_HALF_BYTES : LARGER_HALF_BYTES),
+        node, groups, call);
+}
+
+/* Cycles on an H100, with the multiprocessor full. */
+typedef struct {
+    int64_t tokens, groups_per_processor;
+    int64_t step, finish, join;
+} tile_size;
+static const tile_size tile_sizes[] = {{16, 2, 2000, 4000, 1000},
+                                       {64, 2, 2500, 8000, 2000},
+                                       {128, 1, 1600, 10000, 4000},
+                                       {256, 1, 2700, 20000, 9000}};
+
+/* The size of tile, and the number of groups that share one, that should end soonest. */
+static const tile_size *choose_tile(const gpu_backend *backend, const product_arguments *a,
+                                    warp_tile_shape *shape) {
+    const tile_size *best = tile_sizes;
+    int64_t least = INT64_MAX, experts = MIN(MAX(a->experts, 1), a->tokens);
+    for (const tile_size *size = tile_sizes; size < tile_sizes + COUNT_OF(tile_sizes); size++) {
+        /* An expert's last tile is half full on average. */
+        int64_t token_tiles = a->experts ? MAX(a->tokens / size->tokens + experts / 2, experts)
+                                         : CEIL_DIV(a->tokens, size->tokens);
+        int64_t tiles = token_tiles * count_pair_tiles(a, WARP_TILE_PAIRS),
+                room = size->groups_per_processor * backend->processors;
+        int most_splits = a->experts || tiles > MOST_MEETINGS ? 1 : MIN(shape->steps, 8);
+        for (int splits = 1; splits <= most_splits; splits++) {
+            int64_t cycles = CEIL_DIV(tiles * splits, room) *
+                             (CEIL_DIV(shape->steps, splits) * size->step + size->finish +
+                              (splits > 1) * splits * size->join);
+            if (cycles < least) {
+                least = cycles;
+                best = size;
+                shape->splits = splits;
+            }
+        }
+    }
+    return best;
+}
+
+static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, uint32_t node) {
+    product_arguments *a = &call->arguments.product;
+    warp_tile_shape shape = {.steps = CEIL_DIV(a->columns, WARP_TILE_STEP)};
+    const tile_size *size = choose_tile(work->backend, a, &shape);
+    TRY(cut_tokens(work, size->tokens, first, call));
+    shape.panel_rows = ROUND_UP(a->tokens, 8) + (a->experts ? 8 * a->token_tiles : 0);
+    memcpy(call->own, &shape, sizeof shape);
+
+    launch panels = {.tensors = {[SLOT_X] = call->tensors[SLOT_X],
+                                 [SLOT_NORM] = call->tensors[SLOT_NORM],
+                                 [SLOT_EXPERTS] = a->experts ? call->tensors[SLOT_EXPERTS] : 0},
+                     .written = 1U << SLOT_RESULT,
+                     .arguments = call->arguments};
+    memcpy(panels.own, &shape, sizeof shape);
+    TRY(add_temporary(work, (int64_t)2 * shape.steps * shape.panel_rows * PANEL_BYTES,
+                      &panels.tensors[SLOT_RESULT]));
+    /* Short rows get fewer threads, so that more of them are under way together. */
+    kernel_key key =
+        key_for(KERNEL_to_panels, (uint32_t)MIN(ROUND_UP(8 * shape.steps, 32), MOST_PLAIN_THREADS),
+                (int64_t)4 * MOST_PLAIN_THREADS);
+    TRY(add_described(work, key, first,
+                      a->token_tiles * MIN(size->tokens, CEIL_DIV(a->tokens, MAX(a->experts, 1))),
+                      &panels));
+
+    int64_t groups = count_pair_tiles(a, WARP_TILE_PAIRS) * a->token_tiles * shape.splits;
+    call->tensors[SLOT_X] = panels.tensors[SLOT_RESULT];
+    call->tensors[SLOT_TILE_PARTIALS] = 0;
+    if (shape.splits > 1) {
+        TRY(add_temporary(work, groups * size->tokens * WARP_TILE_PAIRS * 8,
+                          &call->tensors[SLOT_TILE_PARTIALS]));
+        call->written |= 1U << SLOT_TILE_PARTIALS;
+    }
+    key = key_for(KERNEL_warp_tiles + (int)(size - tile_sizes), WARP_TILE_THREADS,
+                  PANEL_STAGES(size->tokens) * (size->tokens * PANEL_BYTES + 16));
+    return add_described(work, key, node, groups, call);
+}
+
+static bp_status add_product(lowering *work, product_class kind, launch *call, uint32_t first,
+                             uint32_t node) {
+    return kind == CLASS_MATRIX_TILES ? add_warp_tiles(work, call, first, node)
+           : kind == CLASS_TILES      ? BP_UNSUPPORTED
+                                      : add_stream(work, kind == CLASS_CODES, call, node);
+}
+
+static bp_status add_attention(lowering *work, uint32_t index) {
+    const bp_node *node = &work->nodes[index];
+    const bp_tensor *out = tensor_of(work, node->output);
+    int64_t size = out->shape[3], heads = tensor_of(work, node->input[1])->shape[1];
+    if (!suits_tensor_cores(work, node) || (size != 64 && size != 128 && size != 256) ||
+        !rows_are_aligned(out) || (size < 256 && bp_tensor_rows(out) / heads > MOST_FEW_QUERY_ROWS))
+        return BP_UNSUPPORTED;
+    attention_arguments a = describe_attention(work, node, FEW_QUERIES);
+    a.value_blocks = 1;
+    int64_t blocks = a.row_blocks * heads * tensor_of(work, node->input[3])->shape[2];
+    a.splits = (int)MAX(MIN(CEIL_DIV(most_visible_keys(work, node), FEW_QUERY_KEYS),
+                            MIN(work->backend->processors, MOST_MEETINGS) / blocks),
+                        1);
+    launch *call;
+    TRY(add_node_launch(work,
+                        key_for(KERNEL_few_queries + (int)size / 128, 32 * FEW_QUERY_WARPS,
+                                FEW_QUERY_WARPS * FEW_QUERY_WARP_QUADS(size) * 16),
+                        index, blocks * a.splits, &call));
+    call->arguments.node.attention = a;
+    if (a.splits == 1)
+        return BP_OK;
+    call->written |= 1U << SLOT_PARTIALS;
+    return add_temporary(work, blocks * a.splits * FEW_QUERIES * SLICE_FLOATS(size) * 4,
+                         &call->tensors[SLOT_PARTIALS]);
+}
+
+int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
+                       gpu_backend *backend) {
+    _Static_assert(KERNEL_stream + COUNT_OF(names) == MOST_FUNCTIONS, "each has a place");
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        void **function = &kernels->functions[KERNEL_stream + i];
+        int code = find_kernel_function(driver, module, names[i], function);
+        if (code == DRIVER_NOT_FOUND && i == 0)
+            return 0;
+        if (!code)
+            code = driver->set_function_attribute(*function, FUNCTION_MOST_SHARED_BYTES,
+                                                  MOST_SHARED_BYTES);
+        if (code)
+            return code;
+    }
+    /* What runs beside a kernel that streams must divide a multiprocessor's memory as that does.
+     * The other products need their L1 cache. */
+    for (int i = 0; i < KERNEL_to_panels; i++) {
+        bool needs_cache = i >= KERNEL_matvec_codes && i < KERNEL_stream;
+        int code = needs_cache ? 0
+                               : driver->set_function_attribute(kernels->functions[i],
+                                                                FUNCTION_SHARED_CARVEOUT, 100);
+        if (code)
+            return code;
+    }
+    backend->add_own_product = add_product;
+    backend->add_own_attention = add_attention;
+    backend->matvec_tokens = 2;
+    return 0;
+}

@@ -1,0 +1,54 @@
+/* What hopper.c tells the kernels of this folder, beyond a node's or a product's arguments. */
+#ifndef CUDA_HOPPER_SHAPES_H
+#define CUDA_HOPPER_SHAPES_H
+
+#define STREAM_WARPS 16
+#define STREAM_THREADS (32 * STREAM_WARPS)
+/* The stretch of a row that one warp takes: 64 columns a lane, or 64 bytes of floats. */
+#define CHUNK_COLUMNS 2048
+#define CHUNK_FLOAT_BYTES 2048
+
+/* In the end a warp's ring holds two sums for each lane, and its squares. */
+#define LEAST_RING_BYTES (8 * 32 + 16)
+
+/* A group serves one branch. Its warps form crews, with a warp for each chunk of a row. */
+typedef struct {
+    int groups_end; /* among a token's groups */
+    int group_pairs;
+    int chunks, crews;
+    int chunk_columns;
+    int row_payload, row_tails; /* bytes */
+    int chunk_payload, chunk_tails;
+    int stages; /* of each warp's ring; a stage holds a pair's chunks */
+    int ring_bytes;
+    int rings_start; /* in shared memory, after the activations and the barriers */
+} stream_branch;
+
+typedef struct {
+    stream_branch branches[MOST_BRANCHES];
+    int barriers_start;
+} stream_shape;
+
+#define WARP_TILE_THREADS 256
+#define WARP_TILE_PAIRS 64
+#define WARP_TILE_STEP 128 /* columns */
+#define PANEL_BYTES 128    /* of each token, for half a step */
+#define PANEL_STAGES(tokens) ((tokens) == 256 ? 5 : 8)
+#define WARP_TILE_SIZES(X) X(16) X(64) X(128) X(256)
+#define SLOT_TILE_PARTIALS SLOT_NORM
+
+typedef struct {
+    int panel_rows;
+    int steps;
+    int splits; /* of the steps, among groups */
+} warp_tile_shape;
+
+#define FEW_QUERIES 8
+#define FEW_QUERY_WARPS 8
+#define FEW_QUERY_KEYS (16 * FEW_QUERY_WARPS)
+/* A warp's shared memory: eight queries, 16 keys and their values; in the end, its slice. */
+#define FEW_QUERY_WARP_QUADS(size) (5 * (size))
+/* A slice's values for one query, then its largest score and its sum of weights. */
+#define SLICE_FLOATS(size) ((size) + 4)
+
+#endif

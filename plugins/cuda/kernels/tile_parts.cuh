@@ -1,0 +1,69 @@
+/* What the kernels for tensor cores share: weights as f16, and the finishing of a tile. */
+
+/* A group's codes, a byte each, and each half's scale; or else its weights, already as f16. */
+struct half_group {
+    uint words[16];
+    __half2 scales[2], shifts[2];
+};
+
+template <uint type> DEVICE half_group unpack_group(const weight_group &bits) {
+    half_group group;
+    UNROLLED (i, has_blocks(type) ? 8 : 16) {
+        uint pair = word_of(bits.quads[i / 4], i);
+        group.words[i] =
+            has_blocks(type)
+                ? group_codes(type, bits, i) ^ (has_signed_codes(type) ? 0x80808080 : 0)
+            : type == BP_TYPE_F16 ? pair
+                                  : pack_halves(widen(type, pair), widen(type, pair >> 16));
+    }
+    UNROLLED (second, has_blocks(type) ? 2 : 0) {
+        group.scales[second] = __float2half2_rn(group_scale(type, bits, second));
+        group.shifts[second] = __float2half2_rn(-group_minimum(type, bits, second));
+    }
+    return group;
+}
+
+/* Weights 4 * i onward. */
+template <uint type> DEVICE uint2 four_halves(const half_group &group, int i) {
+    if (!has_blocks(type)) {
+        /* Times one: if loads feed wgmma directly, the assembler runs each product alone. */
+        uint2 same = {group.words[2 * i], group.words[2 * i + 1]};
+        asm("mul.f16x2 %0, %0, %2; mul.f16x2 %1, %1, %2;"
+            : "+r"(same.x), "+r"(same.y)
+            : "r"(0x3c003c00));
+        return same;
+    }
+    /* A byte under 0x64 reads as the f16 1024 + byte. */
+    const __half2 offset =
+        __float2half2_rn(1024.0F + (has_signed_codes(type) ? 128 : code_zero(type)));
+    auto decode = [&](uint bytes) {
+        uint pair = __byte_perm(group.words[i], 0x64646464, bytes);
+        __half2 value =
+            __hfma2(__hsub2(*(__half2 *)&pair, offset), group.scales[i / 4], group.shifts[i / 4]);
+        return *(uint *)&value;
+    };
+    return {decode(0x4140), decode(0x4342)};
+}
+
+/* result_at(token, pair) has the sums. A thread keeps to one pair. */
+template <typename Results>
+DEVICE void finish_tile(context k, token_tile tile, pair_place at, int tile_pairs, int threads,
+                        Results result_at) {
+    const int pair = THREAD % tile_pairs, step = threads / tile_pairs;
+    if (at.pair + pair >= BRANCH(at.branch).pairs)
+        return;
+    ROLLED
+        for (int first = THREAD / tile_pairs; first < tile.count; first += MOST_FINISHED * step) {
+            pair_batch batch;
+            UNROLLED (i, MOST_FINISHED) {
+                int token = min(first + i * step, tile.count - 1);
+                batch.values[i] = result_at(token, pair);
+                batch.tokens[i] = tile.first + token;
+            }
+            if (PRODUCT.experts)
+                UNROLLED (i, MOST_FINISHED)
+                    batch.tokens[i] = routed_token(k, batch.tokens[i]);
+            finish_pairs(k, at.branch, tile.expert, at.pair + pair, batch,
+                         ceil_div(tile.count - first, step));
+        }
+}
