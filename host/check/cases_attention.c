@@ -136,6 +136,8 @@ static void model_attention(check_case *c) {
                         .precision = BP_PRECISION_F16,
                         .params.causal = 1};
     a.key_size = a.value_size = c->index / COUNT_OF(sizes) % 2 && a.tokens < 513 ? 128 : 64;
+    if (c->index >= 4 * COUNT_OF(sizes))
+        a.key_size = a.value_size = 256;
     a.cache_heads = a.tokens > 100 ? 1 : 2;
     a.group = a.tokens > 200 ? 1 : a.tokens > 16 ? pick(c, 1, 4) : PICK_FROM(c, 1, 3, 4, 8);
     bool paged = c->index / COUNT_OF(sizes) >= 2;
@@ -147,4 +149,4 @@ static void model_attention(check_case *c) {
 }
 
 const case_family attention_families[] = {
-    {"attention", 70, any_attention}, {"model_attention", 32, model_attention}, {0}};
+    {"attention", 70, any_attention}, {"model_attention", 36, model_attention}, {0}};

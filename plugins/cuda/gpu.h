@@ -18,6 +18,7 @@ struct bp_instance {
     driver_calls driver;
     const bp_services *services;
     bool graphs, fusion, early_start;
+    size_t tile_choice; /* among the setting's choices */
     uint32_t card_count;
     card cards[];
 };

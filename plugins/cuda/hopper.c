@@ -1,9 +1,9 @@
 /* Chooses among the kernels of kernels/hopper, and divides their work. */
 #include "hopper.h"
 
+#include "gpu.h"
 #include "plugins/common/blocks.h"
 #include "plugins/common/lowering.h"
-#include "plugins/common/split_layout.h"
 
 /* The driver keeps 1 KiB for each group, so one of each of these fills a multiprocessor's 228 KiB.
  * Kernels that stream take them in turn, which leaves none room for two groups in one place. */
@@ -11,6 +11,7 @@
 #define SMALLER_HALF_BYTES (113 * 1024 - 128)
 #define MOST_SHARED_BYTES (224 * 1024)
 #define MOST_STAGES 8
+#define MOST_TILE_SPLITS 8
 /* Beyond this, reading the cache once for each eight rows costs more than flash attention. */
 #define MOST_FEW_QUERY_ROWS 64
 
@@ -114,32 +115,41 @@ static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t 
         node, groups, call);
 }
 
-/* Cycles on an H100, with the multiprocessor full. */
+/* Measured on an H100, in cycles, with the multiprocessor full. */
 typedef struct {
     int64_t tokens, groups_per_processor;
     int64_t step, finish, join;
 } tile_size;
-static const tile_size tile_sizes[] = {{16, 2, 2000, 4000, 1000},
-                                       {64, 2, 2500, 8000, 2000},
-                                       {128, 1, 1600, 10000, 4000},
-                                       {256, 1, 2700, 20000, 9000}};
+static const tile_size tile_sizes[] = {{16, 2, 2200, 4000, 1000},
+                                       {64, 2, 2600, 8000, 2000},
+                                       {128, 1, 1900, 17000, 5000},
+                                       {256, 1, 2800, 22000, 9000}};
+
+static int64_t count_tiles(const product_arguments *a, const tile_size *size) {
+    /* An expert's last tile is half full on average. */
+    int64_t experts = MIN(a->experts, a->tokens);
+    return count_pair_tiles(a, WARP_TILE_PAIRS) *
+           (experts ? MAX(a->tokens / size->tokens + experts / 2, experts)
+                    : CEIL_DIV(a->tokens, size->tokens));
+}
 
 /* The size of tile, and the number of groups that share one, that should end soonest. */
 static const tile_size *choose_tile(const gpu_backend *backend, const product_arguments *a,
                                     warp_tile_shape *shape) {
+    const size_t forced = backend->device->instance->tile_choice;
     const tile_size *best = tile_sizes;
-    int64_t least = INT64_MAX, experts = MIN(MAX(a->experts, 1), a->tokens);
-    for (const tile_size *size = tile_sizes; size < tile_sizes + COUNT_OF(tile_sizes); size++) {
-        /* An expert's last tile is half full on average. */
-        int64_t token_tiles = a->experts ? MAX(a->tokens / size->tokens + experts / 2, experts)
-                                         : CEIL_DIV(a->tokens, size->tokens);
-        int64_t tiles = token_tiles * count_pair_tiles(a, WARP_TILE_PAIRS),
+    int64_t least = INT64_MAX;
+    for (size_t i = forced ? forced - 1 : 0; i < (forced ? forced : COUNT_OF(tile_sizes)); i++) {
+        const tile_size *size = &tile_sizes[i];
+        int64_t tiles = count_tiles(a, size),
                 room = size->groups_per_processor * backend->processors;
-        int most_splits = a->experts || tiles > MOST_MEETINGS ? 1 : MIN(shape->steps, 8);
-        for (int splits = 1; splits <= most_splits; splits++) {
-            int64_t cycles = CEIL_DIV(tiles * splits, room) *
-                             (CEIL_DIV(shape->steps, splits) * size->step + size->finish +
-                              (splits > 1) * splits * size->join);
+        int64_t most_splits = a->experts || tiles > MOST_MEETINGS
+                                  ? 1
+                                  : MIN(MIN(shape->steps, MOST_TILE_SPLITS), room / tiles);
+        for (int splits = 1; splits <= MAX(most_splits, 1); splits++) {
+            int64_t cycles =
+                CEIL_DIV(tiles, room) * (CEIL_DIV(shape->steps, splits) * size->step +
+                                         size->finish + (splits > 1 ? splits * size->join : 0));
             if (cycles < least) {
                 least = cycles;
                 best = size;
@@ -204,7 +214,7 @@ static bp_status add_attention(lowering *work, uint32_t index) {
     attention_arguments a = describe_attention(work, node, FEW_QUERIES);
     a.value_blocks = 1;
     int64_t blocks = a.row_blocks * heads * tensor_of(work, node->input[3])->shape[2];
-    a.splits = (int)MAX(MIN(CEIL_DIV(most_visible_keys(work, node), FEW_QUERY_KEYS),
+    a.splits = (int)MAX(MIN(CEIL_DIV(most_visible_keys(work, node), LEAST_SLICE_KEYS),
                             MIN(work->backend->processors, MOST_MEETINGS) / blocks),
                         1);
     launch *call;

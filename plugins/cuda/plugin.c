@@ -22,6 +22,11 @@ static const bp_setting gpu_settings[] = {
      .type = BP_SETTING_BOOL,
      .default_value = "yes",
      .help = "Let a kernel load weights while the one before it ends (Hopper and later)."},
+    {.key = "tile_tokens",
+     .type = BP_SETTING_CHOICE,
+     .choices = "auto,16,64,128,256",
+     .default_value = "auto",
+     .help = "The tokens in a tile of a product on Hopper, for tuning and testing."},
 #endif
 };
 
@@ -43,6 +48,7 @@ static bp_status gpu_open(const bp_services *services, bp_instance **result, uin
     instance->graphs = services->setting_number(services->context, "graphs");
     instance->fusion = services->setting_number(services->context, "fusion");
     instance->early_start = services->setting_number(services->context, "early_start");
+    instance->tile_choice = (size_t)services->setting_number(services->context, "tile_tokens");
     *device_count = instance->card_count = (uint32_t)count;
     return BP_OK;
 }
@@ -172,7 +178,8 @@ static bp_status gpu_device_open(bp_instance *instance, uint32_t index, bp_devic
                                 .matvec_threads = MOST_MATVEC_THREADS,
                                 .input_step = 1,
                                 .most_span = UINT64_MAX,
-                                .fuses = instance->fusion}};
+                                .fuses = instance->fusion,
+                                .device = device}};
     bp_status status = IN_CONTEXT(device, error, create_objects(device, chosen->module, error));
     if (status == BP_OK)
         *result = device;

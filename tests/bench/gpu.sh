@@ -16,6 +16,13 @@ fi
 backplane=$build/backplane
 
 "$backplane" check --device "$device"
+# The cases are too small for the larger tiles to be chosen.
+case $device in cuda*)
+    for tokens in 64 128 256; do
+        "$backplane" check --device "$device" --set plugin.cuda.tile_tokens=$tokens
+    done
+    ;;
+esac
 case $device in cuda* | hip*)
     # One contract asks for too much memory on purpose, so failed calls aren't findings.
     ! command -v compute-sanitizer >/dev/null ||

@@ -159,7 +159,7 @@ template <int size> DEVICE void attend_few(context k) {
     const bool waits_first = !are_settled(k, 1U << SLOT_SEQUENCES);
     if (waits_first)
         wait_for_earlier_kernels();
-    const attention_block block = locate_attention(k, FEW_QUERIES, 16, FEW_QUERY_KEYS);
+    const attention_block block = locate_attention(k, FEW_QUERIES, 16, LEAST_SLICE_KEYS);
     if (block.split >= block.busy_splits)
         return;
     const int first = block.keys.start + THREAD / TEAM * 16;

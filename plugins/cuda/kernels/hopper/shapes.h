@@ -46,6 +46,8 @@ typedef struct {
 #define FEW_QUERIES 8
 #define FEW_QUERY_WARPS 8
 #define FEW_QUERY_KEYS (16 * FEW_QUERY_WARPS)
+/* A second round costs less than joining two slices. */
+#define LEAST_SLICE_KEYS (2 * FEW_QUERY_KEYS)
 /* A warp's shared memory: eight queries, 16 keys and their values; in the end, its slice. */
 #define FEW_QUERY_WARP_QUADS(size) (5 * (size))
 /* A slice's values for one query, then its largest score and its sum of weights. */
