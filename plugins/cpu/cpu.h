@@ -38,7 +38,9 @@ typedef struct {
 typedef struct {
     product_kernel *kernel;
     enum { X_AS_GIVEN, X_BLOCKS, X_BF16 } form;
-    bool expand; /* weights go through f32, as the precision forbids 8 bits */
+    bool expand;             /* weights go through f32, as the precision forbids 8 bits */
+    bool unpacks;            /* strips that enough tokens read */
+    int64_t unpacked_offset; /* in a thread's workspace */
     int64_t x_row_bytes;
     int64_t strips_per_chunk, tokens_per_chunk;
     int64_t routes_offset; /* indexed products: of the routing in the shared workspace */

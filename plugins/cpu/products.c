@@ -5,9 +5,15 @@
 #define ACTIVATION_BYTES_PER_CHUNK (384 * 1024)
 /* Long enough for prefetching to pay, and short enough for threads to finish together. */
 #define WEIGHT_BYTES_PER_CHUNK (2048 * 1024)
+/* Tiles of tokens, from which unpacking a strip pays. */
+#define LEAST_UNPACKING_TILES 4
 
 static int64_t strip_rows(const cpu_kernels *kernels) {
     return (int64_t)STRIP_PANELS * kernels->lanes;
+}
+
+static bool is_worth_unpacking(const cpu_kernels *kernels, int64_t tokens) {
+    return tokens >= (int64_t)LEAST_UNPACKING_TILES * kernels->tile_tokens;
 }
 
 static void prepare_activations(const task *work) {
@@ -77,6 +83,9 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
             start = strip_group * shape->strips_per_chunk * step_rows;
     int64_t end = MIN(start + shape->strips_per_chunk * step_rows, weight->shape[2]);
     int64_t row_bytes = weight->layout ? ROUND_UP(weight->stride[2], 4) : weight->stride[2];
+    char *unpacked = shape->unpacks && is_worth_unpacking(work->kernels, set.count)
+                         ? work->own + shape->unpacked_offset
+                         : NULL;
     /* Nothing has asked for the first strip yet. */
     for (int64_t at = 0;
          at < MIN(end - start, step_rows) * bp_row_bytes(weight->type, weight->shape[3]); at += 64)
@@ -91,8 +100,11 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
                                      : strip_at(work, weight, matrix, row, tile.rows);
         for (int half = 0; half < 2 && row + 2 * step_rows <= weight->shape[2]; half++)
             tile.next[half] = matrix + (row + step_rows + half * step_rows / 2) * row_bytes;
+        if (unpacked)
+            work->kernels->unpack(weight->type, tile.columns, tile.strip, unpacked);
         for (int64_t done = 0; done < set.count; done += tile.tokens) {
             tile.tokens = (int)MIN(set.count - done, work->kernels->tile_tokens);
+            tile.unpacked = tile.tokens == work->kernels->tile_tokens ? unpacked : NULL;
             for (int t = 0; t < ROUND_UP(tile.tokens, 2); t++) {
                 int64_t index = done + MIN(t, tile.tokens - 1);
                 int64_t output = set.list ? set.list[index] : set.first + index;
@@ -216,10 +228,11 @@ static product_shape choose_form(const cpu_kernels *kernels, const bp_tensor *we
 static void choose_chunks(const bp_device *device, const bp_tensor *weight, int64_t tokens,
                           int64_t matrices, product_shape *shape) {
     const cpu_kernels *kernels = &device->kernels;
-    /* Each block of tokens packs its strips again, and decoding them to f32 is dearer still. */
+    /* Each block of tokens packs or unpacks its strips again, and decoding them to f32 is dearer
+     * still. */
     int64_t fitting = shape->expand ? tokens
                                     : MAX(ACTIVATION_BYTES_PER_CHUNK / shape->x_row_bytes,
-                                          weight->layout ? 24 : 128);
+                                          weight->layout && !shape->unpacks ? 24 : 128);
     int64_t blocks = CEIL_DIV(tokens, fitting);
     shape->tokens_per_chunk = ROUND_UP(CEIL_DIV(tokens, blocks), kernels->tile_tokens);
     int64_t strips = CEIL_DIV(weight->shape[2], strip_rows(kernels)) * blocks * matrices;
@@ -248,6 +261,8 @@ bool lower_product(bp_plan *plan, uint32_t index) {
                 indexed ? MIN(weight->shape[1], outputs) : outputs / rows_per_matrix(x, weight),
             tokens = outputs / matrices;
     product_shape shape = choose_form(kernels, weight, node->precision, tokens);
+    shape.unpacks = shape.form == X_BLOCKS && gains_from_unpacking(weight->type) &&
+                    is_worth_unpacking(kernels, outputs);
     choose_chunks(plan->device, weight, tokens, matrices, &shape);
 
     shape.routes_offset =
@@ -256,6 +271,10 @@ bool lower_product(bp_plan *plan, uint32_t index) {
                   : weight->layout
                       ? 0
                       : STRIP_PANELS * panel_bytes(weight->type, columns, kernels->lanes);
+    shape.unpacked_offset = ROUND_UP(own, 64);
+    if (shape.unpacks)
+        own = shape.unpacked_offset +
+              columns / 32 * unpacked_group_bytes(weight->type, kernels->lanes);
     need_workspace(plan, shape.routes_offset + (indexed ? (2 * weight->shape[1] + outputs) * 8 : 0),
                    own);
 

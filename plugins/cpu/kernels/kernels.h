@@ -35,6 +35,16 @@ static inline int64_t panel_bytes(uint32_t type, int64_t columns, int64_t lanes)
     return ROUND_UP(bp_row_bytes(type, columns), 4) * lanes;
 }
 
+/* Many tokens share the work of unpacking a strip, which gives each code a byte and each scale a
+ * float. */
+DEVICE bool gains_from_unpacking(uint32_t type) {
+    return has_blocks(type) && type != BP_TYPE_Q8_0;
+}
+
+DEVICE int64_t unpacked_group_bytes(uint32_t type, int64_t lanes) {
+    return (8 + (1 + scales_halves(type)) * (1 + has_minimum(type))) * 4 * lanes * STRIP_PANELS;
+}
+
 /* 32 activations in 8 bits, with the sums that undo a weight format's offset. */
 typedef struct {
     int8_t codes[32];
@@ -50,7 +60,8 @@ typedef struct {
     const char *strip;
     /* If nonzero, there is one token, and the strip is whole and still rows in GGUF's layout. */
     int64_t row_stride;
-    const char *next[2]; /* the halves of a strip to prefetch; may be null */
+    const char *unpacked; /* null, or the same strip unpacked, for a full tile of tokens */
+    const char *next[2];  /* the halves of a strip to prefetch; may be null */
     int64_t columns;
     int rows; /* of the strip that are real */
     int tokens;
@@ -108,6 +119,7 @@ typedef struct {
     /* Packs a whole panel's rows as far as vectors reach, and returns that length in bytes. */
     int64_t (*pack_panel)(uint32_t type, int64_t columns, const char *rows, int64_t stride,
                           char *panel);
+    void (*unpack)(uint32_t type, int64_t columns, const char *strip, char *unpacked);
     void (*attend)(const attention_job *job);
 
     /* Contiguous runs. */

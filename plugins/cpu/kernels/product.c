@@ -73,10 +73,38 @@ INLINE void decode_scales(uint32_t type, const char *block, const char *lone_sca
     }
 }
 
+/* A group of a strip: within its blocks, or else unpacked. */
+typedef struct {
+    const char *const *blocks;
+    const block_factors *factors;
+    int index;
+    const char *unpacked;
+    bool is_unpacked;
+} strip_group;
+
+/* Vector `row` of a panel's unpacked group: its codes, then its scales, then its offsets. */
+INLINE int64_t unpacked_position(int64_t row, int64_t panel) {
+    return (row * STRIP_PANELS + panel) * VECTOR_BYTES;
+}
+
+INLINE vuint codes_in(uint32_t type, strip_group group, int64_t panel, int step) {
+    return group.is_unpacked ? load_words(group.unpacked + unpacked_position(step, panel))
+                             : step_codes(type, group.blocks[panel], group.index, step);
+}
+
+/* A half's scale, or its offset. */
+INLINE vfloat factor_in(uint32_t type, strip_group group, int64_t panel, int64_t half,
+                        bool is_offset) {
+    const int64_t halves = scales_halves(type) ? 2 : 1;
+    if (group.is_unpacked)
+        return load(group.unpacked + unpacked_position(8 + is_offset * halves + half, panel));
+    const block_factors *factors = &group.factors[panel];
+    return (is_offset ? factors->offsets : factors->scales)[halves * group.index + half];
+}
+
 /* Adds one group of 32 columns. `at` is where that group lies in each token's activations. */
-INLINE void add_group(uint32_t type, int tokens, const char *const blocks[STRIP_PANELS],
-                      const block_factors factors[], int group, const activation_block *const x[],
-                      int64_t at, vfloat sums[][STRIP_PANELS]) {
+INLINE void add_group(uint32_t type, int tokens, strip_group group,
+                      const activation_block *const x[], int64_t at, vfloat sums[][STRIP_PANELS]) {
     const int bits = code_bits(type), halves = scales_halves(type) ? 2 : 1;
     UNROLLED (half, halves) {
         vint dots[TILE_TOKENS][STRIP_PANELS];
@@ -87,7 +115,7 @@ INLINE void add_group(uint32_t type, int tokens, const char *const blocks[STRIP_
             int step = (int)(4 * half + i);
             vuint codes[STRIP_PANELS];
             EACH_PANEL (p)
-                codes[p] = step_codes(type, blocks[p], group, step);
+                codes[p] = codes_in(type, group, p, step);
             EACH_TOKEN (t) {
                 vint activations = splat_int(((const unaligned_word *)x[t][at].codes)[step]);
                 EACH_PANEL (p)
@@ -99,10 +127,10 @@ INLINE void add_group(uint32_t type, int tokens, const char *const blocks[STRIP_
                 const activation_block *input = &x[t][at];
                 vint dot = dot4_end(bits, dots[t][p], zero_point(type) ? input->bias[half] : 0);
                 sums[t][p] =
-                    fma_of(to_float(dot), factors[p].scales[halves * group + half] * input->scale,
+                    fma_of(to_float(dot), factor_in(type, group, p, half, false) * input->scale,
                            sums[t][p]);
                 if (has_minimum(type))
-                    sums[t][p] = fma_of(factors[p].offsets[halves * group + half],
+                    sums[t][p] = fma_of(factor_in(type, group, p, half, true),
                                         splat(halves == 2 ? input->scale * (float)input->bias[half]
                                                           : input->scaled_sum),
                                         sums[t][p]);
@@ -148,14 +176,65 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
         if (tokens == 1) {
             UNROLLED (group, groups) {
                 prefetch_next(tile, b * strip_block + early + group * share, share);
-                add_group(type, tokens, blocks, factors, (int)group, x, b * groups + group, sums);
+                add_group(type, tokens,
+                          (strip_group){.blocks = blocks, .factors = factors, .index = (int)group},
+                          x, b * groups + group, sums);
             }
             continue;
         }
         ROLLED (group, groups) {
             prefetch_next(tile, b * strip_block + early + group * share, share);
-            add_group(type, tokens, blocks, factors, (int)group, x, b * groups + group, sums);
+            add_group(type, tokens,
+                      (strip_group){.blocks = blocks, .factors = factors, .index = (int)group}, x,
+                      b * groups + group, sums);
         }
+    }
+    store_tile(tile, tokens, sums);
+}
+
+INLINE void unpack_strip(uint32_t type, int64_t columns, const char *strip, char *unpacked) {
+    const int groups = (int)bp_block_values(type) / 32, halves = scales_halves(type) ? 2 : 1;
+    const int64_t block_size = bp_block_bytes(type) / 4 * VECTOR_BYTES,
+                  block_count = columns / bp_block_values(type);
+    for (int64_t b = 0; b < block_count; b++)
+        ROLLED (p, STRIP_PANELS) {
+            const char *panel = strip + p * panel_bytes(type, columns, LANES),
+                       *block = panel + b * block_size;
+            block_factors factors;
+            decode_scales(type, block,
+                          panel + block_count * block_size + b * LANES * lone_bytes(type),
+                          &factors);
+            UNROLLED (group, groups) {
+                char *to = unpacked + (b * groups + group) * unpacked_group_bytes(type, LANES);
+                UNROLLED (step, 8)
+                    store(to + unpacked_position(step, p),
+                          (vfloat)step_codes(type, block, (int)group, (int)step));
+                UNROLLED (half, halves) {
+                    store(to + unpacked_position(8 + half, p),
+                          factors.scales[halves * group + half]);
+                    if (has_minimum(type))
+                        store(to + unpacked_position(8 + halves + half, p),
+                              factors.offsets[halves * group + half]);
+                }
+            }
+        }
+}
+
+INLINE void unpacked_product(const product_tile *tile, uint32_t type) {
+    const int tokens = TILE_TOKENS;
+    const int64_t share = (int64_t)bp_block_bytes(type) * STRIP_PANELS * LANES >> log2_groups(type);
+    const activation_block *x[TILE_TOKENS];
+    vfloat sums[TILE_TOKENS][STRIP_PANELS];
+    EACH_TOKEN (t) {
+        x[t] = tile->x[t];
+        EACH_PANEL (p)
+            sums[t][p] = splat(0);
+    }
+    strip_group group = {.unpacked = tile->unpacked, .is_unpacked = true};
+    for (int64_t at = 0, groups = tile->columns / 32; at < groups; at++) {
+        prefetch_next(tile, at * share, share);
+        add_group(type, tokens, group, x, at, sums);
+        group.unpacked += unpacked_group_bytes(type, LANES);
     }
     store_tile(tile, tokens, sums);
 }
@@ -256,6 +335,8 @@ INLINE void float_product(const product_tile *tile, int tokens, uint32_t type, b
     static void product_##name(const product_tile *tile) {                                         \
         if (tile->row_stride)                                                                      \
             kind##_product(tile, 1, BP_TYPE_##name, true);                                         \
+        else if (gains_from_unpacking(BP_TYPE_##name) && tile->unpacked)                           \
+            unpacked_product(tile, BP_TYPE_##name);                                                \
         else                                                                                       \
             FOR_TILE_TOKENS(kind##_product, BP_TYPE_##name, false)                                 \
     }
@@ -265,6 +346,13 @@ product_kernel *LEVEL(product_for)(uint32_t weight_type) {
 #define LIST_PRODUCT(name, kind) [BP_TYPE_##name] = product_##name,
     static product_kernel *const products[] = { WEIGHT_TYPES(LIST_PRODUCT) };
     return weight_type < COUNT_OF(products) ? products[weight_type] : NULL;
+}
+
+void LEVEL(unpack)(uint32_t type, int64_t columns, const char *strip, char *unpacked) {
+#define UNPACK_TYPE(name, kind)                                                                    \
+    if (gains_from_unpacking(BP_TYPE_##name) && type == BP_TYPE_##name)                            \
+        unpack_strip(BP_TYPE_##name, columns, strip, unpacked);
+    WEIGHT_TYPES(UNPACK_TYPE)
 }
 
 /* The code for a block's largest value. Of a few, one happens to round the rest best, which takes

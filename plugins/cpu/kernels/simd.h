@@ -432,6 +432,7 @@ product_kernel *LEVEL(product_for)(uint32_t weight_type);
 void LEVEL(quantize)(uint32_t weight_type, const float *x, int64_t count, activation_block *blocks);
 int64_t LEVEL(pack_panel)(uint32_t type, int64_t columns, const char *rows, int64_t stride,
                           char *panel);
+void LEVEL(unpack)(uint32_t type, int64_t columns, const char *strip, char *unpacked);
 void LEVEL(attend)(const attention_job *job);
 void LEVEL(decode)(uint32_t type, const void *row, float *values, int64_t count);
 

@@ -198,6 +198,7 @@ const cpu_kernels LEVEL(kernels) = {
     .product_for = LEVEL(product_for),
     .quantize = LEVEL(quantize),
     .pack_panel = LEVEL(pack_panel),
+    .unpack = LEVEL(unpack),
     .attend = LEVEL(attend),
     .decode = LEVEL(decode),
     .encode = encode,
