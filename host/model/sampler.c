@@ -88,28 +88,57 @@ static int likeliest_first(const void *left, const void *right) {
     return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit) : a->id - b->id;
 }
 
-/* Keeps at least the best `wanted`, unsorted. Whenever the list has doubled it is cut back, which
- * raises the bar that nearly all later logits fail. Returns 0 on meeting NaN or +infinity. */
+/* Puts a candidate into a heap whose root is its least likely, and lets it sink from `at`. */
+static void sink(candidate *heap, size_t size, size_t at, candidate placed) {
+    for (size_t child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && likeliest_first(&heap[child + 1], &heap[child]) > 0;
+        if (likeliest_first(&heap[child], &placed) < 0)
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = placed;
+}
+
+/* Logits that are tested together, and how far ahead they are prefetched. */
+enum { BLOCK = 32, AHEAD = 2048 };
+
+/* NaN passes too. */
+static bool any_passes(const float *block, float bar) {
+    typedef float four_floats __attribute__((vector_size(16), aligned(4)));
+    typedef int32_t four_flags __attribute__((vector_size(16)));
+    four_flags fail = {-1, -1, -1, -1};
+#pragma GCC unroll 8
+    for (int i = 0; i < BLOCK; i += 4)
+        fail &= *(const four_floats *)(block + i) <= bar;
+    uint64_t halves[2];
+    memcpy(halves, &fail, sizeof halves);
+    return (halves[0] & halves[1]) != UINT64_MAX;
+}
+
+/* Keeps the best `wanted`, unsorted. Once there are so many they form a heap, whose root is a bar
+ * that nearly all later logits fail. Returns 0 on meeting NaN or +infinity. */
 static size_t shortlist(const float *logits, size_t count, size_t wanted, candidate *kept) {
-    enum { BLOCK = 32 };
     size_t size = 0;
     float bar = -INFINITY;
     for (size_t start = 0; start < count; start += BLOCK) {
-        /* A whole block at a time, in a form that compilers vectorise. */
-        int passing = count - start < BLOCK;
-        if (!passing)
-            for (size_t i = 0; i < BLOCK; i++)
-                passing |= !(logits[start + i] <= bar);
+        bool passing = count - start < BLOCK || any_passes(logits + start, bar);
+        /* Logits that a card has just written are in no cache. */
+        for (size_t at = 0; count - start > AHEAD + BLOCK && at < BLOCK; at += 16)
+            __builtin_prefetch(logits + start + AHEAD + at, 0, 2);
         for (size_t id = start; passing && id < MIN(start + BLOCK, count); id++) {
             if (!(logits[id] < INFINITY))
                 return 0;
-            if (logits[id] > bar)
-                kept[size++] = (candidate){logits[id], (int32_t)id};
-        }
-        if (size >= 2 * wanted) {
-            qsort(kept, size, sizeof *kept, likeliest_first);
-            size = wanted;
-            bar = kept[size - 1].logit;
+            if (logits[id] <= bar)
+                continue;
+            candidate next = {logits[id], (int32_t)id};
+            if (size == wanted) {
+                sink(kept, size, 0, next);
+            } else {
+                kept[size++] = next;
+                for (size_t at = size == wanted && wanted < count ? size / 2 : 0; at-- > 0;)
+                    sink(kept, size, at, kept[at]);
+            }
+            bar = size == wanted ? kept[0].logit : bar;
         }
     }
     return size;
@@ -154,10 +183,9 @@ bp_status bp_sample(bp_sampler *sampler, const float *logits, int32_t *id, bp_er
         return FAIL(error, BP_FAILED,
                     "the logits hold NaN or infinity, so the model's weights are damaged or a "
                     "device computes wrongly; try `backplane check`");
-    if (count > wanted) {
+    /* So that a seed's tokens don't depend on the heap's order. */
+    if (wanted < sampler->vocabulary_size)
         qsort(candidates, count, sizeof *candidates, likeliest_first);
-        count = wanted;
-    }
     if (count > 1) {
         float best = -INFINITY;
         for (size_t i = 0; i < count; i++)

@@ -46,6 +46,33 @@ TEST(each_sampler_gives_its_distribution) {
                  (double[]){1.0 / 3, 1.0 / 3, 1.0 / 3, 0});
 }
 
+/* So hot that all that top-k keeps are as likely. Many logits tie, and then the lowest ids win. */
+TEST(top_k_keeps_exactly_the_likeliest) {
+    for (uint64_t seed = 1; seed <= 40; seed++) {
+        uint64_t random = seed;
+        uint32_t count = 20 + (uint32_t)(next_random(&random) % (VOCABULARY - 20)),
+                 kept = 1 + (uint32_t)(next_random(&random) % 20);
+        float logits[VOCABULARY];
+        bool drawn[VOCABULARY] = {0};
+        for (uint32_t i = 0; i < count; i++)
+            logits[i] = (float)(next_random(&random) % 200);
+        bp_sampler *sampler;
+        bp_sampler_options options = {.size = sizeof options, .temperature = 1e9F, .top_k = kept};
+        assert_ok(bp_sampler_create(&options, count, &sampler, &test_error));
+        for (int32_t draw = 0, id; draw < 400; draw++) {
+            assert_ok(bp_sample(sampler, logits, &id, &test_error));
+            drawn[id] = true;
+        }
+        for (uint32_t i = 0; i < count; i++) {
+            uint32_t rank = 0;
+            for (uint32_t other = 0; other < count; other++)
+                rank += logits[other] > logits[i] || (logits[other] == logits[i] && other < i);
+            assert_int_equal(drawn[i], rank < kept);
+        }
+        bp_sampler_destroy(sampler);
+    }
+}
+
 TEST(bad_logits_and_options_are_errors) {
     bp_sampler *sampler;
     int32_t id;
@@ -210,6 +237,7 @@ TEST(random_rewinds_give_the_logits_of_a_fresh_context) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_sampler_gives_its_distribution),
+        cmocka_unit_test(top_k_keeps_exactly_the_likeliest),
         cmocka_unit_test(bad_logits_and_options_are_errors),
         cmocka_unit_test(any_bytes_tokenize_and_stream_as_whole_characters),
         cmocka_unit_test(weights_are_packed_bit_by_bit_with_the_same_results),
