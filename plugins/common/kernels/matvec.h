@@ -10,6 +10,10 @@
 #define INPUT_SCALE(group)                                                                         \
     SHARED_WORD(MATVEC_THREADS + (4 + ((group)&1)) * INPUT_UNITS + ((group) >> 1))
 
+#ifndef FLIPS_AS_IT_MASKS
+#define FLIPS_AS_IT_MASKS false
+#endif
+
 #ifndef HAS_DOT
 DEVICE int dot_codes(uint a, uint b, int sum) {
     UNROLLED (i, 4)
@@ -92,7 +96,7 @@ DEVICE input_group quantized_group(context k, int group) {
 /* `side` is the group's within its unit. */
 DEVICE float dot_quantized(uint type, weight_group bits, int side, input_group x, float result) {
     /* Upper nibbles needn't be shifted down: with the top bit flipped, they are 16 * (code - 8). */
-    bool stays_up = type == BP_TYPE_Q4_K && side != 0;
+    bool stays_up = FLIPS_AS_IT_MASKS && type == BP_TYPE_Q4_K && side != 0;
     int products = 0;
     UNROLLED (second, 2) {
         UNROLLED (i, 4)

@@ -113,6 +113,7 @@ DEVICE float2 rough_sine_cosine(float angle) {
     return make_float2(__sinf(angle), __cosf(angle));
 }
 #define MOST_FINISHED 8
+#define FLIPS_AS_IT_MASKS true
 #define lane_xor(value, mask) __shfl_xor_sync(0xffffffff, value, mask)
 #define HAS_DOT 1
 #define dot_codes(a, b, sum) __dp4a(INT(a), INT(b), sum)
