@@ -3,6 +3,8 @@
 
 /* Small enough to stay in the processor's cache between being read and being packed. */
 #define UPLOAD_BYTES (2 * MIB)
+/* From memory, large enough for a plugin to share among threads. */
+#define MAPPED_UPLOAD_BYTES (8 * MIB)
 #define UPLOADS_IN_FLIGHT 2
 
 bp_status read_source(const resource *weight, void *target, bp_error *error) {
@@ -42,9 +44,10 @@ static bp_status upload(uploader *ring, const residence *copy, bp_error *error) 
     packed.layout = copy->packing.layout;
     packed.size = copy->packing.size;
     uint64_t total = what->tensor.size;
-    uint64_t piece = what->tensor.role == BP_ROLE_STATE
-                         ? total
-                         : ring->slice_bytes / copy->packing.unit * copy->packing.unit;
+    uint64_t most =
+        what->source.read ? ring->slice_bytes : MAX(ring->slice_bytes, MAPPED_UPLOAD_BYTES);
+    uint64_t piece =
+        what->tensor.role == BP_ROLE_STATE ? total : most / copy->packing.unit * copy->packing.unit;
     for (uint64_t at = 0; at < total; at += piece) {
         uint32_t slice = ring->next++ % UPLOADS_IN_FLIGHT;
         TRY(check_cancelled(ring->session, error));

@@ -1,9 +1,13 @@
 #include "plugins/common/staging.h"
 
 #include "plugins/common/split_layout.h"
+#include "support/threads.h"
 
 /* Small enough that filling one piece overlaps sending those before it. */
-#define PIECE_BYTES (STAGING_BYTES / 8)
+#define PIECE_BYTES (STAGING_BYTES / 2)
+/* One core fills the ring far more slowly than the link empties it. */
+#define MOST_FILLERS 8
+#define LEAST_FILLER_BYTES MIB
 #define PIECE_ALIGNMENT 256
 
 static staging_piece *piece_at(staging_ring *ring, uint64_t number) {
@@ -43,6 +47,38 @@ static bp_status make_room(staging_ring *ring, uint64_t bytes, uint64_t *offset,
 }
 
 /* A unit is a row of a packed weight, and otherwise a byte. */
+typedef struct {
+    const bp_tensor *weight;
+    const char *source;
+    char *target;
+    uint64_t units, source_unit, staged_unit;
+    uint32_t parts;
+} filling;
+
+static void fill_part(void *context, uint32_t part) {
+    const filling *job = context;
+    uint64_t first = job->units * part / job->parts,
+             count = job->units * (part + 1) / job->parts - first;
+    const char *from = job->source + first * job->source_unit;
+    char *to = job->target + first * job->staged_unit;
+    if (job->weight)
+        split_rows(job->weight, from, count, to);
+    else
+        memcpy(to, from, count);
+}
+
+static void fill(filling job) {
+    job.parts = (uint32_t)MIN(job.units * job.staged_unit / LEAST_FILLER_BYTES, MOST_FILLERS);
+    if (job.parts > 1) {
+        uint32_t cores = usable_cores();
+        job.parts = MIN(job.parts, cores);
+        run_parts(job.parts, fill_part, &job);
+    } else {
+        job.parts = 1;
+        fill_part(&job, 0);
+    }
+}
+
 static bp_status queue_pieces(staging_ring *ring, const bp_transfer *transfer, const char *source,
                               char *target, bp_event *done, bp_error *error) {
     const bp_tensor *weight = transfer->packed;
@@ -58,10 +94,9 @@ static bp_status queue_pieces(staging_ring *ring, const bp_transfer *transfer, c
         uint64_t units = MIN(total - at, PIECE_BYTES / staged_unit), offset;
         range.bytes = units * staged_unit;
         TRY(make_room(ring, range.bytes, &offset, error));
-        if (weight)
-            split_rows(weight, source + at * unit, units, ring->memory + offset);
-        else if (source)
-            memcpy(ring->memory + offset, source + at, units);
+        if (source)
+            fill((filling){weight, source + at * unit, ring->memory + offset, units, unit,
+                           staged_unit, 0});
         TRY(ring->copy(ring->device, &range, offset, source != NULL, done, error));
         *piece_at(ring, ring->next++) =
             (staging_piece){offset, range.bytes, source ? NULL : target + at, *done};

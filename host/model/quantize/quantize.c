@@ -1,12 +1,11 @@
 /* Lists a model's tensors, and has threads convert them a few rows at a time. */
 #include "quantize.h"
+#include "support/threads.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <sys/stat.h>
 
 #define CHUNK_VALUES (1 << 18)
-#define MOST_THREADS 256
 
 typedef struct {
     const conversion *job;
@@ -93,27 +92,16 @@ static void work(work_queue *queue, bool reports) {
     free(room);
 }
 
-static void *help(void *queue) {
-    work(queue, false);
-    return NULL;
+static void work_as(void *queue, uint32_t part) {
+    work(queue, part == 0);
 }
 
-/* A thread that can't be started only makes it slower. */
 static bp_status convert_all(work_queue *queue) {
     const conversion *job = queue->job;
-    pthread_t helpers[MOST_THREADS];
-    cpu_set_t allowed;
-    uint32_t wanted = job->options.threads, started = 0;
-    if (!wanted && sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        wanted = (uint32_t)CPU_COUNT(&allowed);
+    uint32_t threads = job->options.threads ? job->options.threads : usable_cores();
     for (size_t i = 0; i < job->tensor_count; i++)
         queue->total += rows_of(&job->tensors[i]) * (uint64_t)job->tensors[i].source->shape.dim[3];
-    while (started + 1 < MIN(wanted, MOST_THREADS) &&
-           pthread_create(&helpers[started], NULL, help, queue) == 0)
-        started++;
-    work(queue, true);
-    while (started)
-        pthread_join(helpers[--started], NULL);
+    run_parts(MIN(threads, MOST_PARTS), work_as, queue);
     return queue->status;
 }
 

@@ -84,7 +84,9 @@ void run_flash(context k) {
     attention_block block = locate_attention(k, FLASH_ROWS, FLASH_KEYS, 0);
     int row = THREAD / ROW_THREADS, part = THREAD % ROW_THREADS, first_row = int(gl_SubgroupID) * M;
     int own_scores = SCORE_QUADS + first_row * SCORE_ROW;
-    bool has_rows = block.first_row + first_row < SIZE(SLOT_OUT, 1) * heads_per_cache_head(k);
+    /* Lavapipe, which these sizes stand for, makes a subgroup's barrier the whole group's, so there none
+     * may skip one. */
+    bool has_rows = (M == 8 && N == 8 && K == 8) || block.first_row + first_row < SIZE(SLOT_OUT, 1) * heads_per_cache_head(k);
     query_row query = locate_query(k, block, row);
     left_matrix queries[HEAD_SIZE / K];
     sum_matrix sums[HEAD_SIZE / N];
