@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
     uint32_t prompt, generated, depth, repeats;
     bool profile;
-    limits by_rank[MOST_DEVICES];
+    limits by_preference[MOST_DEVICES];
     double *rates;
     json_t *results;
 } bench;
@@ -23,9 +23,10 @@ static bp_status measure_limits(cli *c, bench *b) {
     for (uint32_t i = 0; (report = bp_host_device(c->host, i)); i++) {
         const bp_plugin *table;
         bp_device *device;
-        if (!report->rank || bp_host_acquire_device(c->host, i, &table, &device, c->error) != BP_OK)
+        if (!report->preference ||
+            bp_host_acquire_device(c->host, i, &table, &device, c->error) != BP_OK)
             continue;
-        limits *found = &b->by_rank[(report->rank - 1) % MOST_DEVICES];
+        limits *found = &b->by_preference[(report->preference - 1) % MOST_DEVICES];
         const bp_limits_extension *extension =
             table->extension ? table->extension(device, BP_LIMITS_EXTENSION) : NULL;
         bool measured = extension && extension->measure(device, &found->memory_rate,
@@ -43,8 +44,8 @@ static bp_status measure_limits(cli *c, bench *b) {
 static limits limits_of(const cli *c, const bench *b, const char *name) {
     const bp_device_report *report;
     for (uint32_t i = 0; (report = bp_host_device(c->host, i)); i++)
-        if (report->rank && strcmp(report->name, name) == 0)
-            return b->by_rank[(report->rank - 1) % MOST_DEVICES];
+        if (report->preference && strcmp(report->name, name) == 0)
+            return b->by_preference[(report->preference - 1) % MOST_DEVICES];
     return (limits){0};
 }
 

@@ -55,7 +55,7 @@ static bp_status open_only(cli *c, const char *plugin) {
 static bp_status check_devices(cli *c, const check_options *options, tally *all) {
     const bp_device_report *device;
     for (uint32_t i = 0; (device = bp_host_device(c->host, i)) && !interrupted(); i++) {
-        if (!device->rank)
+        if (!device->preference)
             continue;
         all->device = device->name;
         note(c, "checking %s, %s", device->name, device->info->description);

@@ -16,14 +16,14 @@ json_t *json_devices(const bp_host *host) {
         for (size_t byte = 0; byte < sizeof info->uuid && !all_zero(info->uuid, sizeof info->uuid);
              byte++)
             format_into(uuid + 2 * byte, 3, "%02x", info->uuid[byte]);
-        json_array_append_new(list,
-                              json_pack("{ss ss ss so sI sI sb so ss so}", "name", device->name,
-                                        "plugin", device->plugin, "kind", kind_name(info->kind),
-                                        "description", json_text(info->description), "memory_bytes",
-                                        (json_int_t)info->memory_total, "free_bytes",
-                                        (json_int_t)info->memory_free, "used_by_default",
-                                        device->rank != 0, "reason", json_text(device->reason),
-                                        "uuid", uuid, "pci_address", json_text(info->pci_address)));
+        json_array_append_new(
+            list,
+            json_pack("{ss ss ss so sI sI sb so ss so}", "name", device->name, "plugin",
+                      device->plugin, "kind", kind_name(info->kind), "description",
+                      json_text(info->description), "memory_bytes", (json_int_t)info->memory_total,
+                      "free_bytes", (json_int_t)info->memory_free, "used_by_default",
+                      device->preference != 0, "reason", json_text(device->reason), "uuid", uuid,
+                      "pci_address", json_text(info->pci_address)));
     }
     return list;
 }
@@ -33,7 +33,7 @@ void print_devices(const bp_host *host) {
     for (uint32_t i = 0; (device = bp_host_device(host, i)); i++) {
         printf("%-10s %-10s %9s  %s\n", device->name, kind_name(device->info->kind),
                format_size(device->info->memory_total).text, device->info->description);
-        printf("%-10s %s: %s\n", "", device->rank ? "used" : "not used", device->reason);
+        printf("%-10s %s: %s\n", "", device->preference ? "used" : "not used", device->reason);
     }
 }
 

@@ -29,7 +29,7 @@ void catch_interrupts(void) {
 void resume_after_interrupt(cli *c) {
     if (!was_interrupted)
         return;
-    bp_session_resume(bp_context_session(c->context));
+    bp_session_clear_cancel(bp_context_session(c->context));
     was_interrupted = false;
     catch_interrupts();
 }
@@ -44,7 +44,7 @@ bp_status open_host(cli *c, uint32_t flags) {
                                .config_file = c->config_file,
                                .settings = (const char *const *)c->overrides,
                                .log = print_log,
-                               .log_user = c};
+                               .user = c};
     TRY(bp_host_open(&options, &c->host, c->error));
     return check_job(c);
 }

@@ -69,18 +69,18 @@ static host_device *route_to_follow(const bp_host *host, const host_device *devi
 }
 
 static void choose(bp_host *host, host_device *device, bool is_named) {
-    if (device->report.rank || device->is_spare)
+    if (device->report.preference || device->is_spare)
         return;
     if (host->chosen_count == MAX_DEVICES_IN_USE) {
         bp_fail(&device->reason, BP_OK, "%d devices are in use already", MAX_DEVICES_IN_USE);
         return;
     }
     host_device *earlier = route_to_follow(host, device);
-    uint32_t rank = 1;
+    uint32_t place = 1;
     for (uint32_t i = 0; i < host->chosen_count; i++)
-        rank += host->chosen[i]->report.rank != 0;
+        place += host->chosen[i]->report.preference != 0;
     host->chosen[host->chosen_count++] = device;
-    device->report.rank = is_named || !earlier ? rank : 0;
+    device->report.preference = is_named || !earlier ? place : 0;
     device->is_spare = earlier != NULL;
     if (earlier) {
         earlier->next_route = device;
@@ -119,7 +119,7 @@ static host_device *best_left(const bp_host *host, const char *id) {
     host_device *best = NULL;
     for (size_t i = 0; i < host->device_count; i++) {
         host_device *device = host->devices[i];
-        if (!device->report.rank && !device->is_spare && is_automatic(device) &&
+        if (!device->report.preference && !device->is_spare && is_automatic(device) &&
             (!id || has_id(device, id)) && (!best || comes_before(device, best)))
             best = device;
     }

@@ -43,7 +43,7 @@ void host_log(const bp_host *host, uint32_t level, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    host->options.log(host->options.log_user, level, message);
+    host->options.log(host->options.user, level, message);
 }
 
 const setting *host_setting(const bp_host *host, const char *key) {

@@ -18,6 +18,7 @@ static int denies(void *context, uint32_t index, uint32_t op) {
 
 static bp_status acquire(void *context, uint32_t index, const bp_plugin **table, bp_device **device,
                          bp_error *error) {
+    ENSURE_ERROR(error);
     bp_status status = bp_host_acquire_device(context, index, table, device, error);
     /* The other side puts its own name for the device first. */
     const char *cause = status == BP_OK ? NULL : strstr(error->message, ": ");
@@ -30,6 +31,12 @@ static void release(void *context, uint32_t index) {
     bp_host_release_device(context, index);
 }
 
+static bp_status validate(void *context, const bp_partition *graph, bp_error *error) {
+    (void)context;
+    ENSURE_ERROR(error);
+    return validate_partition(graph, error);
+}
+
 bp_offer make_offer(bp_host *host) {
     return (bp_offer){.size = sizeof(bp_offer),
                       .device_count = (uint32_t)host->device_count,
@@ -38,7 +45,7 @@ bp_offer make_offer(bp_host *host) {
                       .denies = denies,
                       .acquire = acquire,
                       .release = release,
-                      .validate = validate_partition};
+                      .validate = validate};
 }
 
 const bp_offer *bp_host_offer(const bp_host *host) {

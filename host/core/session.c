@@ -54,6 +54,8 @@ static bp_status add_resource(bp_session *session, const char *name, uint32_t ty
     name = name ? name : "unnamed";
     TRY(WITH_CONTEXT(describe_tensor(&added.tensor, type, shape, error), error, "tensor %s", name));
     TRY(copy_sized(&added.source, sizeof added.source, source, error));
+    if (added.source.reserved)
+        return FAIL(error, BP_UNSUPPORTED, "weight %s uses fields of a newer Backplane", name);
     if (role == BP_ROLE_WEIGHT && !added.source.data && !added.source.read)
         return FAIL(error, BP_INVALID, "weight %s has neither data nor a read function", name);
     added.tensor.role = role;
@@ -139,7 +141,7 @@ void bp_session_cancel(bp_session *session) {
     __atomic_store_n(&session->cancelled, 1, __ATOMIC_RELAXED);
 }
 
-void bp_session_resume(bp_session *session) {
+void bp_session_clear_cancel(bp_session *session) {
     __atomic_store_n(&session->cancelled, 0, __ATOMIC_RELAXED);
 }
 
@@ -158,7 +160,7 @@ bp_status begin_call(bp_session *session, bp_error *error) {
 
 bp_status end_call(bp_session *session, bp_status status, bp_error *error) {
     if (status == BP_CANCELLED)
-        bp_session_resume(session);
+        bp_session_clear_cancel(session);
     return status == BP_DEVICE_LOST ? recover(session, error) : status;
 }
 

@@ -277,6 +277,8 @@ static bp_status fetch_model(pull *job, bp_error *error) {
 static bp_status resolve(pull *job, const char *name, const bp_pull_options *options,
                          bp_error *error) {
     TRY(copy_sized(&job->options, sizeof job->options, options, error));
+    if (job->options.flags & ~(uint32_t)BP_PULL_REFRESH)
+        return FAIL(error, BP_UNSUPPORTED, "the pull options use flags of a newer Backplane");
     TRY(parse_name(job, name, error));
     const char *offline = variable("HF_HUB_OFFLINE", "0");
     bool is_offline = strchr("1TtYy", *offline) || strcasecmp(offline, "on") == 0;

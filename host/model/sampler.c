@@ -22,6 +22,8 @@ struct bp_sampler {
 static bp_status set_up(bp_sampler *sampler, const bp_sampler_options *given, bp_error *error) {
     bp_sampler_options *options = &sampler->options;
     TRY(copy_sized(options, sizeof *options, given, error));
+    if (options->reserved)
+        return FAIL(error, BP_UNSUPPORTED, "the sampler's options use fields of a newer Backplane");
     if (!(options->temperature >= 0 && options->temperature < INFINITY &&
           options->repeat_penalty >= 0 && options->repeat_penalty < INFINITY))
         return FAIL(error, BP_INVALID,

@@ -8,7 +8,7 @@ static bp_status take_valid_partition(const served_device *device, reader *body,
                                       bp_partition *partition, bp_error *error) {
     *partition = take_partition(body);
     REFUSE_UNLESS(!body->failed, "a partition is cut short");
-    return device->offer->validate(partition, error);
+    return device->offer->validate(device->offer->context, partition, error);
 }
 
 /* Why this machine keeps a node off the device, whatever its plugin says; or null. */

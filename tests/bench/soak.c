@@ -102,7 +102,7 @@ int main(int count, char **arguments) {
                                .settings = (const char *const *)arguments + 5};
     bp_status status = bp_host_open(&options, &s.host, &s.error);
     uint32_t index = 0;
-    while (status == BP_OK && bp_host_device(s.host, index)->rank != 1)
+    while (status == BP_OK && bp_host_device(s.host, index)->preference != 1)
         index++;
     if (status == BP_OK)
         status = bp_host_acquire_device(s.host, index, &s.table, &s.device, &s.error);

@@ -201,7 +201,7 @@ static bp_status mock_supports(bp_device *device, const bp_partition *partition,
     judge_known_nodes(partition, verdicts, stride);
     const bp_services *services = device->instance->services;
     for (uint32_t n = 0; n < partition->node_count; n++) {
-        bp_verdict *verdict = (bp_verdict *)((char *)verdicts + (size_t)n * stride);
+        bp_verdict *verdict = bp_verdict_at(verdicts, stride, n);
         verdict->supported |= mock_setting(device->instance, "fault") == FAULT_ACCEPTS_ALL;
         char *list = (char *)services->setting_text(services->context, "decline");
         for (unsigned long op; (op = strtoul(list + (*list == ','), &list, 10));)

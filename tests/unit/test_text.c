@@ -207,10 +207,40 @@ TEST(random_rewinds_give_the_logits_of_a_fresh_context) {
     stop_host(host);
 }
 
+TEST(what_a_later_version_may_define_is_refused) {
+    bp_sampler *sampler;
+    bp_sampler_options sampling = {.size = sizeof sampling, .reserved = 1};
+    assert_fails(bp_sampler_create(&sampling, 9, &sampler, &test_error), BP_UNSUPPORTED, "newer");
+    char *path;
+    bp_pull_options pulling = {.size = sizeof pulling, .flags = 2};
+    assert_fails(bp_pull("", &pulling, &path, &test_error), BP_UNSUPPORTED, "newer");
+
+    bp_session *session;
+    bp_resource weight;
+    bp_source source = {.size = sizeof source, .reserved = 1, .data = likely};
+    assert_ok(bp_session_create(NULL, &session, &test_error));
+    assert_fails(bp_session_add_weight(session, "w", BP_TYPE_F32, bp_shape1(1), &source, &weight,
+                                       &test_error),
+                 BP_UNSUPPORTED, "newer");
+    bp_session_destroy(session);
+
+    bp_model *model;
+    bp_tokenizer *tokenizer;
+    int32_t *ids;
+    size_t count;
+    assert_ok(bp_model_open(TEST_MODELS "/gpt2", &model, &test_error));
+    assert_ok(bp_tokenizer_create(model, &tokenizer, &test_error));
+    assert_fails(bp_tokenize(tokenizer, "a", 1, 4, &ids, &count, &test_error), BP_UNSUPPORTED,
+                 "newer");
+    bp_tokenizer_destroy(tokenizer);
+    bp_model_close(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_sampler_gives_its_distribution),
         cmocka_unit_test(bad_logits_and_options_are_errors),
+        cmocka_unit_test(what_a_later_version_may_define_is_refused),
         cmocka_unit_test(any_bytes_tokenize_and_stream_as_whole_characters),
         cmocka_unit_test(weights_are_packed_bit_by_bit_with_the_same_results),
         cmocka_unit_test(any_way_of_feeding_gives_the_same_logits),

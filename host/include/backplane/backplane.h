@@ -3,7 +3,8 @@
  * A host outlives its sessions, and a session its graphs. Threads may share a host; a session and
  * its graphs belong to one thread at a time. Every `error` may be null, and so may the argument of
  * every close or destroy function. Set `size` in the structs that you pass, and zero what you don't
- * use. Structs that come back by pointer belong to the library, and may grow at the end.
+ * use: a flag or a field of a later version gives BP_UNSUPPORTED. Structs that come back by pointer
+ * belong to the library, and may grow at the end.
  * SPDX-License-Identifier: MIT */
 #ifndef BACKPLANE_BACKPLANE_H
 #define BACKPLANE_BACKPLANE_H
@@ -44,7 +45,7 @@ typedef struct bp_host_options {
     const char *const *settings;
     /* Called from any thread. Without it the library is silent. */
     void (*log)(void *user, uint32_t level, const char *message);
-    void *log_user;
+    void *user;
 } bp_host_options;
 
 /* `options` may be null. */
@@ -66,7 +67,7 @@ typedef struct bp_device_report {
     const char *plugin;
     const char *reason; /* why it is or isn't used */
     const bp_device_info *info;
-    uint32_t rank; /* its place in the order of preference, from 1; 0 if it isn't used */
+    uint32_t preference; /* its place among the devices in use, from 1; 0 if it isn't used */
 } bp_device_report;
 
 typedef struct bp_setting_report {
@@ -77,14 +78,15 @@ typedef struct bp_setting_report {
     const char *help;
 } bp_setting_report;
 
-/* Each returns null past the last entry. */
+/* Each returns null past the last entry. Entries last as long as the host. */
 BP_EXPORT const bp_file_report *bp_host_config_file(const bp_host *host, uint32_t index);
 BP_EXPORT const bp_file_report *bp_host_plugin(const bp_host *host, uint32_t index);
 BP_EXPORT const bp_device_report *bp_host_device(const bp_host *host, uint32_t index);
 BP_EXPORT const bp_setting_report *bp_host_setting(const bp_host *host, uint32_t index);
 
 /* Opens a device for direct calls, as conformance tests need. The caller keeps to plugin.h's
- * rules, runs no session on the device meanwhile, and ends with bp_host_release_device. */
+ * rules, runs no session on the device meanwhile, and ends with bp_host_release_device. Slots that
+ * an older plugin lacks are null. */
 BP_EXPORT bp_status bp_host_acquire_device(bp_host *host, uint32_t index, const bp_plugin **table,
                                            bp_device **device, bp_error *error);
 BP_EXPORT void bp_host_release_device(bp_host *host, uint32_t index);
@@ -179,7 +181,7 @@ BP_EXPORT int bp_session_lost_state(const bp_session *session, bp_resource state
  * signal handler may call it. */
 BP_EXPORT void bp_session_cancel(bp_session *session);
 /* Takes back a request that no call has yet acted on. */
-BP_EXPORT void bp_session_resume(bp_session *session);
+BP_EXPORT void bp_session_clear_cancel(bp_session *session);
 
 typedef struct bp_usage {
     const char *device;

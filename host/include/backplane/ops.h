@@ -157,9 +157,8 @@ enum {
     BP_ROLE_SCRATCH = 0, /* written and read within the partition; nobody else sees it */
     BP_ROLE_INPUT = 1,   /* read-only; may change between runs */
     BP_ROLE_OUTPUT = 2,  /* written here, read afterwards; later nodes may read it too */
-    BP_ROLE_WEIGHT =
-        3, /* read-only, and the same at every run; between runs, its memory may hold another */
-    BP_ROLE_STATE = 4 /* read and written; outlives the run */
+    BP_ROLE_WEIGHT = 3,  /* read-only, and the same at every run; may be evicted between runs */
+    BP_ROLE_STATE = 4    /* read and written; outlives the run */
 };
 
 /* A base tensor owns contiguous bytes. A view names part of a base, and has its type, layout and

@@ -3,7 +3,9 @@
  * signal handler.
  *
  * Growth: structs grow only at the end, behind `size` or a stride, and a zero field means the old
- * behaviour. Whoever owns a struct sets its size; the other side touches nothing beyond it.
+ * behaviour. Whoever owns a struct sets its size; the other side touches nothing beyond it. Write
+ * zero to a `reserved` field. Ignore it when you read, as you do a flag that you don't know: a
+ * later host puts only hints there.
  *
  * Threads: calls on one device come one at a time, from any thread; event_wait may overlap them.
  * Calls on different devices may overlap.
@@ -75,7 +77,8 @@ enum {
     BP_SETTING_PATHS = 5    /* separated by colons; the host makes each absolute */
 };
 
-/* One key of the section [plugin.NAME]. The host checks values before `open`. */
+/* One key of the section [plugin.NAME]. The host checks values before `open`, and takes a type that
+ * it doesn't know for text. The host's own key there is `isolate`. */
 typedef struct bp_setting {
     const char *key; /* lower case */
     const char *default_value;
@@ -172,6 +175,11 @@ typedef struct bp_verdict {
     char reason[92];    /* why not */
 } bp_verdict;
 
+static inline bp_verdict *bp_verdict_at(bp_verdict *verdicts, uint32_t stride, uint32_t index) {
+    void *verdict = (char *)verdicts + (size_t)index * stride;
+    return (bp_verdict *)verdict;
+}
+
 enum { BP_PREPARE_SIZES_ONLY = 1 /* report the same needs, but compile and return nothing */ };
 
 #define BP_MAX_SCRATCH_BUFFERS 16
@@ -218,11 +226,11 @@ typedef struct bp_plugin {
     /* The host sends no node or tensor that has a nonzero byte beyond these sizes. */
     uint32_t node_size;
     uint32_t tensor_size;
+    uint32_t setting_stride;
+    uint32_t setting_count;
+    const bp_setting *settings;
     const char *name; /* lower-case letters, digits, '-' and '_' */
     const char *description;
-    const bp_setting *settings;
-    uint32_t setting_count;
-    uint32_t setting_stride;
 
     /* With no driver or no device, return BP_NOT_FOUND and say why. */
     bp_status (*open)(const bp_services *services, bp_instance **instance, uint32_t *device_count,
@@ -245,7 +253,8 @@ typedef struct bp_plugin {
     bp_status (*get_tensor)(bp_device *device, const bp_transfer *transfer, void *target,
                             bp_event *done, bp_error *error);
 
-    /* Fills one verdict for each node. */
+    /* Fills one verdict for each node; find it with bp_verdict_at. Decline an op, a type or a
+     * precision that you don't know. */
     bp_status (*supports)(bp_device *device, const bp_partition *partition, bp_verdict *verdicts,
                           uint32_t verdict_stride, bp_error *error);
     /* Needs no buffers. BP_UNSUPPORTED, as for a kernel that won't compile, sends to another
@@ -345,7 +354,7 @@ typedef struct bp_counters_extension {
 typedef struct bp_guest_request {
     uint32_t size;
     uint32_t reserved;
-    const char *path;
+    const char *path;            /* of the guest's file */
     const char *config_file;     /* these two are the host's own options */
     const char *const *settings; /* ended by a null */
     const bp_services *services; /* for the guest's log */
@@ -367,13 +376,15 @@ typedef struct bp_offer {
     void *context;
     /* Set the size of `info`. Its name, limit and cap are those of the host's settings. */
     void (*describe)(void *context, uint32_t index, bp_device_info *info);
+    /* Whether those settings keep this op off the device. */
     int (*denies)(void *context, uint32_t index, uint32_t op);
+    /* Opens a device for direct calls, until it is released. */
     bp_status (*acquire)(void *context, uint32_t index, const bp_plugin **table, bp_device **device,
                          bp_error *error);
     void (*release)(void *context, uint32_t index);
     /* Checks the nodes and views of a graph that came from outside, but not slots, scratch offsets
-     * or what a layout means. The strides must be this header's. */
-    bp_status (*validate)(const bp_partition *graph, bp_error *error);
+     * or what a layout means. BP_UNSUPPORTED if its strides are those of a later version. */
+    bp_status (*validate)(void *context, const bp_partition *graph, bp_error *error);
 } bp_offer;
 
 typedef struct bp_serving_extension {
