@@ -8,15 +8,16 @@ AM_LDFLAGS = -Wl,-z,defs -Wl,--as-needed
 PLUGIN_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -shared
 
 plugindir = $(libdir)/backplane/plugins-1
-configdir = $(sysconfdir)/backplane
 
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 plugin_LTLIBRARIES =
 CLEANFILES =
-dist_config_DATA = etc/backplane.ini
-EXTRA_DIST = LICENSE README.md build-aux/install-packages docs quickstart
+EXTRA_DIST = LICENSE README.md build-aux/install-packages debian docs quickstart rpm
 
+include etc/Makefile.inc
+include man/Makefile.inc
+include examples/Makefile.inc
 include support/Makefile.inc
 include host/Makefile.inc
 include plugins/common/Makefile.inc
@@ -32,6 +33,10 @@ include tests/Makefile.inc
 built_plugins = lib/.libs/backplane/plugins-1
 all-local: $(plugin_LTLIBRARIES) $(lib_LTLIBRARIES)
 	$(AM_V_at)rm -rf $(built_plugins) && $(MKDIR_P) $(built_plugins)
+	$(AM_V_at)cp -f $(srcdir)/etc/packages.ini lib/.libs/backplane/
 	$(AM_V_at)for plugin in $(plugin_LTLIBRARIES); do \
 	  $(LN_S) ../../../../plugins/.libs/$$(basename $$plugin .la).so $(built_plugins)/; \
 	done
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -19,6 +19,11 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warni
 AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])
 AC_SUBST([WERROR])
 
+AC_ARG_ENABLE([relocatable],
+  [AS_HELP_STRING([--disable-relocatable],
+    [give the program no path to its libraries, as for an installation in /usr])])
+AM_CONDITIONAL([RELOCATABLE], [test "$enable_relocatable" != no])
+
 BP_REQUIRE([INIH], [inih], [libinih-dev])
 BP_REQUIRE([JANSSON], [jansson >= 2.14], [libjansson-dev])
 BP_REQUIRE([PCRE2], [libpcre2-8], [libpcre2-dev])
@@ -35,7 +40,7 @@ m4_include([plugins/opencl/configure.m4])
 m4_include([plugins/remote/configure.m4])
 m4_include([tests/configure.m4])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile etc/backplane.pc etc/backplane-model.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([

@@ -53,7 +53,9 @@ host_libcore_la_LIBADD = $(INIH_LIBS) -ldl
 
 lib_libbackplane_la_SOURCES =
 lib_libbackplane_la_LIBADD = host/libcore.la support/libsupport.la
-lib_libbackplane_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:0
+lib_libbackplane_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:0 \
+	-Wl,--version-script=$(srcdir)/host/core/exports.map
+EXTRA_lib_libbackplane_la_DEPENDENCIES = host/core/exports.map
 
 host_libmodel_la_SOURCES = \
 	host/model/architecture.h \
@@ -122,7 +124,10 @@ host_libmodel_la_LIBADD = $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(CURL_
 
 lib_libbackplane_model_la_SOURCES =
 lib_libbackplane_model_la_LIBADD = host/libmodel.la support/libsupport.la lib/libbackplane.la
-lib_libbackplane_model_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:0
+lib_libbackplane_model_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:0 \
+	-Wl,--version-script=$(srcdir)/host/model/exports.map
+EXTRA_lib_libbackplane_model_la_DEPENDENCIES = host/model/exports.map
+EXTRA_DIST += host/core/exports.map host/model/exports.map
 
 host_libreference_la_SOURCES = \
 	host/check/reference.c \
@@ -152,6 +157,7 @@ backplane_SOURCES = \
 	host/cli/cli.h \
 	host/cli/config.c \
 	host/cli/conversation.c \
+	host/cli/crash.c \
 	host/cli/devices.c \
 	host/cli/doctor.c \
 	host/cli/generation.c \
@@ -169,7 +175,12 @@ backplane_SOURCES = \
 	host/cli/setup.c \
 	host/cli/tokenize.c \
 	host/cli/trace.c \
+	host/cli/unserved.c \
 	host/cli/verify.c
-backplane_CPPFLAGS = $(AM_CPPFLAGS) $(EDIT_CFLAGS) $(JANSSON_CFLAGS) $(UTF8PROC_CFLAGS)
+backplane_CPPFLAGS = $(AM_CPPFLAGS) $(EDIT_CFLAGS) $(INIH_CFLAGS) $(JANSSON_CFLAGS) $(UTF8PROC_CFLAGS)
 backplane_LDADD = host/libcheck.la support/libsupport.la lib/libbackplane-model.la \
-	lib/libbackplane.la $(EDIT_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS)
+	lib/libbackplane.la $(EDIT_LIBS) $(INIH_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) -ldl
+backplane_LDFLAGS = $(AM_LDFLAGS)
+if RELOCATABLE
+backplane_LDFLAGS += -Wl,-rpath,'$$ORIGIN'/`realpath -m -s --relative-to='$(bindir)' '$(libdir)'`
+endif

@@ -1,6 +1,7 @@
-EXTRA_DIST += tests/bench tests/cli tests/cross tests/fixtures tests/fuzz tests/plugins/altered.c \
-	tests/plugins/cuda_stub.c tests/plugins/hip_over_cuda.c tests/plugins/vulkan_shim.c \
-	tests/run-cli tests/run-opencl tests/run-tsan tests/run-vulkan
+EXTRA_DIST += tests/abi tests/bench tests/cli tests/cross tests/fixtures tests/fuzz tests/plugins/altered.c \
+	tests/plugins/cuda_stub.c tests/plugins/fake_sysfs.c \
+	tests/plugins/hip_over_cuda.c tests/plugins/vulkan_shim.c \
+	tests/run-cli tests/run-opencl tests/run-packages tests/run-tsan tests/run-vulkan
 
 # What tests/bench/gpu.sh needs.
 EXTRA_PROGRAMS = tests/soak tests/planning
@@ -14,7 +15,7 @@ if PLUGIN_CUDA
 gpu_tools += tests/hip/libamdhip64.so.7 tests/hip/kernels.fatbin
 endif
 endif
-.PHONY: gpu-tools
+.PHONY: gpu-tools check-libraries
 gpu-tools: all $(gpu_tools)
 tests/hip/libamdhip64.so.7: tests/plugins/hip_over_cuda.c plugins/cuda/driver.h
 	$(AM_V_CC)$(MKDIR_P) tests/hip && $(CC) $(AM_CPPFLAGS) $(HIP_CPPFLAGS) -shared -fPIC -o $@ \
@@ -99,6 +100,20 @@ tests/models/stamp: tests/cli/tiny_models.py tests/cli/tiny_families.py tests/cl
 	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/cli/tiny_models.py tests/models && \
 	  $(PYTHON) -B $(srcdir)/tests/cli/tiny_families.py tests/models && touch $@
 
+# An installation for the tests. Installing links the libraries anew, so nothing else may be linking.
+check_DATA += tests/installed/folders
+tests/installed/folders: all-am $(check_PROGRAMS) $(check_LTLIBRARIES) tests/soak$(EXEEXT) \
+	tests/planning$(EXEEXT)
+	$(AM_V_GEN)rm -rf tests/installed && \
+	  { $(MAKE) $(AM_MAKEFLAGS) install DESTDIR='$(abs_builddir)/tests/installed' \
+	      >tests/install.log 2>&1 || { cat tests/install.log; exit 1; }; } && \
+	  printf '%s\n' '$(bindir)' '$(libdir)' '$(datadir)' '$(mandir)' >$@
+CLEANFILES += tests/install.log tests/soak$(EXEEXT) tests/planning$(EXEEXT)
+
+# For package builds, which have no network and no drivers.
+check-libraries:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(check_PROGRAMS)'
+
 TESTS = tests/run-vulkan tests/run-cli tests/run-opencl $(check_PROGRAMS)
 LOG_DRIVER = AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = CMOCKA_MESSAGE_OUTPUT=TAP PYTHON='$(PYTHON)' BUILD_DIR='$(abs_builddir)'; \
@@ -109,4 +124,4 @@ check-local:
 endif
 
 clean-local:
-	rm -rf tests/models tests/machine-*
+	rm -rf tests/installed tests/models tests/machine-*

@@ -9,9 +9,13 @@ typedef struct {
 } suite;
 
 static bool is_selected(const check_options *options, const char *name) {
-    const char *wanted = options->only_case;
-    return !wanted ||
-           (starts_with(name, wanted) && (!name[strlen(wanted)] || name[strlen(wanted)] == '/'));
+    for (const char *item = options->only_cases; item && *item; item += *item == ',') {
+        size_t length = strcspn(item, ",");
+        if (strncmp(name, item, length) == 0 && (!name[length] || name[length] == '/'))
+            return true;
+        item += length;
+    }
+    return !options->only_cases;
 }
 
 static void report(suite *all, check_result result, bp_status status, const bp_error *error) {
@@ -62,6 +66,7 @@ static bp_status check_one(suite *all, const case_family *family, uint32_t index
         check_result result = {.name = name, .about = about};
         bp_error cause = {""};
         describe(bp_graph_contents(c.graph), about, sizeof about);
+        all->options->announce(all->options->user, name);
         bp_status outcome =
             run_case(&all->device, &c, all->options->timed ? &result.microseconds : NULL, &cause);
         report(all, result, outcome, &cause);
@@ -76,9 +81,11 @@ static bp_status check_all(suite *all, bp_error *error) {
     for (const contract *promise = contracts; promise->name && !all->stopped && !all->options->op;
          promise++) {
         bp_error cause = {""};
-        if (is_selected(all->options, promise->name))
-            report(all, (check_result){.name = promise->name, .about = "plugin.h"},
-                   promise->check(&all->device, &cause) == BP_OK ? BP_OK : BP_FAILED, &cause);
+        if (!is_selected(all->options, promise->name))
+            continue;
+        all->options->announce(all->options->user, promise->name);
+        report(all, (check_result){.name = promise->name, .about = "plugin.h"},
+               promise->check(&all->device, &cause) == BP_OK ? BP_OK : BP_FAILED, &cause);
     }
     const case_family *const lists[] = {simple_families, product_families, attention_families,
                                         chain_families};

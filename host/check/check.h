@@ -18,9 +18,11 @@ typedef struct {
 
 typedef struct {
     uint64_t seed;
-    uint32_t op;           /* only cases that hold it; 0 for all */
-    const char *only_case; /* a name or a family; null for all */
+    uint32_t op;            /* only cases that hold it; 0 for all */
+    const char *only_cases; /* names or families, separated by commas; null for all */
     bool timed;
+    /* Comes before each case, so that a crash can be blamed on it. */
+    void (*announce)(void *user, const char *name);
     /* Return false to stop. */
     bool (*report)(void *user, const check_result *result);
     void *user;

@@ -9,28 +9,65 @@ typedef struct {
     uint64_t seed;
     json_int_t counts[3]; /* by outcome */
     json_t *cases;
+    const char *plugin;
+    size_t given_overrides; /* the user's own, which come first */
+    char rerun[3072];       /* a command for the case in progress */
 } tally;
+
+/* Adds an option, quoted for a shell if it needs to be. */
+static void add_to_rerun(tally *all, const char *name, const char *value) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+,-./:=_";
+    if (!value)
+        return;
+    char *line = all->rerun;
+    const char *quote = *value && !value[strspn(value, plain)] ? "" : "'";
+    format_into(line + strlen(line), sizeof all->rerun - strlen(line), " --%s %s", name, quote);
+    for (; *value; value++)
+        format_into(line + strlen(line), sizeof all->rerun - strlen(line), "%c%s", *value,
+                    *value == '\'' ? "\\''" : "");
+    format_into(line + strlen(line), sizeof all->rerun - strlen(line), "%s", quote);
+}
+
+static void announce(void *user, const char *name) {
+    tally *all = user;
+    char seed[24], message[sizeof all->rerun + 256];
+    format_into(seed, sizeof seed, "%ju", (uintmax_t)all->seed);
+    format_into(all->rerun, sizeof all->rerun, "backplane check");
+    add_to_rerun(all, "plugin", all->plugin);
+    add_to_rerun(all, "config", all->c->config_file);
+    for (size_t i = 0; i < all->given_overrides; i++)
+        if (!starts_with(all->c->overrides[i], "host.devices="))
+            add_to_rerun(all, "set", all->c->overrides[i]);
+    add_to_rerun(all, "device", all->device);
+    add_to_rerun(all, "case", name);
+    add_to_rerun(all, "seed", seed);
+    format_into(message, sizeof message, "crashed  %s %s\n         rerun: %s\n", all->device, name,
+                all->rerun);
+    explain_crashes(message);
+}
 
 static bool record(void *user, const check_result *result) {
     static const char *const outcomes[] = {"passed", "failed", "declined"};
     tally *all = user;
+    explain_crashes("");
     all->counts[result->outcome]++;
     if (result->outcome == CHECK_PASSED && !all->timed && !all->c->verbose)
         return !interrupted();
     if (all->c->json) {
-        json_array_append_new(all->cases, json_pack("{ss ss ss ss so sf}", "device", all->device,
-                                                    "case", result->name, "about", result->about,
-                                                    "outcome", outcomes[result->outcome], "detail",
-                                                    json_text(result->detail), "microseconds",
-                                                    result->microseconds));
+        json_array_append_new(all->cases,
+                              json_pack("{ss ss ss ss so sf so}", "device", all->device, "case",
+                                        result->name, "about", result->about, "outcome",
+                                        outcomes[result->outcome], "detail",
+                                        json_text(result->detail), "microseconds",
+                                        result->microseconds, "rerun", json_text(all->rerun)));
     } else if (result->outcome != CHECK_DECLINED || all->c->verbose) {
         printf("%-8s %s %s (%s)%s%s", outcomes[result->outcome], all->device, result->name,
                result->about, *result->detail ? ": " : "", result->detail);
         if (result->microseconds > 0)
             printf(" %.1f us", result->microseconds);
         if (result->outcome == CHECK_FAILED)
-            printf("\n         rerun with --device %s --case %s --seed %ju", all->device,
-                   result->name, (uintmax_t)all->seed);
+            printf("\n         rerun: %s", all->rerun);
         putchar('\n');
         (void)fflush(stdout);
     }
@@ -80,15 +117,15 @@ static bp_status check_devices(cli *c, const check_options *options, tally *all)
 }
 
 bp_status check_command(cli *c) {
-    const char *plugin = NULL, *op = NULL;
+    const char *op = NULL;
     tally all = {.c = c};
-    check_options chosen = {.report = record, .user = &all};
+    check_options chosen = {.announce = announce, .report = record, .user = &all};
     const option options[] = {
-        {0, "plugin", "FILE.so", OPTION_TEXT, &plugin,
+        {0, "plugin", "FILE.so", OPTION_TEXT, &all.plugin,
          "test this plugin instead of the installed ones"},
         {0, "op", "NAME", OPTION_TEXT, &op, "only cases that use this op"},
-        {0, "case", "NAME", OPTION_TEXT, &chosen.only_case,
-         "only this case or family, as in matmul/12 or contract"},
+        {0, "case", "LIST", OPTION_TEXT, &chosen.only_cases,
+         "only these cases or families, as in matmul/12,contract"},
         {0, "seed", "N", OPTION_SEED, &all.seed, "draw other sizes and values (0)"},
         {0, "time", NULL, OPTION_FLAG, &all.timed, "also time each case"},
         {0}};
@@ -98,8 +135,9 @@ bp_status check_command(cli *c) {
     chosen.timed = all.timed;
     if (op && !chosen.op)
         return FAIL(c->error, CLI_USAGE, "there is no op '%s'; docs/ops.md lists them", op);
-    if (plugin)
-        TRY(open_only(c, plugin));
+    all.given_overrides = c->override_count;
+    if (all.plugin)
+        TRY(open_only(c, all.plugin));
     TRY(open_host(c, 0));
     all.cases = json_array();
     bp_status status = check_devices(c, &chosen, &all);

@@ -167,6 +167,13 @@ bp_status pull_command(cli *c);
 json_t *json_tensor(const bp_tensor_report *tensor);
 void print_tensor(const bp_tensor_report *tensor);
 
+/* crash.c. From now on a crash prints this first. */
+void explain_crashes(const char *message);
+
+/* unserved.c */
+json_t *json_unserved_gpus(cli *c);
+void print_unserved_gpus(const json_t *list);
+
 /* devices.c; doctor shows the same list. */
 json_t *json_devices(const bp_host *host);
 void print_devices(const bp_host *host);

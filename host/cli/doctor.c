@@ -30,17 +30,20 @@ bp_status doctor_command(cli *c) {
     c->verbose = true;
     /* A rank can join its job only once, so not in a child first. */
     TRY(open_host(c, BP_HOST_DIAGNOSE | (c->is_in_job ? 0 : BP_HOST_PROBE)));
+    json_t *unserved = json_unserved_gpus(c);
     if (c->json) {
-        TRY(print_json(c, json_pack("{ss so so so}", "version", bp_version(), "config_files",
+        TRY(print_json(c, json_pack("{ss so so so so}", "version", bp_version(), "config_files",
                                     json_files(c->host, bp_host_config_file), "plugins",
                                     json_files(c->host, bp_host_plugin), "devices",
-                                    json_devices(c->host))));
+                                    json_devices(c->host), "unserved_gpus", unserved)));
     } else {
         printf("Backplane %s, plugin ABI %d.%d\n\n", bp_version(), BP_ABI_MAJOR, BP_ABI_MINOR);
         print_files(c->host, "Settings files", bp_host_config_file);
         print_files(c->host, "Plugins", bp_host_plugin);
         puts(bp_host_device(c->host, 0) ? "Devices" : "Devices\nnone found");
         print_devices(c->host);
+        print_unserved_gpus(unserved);
+        json_decref(unserved);
     }
     return bp_host_status(c->host, c->error);
 }
