@@ -26,8 +26,9 @@ plugins_cuda_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 
 # Through a variable: naming the one object here would replace its rule.
 $(plugins_cuda_la_OBJECTS): plugins/cuda/kernels.fatbin
+# nvcc hashes its input's full path into the PTX, which would differ from one build to the next.
 plugins/cuda/kernels.fatbin: $(gpu_kernel_files) $(cuda_kernel_files) plugins/cuda/targets
-	$(AM_V_GEN)$(nvcc_fatbin) -o $@ $(srcdir)/plugins/cuda/kernels/all.cu
+	$(AM_V_GEN)$(nvcc_fatbin) -o $@ -x cu /dev/null -include plugins/cuda/kernels/all.cu
 # Kernels take minutes, so a new configuration rebuilds them only if it concerns them.
 plugins/cuda/targets: config.status
 	$(AM_V_at)$(MKDIR_P) plugins/cuda && echo '$(nvcc_fatbin)' >$@.new && \
