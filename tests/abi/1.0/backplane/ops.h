@@ -1,0 +1,289 @@
+/* Tensors, ops and the flat graphs that plugins run. docs/ops.md gives each op's exact meaning.
+ *
+ * Numbers here are never reused, and an op's inputs and parameters never change: a new meaning is
+ * a new op. SPDX-License-Identifier: MIT */
+#ifndef BACKPLANE_OPS_H
+#define BACKPLANE_OPS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Every tensor has four axes, outermost first; those that it doesn't need lead, with size 1. */
+#define BP_RANK 4
+#define BP_MAX_INPUTS 8
+/* Types and ops that this header doesn't assign start here. */
+#define BP_VENDOR_BASE 0x10000
+
+/* Element types, numbered and laid out as in GGUF. */
+enum {
+    BP_TYPE_F32 = 0,
+    BP_TYPE_F16 = 1,
+    BP_TYPE_Q4_0 = 2,
+    BP_TYPE_Q4_1 = 3,
+    BP_TYPE_Q5_0 = 6,
+    BP_TYPE_Q5_1 = 7,
+    BP_TYPE_Q8_0 = 8,
+    BP_TYPE_Q2_K = 10,
+    BP_TYPE_Q3_K = 11,
+    BP_TYPE_Q4_K = 12,
+    BP_TYPE_Q5_K = 13,
+    BP_TYPE_Q6_K = 14,
+    BP_TYPE_IQ4_NL = 20,
+    BP_TYPE_IQ4_XS = 23,
+    BP_TYPE_I32 = 26,
+    BP_TYPE_BF16 = 30,
+    BP_TYPE_MXFP4 = 39
+};
+
+/* Values in one block of a type: 1 for plain types, 0 for a type that this header lacks. */
+static inline uint32_t bp_block_values(uint32_t type) {
+    switch (type) {
+    case BP_TYPE_F32:
+    case BP_TYPE_F16:
+    case BP_TYPE_BF16:
+    case BP_TYPE_I32: return 1;
+    case BP_TYPE_Q4_0:
+    case BP_TYPE_Q4_1:
+    case BP_TYPE_Q5_0:
+    case BP_TYPE_Q5_1:
+    case BP_TYPE_Q8_0:
+    case BP_TYPE_IQ4_NL:
+    case BP_TYPE_MXFP4: return 32;
+    case BP_TYPE_Q2_K:
+    case BP_TYPE_Q3_K:
+    case BP_TYPE_IQ4_XS:
+    case BP_TYPE_Q4_K:
+    case BP_TYPE_Q5_K:
+    case BP_TYPE_Q6_K: return 256;
+    default: return 0;
+    }
+}
+
+static inline uint32_t bp_block_bytes(uint32_t type) {
+    switch (type) {
+    case BP_TYPE_F32:
+    case BP_TYPE_I32: return 4;
+    case BP_TYPE_F16:
+    case BP_TYPE_BF16: return 2;
+    case BP_TYPE_MXFP4: return 17;
+    case BP_TYPE_Q4_0:
+    case BP_TYPE_IQ4_NL: return 18;
+    case BP_TYPE_Q4_1: return 20;
+    case BP_TYPE_Q5_0: return 22;
+    case BP_TYPE_Q5_1: return 24;
+    case BP_TYPE_Q8_0: return 34;
+    case BP_TYPE_Q2_K: return 84;
+    case BP_TYPE_Q3_K: return 110;
+    case BP_TYPE_IQ4_XS: return 136;
+    case BP_TYPE_Q4_K: return 144;
+    case BP_TYPE_Q5_K: return 176;
+    case BP_TYPE_Q6_K: return 210;
+    default: return 0;
+    }
+}
+
+/* Bytes in a row of `values`, which must be a whole number of blocks. */
+static inline int64_t bp_row_bytes(uint32_t type, int64_t values) {
+    int64_t block = bp_block_values(type);
+    return block ? values / block * bp_block_bytes(type) : 0;
+}
+
+/* Inputs are listed in order; those in brackets may be absent. */
+enum {
+    BP_OP_MATMUL = 1,         /* x, weight */
+    BP_OP_MATMUL_INDEXED = 2, /* x, experts, ids */
+    BP_OP_ATTENTION = 3,      /* q, k, v, sequences, [mask], [sinks] */
+
+    BP_OP_ADD = 16, /* a, b */
+    BP_OP_SUB = 17,
+    BP_OP_MUL = 18,
+    BP_OP_DIV = 19,
+    BP_OP_SWIGLU = 20, /* gate, up */
+    BP_OP_GEGLU = 21,
+    BP_OP_GEGLU_TANH = 22,
+    BP_OP_REGLU = 23,
+
+    BP_OP_SCALE = 32, /* x */
+    BP_OP_CLAMP = 33,
+    BP_OP_RELU = 34,
+    BP_OP_GELU = 35,
+    BP_OP_GELU_TANH = 36,
+    BP_OP_SILU = 37,
+    BP_OP_SIGMOID = 38,
+    BP_OP_TANH = 39,
+    BP_OP_EXP = 40,
+    BP_OP_LOG = 41,
+    BP_OP_SQRT = 42,
+    BP_OP_SIN = 43,
+    BP_OP_COS = 44,
+    BP_OP_SOFTPLUS = 45,
+
+    BP_OP_RMS_NORM = 64,   /* x, [weight] */
+    BP_OP_L2_NORM = 65,    /* x */
+    BP_OP_LAYER_NORM = 66, /* x, [weight], [bias] */
+    BP_OP_SOFTMAX = 67,    /* x */
+    BP_OP_SUM = 68,
+    BP_OP_MEAN = 69,
+    BP_OP_CUMSUM = 70,
+    BP_OP_ARGMAX = 71,
+    BP_OP_TOP_K = 72,
+    BP_OP_ARGSORT = 73,
+    BP_OP_WEIGHTED_SUM = 74, /* x, weights, [addend] */
+
+    BP_OP_ROPE = 80, /* x, positions, [factors] */
+
+    BP_OP_COPY = 96,     /* x; the output may be a view of state */
+    BP_OP_GET_ROWS = 97, /* table, ids */
+    BP_OP_SET_ROWS = 98, /* rows, ids; the output is a view of state */
+    BP_OP_CONCAT = 99,   /* a, b */
+    BP_OP_PAD = 100,     /* x */
+
+    BP_OP_SSM_CONV = 112, /* x, weight, [bias] */
+    BP_OP_SSM_SCAN = 113, /* state (also written), x, dt, a, b, c, [slots] */
+
+    BP_OP_IM2COL = 128, /* x */
+    BP_OP_MAX_POOL = 129,
+    BP_OP_AVG_POOL = 130
+};
+
+/* The lowest precision that the activations of a product or of attention may take. */
+enum { BP_PRECISION_F32 = 0, BP_PRECISION_F16 = 1, BP_PRECISION_Q8 = 2 };
+
+enum {
+    BP_ROLE_SCRATCH = 0, /* written and read within the partition; nobody else sees it */
+    BP_ROLE_INPUT = 1,   /* read-only; may change between runs */
+    BP_ROLE_OUTPUT = 2,  /* written here, read afterwards; later nodes may read it too */
+    BP_ROLE_WEIGHT = 3,  /* read-only, and the same at every run; may be evicted between runs */
+    BP_ROLE_STATE = 4    /* read and written; outlives the run */
+};
+
+/* A base tensor owns contiguous bytes. A view names part of a base, and has its type, layout and
+ * role. `size`, `slot` and `scratch_offset` are set on bases only. */
+typedef struct bp_tensor {
+    uint32_t type;
+    uint32_t layout; /* 0 for GGUF's, or a number that this device's packing extension chose */
+    uint32_t role;
+    uint32_t base;           /* its own index, unless it is a view */
+    int64_t shape[BP_RANK];  /* in values; each from 1 to INT32_MAX */
+    int64_t stride[BP_RANK]; /* in bytes, never negative; the last steps one block */
+    uint64_t offset;         /* bytes from the start of the base */
+    uint64_t size;           /* bytes */
+    uint64_t scratch_offset; /* scratch: where the host's layout puts it in its buffer */
+    uint32_t slot;           /* which binding holds it; for scratch, which scratch buffer */
+    uint32_t reserved;
+} bp_tensor;
+
+typedef struct bp_attention_params {
+    float scale;
+    float soft_cap;  /* 0 for none */
+    uint32_t causal; /* 0 or 1 */
+    uint32_t window; /* 0 for none */
+} bp_attention_params;
+
+enum { BP_ROPE_ADJACENT = 0, BP_ROPE_HALVES = 1 };
+
+typedef struct bp_rope_params {
+    uint32_t dims; /* leading values of each head that turn; even */
+    uint32_t pairing;
+    float base;
+    float position_scale; /* 1 for none */
+    float magnitude;      /* 1 for none */
+    float ramp_start;     /* YaRN: the pairs over which position_scale fades in; 0, 0 for none */
+    float ramp_end;
+} bp_rope_params;
+
+/* Each pair is height, then width. */
+typedef struct bp_window_params {
+    uint32_t size[2];
+    uint32_t stride[2];
+    uint32_t padding[2];
+    uint32_t dilation[2];
+} bp_window_params;
+
+typedef struct bp_scale_params {
+    float factor, bias;
+} bp_scale_params;
+typedef struct bp_clamp_params {
+    float low, high;
+} bp_clamp_params;
+typedef struct bp_pad_params {
+    uint32_t before[BP_RANK], after[BP_RANK];
+} bp_pad_params;
+
+/* Words that an op doesn't use are zero. */
+typedef union bp_params {
+    uint32_t words[12];
+    bp_attention_params attention;
+    bp_rope_params rope;
+    bp_window_params window; /* im2col, pools */
+    bp_scale_params scale;
+    bp_clamp_params clamp;
+    bp_pad_params pad;
+    float epsilon;       /* norms */
+    uint32_t count;      /* top-k */
+    uint32_t descending; /* argsort */
+    uint32_t axis;       /* concat */
+    uint32_t type;       /* copy: the output's type */
+} bp_params;
+
+/* Tensor 0 is a placeholder, so an index of 0 means "absent". */
+typedef struct bp_node {
+    uint32_t op;
+    uint32_t precision;
+    uint32_t output;
+    uint32_t reserved;
+    uint32_t input[BP_MAX_INPUTS];
+    bp_params params;
+} bp_node;
+
+/* A validated list of nodes, whose results are those of running it in order. A base comes before
+ * its views. Both arrays are free of pointers; index them with the two functions below. */
+typedef struct bp_partition {
+    uint32_t size;
+    uint32_t binding_count; /* bases that aren't scratch; their slots run from 0 */
+    uint32_t node_count;
+    uint32_t node_stride;
+    uint32_t tensor_count;
+    uint32_t tensor_stride;
+    const bp_node *nodes;
+    const bp_tensor *tensors;
+} bp_partition;
+
+static inline const bp_node *bp_node_at(const bp_partition *partition, uint32_t index) {
+    const void *node = (const char *)partition->nodes + (size_t)index * partition->node_stride;
+    return (const bp_node *)node;
+}
+
+static inline const bp_tensor *bp_tensor_at(const bp_partition *partition, uint32_t index) {
+    const void *tensor =
+        (const char *)partition->tensors + (size_t)index * partition->tensor_stride;
+    return (const bp_tensor *)tensor;
+}
+
+static inline int64_t bp_tensor_rows(const bp_tensor *tensor) {
+    return tensor->shape[0] * tensor->shape[1] * tensor->shape[2];
+}
+
+static inline int64_t bp_tensor_values(const bp_tensor *tensor) {
+    return bp_tensor_rows(tensor) * tensor->shape[3];
+}
+
+static inline int bp_tensor_is_contiguous(const bp_tensor *tensor) {
+    int64_t expected = bp_block_bytes(tensor->type);
+    for (int axis = BP_RANK - 1; axis >= 0; axis--) {
+        if (tensor->shape[axis] > 1 && tensor->stride[axis] != expected)
+            return 0;
+        expected = axis == BP_RANK - 1 ? bp_row_bytes(tensor->type, tensor->shape[axis])
+                                       : expected * tensor->shape[axis];
+    }
+    return 1;
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif
