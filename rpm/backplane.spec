@@ -8,7 +8,7 @@
 %bcond_without check
 
 %global plugindir %{_libdir}/backplane/plugins-1
-%global switch() --enable-%1=%{expand:%%{?with_%1:yes}%%{!?with_%1:no}}
+%define switch() --enable-%1=%{expand:%%{?with_%1:yes}%%{!?with_%1:no}}
 %global __provides_exclude_from ^%{plugindir}/
 # Device code is embedded by top-level assembly, which link-time optimization may drop or move.
 %global _lto_cflags %{nil}
