@@ -1,7 +1,7 @@
 EXTRA_DIST += tests/abi tests/bench tests/cli tests/cross tests/fixtures tests/fuzz tests/plugins/altered.c \
 	tests/plugins/cuda_stub.c tests/plugins/fake_sysfs.c \
 	tests/plugins/hip_over_cuda.c tests/plugins/vulkan_shim.c \
-	tests/run-cli tests/run-opencl tests/run-packages tests/run-tsan tests/run-vulkan
+	tests/run-check tests/run-cli tests/run-opencl tests/run-packages tests/run-tsan tests/run-vulkan
 
 # What tests/bench/gpu.sh needs.
 EXTRA_PROGRAMS = tests/soak tests/planning
@@ -114,7 +114,7 @@ CLEANFILES += tests/install.log tests/soak$(EXEEXT) tests/planning$(EXEEXT)
 check-libraries:
 	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(check_PROGRAMS)'
 
-TESTS = tests/run-vulkan tests/run-cli tests/run-opencl $(check_PROGRAMS)
+TESTS = tests/run-vulkan tests/run-cli tests/run-opencl tests/run-check $(check_PROGRAMS)
 LOG_DRIVER = AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = CMOCKA_MESSAGE_OUTPUT=TAP PYTHON='$(PYTHON)' BUILD_DIR='$(abs_builddir)'; \
 	export CMOCKA_MESSAGE_OUTPUT PYTHON BUILD_DIR;
@@ -124,4 +124,4 @@ check-local:
 endif
 
 clean-local:
-	rm -rf tests/installed tests/models tests/machine-*
+	rm -rf tests/driver-cache tests/installed tests/models tests/machine-*

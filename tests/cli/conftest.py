@@ -4,8 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import BUILD
+from helpers import BUILD, SANITIZED
 
+# These build programs of their own against an installation, and those would lack the sanitizers.
+collect_ignore = ["test_examples.py", "test_installed.py"] if SANITIZED else []
 outcomes = {}
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 HUB_FOLDER = os.environ.get("HF_HOME", str(CACHE / "huggingface"))

@@ -23,6 +23,14 @@ PROGRAM = BUILD / ".libs/backplane"
 WITH_MOCK = ["--set", f"host.plugin_path={MOCK}:{CPU}"]
 SANITIZED = b"__asan_init" in PROGRAM.read_bytes()
 
+# Drivers key their compiled kernels by content, so tests and builds may all share them.
+DRIVER_CACHE = Path(os.environ.get("DRIVER_CACHE", BUILD / "tests/driver-cache"))
+
+
+def sampled(*variants):
+    """Variants that run the same code: the plain build takes all, and the sanitizers the first."""
+    return variants[:1] if SANITIZED else variants
+
 
 def environment():
     # A sanitizer's finding must not pass for one of the program's own failures.
@@ -101,8 +109,19 @@ def with_plugin(name):
     return ["--config", "/dev/null", "--set", f"host.plugin_path={plugin}:{CPU}"]
 
 
+def use_lavapipe(monkeypatch, subgroup_size=8):
+    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    needs(drivers, "lavapipe")
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
+    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * subgroup_size))
+    # Its cache's keys may not tell the sizes apart.
+    DRIVER_CACHE.mkdir(parents=True, exist_ok=True)
+    monkeypatch.setenv("MESA_SHADER_CACHE_DIR", str(DRIVER_CACHE / f"lavapipe-{subgroup_size}"))
+
+
 def use_pocl(monkeypatch, tmp_path):
     needs(POCL.exists(), "PoCL")
+    monkeypatch.setenv("POCL_CACHE_DIR", str(DRIVER_CACHE / "pocl"))
     (tmp_path / "vendors").mkdir()
     shutil.copy(POCL, tmp_path / "vendors")
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "vendors"))

@@ -48,6 +48,9 @@ def test_each_level(level):
         through = ("qemu-x86_64", "-cpu", "Haswell")
     # Each with other sizes, and with a number of threads that cuts the work differently.
     place = list(LEVELS).index(level)
+    # The levels are one body of code, so the sanitizers see every case only at the highest.
+    is_sampled = SANITIZED and any(flag in FLAGS for flag in list(LEVELS.values())[place + 1 :])
+    sample = ["--case", "matmul_exact,matmul_indexed,norm,self_attention,tangle"]
     assert_all_pass(
         level,
         "--set",
@@ -56,7 +59,9 @@ def test_each_level(level):
         place,
         "-t",
         [2, 3, 1, 7][place],
+        *(sample if is_sampled else []),
         through=through,
+        at_least=200 if is_sampled else 500,
     )
 
 

@@ -6,7 +6,17 @@ from pathlib import Path
 
 import photo
 import pytest
-from helpers import MODELS, SOURCE, fixture, needs, run, split_rows, use_pocl, with_plugin
+from helpers import (
+    MODELS,
+    SOURCE,
+    fixture,
+    needs,
+    run,
+    split_rows,
+    use_lavapipe,
+    use_pocl,
+    with_plugin,
+)
 from installation import Installation, commands_of
 
 
@@ -48,9 +58,7 @@ def test_classify_matches_pytorch(built, weights, device, scale, margin, monkeyp
     if device == "opencl":
         use_pocl(monkeypatch, tmp_path)
     if device == "vulkan":
-        drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
-        needs(drivers, "lavapipe")
-        monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
+        use_lavapipe(monkeypatch)
     Path("tests.ini").write_text(f"[host]\ndevices = {device}\ndisable = cuda, hip\n")
     Path("photo.ppm").write_bytes(photo.as_ppm(scale, margin))
     result = built("classify weights photo.ppm 1000")

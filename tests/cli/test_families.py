@@ -5,7 +5,17 @@ from pathlib import Path
 
 import pytest
 from formats import write_folder
-from helpers import MODELS, distance, error_of, fixture, logits_of, run, run_json, split_rows
+from helpers import (
+    MODELS,
+    distance,
+    error_of,
+    fixture,
+    logits_of,
+    run,
+    run_json,
+    sampled,
+    split_rows,
+)
 from tiny_families import PROMPT, STRIDE, family, header_digest
 
 JUDGED = fixture("families.json")
@@ -22,7 +32,7 @@ def errors(model, rows, *options):
     ]
 
 
-@pytest.mark.parametrize("batch", [1, 16, 512])
+@pytest.mark.parametrize("batch", sampled(16, 1, 512))
 @pytest.mark.parametrize("name", JUDGED)
 def test_a_folder_matches_transformers(name, batch):
     rows = JUDGED[name]["transformers"]

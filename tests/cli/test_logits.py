@@ -14,6 +14,7 @@ from helpers import (
     needs,
     run,
     run_json,
+    sampled,
     split_rows,
 )
 from tiny_models import PREFIXES, PROMPT
@@ -80,7 +81,7 @@ if not SANITIZED:
         assert "nodes match the reference" in result.stderr
 
 
-@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.parametrize("name", sampled(*PUBLISHED))
 def test_a_published_model_matches_transformers(name):
     model, wanted = pull(name), PUBLISHED[name]
     steps = len(wanted["ids"])

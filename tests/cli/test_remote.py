@@ -173,8 +173,10 @@ def test_a_token_costs_one_round_trip():
 
 
 def test_check_through_another_rank(ranks):
-    result = run("check", "--json", "--device", "rank1/cpu:0", *CASES, through=ranks(2))
-    assert_check_passes(result, CASE_COUNT)
+    """The worker's test sends every op over this protocol; only the transport differs here."""
+    cases = ["--case", "tangle" if SANITIZED else "contract,tangle,tied_table,self_attention"]
+    result = run("check", "--json", "--device", "rank1/cpu:0", *cases, through=ranks(2))
+    assert_check_passes(result, 10 if SANITIZED else 100)
 
 
 def test_a_model_that_fits_no_rank_runs_on_three(ranks):

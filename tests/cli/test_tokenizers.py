@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from formats import gguf_bytes, write_folder
-from helpers import MODELS, SOURCE, error_of, fixture, run, run_json
+from helpers import MODELS, SOURCE, error_of, fixture, run, run_json, sampled
 from tiny_models import gguf_vocabulary, tokenizer_json
 
 CASES = fixture("tokenizers.json")
@@ -56,7 +56,9 @@ def test_bos_appears_once_and_control_tokens_can_be_plain_text():
     assert 2 in ids_of(model, "a</s>") and 2 not in ids_of(model, "a</s>", "--no-special")
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "falcon", "qwen2", "tekken", "llama"])
+@pytest.mark.parametrize(
+    "name", ["llama", *sampled("tekken", "gpt-2", "starcoder", "falcon", "qwen2")]
+)
 def test_a_megabyte_of_one_character(name):
     """Quadratic work would take hours."""
     model = gguf_with(gguf_vocabulary(name))

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 from helpers import (
@@ -12,10 +11,11 @@ from helpers import (
     assert_check_passes,
     assert_logits_match_the_cpu,
     build_library,
-    needs,
     run,
     run_json,
+    sampled,
     soak,
+    use_lavapipe,
     use_pocl,
     with_plugin,
 )
@@ -35,10 +35,8 @@ def shim_folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def simulate(shim_folder, monkeypatch):
-    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
-    needs(drivers, "lavapipe")
+    use_lavapipe(monkeypatch)
     loader = subprocess.check_output(["cc", "-print-file-name=libvulkan.so.1"], text=True)
-    monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
     monkeypatch.setenv("SHIM_LOADER", loader.strip())
     monkeypatch.setenv("LD_LIBRARY_PATH", str(shim_folder))
     # The driver and the layer keep memory for good; soak.c counts the plugin's own objects.
@@ -85,13 +83,21 @@ def ids_of(result):
     return json.loads(result.stdout)["ids"]
 
 
-# With 16, teams of 4 share a subgroup, as those of 32 do on devices with 64 or 128.
-@pytest.mark.parametrize(("size", "team"), [(8, 32), (16, 4)])
-def test_check_with_every_feature(monkeypatch, size, team):
-    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * size))
-    result = check(*CASES, team=team)
-    assert f"subgroups of {size}, dot" in result.stderr
+def test_check_with_every_feature():
+    result = check(*CASES)
+    assert "subgroups of 8, dot" in result.stderr
     assert_check_passes(result, CASE_COUNT)
+
+
+def test_teams_that_share_a_subgroup(monkeypatch):
+    """As those of 32 do on devices with 64 or 128. No weight type sums in a way of its own."""
+    use_lavapipe(monkeypatch, subgroup_size=16)
+    products = [f"matmul/{index}" for index in range(320) if index % 16 in (1, 5)]  # f16, q4_k
+    cases = ["self_attention/5", "norm", "sums", "ordering", "model_attention/7", *products]
+    result = check("--case", ",".join(sampled(*cases)), "-v", team=4)
+    assert "subgroups of 16, dot" in result.stderr
+    assert SANITIZED or all(f"built matvec_{x}" in result.stderr for x in ("codes", "floats"))
+    assert_check_passes(result, len(sampled(*cases)))
 
 
 def test_check_on_a_phone_through_staging(simulate):
@@ -103,7 +109,7 @@ def test_check_on_a_phone_through_staging(simulate):
 
 
 def test_logits_match_the_cpu_with_subgroups_of_four(monkeypatch):
-    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", "128")
+    use_lavapipe(monkeypatch, subgroup_size=4)
     assert_logits_match_the_cpu("llama-q4_k.gguf", *options())
 
 
@@ -181,7 +187,7 @@ def test_no_driver(monkeypatch):
     assert run_json("devices", *with_plugin("vulkan"))["devices"][0]["name"] == "cpu:0"
 
 
-@pytest.mark.parametrize("model", ["mamba"] if SANITIZED else ["qwen3moe", "gemma3", "mamba"])
+@pytest.mark.parametrize("model", sampled("mamba", "qwen3moe", "gemma3"))
 def test_one_model_across_vulkan_opencl_and_the_cpu(model, monkeypatch, tmp_path):
     use_pocl(monkeypatch, tmp_path)
     plugins = ":".join(
