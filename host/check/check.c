@@ -8,14 +8,52 @@ typedef struct {
     bool stopped;
 } suite;
 
+static const case_family *const family_lists[] = {simple_families, product_families,
+                                                  attention_families, chain_families};
+
+#define CASE_NAME_BYTES 64
+
+static void name_case(char name[CASE_NAME_BYTES], const case_family *family, uint32_t index) {
+    format_into(name, CASE_NAME_BYTES, "%s/%u", family->name, index);
+}
+
+static const char *next_item(const char *item) {
+    const char *comma = strchr(item, ',');
+    return comma ? comma + 1 : NULL;
+}
+
+static bool item_selects(const char *item, const char *name) {
+    size_t length = strcspn(item, ",");
+    return strncmp(name, item, length) == 0 && (!name[length] || name[length] == '/');
+}
+
 static bool is_selected(const check_options *options, const char *name) {
-    for (const char *item = options->only_cases; item && *item; item += *item == ',') {
-        size_t length = strcspn(item, ",");
-        if (strncmp(name, item, length) == 0 && (!name[length] || name[length] == '/'))
-            return true;
-        item += length;
+    const char *item = options->only_cases;
+    while (item && !item_selects(item, name))
+        item = next_item(item);
+    return item || !options->only_cases;
+}
+
+static bool selects_any(const char *item) {
+    bool found = false;
+    char name[CASE_NAME_BYTES];
+    for (const contract *promise = contracts; promise->name; promise++)
+        found |= item_selects(item, promise->name);
+    for (size_t i = 0; i < COUNT_OF(family_lists); i++) {
+        for (const case_family *family = family_lists[i]; family->name; family++) {
+            for (uint32_t index = 0; index < family->count && !found; index++) {
+                name_case(name, family, index);
+                found = item_selects(item, name);
+            }
+        }
     }
-    return !options->only_cases;
+    return found;
+}
+
+const char *first_unknown_case(const char *list) {
+    while (list && selects_any(list))
+        list = next_item(list);
+    return list;
 }
 
 static void report(suite *all, check_result result, bp_status status, const bp_error *error) {
@@ -51,8 +89,8 @@ static bool holds_op(const bp_partition *graph, uint32_t op) {
 }
 
 static bp_status check_one(suite *all, const case_family *family, uint32_t index, bp_error *error) {
-    char name[64], about[300];
-    format_into(name, sizeof name, "%s/%u", family->name, index);
+    char name[CASE_NAME_BYTES], about[300];
+    name_case(name, family, index);
     if (!is_selected(all->options, name))
         return BP_OK;
     check_case c = {.session = all->session,
@@ -87,10 +125,8 @@ static bp_status check_all(suite *all, bp_error *error) {
         report(all, (check_result){.name = promise->name, .about = "plugin.h"},
                promise->check(&all->device, &cause) == BP_OK ? BP_OK : BP_FAILED, &cause);
     }
-    const case_family *const lists[] = {simple_families, product_families, attention_families,
-                                        chain_families};
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        for (const case_family *family = lists[i]; family->name; family++)
+    for (size_t i = 0; i < COUNT_OF(family_lists); i++)
+        for (const case_family *family = family_lists[i]; family->name; family++)
             for (uint32_t index = 0; index < family->count && !all->stopped; index++)
                 TRY(check_one(all, family, index, error));
     return BP_OK;

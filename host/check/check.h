@@ -28,6 +28,8 @@ typedef struct {
     void *user;
 } check_options;
 
+/* Where in a list for `only_cases` an item names nothing; or null. */
+const char *first_unknown_case(const char *list);
 /* A case that fails is a result, not a failure of this call. */
 bp_status check_device(bp_host *host, uint32_t device_index, const check_options *options,
                        bp_error *error);

@@ -135,6 +135,10 @@ bp_status check_command(cli *c) {
     chosen.timed = all.timed;
     if (op && !chosen.op)
         return FAIL(c->error, CLI_USAGE, "there is no op '%s'; docs/ops.md lists them", op);
+    const char *unknown = first_unknown_case(chosen.only_cases);
+    if (unknown)
+        return FAIL(c->error, CLI_USAGE, "no case matches '%.*s'; `backplane check -v` names each",
+                    (int)strcspn(unknown, ","), unknown);
     all.given_overrides = c->override_count;
     if (all.plugin)
         TRY(open_only(c, all.plugin));

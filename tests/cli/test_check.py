@@ -204,3 +204,5 @@ def test_declined_cases_are_counted_and_times_are_shown():
     )
     assert "no op 'pads'" in error_of("check", "--op", "pads", status=2)
     assert "no case matches" in error_of("check", "--case", "nothing", status=2)
+    assert "no case matches 'pad/6'" in error_of("check", "--case", "pad/5,pad/6", status=2)
+    assert run_json("check", "--case", "pad/5,concat")["passed"] == 9
