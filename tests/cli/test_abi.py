@@ -51,7 +51,8 @@ def test_a_table_can_be_written_in_cxx():
     assert "the required slot 'open'" in plugin["reason"]
 
 
-def test_a_plugin_of_the_first_header_still_works():
+def test_a_plugin_of_the_first_header_still_works(monkeypatch):
+    monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:allocator_may_return_null=1")
     kept = SOURCE / "tests/abi/1.0"
     command = ["cc", "-O2", *STRICT, "-I", kept, "-shared", "-fPIC", "-Wl,-z,defs", EXAMPLE]
     subprocess.run([*command, "-o", "old.so"], check=True)
