@@ -72,12 +72,6 @@ static bp_value convolve(network *net, bp_value x, const char *layer, const char
              vector = bp_shape1(channels);
     bp_value patches = bp_window(g, BP_OP_IM2COL, x, window),
              filters = weight(net, layer, "weight", kernels);
-    /* The devices' fast kernels take rows in blocks of 32. */
-    bp_pad_params zeros = {.after[3] = (uint32_t)-kernels.dim[3] % 32};
-    if (zeros.after[3]) {
-        patches = bp_pad(g, patches, zeros);
-        filters = bp_pad(g, filters, zeros);
-    }
     x = bp_matmul(g, patches, filters, BP_PRECISION_F32);
     bp_value variance = bp_scale(g, weight(net, norm, "running_var", vector), 1, 1e-5F);
     bp_value gain = bp_binary(g, BP_OP_DIV, weight(net, norm, "weight", vector),

@@ -4,8 +4,15 @@
 
 #define LEAST_THREADS 16
 #define FIRST_SORTED_RUN 128
-/* Plain kernels loop over their work, so the grid needs only to fill the device. */
 #define PLAIN_GROUPS_PER_PROCESSOR 32
+#define MOST_TURNS 16
+
+/* Plain kernels loop over their work, so the grid needs only to fill the device. But lavapipe
+ * silently ends a thread's loops after 65,535 rounds in all, so no group gets very much. */
+static int64_t enough_groups(const gpu_backend *backend, int64_t wanted) {
+    return MAX(MIN(wanted, PLAIN_GROUPS_PER_PROCESSOR * (int64_t)backend->processors),
+               CEIL_DIV(wanted, MOST_TURNS));
+}
 
 static bool is_same_code(const kernel_key *a, const kernel_key *b) {
     return a->function == b->function && a->type == b->type &&
@@ -208,8 +215,7 @@ bp_status lower_short_top_k(lowering *work, uint32_t index, uint32_t *taken) {
     fusion_rules rules = {work->nodes, work->node_count, work->list->tensors, work->readers,
                           .fuses = work->backend->fuses};
     uint32_t shares = find_shares(&rules, index);
-    int64_t groups = MIN(bp_tensor_rows(tensor_of(work, node->output)),
-                         PLAIN_GROUPS_PER_PROCESSOR * (int64_t)work->backend->processors);
+    int64_t groups = enough_groups(work->backend, bp_tensor_rows(tensor_of(work, node->output)));
     launch *call;
     TRY(add_node_launch(work, key, index, groups, &call));
     describe_operand(work, call, 1, shares);
@@ -236,7 +242,7 @@ bp_status lower_node(lowering *work, uint32_t index) {
     int64_t groups = by_rows
                          ? bp_tensor_rows(out)
                          : CEIL_DIV(values * (multiplies ? PLAIN_PRODUCT_LANES : 1), key.threads);
-    groups = MIN(groups, PLAIN_GROUPS_PER_PROCESSOR * (int64_t)work->backend->processors);
+    groups = enough_groups(work->backend, groups);
     if (node->op == BP_OP_ARGSORT)
         return lower_sort(work, key, index, groups);
     launch *call;
