@@ -104,7 +104,7 @@ bp_status judge_launches(const gpu_backend *backend, const bp_partition *partiti
     judge_known_nodes(partition, verdicts, verdict_stride);
     bp_status status = copy_tensors(partition, &list, error);
     for (uint32_t n = 0; status == BP_OK && n < partition->node_count; n++) {
-        bp_verdict *verdict = (bp_verdict *)((char *)verdicts + (size_t)n * verdict_stride);
+        bp_verdict *verdict = bp_verdict_at(verdicts, verdict_stride, n);
         bp_status judged = verdict->supported ? judge_node(&work, partition, n) : BP_OK;
         if (judged == BP_UNSUPPORTED) {
             verdict->supported = 0;

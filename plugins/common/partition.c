@@ -16,7 +16,7 @@ void judge_known_nodes(const bp_partition *partition, bp_verdict *verdicts,
                        uint32_t verdict_stride) {
     for (uint32_t n = 0; n < partition->node_count; n++) {
         const bp_node *node = bp_node_at(partition, n);
-        bp_verdict *verdict = (bp_verdict *)((char *)verdicts + (size_t)n * verdict_stride);
+        bp_verdict *verdict = bp_verdict_at(verdicts, verdict_stride, n);
         const char *unknown = !is_known_op(node->op)              ? "op"
                               : node->precision > BP_PRECISION_Q8 ? "precision"
                                                                   : NULL;

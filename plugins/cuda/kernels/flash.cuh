@@ -29,14 +29,6 @@ struct flash_row {
     float largest = LOWEST, total = 0;
 };
 
-/* Over the four lanes that share a row. */
-DEVICE float fold_quad(int how, float value) {
-    UNROLLED (level, 2)
-        value =
-            bits_float(combine(how, float_bits(value), lane_xor(float_bits(value), 1 << level)));
-    return value;
-}
-
 /* Turns a tile's scores for one row into weights, and scales down what was summed before. */
 template <int size>
 DEVICE void weigh_scores(context k, flash_row &row, int lower, int first,
@@ -54,7 +46,7 @@ DEVICE void weigh_scores(context k, flash_row &row, int lower, int first,
                     : -INFINITY;
         raised = fmaxf(raised, score);
     }
-    raised = fold_quad(FOLD_MAX, raised);
+    raised = fold_lanes<1, 2>(FOLD_MAX, raised);
     float carried = __expf(row.largest - raised);
     row.largest = raised;
     row.total *= carried;
@@ -69,7 +61,7 @@ template <int size>
 DEVICE void write_row(context k, const flash_row &row, int lower, int split,
                       const float (&sums)[size / 8][4]) {
     const query_row &query = row.query;
-    float total = fold_quad(FOLD_SUM, row.total);
+    float total = fold_lanes<1, 2>(FOLD_SUM, row.total);
     if (!query.is_written)
         return;
     bool is_partial = NODE.attention.splits > 1;

@@ -8,6 +8,14 @@ DEVICE int lane_id() {
     return THREAD % TEAM;
 }
 
+/* Over 2^levels lanes that lie `step` apart: those that hold one row of a tile, or one column. */
+template <int step, int levels> DEVICE float fold_lanes(int how, float value) {
+    UNROLLED (level, levels)
+        value =
+            bits_float(combine(how, float_bits(value), lane_xor(float_bits(value), step << level)));
+    return value;
+}
+
 /* 16 bytes into shared memory; zeros, and no read, unless `wanted`. */
 DEVICE void start_copy(void *to, const void *from, bool wanted) {
 #if __CUDA_ARCH__ >= 800

@@ -26,14 +26,6 @@ DEVICE void copy_cache_row(uint4 *quads, const uint4 *found, int owner, int firs
         start_copy(quads + i * TEAM, row + first + i * step, row != nullptr);
 }
 
-/* Over the eight lanes that share a query. */
-DEVICE float fold_keys(int how, float value) {
-    UNROLLED (level, 3)
-        value =
-            bits_float(combine(how, float_bits(value), lane_xor(float_bits(value), 4 << level)));
-    return value;
-}
-
 /* Four of a query's values, over slices that lie `stride` floats apart. */
 template <int size>
 DEVICE running_sum join_slices(const float *row, int stride, int four, int count) {
@@ -120,7 +112,7 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
             }
             UNROLLED (i, 2) {
                 float raised =
-                    fold_keys(FOLD_MAX, fmaxf(largest[i], fmaxf(scores[i], scores[i + 2])));
+                    fold_lanes<4, 3>(FOLD_MAX, fmaxf(largest[i], fmaxf(scores[i], scores[i + 2])));
                 float carried = __expf(largest[i] - raised);
                 largest[i] = raised;
                 scores[i] = __expf(scores[i] - raised);
@@ -151,7 +143,7 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
         UNROLLED (j, size / 32)
             ((float4 *)slice)[j / 2 * 16 + 2 * row + j % 2] = {
                 sums[2 * j][i], sums[2 * j][i + 2], sums[2 * j + 1][i], sums[2 * j + 1][i + 2]};
-        *(float2 *)(slice + size) = {largest[i], fold_keys(FOLD_SUM, totals[i])};
+        *(float2 *)(slice + size) = {largest[i], fold_lanes<4, 3>(FOLD_SUM, totals[i])};
     }
 }
 
