@@ -8,9 +8,10 @@ bp_status gpu_prepare(bp_device *device, const bp_partition *partition, uint32_t
         return NO_MEMORY(error);
     bp_status status =
         prepare_launches(&device->backend, partition, flags, needs, &plan->list, error);
-    if (status == BP_OK && !(flags & BP_PREPARE_SIZES_ONLY))
+    bool will_run = !(flags & BP_PREPARE_SIZES_ONLY);
+    if (status == BP_OK && will_run)
         status = plan_overlaps(&plan->list, &plan->overlaps, error);
-    if (status == BP_OK && !(flags & BP_PREPARE_SIZES_ONLY))
+    if (status == BP_OK && will_run)
         *result = plan;
     else
         gpu_release(device, plan);
