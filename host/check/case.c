@@ -75,7 +75,15 @@ bp_value strided_tensor(check_case *c, uint32_t role, uint32_t type, bp_shape sh
 }
 
 /* Random bytes reach every code and sub-scale. Only the scales are chosen, for sane sizes. */
-static void fill_block(check_case *c, uint32_t type, double size, uint8_t *block) {
+/* A few stretches stay random, or else small scales would cancel the lowest codes. */
+static void make_codes_extreme(check_case *c, uint8_t *block, uint32_t bytes) {
+    int repeated = (int)PICK_FROM(c, 0x00, 0xff, 0x77, 0x80);
+    for (uint32_t i = 0; i < bytes; i += 16)
+        if (!one_in(c, 8))
+            memset(block + i, repeated, MIN(bytes - i, 16));
+}
+
+static void fill_block(check_case *c, uint32_t type, filling fill, uint8_t *block) {
     /* A large weight over the block's scale, where that scale lies, and the ratio of a second one
      * that centres the weights. */
     static const struct {
@@ -91,7 +99,9 @@ static void fill_block(check_case *c, uint32_t type, double size, uint8_t *block
                  [BP_TYPE_MXFP4] = {5, 0, 0}};
     for (uint32_t i = 0; i < bp_block_bytes(type); i += 8)
         memcpy(block + i, &(uint64_t){next_random(&c->random)}, MIN(bp_block_bytes(type) - i, 8));
-    double scale = size / facts[type].reach * uniform(c, 0.5, 1.5);
+    if (fill.kind == FILL_EXTREME)
+        make_codes_extreme(c, block, bp_block_bytes(type));
+    double scale = fill.high / facts[type].reach * uniform(c, 0.5, 1.5);
     if (type == BP_TYPE_MXFP4) {
         block[0] = (uint8_t)(127 + lround(log2(scale)));
         return;
@@ -115,14 +125,19 @@ static void fill_distinct(check_case *c, filling fill, int32_t *row, int64_t cou
 void fill_feed(check_case *c, const feed *source) {
     const bp_tensor *tensor = bp_tensor_at(bp_graph_contents(c->graph), source->base);
     filling fill = source->fill;
+    double extreme = 0;
     int64_t columns = tensor->shape[3], block = bp_block_values(tensor->type);
     for (int64_t i = 0; i < bp_tensor_values(tensor); i += block) {
         uint8_t *bytes = (uint8_t *)source->bytes + bp_row_bytes(tensor->type, i);
         if (block > 1) {
-            fill_block(c, tensor->type, fill.high, bytes);
+            fill_block(c, tensor->type, fill, bytes);
         } else if (fill.kind == FILL_DISTINCT) {
             if (i % columns == 0)
                 fill_distinct(c, fill, (int32_t *)bytes, columns);
+        } else if (fill.kind == FILL_EXTREME) {
+            if (i % columns % 32 == 0)
+                extreme = one_in(c, 2) ? fill.low : fill.high;
+            reference_encode(tensor->type, &extreme, 1, bytes);
         } else {
             double value = fill.kind == FILL_UNIFORM ? uniform(c, fill.low, fill.high)
                            : fill.kind == FILL_WHOLE

@@ -12,7 +12,8 @@ typedef struct {
         FILL_UNIFORM,  /* from low to high; for block types, about that size */
         FILL_WHOLE,    /* whole numbers from low to high, inclusive */
         FILL_DISTINCT, /* the same, without repeats in a row */
-        FILL_CODES     /* values that 8-bit blocks of 32 hold exactly */
+        FILL_CODES,    /* values that 8-bit blocks of 32 hold exactly */
+        FILL_EXTREME   /* runs of 32 at low or at high; for block types, mostly one code */
     } kind;
     double low, high;
 } filling;

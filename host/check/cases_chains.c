@@ -20,6 +20,9 @@ static chain start_chain(check_case *c, bool gated) {
                    .width = 256};
     static const int64_t token_counts[] = {1, 3, 37};
     state.tokens = token_counts[c->index / WEIGHT_TYPE_COUNT % COUNT_OF(token_counts)];
+    /* Long enough for several groups to share a tile's columns. */
+    if (state.tokens > 3 && c->index % 4 == 1)
+        state.width = 512;
     state.keeps_middles = c->index % 3 == 2;
     if (bp_block_values(state.type) == 1)
         state.precision = BP_PRECISION_F16;

@@ -46,10 +46,24 @@ static void matmul_exact(check_case *c) {
     c->allowed = tolerance_for(BP_PRECISION_F16);
 }
 
+/* The largest products that a block can hold, which overflow a sum that is too narrow. */
+static void matmul_extreme(check_case *c) {
+    enum { COLUMNS = 256 };
+    filling weights = weight_filling(COLUMNS);
+    weights.kind = FILL_EXTREME;
+    bp_value x = whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32,
+                              bp_shape2(c->index < WEIGHT_TYPE_COUNT ? 1 : 40, COLUMNS),
+                              (filling){FILL_EXTREME, -1, 1});
+    bp_value weight =
+        whole_tensor(c, BP_ROLE_WEIGHT, type_of_case(c), bp_shape2(128, COLUMNS), weights);
+    bp_graph_output(c->graph, bp_matmul(c->graph, x, weight, BP_PRECISION_Q8));
+    c->allowed = tolerance_for(BP_PRECISION_Q8);
+}
+
 /* Rows as long, or as many, as real models have. */
 static void matmul_large(check_case *c) {
-    static const int64_t sizes[][3] = {
-        {1, 4096, 96}, {1, 14336, 64}, {1, 256, 4200}, {26, 4096, 32}, {140, 512, 160}};
+    static const int64_t sizes[][3] = {{1, 4096, 96},  {1, 14336, 64},  {1, 256, 4200},
+                                       {26, 4096, 32}, {140, 512, 160}, {3, 14336, 24}};
     const int64_t *size = sizes[c->index / WEIGHT_TYPE_COUNT];
     product(
         c, whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape2(size[0], size[1]), UNIFORM(-1, 1)),
@@ -100,7 +114,8 @@ static void tied_table(check_case *c) {
 
 const case_family product_families[] = {{"matmul", 320, matmul},
                                         {"matmul_exact", 64, matmul_exact},
-                                        {"matmul_large", 80, matmul_large},
+                                        {"matmul_extreme", 32, matmul_extreme},
+                                        {"matmul_large", 96, matmul_large},
                                         {"matmul_batched", 48, matmul_batched},
                                         {"matmul_indexed", 64, matmul_indexed},
                                         {"tied_table", 32, tied_table},

@@ -22,6 +22,7 @@ cpu_kernel_sources = \
 	plugins/cpu/kernels/kernels.h \
 	plugins/cpu/kernels/pack.c \
 	plugins/cpu/kernels/product.c \
+	plugins/cpu/kernels/round.c \
 	plugins/cpu/kernels/simd.h \
 	plugins/cpu/kernels/tile.h \
 	plugins/cpu/kernels/vector.c

@@ -2,8 +2,8 @@
  * also cuts along the cache, and a second step merges the parts. */
 #include "cpu.h"
 
-static int64_t tile_tokens(const cpu_kernels *kernels, int64_t group) {
-    return MAX(kernels->attention_queries / group, 1);
+static int64_t tile_tokens(int64_t group) {
+    return MAX(MOST_ATTENTION_QUERIES / group, 1);
 }
 
 /* The row of the sequence table that a token belongs to; null if none. */
@@ -72,7 +72,7 @@ static void run_attention(const task *work) {
     int64_t cache_heads = input_of(work, 1).shape[1], group = q.shape[2] / cache_heads,
             tokens = q.shape[1];
     int64_t parts = work->step->parts, partial_size = output_of(work).shape[3] + 2;
-    int64_t run = tile_tokens(work->kernels, group), tiles = CEIL_DIV(tokens, run);
+    int64_t run = tile_tokens(group), tiles = CEIL_DIV(tokens, run);
     int64_t part = work->chunk % parts, cache_head = work->chunk / parts / tiles;
     /* Later tokens see more, so they go first and the short work fills in at the end. */
     int64_t start = (tiles - 1 - work->chunk / parts % tiles) * run, end = MIN(start + run, tokens);
@@ -116,8 +116,7 @@ bool lower_attention(bp_plan *plan, uint32_t node) {
     const bp_tensor *q = node_input(plan, node, 0), *out = node_output(plan, node);
     int64_t cache_heads = node_input(plan, node, 1)->shape[1], group = q->shape[2] / cache_heads,
             partial_size = out->shape[3] + 2;
-    int64_t run = tile_tokens(&plan->device->kernels, group),
-            tiles = cache_heads * CEIL_DIV(q->shape[1], run);
+    int64_t run = tile_tokens(group), tiles = cache_heads * CEIL_DIV(q->shape[1], run);
     int64_t threads = plan->device->threads, parts = tiles < threads ? CEIL_DIV(threads, tiles) : 1;
     need_workspace(plan, parts > 1 ? parts * bp_tensor_rows(out) * partial_size * 4 : 0,
                    (attention_workspace_floats(q->shape[3], out->shape[3], group) +

@@ -5,15 +5,14 @@
 #define ACTIVATION_BYTES_PER_CHUNK (384 * 1024)
 /* Long enough for prefetching to pay, and short enough for threads to finish together. */
 #define WEIGHT_BYTES_PER_CHUNK (2048 * 1024)
-/* Tiles of tokens, from which unpacking a strip pays. */
-#define LEAST_UNPACKING_TILES 4
 
 static int64_t strip_rows(const cpu_kernels *kernels) {
     return (int64_t)STRIP_PANELS * kernels->lanes;
 }
 
-static bool is_worth_unpacking(const cpu_kernels *kernels, int64_t tokens) {
-    return tokens >= (int64_t)LEAST_UNPACKING_TILES * kernels->tile_tokens;
+/* The K types take longest to decode, so unpacking them pays soonest. */
+static bool is_worth_unpacking(const cpu_kernels *kernels, uint32_t type, int64_t tokens) {
+    return tokens >= (int64_t)(is_k_type(type) ? 2 : 3) * kernels->tile_tokens;
 }
 
 static void prepare_activations(const task *work) {
@@ -83,7 +82,7 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
             start = strip_group * shape->strips_per_chunk * step_rows;
     int64_t end = MIN(start + shape->strips_per_chunk * step_rows, weight->shape[2]);
     int64_t row_bytes = weight->layout ? ROUND_UP(weight->stride[2], 4) : weight->stride[2];
-    char *unpacked = shape->unpacks && is_worth_unpacking(work->kernels, set.count)
+    char *unpacked = shape->unpacks && is_worth_unpacking(work->kernels, weight->type, set.count)
                          ? work->own + shape->unpacked_offset
                          : NULL;
     /* Nothing has asked for the first strip yet. */
@@ -243,10 +242,10 @@ static void choose_chunks(const bp_device *device, const bp_tensor *weight, int6
                                   1);
 }
 
-/* Formats with a minimum use only the part of an activation block that every format has. */
+/* Q4_1 and Q4_K use only the part of an activation block that every format has. */
 static bool already_prepared(const bp_plan *plan, uint32_t x, uint32_t type) {
     bool any_blocks =
-        has_minimum(type) && !scales_halves(type) && bp_block_values(plan->prepared_type) > 1;
+        (type == BP_TYPE_Q4_1 || type == BP_TYPE_Q4_K) && bp_block_values(plan->prepared_type) > 1;
     return plan->prepared_tensor == x && plan->partition.tensors[x].role != BP_ROLE_STATE &&
            (plan->prepared_type == type || any_blocks);
 }
@@ -262,7 +261,7 @@ bool lower_product(bp_plan *plan, uint32_t index) {
             tokens = outputs / matrices;
     product_shape shape = choose_form(kernels, weight, node->precision, tokens);
     shape.unpacks = shape.form == X_BLOCKS && gains_from_unpacking(weight->type) &&
-                    is_worth_unpacking(kernels, outputs);
+                    is_worth_unpacking(kernels, weight->type, outputs);
     choose_chunks(plan->device, weight, tokens, matrices, &shape);
 
     shape.routes_offset =

@@ -9,6 +9,7 @@
 #define top_byte_real(bits) FLOAT(INT(bits) >> 24)
 #define half_real(bits) f16_to_float(bits)
 #define bits_real(bits) bits_float(bits)
+#define move_bits(bits, from, to) ((bits) >> (from) << (to))
 #endif
 
 /* A block's tail and its scale quad. Whatever a type lacks is unused. */
@@ -67,13 +68,13 @@ DEVICE code_word codes_of(uint type, block_header header, int group, int i, code
     case BP_TYPE_Q5_1: return nibbles | fifth_bits(type, header, i);
     case BP_TYPE_Q2_K: return low >> 2 * (group & 3) & 0x03030303U;
     case BP_TYPE_Q3_K:
-        return (low >> 2 * (group & 3) & 0x03030303U) | (high >> group << 2 & 0x04040404U);
+        return (low >> 2 * (group & 3) & 0x03030303U) | (move_bits(high, group, 2) & 0x04040404U);
     case BP_TYPE_Q4_K: return low >> 4 * (group & 1) & 0x0f0f0f0fU;
     case BP_TYPE_Q5_K:
-        return (low >> 4 * (group & 1) & 0x0f0f0f0fU) | (high >> group << 4 & 0x10101010U);
+        return (low >> 4 * (group & 1) & 0x0f0f0f0fU) | (move_bits(high, group, 4) & 0x10101010U);
     case BP_TYPE_Q6_K:
         return (low >> 2 * (group & 2) & 0x0f0f0f0fU) |
-               (high >> 2 * (group & 3) << 4 & 0x30303030U);
+               (move_bits(high, 2 * (group & 3), 4) & 0x30303030U);
     case BP_TYPE_Q8_0: return low;
     default: return look_up_codes(type, nibbles);
     }

@@ -152,40 +152,76 @@ static vfloat weigh_lanes(const buffers *b, int64_t lane, int64_t first, int64_t
     return carried;
 }
 
-static void attend_many(const attention_job *job, int64_t first_row, int64_t rows) {
-    buffers b = carve(job, QUERIES);
-    int64_t key_size = job->keys.tensor->shape[3];
-    vint starts[QUERY_VECTORS] = {{0}}, ends[QUERY_VECTORS] = {{0}};
-    span all = {INT64_MAX, 0};
-    for (int64_t q = 0; q < rows; q++) {
+/* QUERIES rows, a lane each. */
+typedef struct {
+    buffers b;
+    int64_t first_row, rows;
+    vint starts[QUERY_VECTORS], ends[QUERY_VECTORS];
+    span seen; /* by any of them */
+} query_block;
+
+static void start_block(const attention_job *job, const buffers *all, int64_t first_row,
+                        int64_t index, query_block *block) {
+    *block = (query_block){.b = *all,
+                           .first_row = first_row,
+                           .rows = MIN(job->tokens * job->heads - first_row, QUERIES),
+                           .seen = {INT64_MAX, 0}};
+    buffers *b = &block->b;
+    b->queries += index * QUERIES * b->key_width;
+    b->sums += index * QUERIES * b->value_width;
+    b->largest += index * QUERIES;
+    b->total += index * QUERIES;
+    for (int64_t q = 0; q < block->rows; q++) {
         int64_t token = (first_row + q) / job->heads;
         const float *query = query_at(job, token, (first_row + q) % job->heads);
-        for (int64_t d = 0; d < key_size; d++)
-            b.queries[d * QUERIES + q] = query[d] * job->params.scale;
+        for (int64_t d = 0; d < job->keys.tensor->shape[3]; d++)
+            b->queries[d * QUERIES + q] = query[d] * job->params.scale;
         span seen = visible_to(job, token);
-        starts[q / LANES][q % LANES] = (int32_t)seen.start;
-        ends[q / LANES][q % LANES] = (int32_t)seen.end;
-        all = (span){MIN(all.start, seen.start), MAX(all.end, seen.end)};
+        block->starts[q / LANES][q % LANES] = (int32_t)seen.start;
+        block->ends[q / LANES][q % LANES] = (int32_t)seen.end;
+        block->seen = (span){MIN(block->seen.start, seen.start), MAX(block->seen.end, seen.end)};
+    }
+}
+
+static void add_keys(const attention_job *job, const query_block *block, int64_t first,
+                     int64_t keys) {
+    const buffers *b = &block->b;
+    multiply(keys, b->keys, b->key_width, 1, b->queries, job->keys.tensor->shape[3], NULL,
+             b->scores);
+    for (int64_t i = 0; job->params.soft_cap > 0 && i < keys * QUERIES; i += LANES)
+        store(b->scores + i, capped(job, load(b->scores + i)));
+    for (int64_t q = 0, row = block->first_row; job->mask && q < block->rows; q++, row++)
+        for (int64_t k = 0; k < keys; k++)
+            b->scores[k * QUERIES + q] +=
+                mask_at(job, row / job->heads, row % job->heads, first + k);
+    vfloat carried[QUERY_VECTORS];
+    for (int64_t v = 0; v < QUERY_VECTORS; v++)
+        carried[v] = weigh_lanes(b, v * LANES, first, keys, block->starts[v], block->ends[v]);
+    multiply(job->values.tensor->shape[3], b->values, 1, b->value_width, b->scores, keys, carried,
+             b->sums);
+}
+
+/* Several blocks share the work of turning each tile of the cache into floats. */
+static void attend_many(const attention_job *job, int64_t first_row, int64_t rows) {
+    query_block blocks[MOST_ATTENTION_QUERIES / QUERIES];
+    const int64_t count = CEIL_DIV(rows, QUERIES);
+    buffers b = carve(job, count * QUERIES);
+    span all = {INT64_MAX, 0};
+    for (int64_t i = 0; i < count; i++) {
+        start_block(job, &b, first_row + i * QUERIES, i, &blocks[i]);
+        all = (span){MIN(all.start, blocks[i].seen.start), MAX(all.end, blocks[i].seen.end)};
     }
     for (int64_t first = all.start; first < all.end; first += ATTENTION_KEYS) {
         int64_t keys = MIN(all.end - first, ATTENTION_KEYS);
         load_rows(job, job->keys, first, keys, b.key_width, b.keys);
         load_rows(job, job->values, first, keys, b.value_width, b.values);
-        multiply(keys, b.keys, b.key_width, 1, b.queries, key_size, NULL, b.scores);
-        for (int64_t i = 0; job->params.soft_cap > 0 && i < keys * QUERIES; i += LANES)
-            store(b.scores + i, capped(job, load(b.scores + i)));
-        for (int64_t q = 0; job->mask && q < rows; q++)
-            for (int64_t k = 0; k < keys; k++)
-                b.scores[k * QUERIES + q] += mask_at(job, (first_row + q) / job->heads,
-                                                     (first_row + q) % job->heads, first + k);
-        vfloat carried[QUERY_VECTORS];
-        for (int64_t v = 0; v < QUERY_VECTORS; v++)
-            carried[v] = weigh_lanes(&b, v * LANES, first, keys, starts[v], ends[v]);
-        multiply(job->values.tensor->shape[3], b.values, 1, b.value_width, b.scores, keys, carried,
-                 b.sums);
+        for (const query_block *block = blocks; block < blocks + count; block++)
+            if (first < block->seen.end)
+                add_keys(job, block, first, MIN(block->seen.end - first, keys));
     }
-    for (int64_t q = 0; q < rows; q++)
-        write_partial(job, &b, first_row + q, q, b.sums + q, QUERIES);
+    for (const query_block *block = blocks; block < blocks + count; block++)
+        for (int64_t q = 0; q < block->rows; q++)
+            write_partial(job, &block->b, block->first_row + q, q, block->b.sums + q, QUERIES);
 }
 
 /* One token: lanes run along the head instead. */
@@ -269,6 +305,6 @@ void LEVEL(attend)(const attention_job *job) {
             attend_one(job, token);
         return;
     }
-    for (int64_t row = 0; row < rows; row += QUERIES)
-        attend_many(job, row, MIN(rows - row, QUERIES));
+    for (int64_t row = 0; row < rows; row += MOST_ATTENTION_QUERIES)
+        attend_many(job, row, MIN(rows - row, MOST_ATTENTION_QUERIES));
 }

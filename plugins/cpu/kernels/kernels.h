@@ -50,9 +50,12 @@ typedef struct {
     int8_t codes[32];
     float scale;
     float scaled_sum; /* scale times the sum of the codes */
-    /* Minus the zero point times that sum; of each half, where halves have their own scales. For
-     * Q2_K, the sums themselves. */
-    int32_t bias[2];
+    union {
+        /* Minus the zero point times that sum, as dot4 keeps it; of each half, where halves have
+         * their own scales. */
+        int32_t bias[2];
+        float scaled_halves[2]; /* for Q2_K */
+    };
 } activation_block;
 
 /* One strip times a few rows of activations. */
@@ -109,7 +112,6 @@ typedef struct {
     const char *name;
     int lanes;
     int tile_tokens;
-    int attention_queries;
 
     /* Block types take activation_blocks, and the others take floats. */
     product_kernel *(*product_for)(uint32_t weight_type);

@@ -9,19 +9,17 @@
 #define half_real(bits) low_f16(bits)
 #define bits_real(bits) ((vfloat)(bits))
 #define HAS_TABLE_LOOKUP 1
+
+/* One shift, where the compiler knows which way. */
+INLINE vuint move_bits(vuint bits, int from, int to) {
+    if (!__builtin_constant_p(from))
+        return bits >> from << to;
+    return from > to ? bits >> (from - to) : bits << (to - from);
+}
+
 #include "plugins/common/kernels/codes.h"
 
 #define MOST_BLOCK_WORDS 52
-
-/* As dot4 counts them. */
-INLINE int code_bits(uint32_t type) {
-    bool has_five = type == BP_TYPE_Q5_0 || type == BP_TYPE_Q5_1 || type == BP_TYPE_Q5_K;
-    return has_signed_codes(type) ? 8 : type == BP_TYPE_Q6_K ? 6 : has_five ? 5 : 4;
-}
-
-INLINE int32_t zero_point(uint32_t type) {
-    return has_signed_codes(type) ? Q8_ZERO_POINT : code_zero(type);
-}
 
 /* The word at a byte position of each row's block. */
 INLINE vuint word_at(uint32_t type, const char *block, int64_t position) {
@@ -49,9 +47,13 @@ INLINE block_header header_of(uint32_t type, const char *block) {
 INLINE vuint step_codes(uint32_t type, const char *block, int group, int step) {
     const char *low = block + low_position(type, group) / 4 * VECTOR_BYTES,
                *high = block + high_position(type, group) / 4 * VECTOR_BYTES;
-    return codes_of(type, header_of(type, block), group, step,
-                    word_at(type, low, payload_position(type) + 4 * (step % low_words(type))),
-                    has_high_words(type) ? word_at(type, high, 4 * step) : (vuint){0});
+    vuint codes =
+        codes_of(type, header_of(type, block), group, step,
+                 word_at(type, low, payload_position(type) + 4 * (step % low_words(type))),
+                 has_high_words(type) ? word_at(type, high, 4 * step) : (vuint){0});
+    if (type == BP_TYPE_MXFP4 && !multiplies_signed(type))
+        return (vuint)((vcodes)codes + MXFP4_REACH);
+    return codes;
 }
 
 /* Of each group of a block, or of each half. */
@@ -70,6 +72,8 @@ INLINE void decode_scales(uint32_t type, const char *block, const char *lone_sca
         factors->scales[i] = scale_of(type, header, unit, (int)i / halves, (int)i % halves);
         if (has_minimum(type))
             factors->offsets[i] = -minimum_of(type, header, (int)i / halves, (int)i % halves);
+        if (has_minimum(type) && zero_point(type))
+            factors->offsets[i] += factors->scales[i] * (float)zero_point(type);
     }
 }
 
@@ -105,12 +109,13 @@ INLINE vfloat factor_in(uint32_t type, strip_group group, int64_t panel, int64_t
 /* Adds one group of 32 columns. `at` is where that group lies in each token's activations. */
 INLINE void add_group(uint32_t type, int tokens, strip_group group,
                       const activation_block *const x[], int64_t at, vfloat sums[][STRIP_PANELS]) {
-    const int bits = code_bits(type), halves = scales_halves(type) ? 2 : 1;
+    const bool is_signed = multiplies_signed(type);
+    const int halves = scales_halves(type) ? 2 : 1;
     UNROLLED (half, halves) {
         vint dots[TILE_TOKENS][STRIP_PANELS];
         EACH_TOKEN (t)
             EACH_PANEL (p)
-                dots[t][p] = dot4_start(bits, zero_point(type) ? x[t][at].bias[half] : 0);
+                dots[t][p] = splat_int(zero_point(type) ? x[t][at].bias[half] : 0);
         UNROLLED (i, 8 / halves) {
             int step = (int)(4 * half + i);
             vuint codes[STRIP_PANELS];
@@ -119,21 +124,21 @@ INLINE void add_group(uint32_t type, int tokens, strip_group group,
             EACH_TOKEN (t) {
                 vint activations = splat_int(((const unaligned_word *)x[t][at].codes)[step]);
                 EACH_PANEL (p)
-                    dots[t][p] = dot4(bits, dots[t][p], codes[p], activations);
+                    dots[t][p] = dot4(is_signed, dots[t][p], codes[p], activations);
             }
         }
         EACH_TOKEN (t)
             EACH_PANEL (p) {
                 const activation_block *input = &x[t][at];
-                vint dot = dot4_end(bits, dots[t][p], zero_point(type) ? input->bias[half] : 0);
+                vint dot = dot4_end(is_signed, dots[t][p]);
                 sums[t][p] =
                     fma_of(to_float(dot), factor_in(type, group, p, half, false) * input->scale,
                            sums[t][p]);
                 if (has_minimum(type))
-                    sums[t][p] = fma_of(factor_in(type, group, p, half, true),
-                                        splat(halves == 2 ? input->scale * (float)input->bias[half]
-                                                          : input->scaled_sum),
-                                        sums[t][p]);
+                    sums[t][p] =
+                        fma_of(factor_in(type, group, p, half, true),
+                               splat(halves == 2 ? input->scaled_halves[half] : input->scaled_sum),
+                               sums[t][p]);
             }
     }
 }
@@ -171,23 +176,19 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
             blocks[p] = in_rows ? (const char *)staged[p] : panel + b * block_size;
             decode_scales(type, blocks[p], in_rows ? staged_scale : panel + scale_at, &factors[p]);
         }
-        /* One token is bound by decoding, which constant shifts make cheaper. More tokens would
-         * outgrow the instruction cache. */
-        if (tokens == 1) {
-            UNROLLED (group, groups) {
+        /* Few tokens are bound by decoding, which constant shifts make cheaper. More would outgrow
+         * the instruction cache. */
+        const int together = MIN(8 / tokens, groups);
+        ROLLED (run, groups / together)
+            UNROLLED (i, together) {
+                int64_t group = run * together + i;
+                /* Words that groups share are cheaper to load again than to spill. */
+                __asm__ volatile("" ::: "memory");
                 prefetch_next(tile, b * strip_block + early + group * share, share);
                 add_group(type, tokens,
                           (strip_group){.blocks = blocks, .factors = factors, .index = (int)group},
                           x, b * groups + group, sums);
             }
-            continue;
-        }
-        ROLLED (group, groups) {
-            prefetch_next(tile, b * strip_block + early + group * share, share);
-            add_group(type, tokens,
-                      (strip_group){.blocks = blocks, .factors = factors, .index = (int)group}, x,
-                      b * groups + group, sums);
-        }
     }
     store_tile(tile, tokens, sums);
 }
@@ -353,54 +354,4 @@ void LEVEL(unpack)(uint32_t type, int64_t columns, const char *strip, char *unpa
     if (gains_from_unpacking(BP_TYPE_##name) && type == BP_TYPE_##name)                            \
         unpack_strip(BP_TYPE_##name, columns, strip, unpacked);
     WEIGHT_TYPES(UNPACK_TYPE)
-}
-
-/* The code for a block's largest value. Of a few, one happens to round the rest best, which takes
- * about a twelfth off the error. */
-INLINE float best_reach(const float *x, float inverse_extreme) {
-    float best = 127, least = INFINITY;
-    UNROLLED (step, 4) {
-        float reach = 127 - (float)step;
-        vfloat squares = splat(0);
-        UNROLLED (v, 32 / LANES) {
-            vfloat scaled = load(x + v * LANES) * (reach * inverse_extreme);
-            vfloat miss = scaled - (scaled + ROUNDING_MAGIC - ROUNDING_MAGIC);
-            squares = fma_of(miss, miss, squares);
-        }
-        float error = sum_lanes(squares) * (1 / (reach * reach));
-        best = error < least ? reach : best;
-        least = MIN(error, least);
-    }
-    return best;
-}
-
-void LEVEL(quantize)(uint32_t weight_type, const float *x, int64_t count,
-                     activation_block *blocks) {
-    enum { VECTORS = 32 / LANES };
-    const int32_t factor = weight_type == BP_TYPE_Q2_K ? 1 : -zero_point(weight_type);
-    for (activation_block *block = blocks; block < blocks + count / 32; block++, x += 32) {
-        /* Compared as integers, so that a NaN wins and reaches the result through the scale. */
-        vint largest = {0}, halves[2] = {{0}};
-        UNROLLED (v, VECTORS) {
-            vint size = (vint)load(x + v * LANES) & INT32_MAX;
-            largest = (vint)choose(size > largest, (vfloat)size, (vfloat)largest);
-        }
-        float extreme = float_from_bits((uint32_t)max_int_lanes(largest));
-        bool usable = extreme > 1e-30F && extreme < INFINITY;
-        float inverse_extreme = usable ? 1 / extreme : 0, reach = best_reach(x, inverse_extreme);
-        vfloat inverse = splat(reach * inverse_extreme);
-        UNROLLED (v, VECTORS) {
-            vint codes =
-                (vint)((vuint)fma_of(load(x + v * LANES), inverse, splat(ROUNDING_MAGIC)) << 16) >>
-                16;
-            store_bytes(block->codes + v * LANES, codes);
-            halves[2 * v / VECTORS] += codes;
-        }
-        int32_t sum = sum_int_lanes(halves[0] + halves[1]);
-        int32_t second = scales_halves(weight_type) ? sum_int_lanes(halves[1]) : 0;
-        block->scale = extreme / reach;
-        block->scaled_sum = block->scale * (float)sum;
-        block->bias[0] = factor * (sum - second);
-        block->bias[1] = factor * second;
-    }
 }

@@ -45,6 +45,7 @@
 typedef float vfloat __attribute__((vector_size(LANES * 4)));
 typedef int32_t vint __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vuint __attribute__((vector_size(LANES * 4)));
+typedef uint8_t vcodes __attribute__((vector_size(LANES * 4)));
 typedef uint64_t vpairs __attribute__((vector_size(LANES * 4)));
 typedef float unaligned_vfloat __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
 typedef uint32_t unaligned_vuint __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
@@ -94,9 +95,9 @@ INLINE void store_some(float *to, vfloat value, int64_t count) {
  *   load_quads: 16 bytes from every `step`; transpose_quads: within each 16 bytes of four vectors
  *   look_up_bytes: each byte, from 0 to 15, picks one of the 16 bytes of four words
  *   dot4: adds to each lane the products of its four weight bytes with four signed activations.
- *     `bits` is the weights' width; under 8 they are unsigned. 8-bit weights are signed, and come
- *     out as if Q8_ZERO_POINT had been added to each.
- *   dot4_start, dot4_end: turn a bias into dot4's accumulator, and that into 32-bit sums. */
+ *     Weights that are signed come out as if Q8_ZERO_POINT had been added to each. With
+ *     NARROW_SUMS, the others are summed in two halves of 16 bits, which may wrap on the way.
+ *   dot4_end: turns dot4's accumulator into 32-bit sums. */
 #if defined(BUILD_AVX512)
 
 #define Q8_ZERO_POINT 128
@@ -145,8 +146,8 @@ INLINE vuint load_quads(const char *from, int64_t step) {
 }
 #define UNPACK(kind, a, b) ((vuint)_mm512_unpack##kind((__m512i)(a), (__m512i)(b)))
 
-INLINE vint dot4(int bits, vint sum, vuint weights, vint activations) {
-    if (bits == 8)
+INLINE vint dot4(bool is_signed, vint sum, vuint weights, vint activations) {
+    if (is_signed)
         weights ^= 0x80808080;
     /* With the intrinsic, GCC copies every accumulator before each use, and spills. */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
@@ -156,7 +157,7 @@ INLINE vint dot4(int bits, vint sum, vuint weights, vint activations) {
 #elif defined(BUILD_AVX2)
 
 #define Q8_ZERO_POINT 0
-#define NARROW_SUMS 1
+#define NARROW_SUMS true
 INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint indices) {
     return (vuint)_mm256_shuffle_epi8((__m256i)(vuint){a, b, c, d, a, b, c, d}, (__m256i)indices);
 }
@@ -224,12 +225,11 @@ INLINE vint widen_sums(vint sums) {
     return (vint)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }
 
-/* A group of 4-bit products fits in 16 bits (16 * 15 * 127), so it is widened only at its end. */
-INLINE vint dot4(int bits, vint sum, vuint weights, vint activations) {
+INLINE vint dot4(bool is_signed, vint sum, vuint weights, vint activations) {
     __m256i w = (__m256i)weights, a = (__m256i)activations;
-    __m256i pairs = bits == 8 ? _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(a, w))
+    __m256i pairs = is_signed ? _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(a, w))
                               : _mm256_maddubs_epi16(w, a);
-    sum = bits == 4 ? (vint)_mm256_add_epi16((__m256i)sum, pairs) : sum + widen_sums((vint)pairs);
+    sum = is_signed ? sum + widen_sums((vint)pairs) : (vint)_mm256_add_epi16((__m256i)sum, pairs);
     /* Stops the compiler from regrouping the sums, which would keep every product alive. */
     __asm__("" : "+x"(sum));
     return sum;
@@ -276,8 +276,8 @@ INLINE void store_bytes(void *to, vint v) {
         vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(words, words))), 0);
 }
 
-INLINE vint dot4(int bits, vint sum, vuint weights, vint activations) {
-    (void)bits;
+INLINE vint dot4(bool is_signed, vint sum, vuint weights, vint activations) {
+    (void)is_signed;
     return vdotq_s32(sum, (int8x16_t)weights, (int8x16_t)activations);
 }
 
@@ -337,8 +337,8 @@ INLINE void store_bytes(void *to, vint v) {
 }
 
 /* Two products fit in 16 bits, as activations never reach -128. */
-INLINE vint dot4(int bits, vint sum, vuint weights, vint activations) {
-    (void)bits;
+INLINE vint dot4(bool is_signed, vint sum, vuint weights, vint activations) {
+    (void)is_signed;
     vshort even =
         ((vshort)((vushort)weights << 8) >> 8) * ((vshort)((vushort)activations << 8) >> 8);
     vint pairs = (vint)(even + ((vshort)weights >> 8) * ((vshort)activations >> 8));
@@ -383,24 +383,16 @@ INLINE vfloat load_bf16(const void *from) {
     return (vfloat)(__builtin_convertvector(*(const vhalves *)from, vuint) << 16);
 }
 
-#ifdef NARROW_SUMS
-INLINE vint dot4_start(int bits, int32_t bias) {
-    return splat_int(bits == 4 ? 0 : bias);
-}
-INLINE vint dot4_end(int bits, vint sum, int32_t bias) {
-    return bits == 4 ? widen_sums(sum) + bias : sum;
-}
-#else
-INLINE vint dot4_start(int bits, int32_t bias) {
-    (void)bits;
-    return splat_int(bias);
-}
-INLINE vint dot4_end(int bits, vint sum, int32_t bias) {
-    (void)bits;
-    (void)bias;
-    return sum;
-}
+#ifndef NARROW_SUMS
+#define NARROW_SUMS false
+#define widen_sums(sums) (sums)
 #endif
+
+INLINE vint dot4_end(bool is_signed, vint sum) {
+    if (is_signed)
+        return sum;
+    return widen_sums(sum);
+}
 
 /* Adding this leaves a small float's nearest integer in the low bits. */
 #define ROUNDING_MAGIC 0x1.8p23F

@@ -8,6 +8,23 @@
 #define EACH_PANEL(p) UNROLLED (p, STRIP_PANELS)
 #define EACH_TOKEN(t) UNROLLED (t, tokens)
 
+/* MXFP4's values are small enough to be made unsigned, which narrow sums need. */
+#define MXFP4_REACH 12
+
+INLINE bool multiplies_signed(uint32_t type) {
+    return has_signed_codes(type) && !(NARROW_SUMS && type == BP_TYPE_MXFP4);
+}
+
+/* What a sum of products starts by taking off each code. Centred so, a narrow sum ends within 16
+ * bits: it has 16 products with codes of up to 16, or for Q6_K 8 with codes of up to 32. */
+INLINE int32_t zero_point(uint32_t type) {
+    if (multiplies_signed(type))
+        return Q8_ZERO_POINT;
+    if (NARROW_SUMS && (type == BP_TYPE_Q5_1 || type == BP_TYPE_Q5_K))
+        return 16;
+    return type == BP_TYPE_MXFP4 ? MXFP4_REACH : code_zero(type);
+}
+
 /* Asks for the next strip at the pace at which this one is read; `done` counts what has been asked
  * for. Memory is fastest with two streams a thread, each in order, and with the requests spread
  * evenly through the work, which the barrier keeps the compiler from undoing. */

@@ -183,7 +183,7 @@ static int64_t multiply_registers(int64_t rounds, int32_t *sink) {
     /* Each sum feeds its own next product, so that none can be hoisted or shared. */
     for (int64_t round = 0; round < rounds; round++)
         UNROLLED (i, CHAINS)
-            sums[i] = dot4(4, sums[i], weights, sums[i]);
+            sums[i] = dot4(false, sums[i], weights, sums[i]);
     UNROLLED (i, CHAINS - 1)
         sums[0] ^= sums[i + 1];
     *sink = max_int_lanes(sums[0]);
@@ -194,7 +194,6 @@ const cpu_kernels LEVEL(kernels) = {
     .name = LEVEL_NAME,
     .lanes = LANES,
     .tile_tokens = TILE_TOKENS,
-    .attention_queries = QUERY_VECTORS * LANES,
     .product_for = LEVEL(product_for),
     .quantize = LEVEL(quantize),
     .pack_panel = LEVEL(pack_panel),
