@@ -11,10 +11,13 @@ shared_kernel_sources = \
 	plugins/common/kernels/movement.h \
 	plugins/common/kernels/rows.h \
 	plugins/common/kernels/experts.h \
+	plugins/common/kernels/few_rows.h \
 	plugins/common/kernels/weights.h \
 	plugins/common/kernels/pairs.h \
+	plugins/common/kernels/rounded.h \
 	plugins/common/kernels/matvec.h \
-	plugins/common/kernels/tiles.h
+	plugins/common/kernels/tiles.h \
+	plugins/common/kernels/register_tiles.h
 shared_kernel_files = $(shared_kernel_sources) plugins/common/kernels/all.h \
 	plugins/common/kernels/list.h host/include/backplane/ops.h
 EXTRA_DIST += $(shared_kernel_files) plugins/common/kernels/README.md
@@ -44,6 +47,8 @@ plugins_common_libgpu_la_SOURCES = \
 	plugins/common/lowering.h \
 	plugins/common/probe.c \
 	plugins/common/probe.h \
+	plugins/common/product_choice.c \
+	plugins/common/product_choice.h \
 	plugins/common/slices.c \
 	plugins/common/split_layout.c \
 	plugins/common/split_layout.h \

@@ -20,7 +20,7 @@ typedef struct {
     kernel function;
     uint32_t threads;
     uint32_t team;  /* threads that sum together */
-    uint32_t scale; /* both kinds of tiles: TILE_SCALE; flash: the head size */
+    uint32_t scale; /* tiles: TILE_SCALE; matvec: the tokens of a pass; flash: the head size */
     uint32_t type;  /* of the weights, or one of the classes of arguments.h */
     uint32_t shared_words, shared_quads;
 } kernel_key;
@@ -70,6 +70,7 @@ typedef enum {
     CLASS_CODES,
     CLASS_FLOATS,
     CLASS_TILES,
+    CLASS_CODE_TILES,
     CLASS_MATRIX_TILES
 } product_class;
 
@@ -85,6 +86,7 @@ typedef struct {
     /* The matrix-vector kernel's shared memory is sized in steps of so many 64 columns, so that few
      * builds serve all widths. */
     uint32_t input_step;
+    bool has_shuffles, has_dot; /* lane_xor; an instruction for dot_codes */
     bool fuses;
     bool overlaps; /* launches that don't depend on each other run side by side */
     /* Absent if they have no threads. */
@@ -94,6 +96,7 @@ typedef struct {
     } matrix_tiles;
     struct {
         uint32_t threads, rows, keys, shared_quads;
+        bool beats_few_rows; /* even with most of its rows empty */
     } flash;
 
     /* The most tokens that the matrix-vector kernel takes beside tensor cores; 0 for the usual. */

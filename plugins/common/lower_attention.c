@@ -1,14 +1,22 @@
 /* Chooses a kernel for attention, and splits the cache among groups. */
 #include "plugins/common/lowering.h"
 
-bool suits_tensor_cores(const lowering *work, const bp_node *attention) {
+/* Beyond this, reading the cache again for each FEW_ROWS costs more than the other kernels. */
+#define MOST_FEW_ROWS 16
+
+/* An f16 cache with aligned rows, one head size, and no mask. */
+static bool has_f16_rows(const lowering *work, const bp_node *attention) {
     int64_t size = tensor_of(work, attention->input[0])->shape[3];
     for (int i = 0; i < 3; i++) {
         const bp_tensor *side = tensor_of(work, attention->input[i]);
         if (!rows_are_aligned(side) || side->shape[3] != size || (i && side->type != BP_TYPE_F16))
             return false;
     }
-    return attention->precision != BP_PRECISION_F32 && !attention->input[4];
+    return !attention->input[4];
+}
+
+bool suits_tensor_cores(const lowering *work, const bp_node *attention) {
+    return attention->precision != BP_PRECISION_F32 && has_f16_rows(work, attention);
 }
 
 attention_arguments describe_attention(const lowering *work, const bp_node *node,
@@ -32,6 +40,64 @@ int64_t most_visible_keys(const lowering *work, const bp_node *attention) {
                     : a.capacity;
 }
 
+/* A kernel, with the query rows that a group takes and the fewest keys that it is worth. */
+typedef struct {
+    kernel_key key;
+    int64_t rows, keys;
+} attention_choice;
+
+static bool choose_few_rows(const lowering *work, const bp_node *node, attention_choice *chosen) {
+    const gpu_backend *backend = work->backend;
+    const bp_tensor *keys = tensor_of(work, node->input[1]);
+    int64_t size = keys->shape[3];
+    uint32_t threads = MIN(MOST_ATTENTION_THREADS, backend->most_threads);
+    /* A crew has a lane for each eight values, and lies within a team. */
+    if (!backend->has_shuffles || size < 32 || size & (size - 1) ||
+        size > 8 * (int64_t)MIN(backend->team, threads) || !has_f16_rows(work, node) ||
+        node->params.attention.soft_cap != 0 ||
+        bp_tensor_rows(tensor_of(work, node->output)) / keys->shape[1] > MOST_FEW_ROWS)
+        return false;
+    *chosen = (attention_choice){{.function = KERNEL_few_rows,
+                                  .threads = threads,
+                                  .team = backend->team,
+                                  .scale = (uint32_t)size,
+                                  .shared_words = FEW_ROWS * threads / 2,
+                                  .shared_quads = FEW_ROWS * threads * 2},
+                                 FEW_ROWS,
+                                 (int64_t)CREW_KEYS * 8 * threads / size};
+    return is_usable(backend, &chosen->key);
+}
+
+static bool choose_flash(const lowering *work, const bp_node *node, attention_choice *chosen) {
+    const gpu_backend *backend = work->backend;
+    int64_t size = tensor_of(work, node->input[1])->shape[3];
+    *chosen = (attention_choice){{.function = KERNEL_flash,
+                                  .threads = backend->flash.threads,
+                                  .team = backend->team,
+                                  .scale = (uint32_t)size,
+                                  .shared_quads = backend->flash.shared_quads},
+                                 backend->flash.rows,
+                                 backend->flash.keys};
+    return suits_tensor_cores(work, node) && (size == 64 || size == 128) &&
+           is_usable(backend, &chosen->key);
+}
+
+static bp_status choose_attention(const lowering *work, const bp_node *node,
+                                  attention_choice *chosen) {
+    if ((work->backend->flash.beats_few_rows && choose_flash(work, node, chosen)) ||
+        choose_few_rows(work, node, chosen) || choose_flash(work, node, chosen))
+        return BP_OK;
+    uint32_t keys = tensor_of(work, node->input[1])->type,
+             values = tensor_of(work, node->input[2])->type;
+    *chosen = (attention_choice){{.function = KERNEL_attention,
+                                  .type = keys == BP_TYPE_F16 && values == BP_TYPE_F16
+                                              ? BP_TYPE_F16
+                                              : MAX(class_of_type(keys), class_of_type(values))},
+                                 ATTENTION_ROWS,
+                                 ATTENTION_KEYS};
+    return choose_plain(work, &chosen->key);
+}
+
 bp_status lower_attention(lowering *work, uint32_t index) {
     const gpu_backend *backend = work->backend;
     bp_status own =
@@ -42,26 +108,14 @@ bp_status lower_attention(lowering *work, uint32_t index) {
     const bp_tensor k = *tensor_of(work, node->input[1]), out = *tensor_of(work, node->output),
                     table = *tensor_of(work, node->input[3]);
     int64_t queries = bp_tensor_rows(&out), most_keys = most_visible_keys(work, node);
-    kernel_key key = {.function = KERNEL_flash,
-                      .threads = backend->flash.threads,
-                      .team = backend->team,
-                      .scale = (uint32_t)k.shape[3],
-                      .shared_quads = backend->flash.shared_quads},
-               merge = {.function = KERNEL_merge_splits};
-    bool flashes = suits_tensor_cores(work, node) && (key.scale == 64 || key.scale == 128) &&
-                   is_usable(backend, &key);
-    if (!flashes) {
-        uint32_t value_type = tensor_of(work, node->input[2])->type;
-        key = (kernel_key){.function = KERNEL_attention,
-                           .type = k.type == BP_TYPE_F16 && value_type == BP_TYPE_F16
-                                       ? BP_TYPE_F16
-                                       : MAX(class_of_type(k.type), class_of_type(value_type))};
-        TRY(choose_plain(work, &key));
-    }
-    attention_arguments a =
-        describe_attention(work, node, flashes ? backend->flash.rows : ATTENTION_ROWS);
+    kernel_key merge = {.function = KERNEL_merge_splits};
+    attention_choice chosen;
+    TRY(choose_attention(work, node, &chosen));
+    attention_arguments a = describe_attention(work, node, chosen.rows);
+    if (chosen.key.function == KERNEL_few_rows)
+        a.value_blocks = 1;
     int64_t blocks = (int64_t)a.row_blocks * a.value_blocks * k.shape[1];
-    int64_t splits = MIN(CEIL_DIV(most_keys, flashes ? backend->flash.keys : ATTENTION_KEYS),
+    int64_t splits = MIN(CEIL_DIV(most_keys, chosen.keys),
                          MIN(2 * (int64_t)backend->processors / blocks, MOST_SPLITS));
     int64_t partial_bytes = queries * splits * (out.shape[3] + 2) * 4;
     bool merges = splits > 1 && (uint64_t)partial_bytes <= backend->most_span &&
@@ -69,7 +123,7 @@ bp_status lower_attention(lowering *work, uint32_t index) {
     a.splits = merges ? (int)splits : 1;
 
     launch *call;
-    TRY(add_node_launch(work, key, index, blocks * a.splits * table.shape[2], &call));
+    TRY(add_node_launch(work, chosen.key, index, blocks * a.splits * table.shape[2], &call));
     call->arguments.node.attention = a;
     call->multiply_adds = (uint64_t)(queries * most_keys * (k.shape[3] + out.shape[3]));
     if (!merges)

@@ -30,19 +30,25 @@ bool is_usable(const gpu_backend *backend, const kernel_key *key) {
             4 * key->shared_words + 16 * key->shared_quads <= backend->shared_bytes);
 }
 
-bp_status choose_plain(const lowering *work, kernel_key *key) {
+bool size_plain(const gpu_backend *backend, kernel_key *key) {
     bool attends = key->function == KERNEL_attention;
     for (key->threads = attends ? MOST_ATTENTION_THREADS : MOST_PLAIN_THREADS;
          key->threads >= (attends ? ATTENTION_VALUES / 4 : LEAST_THREADS); key->threads /= 2) {
-        key->team = MIN(work->backend->team, key->threads);
+        key->team = MIN(backend->team, key->threads);
         key->shared_words = attends ? ATTENTION_ROWS * (key->threads + ATTENTION_KEYS)
                             : key->function == KERNEL_plain_product
                                 ? PLAIN_PRODUCT_TOKENS * key->threads
                                 : MAX(key->threads, 2 * MOST_SPLITS);
         key->shared_quads = attends ? ATTENTION_KEYS * ATTENTION_VALUES / 4 : 0;
-        if (is_usable(work->backend, key))
-            return BP_OK;
+        if (is_usable(backend, key))
+            return true;
     }
+    return false;
+}
+
+bp_status choose_plain(const lowering *work, kernel_key *key) {
+    if (size_plain(work->backend, key))
+        return BP_OK;
     char name[64];
     describe_kernel(key, name, sizeof name);
     return FAIL(work->error, BP_UNSUPPORTED, "the driver can't build the kernel %s", name);

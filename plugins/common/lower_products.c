@@ -1,137 +1,9 @@
-/* Chooses a fused kernel for a group of products, and describes the group to it. */
+/* Describes a group of products to its fused kernel, and adds the launches around that. */
 #include "plugins/common/fusion.h"
-#include "plugins/common/lowering.h"
+#include "plugins/common/product_choice.h"
 
-/* Up to here, reading the weights again from cache for each token beats a mostly empty tile. */
-#define MOST_MATVEC_TOKENS 4
-#define MOST_MATVEC_TOKENS_BESIDE_FLOAT_TILES 8
 /* Launches between the first product of some experts and the last. */
 #define ROUTE_SEARCH 8
-
-static bool has_fast_layout(const lowering *work, const bp_node *node) {
-    const bp_tensor *x = tensor_of(work, node->input[0]), *w = tensor_of(work, node->input[1]);
-    bool is_indexed = node->op == BP_OP_MATMUL_INDEXED;
-    /* Weights may be prefetched before earlier kernels have ended, which is wasted on others. */
-    return (w->role == BP_ROLE_WEIGHT || w->layout) && rows_are_aligned(x) && rows_are_aligned(w) &&
-           row_step(x) >= 0 && row_step(tensor_of(work, node->output)) >= 0 &&
-           w->shape[3] % 4 == 0 && (is_indexed || w->shape[0] * w->shape[1] == 1) &&
-           (bp_block_values(w->type) == 1 || bp_block_bytes(w->type) % 16 == 0 || w->layout);
-}
-
-static kernel_key matvec_key(const gpu_backend *backend, kernel_key key, int64_t columns,
-                             uint32_t threads) {
-    uint32_t needed = key.function == KERNEL_matvec_codes ? (uint32_t)CEIL_DIV(columns, 64) : 0;
-    uint32_t room =
-        (backend->shared_bytes - MIN(4 * threads, backend->shared_bytes)) / (6 * 4 + 4 * 16);
-    uint32_t units =
-        ROUND_UP(MAX(MIN(ROUND_UP(needed, backend->input_step), room / 2 * 2), needed), 2);
-    key.threads = threads;
-    key.team = MIN(backend->team, threads);
-    key.shared_words = threads + 6 * units;
-    key.shared_quads = 4 * units;
-    return key;
-}
-
-/* A few long rows of floats, such as a router's, would keep only a few processors busy. */
-static bool starves_tiles(const gpu_backend *backend, const bp_tensor *weight, int64_t tokens) {
-    return !has_blocks(weight->type) && weight->shape[1] == 1 && weight->shape[3] >= 1024 &&
-           4 * CEIL_DIV(tokens, 64) * CEIL_DIV(weight->shape[2], 64) <= backend->processors;
-}
-
-static int class_of_product(const void *user, const bp_node *node) {
-    const lowering *work = user;
-    const gpu_backend *backend = work->backend;
-    const bp_tensor *w = tensor_of(work, node->input[1]);
-    if (!has_fast_layout(work, node))
-        return CLASS_PLAIN;
-    int64_t columns = w->shape[3], tokens = bp_tensor_rows(tensor_of(work, node->output));
-    kernel_key matrices = {.function = KERNEL_matrix_tiles,
-                           .threads = backend->matrix_tiles.threads,
-                           .type = w->type},
-               codes = matvec_key(backend,
-                                  (kernel_key){.function = KERNEL_matvec_codes, .type = w->type},
-                                  columns, backend->matvec_threads);
-    bool has_matrices = node->precision != BP_PRECISION_F32 && w->type != BP_TYPE_F32 &&
-                        columns % 64 == 0 && is_usable(backend, &matrices);
-    int64_t most_tokens = !has_matrices            ? MOST_MATVEC_TOKENS_BESIDE_FLOAT_TILES
-                          : backend->matvec_tokens ? backend->matvec_tokens
-                                                   : MOST_MATVEC_TOKENS;
-    if (columns % 32 == 0 && tokens / w->shape[1] > most_tokens)
-        return has_matrices                        ? CLASS_MATRIX_TILES
-               : starves_tiles(backend, w, tokens) ? CLASS_PLAIN
-                                                   : CLASS_TILES;
-    return bp_block_values(w->type) > 1 && node->precision == BP_PRECISION_Q8 &&
-                   is_usable(backend, &codes)
-               ? CLASS_CODES
-               : CLASS_FLOATS;
-}
-
-/* A group's kernel, and how it covers the work. */
-typedef struct {
-    kernel_key key;
-    int64_t tile_tokens, tile_pairs; /* 0 for matvec */
-} choice;
-
-static bool choose_matvec(const gpu_backend *backend, int64_t columns, kernel_key *key) {
-    for (uint32_t threads = backend->matvec_threads; threads >= 16; threads /= 2) {
-        *key = matvec_key(backend, *key, columns, threads);
-        if (is_usable(backend, key))
-            return true;
-    }
-    return false;
-}
-
-/* The largest tile that the device takes, unless that would be mostly empty or leave it idle. */
-static bool choose_tiles(const gpu_backend *backend, const product_arguments *a, choice *chosen) {
-    static const uint32_t shapes[][2] = {
-        {MOST_TILE_THREADS, MOST_TILE_SCALE}, {256, 1}, {128, 1}, {64, 1}};
-    int64_t tokens = a->tokens / MAX(a->experts, 1);
-    bool found = false;
-    for (size_t i = 0; i < (backend->build ? COUNT_OF(shapes) : 1); i++) {
-        choice tried = {chosen->key, shapes[i][0] / 4 * shapes[i][1], 32 * shapes[i][1]};
-        tried.key.threads = shapes[i][0];
-        tried.key.scale = shapes[i][1];
-        tried.key.shared_quads = (uint32_t)(8 * (2 * tried.tile_pairs + tried.tile_tokens));
-        if (!is_usable(backend, &tried.key))
-            continue;
-        *chosen = tried;
-        found = true;
-        int64_t groups =
-            CEIL_DIV(a->tokens, tried.tile_tokens) * CEIL_DIV(a->pairs, tried.tile_pairs);
-        if ((tokens > tried.tile_tokens / 2 || tried.tile_tokens <= 32) &&
-            (tried.key.scale == 1 || 4 * groups >= 3 * (int64_t)backend->processors))
-            break;
-    }
-    return found;
-}
-
-static bool choose_kernel(const gpu_backend *backend, product_class kind,
-                          const product_arguments *a, choice *chosen) {
-    kernel_key *key = &chosen->key;
-    *chosen = (choice){.key = {.team = backend->team, .type = a->branches[0].type}};
-    if (kind == CLASS_MATRIX_TILES) {
-        key->function = KERNEL_matrix_tiles;
-        key->threads = backend->matrix_tiles.threads;
-        key->shared_words = backend->matrix_tiles.shared_words;
-        key->shared_quads = backend->matrix_tiles.shared_quads;
-        chosen->tile_tokens = backend->matrix_tiles.tokens;
-        chosen->tile_pairs = backend->matrix_tiles.pairs;
-        /* Some experts get many more tokens than the average. */
-        int64_t least = backend->matrix_tiles.least_tokens,
-                tokens = a->experts ? 2 * (int64_t)a->tokens / a->experts : a->tokens;
-        while (least && chosen->tile_tokens / 2 >= MAX(least, tokens))
-            chosen->tile_tokens /= 2;
-        key->scale = least ? (uint32_t)(chosen->tile_tokens / least) : 0;
-        return is_usable(backend, key);
-    }
-    key->function = kind == CLASS_TILES ? KERNEL_tiles : KERNEL_matvec_codes;
-    if (kind == CLASS_TILES)
-        return choose_tiles(backend, a, chosen);
-    if (kind == CLASS_CODES && choose_matvec(backend, a->columns, key))
-        return true;
-    key->function = KERNEL_matvec_floats;
-    return choose_matvec(backend, a->columns, key);
-}
 
 static void describe_branch(const lowering *work, const product_group *group, uint32_t index,
                             launch *call) {
@@ -210,10 +82,13 @@ static void describe_group(const lowering *work, const product_group *group, lau
 
 /* What earlier launches of a group have made of its inputs. */
 typedef struct {
-    uint32_t first; /* the group's first node */
-    uint32_t halves;
+    uint32_t first;    /* the group's first node */
+    uint32_t narrowed; /* the activations, as f16 or as codes */
     int64_t all_pairs;
     bool is_normed;
+    /* These wait until every branch has its launch, so that each kind can run side by side. */
+    launch joins[MOST_BRANCHES];
+    uint32_t join_count;
 } group_progress;
 
 /* A launch that turns one of a product's inputs into a temporary. */
@@ -266,24 +141,20 @@ bp_status cut_tokens(lowering *work, int64_t tile_tokens, uint32_t node, launch 
     return BP_OK;
 }
 
-int64_t count_pair_tiles(const product_arguments *a, int64_t tile_pairs) {
-    int64_t tiles = 0;
-    for (int i = 0; i < MOST_BRANCHES; i++)
-        tiles += CEIL_DIV(a->branches[i].pairs, tile_pairs);
-    return tiles;
-}
-
 /* Tiles take activations that are already normed, and tokens that are sorted by expert. */
 static bp_status prepare_tiles(lowering *work, const product_group *group, group_progress *made,
-                               const choice *chosen, launch *call) {
+                               const product_choice *chosen, launch *call) {
     product_arguments *a = &call->arguments.product;
     int64_t rows = a->tokens / a->outputs_per_input;
-    if (chosen->key.function == KERNEL_matrix_tiles) {
-        if (!made->halves)
-            TRY(add_prelude(work, KERNEL_to_halves, made->first, SLOT_X, rows,
-                            rows * a->columns * 2, call, &made->halves));
-        call->tensors[SLOT_X] = made->halves;
-        a->x_stride = 2 * (uint)a->columns;
+    if (chosen->key.function != KERNEL_tiles) {
+        bool is_coded = chosen->key.function == KERNEL_code_tiles;
+        int64_t row_bytes =
+            is_coded ? (int64_t)a->columns / 32 * 16 * CODED_QUADS : 2 * (int64_t)a->columns;
+        if (!made->narrowed)
+            TRY(add_prelude(work, is_coded ? KERNEL_to_codes : KERNEL_to_halves, made->first,
+                            SLOT_X, rows, rows * row_bytes, call, &made->narrowed));
+        call->tensors[SLOT_X] = made->narrowed;
+        a->x_stride = (uint)row_bytes;
     } else if (group->norm) {
         if (!made->is_normed)
             TRY(lower_node(work, made->first));
@@ -295,12 +166,27 @@ static bp_status prepare_tiles(lowering *work, const product_group *group, group
     return cut_tokens(work, chosen->tile_tokens, made->first, call);
 }
 
+/* Makes a product store its groups' sums, and describes the launch that finishes them. */
+static bp_status leave_to_join(lowering *work, launch *product, launch *join) {
+    const product_arguments *a = &product->arguments.product;
+    *join = *product;
+    join->bytes = 8 * (uint64_t)a->column_splits * (uint64_t)a->tokens * (uint64_t)a->pairs;
+    join->multiply_adds = 0;
+    join->tensors[SLOT_X] = join->tensors[SLOT_PARTNER] = 0;
+    for (int slot = 0; slot < MOST_BRANCHES * BRANCH_SLOTS; slot += BRANCH_SLOTS)
+        join->tensors[SLOT_WEIGHT + slot] = product->tensors[SLOT_RESULT + slot] = 0;
+    TRY(add_temporary(work, (int64_t)join->bytes, &join->tensors[SLOT_WEIGHT]));
+    product->tensors[SLOT_RESULT] = join->tensors[SLOT_WEIGHT];
+    product->written = 1U << SLOT_RESULT;
+    return BP_OK;
+}
+
 static bp_status add_product(lowering *work, const product_group *group, group_progress *made) {
     const gpu_backend *backend = work->backend;
     launch described;
     memset(&described, 0, sizeof described);
     product_arguments *a = &described.arguments.product;
-    choice chosen;
+    product_choice chosen;
     describe_group(work, group, &described);
     product_class kind = class_of_product(work, group->product);
     uint32_t node = made->first + (group->norm != NULL);
@@ -309,20 +195,27 @@ static bp_status add_product(lowering *work, const product_group *group, group_p
                         : BP_UNSUPPORTED;
     if (own != BP_UNSUPPORTED)
         return own;
-    if (!choose_kernel(backend, kind, a, &chosen))
+    if (!choose_product_kernel(backend, kind, a, &chosen))
         return BP_UNSUPPORTED;
-    int64_t groups = 0;
-    if (chosen.tile_tokens) {
-        TRY(prepare_tiles(work, group, made, &chosen, &described));
-        groups = count_pair_tiles(a, chosen.tile_pairs) * a->token_tiles;
-    } else {
-        /* Branches that run side by side share the device, as do tokens with their own weights. */
-        int64_t share = (int64_t)backend->processors * backend->matvec_groups * a->pairs /
-                        MAX(made->all_pairs, a->pairs) / (a->experts ? a->tokens : 1);
-        a->groups_per_token = (int)MIN(CEIL_DIV(a->pairs, 4), MAX(share, 1));
-        groups = (int64_t)a->groups_per_token * a->tokens;
-    }
+    if (!chosen.tile_tokens)
+        return add_described(work, chosen.key, node,
+                             divide_matvec(backend, &chosen.key, made->all_pairs, a), &described);
+    TRY(prepare_tiles(work, group, made, &chosen, &described));
+    int64_t groups = divide_tiles(backend, &chosen, made->all_pairs, a);
+    if (a->column_splits > 1)
+        TRY(leave_to_join(work, &described, &made->joins[made->join_count++]));
     return add_described(work, chosen.key, node, groups, &described);
+}
+
+static bp_status add_joins(lowering *work, const product_group *group, const group_progress *made) {
+    for (const launch *join = made->joins; join < made->joins + made->join_count; join++) {
+        const product_arguments *a = &join->arguments.product;
+        kernel_key key = {.function = KERNEL_join_tiles};
+        TRY(choose_plain(work, &key));
+        TRY(add_described(work, key, made->first + (group->norm != NULL),
+                          CEIL_DIV((int64_t)a->tokens * a->pairs, key.threads), join));
+    }
+    return BP_OK;
 }
 
 /* The branches of `group` all have a head norm. */
@@ -346,7 +239,7 @@ static bp_status add_head_norms(lowering *work, const product_group *group, uint
     }
     int64_t values = 2 * (int64_t)a->pairs * a->tokens;
     /* With few heads, what counts is how long one takes. */
-    a->head_teams = a->tokens <= MOST_MATVEC_TOKENS ? 2 : 1;
+    a->head_teams = a->tokens <= MOST_PASS_TOKENS ? 2 : 1;
     call->groups = (uint32_t)CEIL_DIV(values / a->columns * a->head_teams, key.threads / key.team);
     call->bytes = 8 * (uint64_t)values;
     call->multiply_adds = 0;
@@ -377,6 +270,7 @@ static bp_status lower_group(lowering *work, const product_group *group, uint32_
     group_progress made = {.first = first};
     if (!work->backend->build || group->gate) {
         TRY(add_product(work, &products, &made));
+        TRY(add_joins(work, group, &made));
         return norms.branch_count ? add_head_norms(work, &norms, first) : BP_OK;
     }
     for (uint32_t i = 0; work->backend->overlaps && i < group->branch_count; i++)
@@ -385,6 +279,7 @@ static bp_status lower_group(lowering *work, const product_group *group, uint32_
         product_group alone = one_branch(&products, i);
         TRY(add_product(work, &alone, &made));
     }
+    TRY(add_joins(work, group, &made));
     for (uint32_t i = 0; i < norms.branch_count; i++) {
         product_group alone = one_branch(&norms, i);
         TRY(add_head_norms(work, &alone, first));

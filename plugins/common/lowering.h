@@ -37,7 +37,8 @@ bp_status lower_node(lowering *work, uint32_t index);
 bp_status lower_short_top_k(lowering *work, uint32_t index, uint32_t *taken);
 /* False if the device has refused this kernel, or lacks the threads or shared memory for it. */
 bool is_usable(const gpu_backend *backend, const kernel_key *key);
-/* A plain kernel with as many threads as the device takes; BP_UNSUPPORTED if there is none. */
+/* A plain kernel with as many threads as the device takes. If there is none, the second says so. */
+bool size_plain(const gpu_backend *backend, kernel_key *key);
 bp_status choose_plain(const lowering *work, kernel_key *key);
 /* The launch stays where it is until the next one is added. */
 bp_status add_launch(lowering *work, kernel_key key, uint32_t node, int64_t groups, launch **added);
@@ -65,6 +66,8 @@ int64_t most_visible_keys(const lowering *work, const bp_node *attention);
 bp_status lower_products(lowering *work, uint32_t first, uint32_t *taken);
 /* Divides a product's tokens into tiles, which for an indexed one means sorting them by expert. */
 bp_status cut_tokens(lowering *work, int64_t tile_tokens, uint32_t node, launch *product);
+
+/* product_choice.c */
 int64_t count_pair_tiles(const product_arguments *a, int64_t tile_pairs);
 
 #endif

@@ -119,7 +119,8 @@ typedef struct {
 
 /* Kernels beyond the shared ones, in the order of the names in nvidia.c and hopper.c. */
 #define KERNEL_flash_128 (KERNEL_flash + 1)
-#define KERNEL_stream (KERNEL_flash + 2)
+#define KERNEL_matvec_passes (KERNEL_flash + 2) /* which HIP has too */
+#define KERNEL_stream (KERNEL_flash + 3)
 #define KERNEL_few_queries (KERNEL_stream + 1) /* for heads of 64, 128 and 256 */
 #define KERNEL_to_panels (KERNEL_few_queries + 3)
 #define KERNEL_warp_tiles (KERNEL_to_panels + 1) /* for each of WARP_TILE_SIZES */

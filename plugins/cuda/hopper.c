@@ -105,9 +105,9 @@ static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t 
     int64_t wave = MAX(work->backend->processors / (a->experts ? a->tokens : 1), 1), groups = wave;
     while (!share_groups(a, groups, &shape))
         groups += MAX(wave, groups / 4 / wave * wave);
-    a->groups_per_token = shape.branches[MOST_BRANCHES - 1].groups_end;
+    a->groups_per_pass = shape.branches[MOST_BRANCHES - 1].groups_end;
     memcpy(call->own, &shape, sizeof shape);
-    groups = (int64_t)a->groups_per_token * a->tokens;
+    groups = (int64_t)a->groups_per_pass * a->tokens;
     bool is_smaller = groups > work->backend->processors || follows_larger_half(work);
     return add_described(
         work,

@@ -57,15 +57,19 @@ int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *k
         code = driver->function_attribute(&architecture, FUNCTION_SOURCE_ARCHITECTURE, *own);
     kernels->starts_early = architecture >= 90;
     backend->matvec_groups = 1;
+    /* Its tiles come in one size, so they pay later than usual. */
+    backend->matvec_tokens = 6 * MOST_PASS_TOKENS;
     backend->matrix_tiles.threads = GEMM_THREADS;
     backend->matrix_tiles.tokens = GEMM_TILE;
     backend->matrix_tiles.pairs = GEMM_TILE / 2;
     backend->matrix_tiles.shared_quads = (architecture >= 80 ? 3 : 2) * GEMM_STAGE_QUADS;
     backend->flash.threads = FLASH_THREADS;
+    backend->flash.beats_few_rows = true;
     backend->flash.rows = backend->flash.keys = FLASH_TILE;
     /* A multiprocessor must drain before its memory is divided anew, so keep to one division. */
     for (int i = 0; !code && i < KERNEL_stream; i++)
-        code = i == KERNEL_matrix_tiles
+        code = !kernels->functions[i] ? 0
+               : i == KERNEL_matrix_tiles
                    ? driver->set_function_attribute(*own, FUNCTION_MOST_SHARED_BYTES,
                                                     16 * (int)backend->matrix_tiles.shared_quads)
                    : driver->set_function_attribute(kernels->functions[i], FUNCTION_SHARED_CARVEOUT,

@@ -45,6 +45,13 @@ static bp_status bind(bp_device *device, bp_plan *plan, const bp_dispatch *dispa
     return queue_after(device, BP_QUEUE_COMPUTE, dispatch->after, error);
 }
 
+static int function_of(const kernel_key *key) {
+    bool is_matvec = key->function == KERNEL_matvec_codes || key->function == KERNEL_matvec_floats;
+    return is_matvec && key->scale > 1                          ? KERNEL_matvec_passes
+           : key->function == KERNEL_flash && key->scale == 128 ? KERNEL_flash_128
+                                                                : (int)key->function;
+}
+
 static bp_status start_launch(bp_device *device, const bp_plan *plan, size_t index, bool early,
                               void *stream, bp_error *error) {
     const launch *call = &plan->list.launches[index];
@@ -68,9 +75,7 @@ static bp_status start_launch(bp_device *device, const bp_plan *plan, size_t ind
                             stream,
                             &attribute,
                             early && device->instance->early_start && device->kernels.starts_early};
-    bool is_wide_flash = key->function == KERNEL_flash && key->scale == 128;
-    return DRIVER(device, launch, error, &config,
-                  device->kernels.functions[is_wide_flash ? KERNEL_flash_128 : (int)key->function],
+    return DRIVER(device, launch, error, &config, device->kernels.functions[function_of(key)],
                   (void *[]){&block}, NULL);
 }
 

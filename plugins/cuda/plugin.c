@@ -116,11 +116,15 @@ static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_devic
 }
 
 static bp_status create_objects(bp_device *device, void *module, bp_error *error) {
-    for (kernel i = 0; i < KERNEL_matrix_tiles; i++)
+    for (kernel i = 0; i < KERNEL_code_tiles; i++)
         TRY(device_status(device,
                           find_kernel_function(device->driver, module, kernel_name(i),
                                                &device->kernels.functions[i]),
                           "loading the kernels", error));
+    TRY(device_status(device,
+                      find_kernel_function(device->driver, module, "matvec_passes",
+                                           &device->kernels.functions[KERNEL_matvec_passes]),
+                      "loading the kernels", error));
     TRY(device_status(
         device, add_vendor_kernels(device->driver, module, &device->kernels, &device->backend),
         "loading the kernels", error));
@@ -178,6 +182,7 @@ static bp_status gpu_device_open(bp_instance *instance, uint32_t index, bp_devic
                                 .matvec_threads = MOST_MATVEC_THREADS,
                                 .input_step = 1,
                                 .most_span = UINT64_MAX,
+                                .has_shuffles = true,
                                 .fuses = instance->fusion,
                                 .device = device}};
     bp_status status = IN_CONTEXT(device, error, create_objects(device, chosen->module, error));

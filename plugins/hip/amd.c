@@ -204,9 +204,9 @@ card_facts describe_card(const driver_calls *driver, int handle) {
 
 int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend) {
-    (void)driver;
-    (void)module;
-    (void)kernels;
+    /* Cards without the instruction lack the kernel. */
+    backend->has_dot = !find_kernel_function(driver, module, kernel_name(KERNEL_code_tiles),
+                                             &kernels->functions[KERNEL_code_tiles]);
     backend->matvec_groups = 2;
     return 0;
 }

@@ -11,6 +11,7 @@
 enum {
     DEVICE_UUID = 0x106A,
     DEVICE_DOT_CAPABILITIES = 0x1073,
+    DEVICE_PACKED_DOT_ACCELERATION = 0x1075,
     DEVICE_MAJOR_NVIDIA = 0x4000,
     DEVICE_BUS_NVIDIA = 0x4008,
     DEVICE_SLOT_NVIDIA = 0x4009,
@@ -94,6 +95,11 @@ static void choose_variant(const inquiry *about, adapter *card, char *words, siz
                    ASK(about, DEVICE_DOT_CAPABILITIES, dots) && dots & 1;
     bool has_halves = offers(about, "cl_khr_fp16");
     card->has_subgroups = !has_ptx && (is_intel || has_shuffle);
+    card->has_shuffles = has_ptx || card->has_subgroups;
+    cl_bool accelerated[6] = {0}; /* the first is for signed bytes */
+    card->accelerates_dot =
+        has_ptx ||
+        (has_dot && ASK(about, DEVICE_PACKED_DOT_ACCELERATION, accelerated) && accelerated[0]);
     card->team = has_ptx ? 32 : 16;
     char *options = card->variant;
     append(options, sizeof card->variant, has_shuffle || has_dot,
@@ -105,7 +111,7 @@ static void choose_variant(const inquiry *about, adapter *card, char *words, siz
     append(options, sizeof card->variant, is_intel, " -DREQUIRED_SUBGROUP_SIZE=16");
     append(options, sizeof card->variant, has_dot, " -DWITH_DOT");
     append(options, sizeof card->variant, has_halves, " -DWITH_HALVES");
-    append(words, size, has_ptx || card->has_subgroups, ", subgroups");
+    append(words, size, card->has_shuffles, ", subgroups");
     append(words, size, has_ptx || has_dot, ", dot");
     append(words, size, has_halves, ", fp16");
 }

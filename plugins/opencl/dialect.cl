@@ -105,6 +105,8 @@ DEVICE uint float_to_f16(float value) {
 #ifdef WITH_PTX
 #define HAS_SHUFFLES 1
 #define HAS_DOT 1
+/* Its cards have the registers for it. Through Vulkan, the same cards lose by it. */
+#define LOADS_AHEAD true
 DEVICE uint lane_xor(uint value, int mask) {
     __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(mask));
     return value;

@@ -35,7 +35,7 @@ typedef struct {
     bp_device_info info;
     char identity[512]; /* the device, its platform and its driver, for the cache */
     char variant[200];  /* compiler options for the faster kernels; empty if it has none */
-    bool has_subgroups;
+    bool has_subgroups, has_shuffles, accelerates_dot;
     uint32_t processors, most_threads, shared_bytes, team;
 } adapter;
 

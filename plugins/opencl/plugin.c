@@ -80,6 +80,8 @@ static bp_status opencl_device_open(bp_instance *instance, uint32_t index, bp_de
                                 .matvec_groups = is_software ? 1 : 2,
                                 .input_step = card->info.memory_is_host && !is_software ? 64 : 256,
                                 .most_span = UINT64_MAX,
+                                .has_shuffles = card->has_shuffles,
+                                .has_dot = card->accelerates_dot,
                                 .fuses = services->setting_number(services->context, "fusion"),
                                 .build = build_program,
                                 .device = device}};

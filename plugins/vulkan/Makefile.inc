@@ -44,12 +44,16 @@ vulkan_shaders = \
 	plugins/vulkan/split_rows-BASELINE.spv \
 	plugins/vulkan/route-BASELINE.spv \
 	plugins/vulkan/to_halves-BASELINE.spv \
+	plugins/vulkan/to_codes-BASELINE.spv \
+	plugins/vulkan/join_tiles-BASELINE.spv \
 	plugins/vulkan/attention-BASELINE.spv \
 	plugins/vulkan/matvec_codes-BASELINE.spv \
 	plugins/vulkan/matvec_floats-BASELINE.spv \
 	plugins/vulkan/tiles-BASELINE.spv \
+	plugins/vulkan/few_rows-SUBGROUPS.spv \
 	plugins/vulkan/matvec_codes-SUBGROUPS.spv \
 	plugins/vulkan/matvec_floats-SUBGROUPS.spv \
+	plugins/vulkan/code_tiles-DOT.spv \
 	plugins/vulkan/matvec_codes-DOT.spv
 if VULKAN_MATRICES
 plugins_vulkan_la_CPPFLAGS += -DHAVE_MATRICES
@@ -61,7 +65,7 @@ $(vulkan_shaders): $(vulkan_shader_files) $(shared_kernel_files) plugins/common/
 	$(AM_V_GEN)$(MKDIR_P) plugins/vulkan && name=`basename $@ .spv` && \
 	  flags="-DRUN=run_$${name%-*} -DONLY_$${name%-*} -DWITH_$${name#*-}" && \
 	  case $$name in *-BASELINE) ;; *) flags="$$flags -DWITH_SUBGROUPS" ;; esac && \
-	  case $$name in mat*|tiles-*|route-*|to_halves-*|norm_heads-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
+	  case $$name in mat*|*tiles-*|route-*|to_*|norm_heads-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
 	  $(GLSLC) --target-env=vulkan1.1 $(GLSLCFLAGS) -Werror -I. -I$(srcdir) $$flags -o $@ \
 	    $(srcdir)/plugins/vulkan/shaders/kernel.comp
 CLEANFILES += $(vulkan_shaders)

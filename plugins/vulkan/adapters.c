@@ -132,6 +132,7 @@ static void read_properties(const vulkan_api *vk, adapter *card,
     VkPhysicalDevicePCIBusInfoPropertiesEXT pci = {0};
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {0};
     VkPhysicalDeviceShaderCoreProperties2AMD amd = {0};
+    VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR dot = {0};
     chain(&all, &id, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES);
     chain(&all, &subgroups, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
     chain(&all, &sizes, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
@@ -141,6 +142,9 @@ static void read_properties(const vulkan_api *vk, adapter *card,
         chain(&all, &nvidia, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
     if (OFFERS(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
         chain(&all, &amd, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
+    if (OFFERS(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME))
+        chain(&all, &dot,
+              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR);
     vk->GetPhysicalDeviceProperties2(card->handle, &all);
 
     bp_device_info *info = &card->info;
@@ -153,6 +157,9 @@ static void read_properties(const vulkan_api *vk, adapter *card,
     card->has_subgroups = subgroups.subgroupSize >= 4 &&
                           subgroups.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT &&
                           subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+    /* A software device counts, so that the kernels which need it get tested. */
+    card->accelerates_dot =
+        dot.integerDotProduct4x8BitPackedSignedAccelerated || info->kind == BP_KIND_SOFTWARE;
     card->has_budget = OFFERS(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     card->processors = MAX(nvidia.shaderSMCount, amd.activeComputeUnitCount);
     if (!card->processors)

@@ -11,8 +11,8 @@
 #endif
 // clang-format off
 #define SHADERS \
-    MATRIX_SHADERS SHADER(matvec_codes, DOT) SHADER(matvec_codes, SUBGROUPS) \
-    SHADER(matvec_floats, SUBGROUPS) SHARED_KERNELS(BASELINE_SHADER)
+    MATRIX_SHADERS SHADER(code_tiles, DOT) SHADER(matvec_codes, DOT) SHADER(matvec_codes, SUBGROUPS) \
+    SHADER(matvec_floats, SUBGROUPS) SHADER(few_rows, SUBGROUPS) BASELINE_KERNELS(BASELINE_SHADER)
 
 #define SHADER(name, needs) EMBED(shader_##name##_##needs, "plugins/vulkan/" #name "-" #needs ".spv");
 SHADERS
@@ -133,6 +133,8 @@ static void describe_backend(bp_device *device) {
         .matvec_threads = card->quirks->matvec_threads,
         .matvec_groups = card->quirks->matvec_groups,
         .input_step = card->info.kind == BP_KIND_INTEGRATED ? 64 : 256,
+        .has_shuffles = card->has_subgroups,
+        .has_dot = card->has_dot && card->accelerates_dot,
         .overlaps = true,
         .most_span = limits->maxStorageBufferRange / 16 * 16,
         .fuses = setting_of(device->services, "fusion"),

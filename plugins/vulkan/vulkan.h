@@ -33,7 +33,7 @@ typedef struct {
     bp_device_info info;
     const driver_quirks *quirks;
     uint32_t family, timestamp_bits, processors, subgroup_size;
-    bool has_subgroups, has_dot, has_matrices, has_budget;
+    bool has_subgroups, has_dot, accelerates_dot, has_matrices, has_budget;
     uint32_t matrix[3];                             /* M, N and K */
     const char *extensions[MOST_DEVICE_EXTENSIONS]; /* to enable */
     uint32_t extension_count;

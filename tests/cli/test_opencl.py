@@ -13,6 +13,7 @@ from helpers import (
     needs,
     run,
     run_json,
+    sampled,
     soak,
     use_pocl,
     with_plugin,
@@ -32,9 +33,10 @@ KERNELS = {
     "plain_product": "matmul_batched/5",
     "attention": "model_attention/0",
     "merge_splits": "model_attention/0",
-    "matvec_codes": "matmul_exact/5",
+    "matvec_codes": "matmul/54",
     "matvec_floats": "matmul/5",
-    "tiles": "matmul/165",
+    "tiles": "matmul/245",
+    "join_tiles": "matmul/229",
     "short_top_k": "experts/0",
     "weighted_sum": "weighted_sum/1",
     "norm_heads": "self_attention/0",
@@ -120,6 +122,13 @@ def test_groups_follow_the_device(monkeypatch):
     monkeypatch.setenv("POCL_MAX_WORK_GROUP_SIZE", "16")
     for case in ("sums", "matmul_large/69"):
         assert_check_passes(check("--case", case), 1)
+
+
+def test_weights_that_are_loaded_ahead(shared_cache):
+    """As with NVIDIA's driver."""
+    cases = sampled("matmul_large/21", "matmul_large/87", "feed_forward/20", "experts/5")
+    ahead = "plugin.opencl.build_options=-DLOADS_AHEAD=true"
+    assert_check_passes(check("--case", ",".join(cases), "--set", ahead), len(cases))
 
 
 def test_several_devices(monkeypatch):

@@ -100,6 +100,30 @@ def test_teams_that_share_a_subgroup(monkeypatch):
     assert_check_passes(result, len(sampled(*cases)))
 
 
+def test_attention_of_few_rows_with_wide_heads(monkeypatch):
+    use_lavapipe(monkeypatch, subgroup_size=16)
+    cases = sampled(*(f"model_attention/{index}" for index in (8, 9, 11, 24, 27)))
+    result = check("--case", ",".join(cases), "-v")
+    assert "built few_rows" in result.stderr
+    assert_check_passes(result, len(cases))
+
+
+def test_groups_that_share_a_tile(simulate):
+    """A discrete card has more processors than these products have tiles."""
+    simulate(discrete=1)
+    cases = sampled("feed_forward/37", "self_attention/37", "self_attention/45", "matmul_large/53")
+    result = check("--case", ",".join(cases), "-v")
+    assert "built join_tiles" in result.stderr
+    assert_check_passes(result, len(cases))
+
+
+@pytest.mark.parametrize(("discrete", "kernel"), [(0, "code_tiles"), (1, "tiles")])
+def test_tiles_of_codes_need_a_dot_product_in_hardware(simulate, discrete, kernel):
+    """Lavapipe's isn't, which is excused only in a software device."""
+    simulate(discrete=discrete)
+    assert f"built {kernel} for q4_k" in check("--case", "matmul_large/69", "-v").stderr
+
+
 def test_check_on_a_phone_through_staging(simulate):
     simulate(phone=1, discrete=1, dispatches=2)
     result = check(*CASES, "--seed", 1, submit_dispatches=2)

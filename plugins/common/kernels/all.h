@@ -16,9 +16,14 @@
 #include "rows.h"
 
 #include "experts.h"
+#include "few_rows.h"
 #include "weights.h"
 
 #include "pairs.h"
 
+#include "rounded.h"
+
 #include "matvec.h"
 #include "tiles.h"
+
+#include "register_tiles.h"

@@ -30,8 +30,14 @@
 
 #define MOST_BRANCHES 3
 #define MOST_SPLITS 32
+#define MOST_COLUMN_SPLITS 16
+#define MOST_PASS_TOKENS 4
 #define PLAIN_PRODUCT_TOKENS 8
 #define PLAIN_PRODUCT_LANES 16
+#define MOST_TILE_SCALE 2
+#define CODED_QUADS 3
+#define FEW_ROWS 4
+#define CREW_KEYS 4 /* few_rows: the keys whose loads are under way together */
 #define ATTENTION_ROWS 8
 #define ATTENTION_KEYS 16
 #define ATTENTION_VALUES 128
@@ -117,16 +123,16 @@ STRUCT(product_arguments) {
     int pairs; /* of all branches */
     int has_residual;
     uint residual_stride;
-    int groups_per_token; /* matvec */
+    int groups_per_pass; /* matvec */
     int token_tiles;
     int experts; /* 0 unless it is indexed */
     int experts_used;
     int outputs_per_input;
     uint ids_stride;
-    int first_id; /* as for a node */
-    int tile_tokens;
-    int head_teams; /* norm_heads */
-    int unused_0;
+    int first_id;      /* as for a node */
+    int tile_tokens;   /* or those of a pass */
+    int head_teams;    /* norm_heads */
+    int column_splits; /* groups that share a tile */
 };
 
 #endif

@@ -103,12 +103,16 @@ DEVICE query_row locate_query(context k, attention_block block, int index) {
     return query;
 }
 
-/* Its `a` is -1 for a page that is out of range, or a position past the block's. */
-DEVICE row_index cache_row(context k, attention_block block, int position) {
+/* Its `a` is -1 for a page that is out of range, or a position that isn't wanted. */
+DEVICE row_index find_cache_row(context k, attention_block block, int position, bool is_wanted) {
     int rows = SIZE(SLOT_KEYS, 2), index = position < rows ? 0 : position / rows;
-    int page = position < block.keys.end ? nth_int(sequence_at(k, block.sequence), 3 + index) : -1;
+    int page = is_wanted ? nth_int(sequence_at(k, block.sequence), 3 + index) : -1;
     return row_of(page < SIZE(SLOT_KEYS, 0) ? max(page, -1) : -1, block.cache_head,
                   position - index * rows);
+}
+
+DEVICE row_index cache_row(context k, attention_block block, int position) {
+    return find_cache_row(k, block, position, position < block.keys.end);
 }
 
 DEVICE float scaled_score(context k, float product) {
@@ -271,10 +275,9 @@ DEVICE void run_merge_splits(context k) {
     int index = GROUP % blocks * THREADS + THREAD;
     row_index at = split_row(k, SLOT_OUT, GROUP / blocks);
     float values[MOST_SPLITS], largest = LOWEST, sum = 0.0F, total = 0.0F;
+    place partials = partial_at(k, at.b, at.c, 0, min(index, size - 1));
     UNROLLED (split, MOST_SPLITS)
-        values[split] = split < splits && index < size
-                            ? load_float(partial_at(k, at.b, at.c, split, index))
-                            : 0.0F;
+        values[split] = nth_float(partials, min(split, splits - 1) * (size + 2));
     EACH_THREAD (i, 2 * MOST_SPLITS)
         SHARED_WORD(i) = i / 2 < splits ? load_word(partial_at(k, at.b, at.c, i / 2, size + i % 2))
                                         : float_bits(i % 2 == 0 ? LOWEST : 0.0F);
@@ -283,7 +286,7 @@ DEVICE void run_merge_splits(context k) {
         largest = fmaxf(largest, bits_float(SHARED_WORD(2 * split)));
     UNROLLED (split, MOST_SPLITS) {
         float weight = expf(bits_float(SHARED_WORD(2 * split)) - largest);
-        sum += weight * values[split];
+        sum += split < splits ? weight * values[split] : 0.0F;
         total += weight * bits_float(SHARED_WORD(2 * split + 1));
     }
     if (index < size)

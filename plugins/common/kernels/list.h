@@ -3,12 +3,13 @@
 #define PLAIN_KERNELS(X) \
     X(elementwise) X(rope) X(ssm_scan) X(row_sums) X(cumsum) X(top_k) X(argsort) X(copy) \
     X(gather) X(plain_product) X(merge_splits) X(short_top_k) X(weighted_sum) X(split_rows) \
-    X(route) X(to_halves) X(norm_heads)
-#define SHARED_KERNELS(X) PLAIN_KERNELS(X) X(attention) X(matvec_codes) X(matvec_floats) X(tiles)
+    X(route) X(to_halves) X(to_codes) X(join_tiles) X(norm_heads)
+#define BASELINE_KERNELS(X) PLAIN_KERNELS(X) X(attention) X(matvec_codes) X(matvec_floats) X(tiles)
+/* The first needs shuffles, and the last is worth running only with an instruction for dot_codes. */
+#define SHARED_KERNELS(X) X(few_rows) BASELINE_KERNELS(X) X(code_tiles)
 // clang-format on
 
 /* The most threads that each kind of kernel takes. */
 #define MOST_PLAIN_THREADS 256
 #define MOST_ATTENTION_THREADS 128
 #define MOST_TILE_THREADS 256
-#define MOST_TILE_SCALE 2

@@ -38,10 +38,13 @@ DEVICE place matrix_of(context k, int branch, bool is_second) {
                                                        : BRANCH_SLOT(SLOT_WEIGHT, branch);
 }
 
+DEVICE extent weight_offset(context k, int branch, int expert, int pair, int second) {
+    return times(max(expert, 0), BRANCH(branch).expert_bytes) +
+           times(row_of_pair(k, branch, pair, second), BRANCH(branch).row_bytes);
+}
+
 DEVICE place weight_row(context k, int branch, int expert, int pair, int second) {
-    return after(matrix_of(k, branch, second != 0),
-                 times(max(expert, 0), BRANCH(branch).expert_bytes) +
-                     times(row_of_pair(k, branch, pair, second), BRANCH(branch).row_bytes));
+    return after(matrix_of(k, branch, second != 0), weight_offset(k, branch, expert, pair, second));
 }
 
 /* Of an output row: 0 for a product that isn't indexed, and -1 for an id out of range. */
@@ -153,13 +156,17 @@ DEVICE void finish_pairs(context k, int branch, int expert, int pair, pair_batch
         store_rows(k, branch, first, second, batch, count);
 }
 
-DEVICE void finish_pair(context k, int branch, int expert, int token, int pair, float2 value) {
+DEVICE pair_batch batch_of_one(int token, float2 value) {
     pair_batch batch;
     UNROLLED (i, MOST_FINISHED) {
         batch.values[i] = value;
         batch.tokens[i] = token;
     }
-    finish_pairs(k, branch, expert, pair, batch, 1);
+    return batch;
+}
+
+DEVICE void finish_pair(context k, int branch, int expert, int token, int pair, float2 value) {
+    finish_pairs(k, branch, expert, pair, batch_of_one(token, value), 1);
 }
 
 /* Of an output row. */
@@ -176,6 +183,23 @@ DEVICE float4 weigh_input(context k, float4 x, int i) {
 
 DEVICE float4 weighted_input(context k, place x, int i) {
     return weigh_input(k, load_aligned_four(BP_TYPE_F32, x, i), i);
+}
+
+STRUCT(four_fours) {
+    float4 of[4];
+};
+
+/* The norm's weights, or ones: fours `first`, `first + step` and so on, but none past `last`. With
+ * a condition for each, a load would wait for the one before. */
+DEVICE four_fours norm_weights(context k, int first, int step, int last) {
+    four_fours weights;
+    UNROLLED (i, 4)
+        weights.of[i] = make_float4(1.0F, 1.0F, 1.0F, 1.0F);
+    if (PRODUCT.has_norm_weight != 0)
+        UNROLLED (i, 4)
+            weights.of[i] = load_aligned_four(BP_TYPE_F32, slot_start(k, SLOT_NORM),
+                                              min(first + i * step, last));
+    return weights;
 }
 
 /* This thread's share, if there is a norm. */

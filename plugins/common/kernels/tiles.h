@@ -1,5 +1,4 @@
-/* Products of many tokens: a tiled kernel in f32, and what it shares with the plugins' kernels for
- * tensor cores. */
+/* What all kernels for products of many tokens share, and the launches before and after them. */
 
 /* An indexed product's routes are three words for each tile of tokens (its expert, and its stretch
  * of the list), and then the list of output rows, sorted by expert. */
@@ -76,6 +75,64 @@ DEVICE place tile_row(context k, token_tile tile, pair_place at, int pair, int s
                       second);
 }
 
+/* Where tiles are too few to fill the device, several groups share each one's columns. They leave
+ * their sums in a temporary, and join_tiles finishes those. */
+STRUCT(tile_share) {
+    int number;
+    int split; /* -1 if the group has all of the columns */
+    int first_step, steps;
+};
+
+DEVICE tile_share share_of_tile(context k, int step_columns) {
+    int splits = PRODUCT.column_splits, split = GROUP % splits;
+    int steps = PRODUCT.columns / step_columns;
+    tile_share share;
+    share.number = GROUP / splits;
+    share.split = splits > 1 ? split : -1;
+    share.first_step = steps * split / splits;
+    share.steps = steps * (split + 1) / splits - share.first_step;
+    return share;
+}
+
+/* `number` counts the pairs of all branches. */
+DEVICE place split_sums(context k, int slot, int split, int token, int number) {
+    return after(slot_start(k, slot),
+                 times((split * PRODUCT.tokens + token) * PRODUCT.pairs + number, 8U));
+}
+
+DEVICE void finish_share(context k, int split, int branch, int expert, int pair, pair_batch batch,
+                         int count) {
+    if (split < 0) {
+        finish_pairs(k, branch, expert, pair, batch, count);
+        return;
+    }
+    UNROLLED (earlier, BRANCHES - 1)
+        pair += earlier < branch ? BRANCH(earlier).pairs : 0;
+    UNROLLED (i, MOST_FINISHED)
+        if (i < count)
+            store_pair(split_sums(k, SLOT_RESULT, split, batch.tokens[i], pair),
+                       make_uint2(float_bits(batch.values[i].x), float_bits(batch.values[i].y)));
+}
+
+/* The weight's slot holds the sums. A thread takes one pair of one token. */
+DEVICE void run_join_tiles(context k) {
+    wait_for_earlier_kernels();
+    int index = GROUP * THREADS + THREAD, token = index / PRODUCT.pairs;
+    if (token >= PRODUCT.tokens)
+        return;
+    uint2 parts[MOST_COLUMN_SPLITS];
+    UNROLLED (split, MOST_COLUMN_SPLITS)
+        parts[split] = load_pair(split_sums(k, SLOT_WEIGHT, min(split, PRODUCT.column_splits - 1),
+                                            token, index % PRODUCT.pairs));
+    float2 sum = make_float2(0.0F, 0.0F);
+    UNROLLED (split, MOST_COLUMN_SPLITS)
+        sum = split < PRODUCT.column_splits ? make_float2(sum.x + bits_float(parts[split].x),
+                                                          sum.y + bits_float(parts[split].y))
+                                            : sum;
+    pair_place at = locate_pair(k, index % PRODUCT.pairs, 1);
+    finish_pair(k, at.branch, 0, token, at.pair, sum);
+}
+
 /* Makes the normed activations f16, for tensor cores. A group for each row. */
 DEVICE void run_to_halves(context k) {
     wait_for_earlier_kernels();
@@ -89,80 +146,37 @@ DEVICE void run_to_halves(context k) {
     }
 }
 
-/* Threads stand in rows of 16, and each sums OWN_PAIRS pairs for OWN_TOKENS tokens. A step is one
- * group of columns. Shared quads hold its weights by column (first rows, then second rows), and
- * then its activations by token. */
-#define OWN_PAIRS (2 * TILE_SCALE)
-#define OWN_TOKENS (4 * TILE_SCALE)
-#define TILE_PAIRS (16 * OWN_PAIRS)
-#define TOKEN_LANES (TILE_THREADS / 16)
-#define TILE_WEIGHTS(i, row) SHARED_QUAD((i)*2 * TILE_PAIRS + (row))
-#define TILE_INPUTS(index) SHARED_QUAD(16 * TILE_PAIRS + (index))
-
-DEVICE void stage_weights(context k, uint type, weight_group bits) {
-    UNROLLED (i, 8)
-        TILE_WEIGHTS(i, THREAD) = quad_bits(group_floats(type, bits, i));
-}
-
-DEVICE void run_tiles(context k) {
+/* The same, but rounded to 8 bits. A group of activations becomes CODED_QUADS: its codes, and then
+ * its scale and the scaled sums of its first half, its second, and both. */
+DEVICE void run_to_codes(context k) {
     wait_for_earlier_kernels();
-    token_tile tile = locate_tokens(k, GROUP);
-    pair_place at = locate_tile_pairs(k, GROUP, TILE_PAIRS);
-    int steps = tile.count > 0 ? PRODUCT.columns / 32 : 0, lane = THREAD % 16;
-    bool decodes = THREAD < 2 * TILE_PAIRS;
-    place own_row = tile_row(k, tile, at, THREAD % TILE_PAIRS, THREAD / TILE_PAIRS % 2);
-    place inputs[OWN_TOKENS / 2];
-    UNROLLED (i, OWN_TOKENS / 2)
-        inputs[i] = input_row(k, tile_token(k, tile, (i * TILE_THREADS + THREAD) / 8));
-    float2 sums[OWN_TOKENS * OWN_PAIRS];
-    UNROLLED (i, OWN_TOKENS * OWN_PAIRS)
-        sums[i] = make_float2(0.0F, 0.0F);
-
-    /* The next step is loaded while this one is summed. */
-    weight_group weights;
-    uint4 coming[OWN_TOKENS / 2];
-    for (int step = -1; step < steps; step++) {
-#define STAGE_WEIGHTS(type) stage_weights(k, type, weights)
-        if (step >= 0 && decodes) {
-            FOR_TYPE(at.branch, STAGE_WEIGHTS)
-        }
-        UNROLLED (i, OWN_TOKENS / 2)
-            if (step >= 0)
-                TILE_INPUTS(i * TILE_THREADS + THREAD) = coming[i];
-        GROUP_BARRIER();
-#define LOAD_WEIGHTS(type) weights = load_group(type, own_row, PRODUCT.columns, step + 1)
-        if (step + 1 < steps && decodes) {
-            FOR_TYPE(at.branch, LOAD_WEIGHTS)
-        }
-        UNROLLED (i, OWN_TOKENS / 2)
-            if (step + 1 < steps)
-                coming[i] = load_quad(after(inputs[i], times(8 * (step + 1) + THREAD % 8, 16U)));
-        ROLLED
-            for (int i = step < 0 ? 8 : 0; i < 8; i++) {
-                float4 rows[2 * OWN_PAIRS];
-                UNROLLED (row, 2 * OWN_PAIRS)
-                    rows[row] = quad_floats(TILE_WEIGHTS(i, 16 * row + lane));
-                UNROLLED (t, OWN_TOKENS) {
-                    float4 x = quad_floats(TILE_INPUTS((t * TOKEN_LANES + THREAD / 16) * 8 + i));
-                    UNROLLED (p, OWN_PAIRS)
-                        sums[t * OWN_PAIRS + p] =
-                            make_float2(add_dot(sums[t * OWN_PAIRS + p].x, x, rows[p]),
-                                        add_dot(sums[t * OWN_PAIRS + p].y, x, rows[OWN_PAIRS + p]));
-                }
+    place x = after(slot_start(k, SLOT_X), times(GROUP, PRODUCT.x_stride));
+    int groups = PRODUCT.columns / 32;
+    float factor = norm_factor(k, sum_squares(k, x));
+    EACH_THREAD (group, groups) {
+        place coded =
+            after(slot_start(k, SLOT_RESULT), times(GROUP * groups + group, 16U * CODED_QUADS));
+        float4 values[8];
+        uint largest = 0U;
+        UNROLLED (second, 2) {
+            int first = 8 * group + 4 * second;
+            four_fours weights = norm_weights(k, first, 1, first + 3);
+            UNROLLED (i, 4) {
+                values[4 * second + i] =
+                    multiply_floats(load_aligned_four(BP_TYPE_F32, x, first + i), weights.of[i]);
+                largest = largest_size(largest, values[4 * second + i]);
             }
-        GROUP_BARRIER();
-    }
-
-    /* A copy, because the rolled loop below would push the sums themselves out of registers. */
-    float2 results[OWN_TOKENS * OWN_PAIRS];
-    UNROLLED (i, OWN_TOKENS * OWN_PAIRS)
-        results[i] = sums[i];
-    ROLLED
-        for (int i = 0; i < OWN_TOKENS * OWN_PAIRS; i++) {
-            int token = i / OWN_PAIRS * TOKEN_LANES + THREAD / 16,
-                pair = at.pair + i % OWN_PAIRS * 16 + lane;
-            if (token < tile.count && pair < BRANCH(at.branch).pairs)
-                finish_pair(k, at.branch, tile.expert, tile_token(k, tile, token), pair,
-                            results[i]);
         }
+        float scale = scale_for(largest), inverse = inverse_of_scale(scale), sums[2];
+        UNROLLED (second, 2) {
+            rounded_half part = round_half(values[4 * second], values[4 * second + 1],
+                                           values[4 * second + 2], values[4 * second + 3], inverse);
+            store_pair(after(coded, 16 * second), make_uint2(part.codes.x, part.codes.y));
+            store_pair(after(coded, 16 * second + 8), make_uint2(part.codes.z, part.codes.w));
+            sums[second] = scale * factor * part.sum;
+        }
+        store_pair(after(coded, 32), make_uint2(float_bits(scale * factor), float_bits(sums[0])));
+        store_pair(after(coded, 40),
+                   make_uint2(float_bits(sums[1]), float_bits(sums[0] + sums[1])));
+    }
 }

@@ -109,7 +109,7 @@ template <int size> DEVICE void flash(context k) {
         __syncthreads();
         if (has_rows)
             UNROLLED (part, size / 16)
-                multiply_by_rows(scores, queries[part], part,
+                multiply_by_rows(scores, {queries[part]}, part,
                                  [&](int r, int c) { return &keys[r][c]; });
         await_copies<0>();
         __syncthreads();

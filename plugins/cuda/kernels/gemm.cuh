@@ -8,19 +8,27 @@ DEVICE uint4 *chunk_of(uint4 *tile, int row, int chunk) {
     return tile + row * 8 + (chunk ^ (row & 7));
 }
 
-/* Two threads decode each row, a step early. Each warp sums 16 tokens against all the tile's rows.
- */
+/* A warp sums 32 tokens against half of the rows, which takes fewer loads than a longer shape. */
+DEVICE int first_warp_token() {
+    return THREAD / TEAM / 2 * 32;
+}
+
+DEVICE int first_warp_row() {
+    return THREAD / TEAM % 2 * (GEMM_TILE / 2);
+}
+
+/* Two threads decode each row, a step early. */
 template <uint type>
-DEVICE void gemm_tile(context k, token_tile tile, place row, int row_bytes, float (&sums)[16][4]) {
+DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, int row_bytes,
+                      float (&sums)[16][4]) {
     constexpr int tile_chunks = GEMM_TILE * 8;
-    const int steps = PRODUCT.columns / GEMM_STEP, own_row = THREAD / 2, own_half = THREAD % 2,
-              warp = THREAD / TEAM;
+    const int steps = share.steps, own_row = THREAD / 2, own_half = THREAD % 2;
     /* In 16-byte chunks, which the cap on a tensor's values keeps within 32 bits. */
     uint sources[4];
     UNROLLED (i, 4)
         sources[i] = tile_token(k, tile, THREAD / 8 + 32 * i) / PRODUCT.outputs_per_input *
                          (PRODUCT.x_stride / 16) +
-                     THREAD % 8;
+                     8 * share.first_step + THREAD % 8;
     auto inputs = [&](int step) { return shared_memory + step % GEMM_STAGES * GEMM_STAGE_QUADS; };
     auto load_inputs = [&](int step) {
         UNROLLED (i, 4)
@@ -30,7 +38,8 @@ DEVICE void gemm_tile(context k, token_tile tile, place row, int row_bytes, floa
         end_copy_group();
     };
     auto load_weights = [&](int step) {
-        return load_group(type, row, PRODUCT.columns, 2 * min(step, steps - 1) + own_half);
+        return load_group(type, row, PRODUCT.columns,
+                          2 * (share.first_step + min(step, steps - 1)) + own_half);
     };
     auto store_weights = [&](const weight_group &group, int step) {
         const half_group weights = unpack_group<type>(group);
@@ -54,11 +63,14 @@ DEVICE void gemm_tile(context k, token_tile tile, place row, int row_bytes, floa
         uint4 *x = inputs(step), *w = x + tile_chunks;
         await_copies<GEMM_STAGES - 2>();
         __syncthreads();
-        UNROLLED (part, 4)
-            multiply_by_rows(
-                sums,
-                load_tiles(chunk_of(x, 16 * warp + lane_id() % 16, 2 * part + lane_id() / 16)),
-                part, [&](int r, int c) { return chunk_of(w, r, c); });
+        UNROLLED (part, 4) {
+            auto tokens = [&](int first) {
+                return load_tiles(chunk_of(x, first_warp_token() + first + lane_id() % 16,
+                                           2 * part + lane_id() / 16));
+            };
+            multiply_by_rows(sums, {tokens(0), tokens(16)}, part,
+                             [&](int r, int c) { return chunk_of(w, first_warp_row() + r, c); });
+        }
         load_inputs(step + GEMM_STAGES - 1);
         store_weights(coming, step + 1);
         coming = load_weights(step + 2);
@@ -73,15 +85,18 @@ DEVICE void gemm_tile(context k, token_tile tile, place row, int row_bytes, floa
 KERNEL(matrix_tiles, GEMM_THREADS, 2) {
     constexpr int tile_pairs = GEMM_TILE / 2;
     wait_for_earlier_kernels();
-    const token_tile tile = locate_tokens(k, GROUP);
-    const pair_place at = locate_tile_pairs(k, GROUP, tile_pairs);
+    const tile_share share = share_of_tile(k, GEMM_STEP);
+    const token_tile tile = locate_tokens(k, share.number);
+    const pair_place at = locate_tile_pairs(k, share.number, tile_pairs);
     if (!tile.count)
         return;
     place row = tile_row(k, tile, at, THREAD / 4, THREAD / 2 % 2);
+    /* A share of a row is too short to gain from prefetching. */
+    const int prefetched_bytes = share.split < 0 ? INT(BRANCH(at.branch).row_bytes) : 0;
     float sums[16][4] = {};
 #define GEMM_FOR(type)                                                                             \
     if (type != BP_TYPE_F32)                                                                       \
-    gemm_tile<type>(k, tile, row, INT(BRANCH(at.branch).row_bytes), sums)
+    gemm_tile<type>(k, tile, share, row, prefetched_bytes, sums)
     FOR_TYPE(at.branch, GEMM_FOR)
 
     /* Through shared memory, so that a warp finishes neighbouring pairs of one token. */
@@ -91,8 +106,9 @@ KERNEL(matrix_tiles, GEMM_THREADS, 2) {
     __syncthreads();
     UNROLLED (part, 16)
         UNROLLED (lower, 2)
-            result_at(THREAD / TEAM * 16 + lane_id() / 4 + 8 * lower, 4 * part + lane_id() % 4) = {
-                sums[part][2 * lower], sums[part][2 * lower + 1]};
+            result_at(first_warp_token() + part / 8 * 16 + lane_id() / 4 + 8 * lower,
+                      first_warp_row() / 2 + part % 8 * 4 +
+                          lane_id() % 4) = {sums[part][2 * lower], sums[part][2 * lower + 1]};
     __syncthreads();
-    finish_tile(k, tile, at, tile_pairs, GEMM_THREADS, result_at);
+    finish_tile(k, tile, share.split, at, tile_pairs, GEMM_THREADS, result_at);
 }

@@ -142,9 +142,11 @@ DEVICE uint look_up_bytes(uint a, uint b, uint c, uint d, uint indices) {
 // clang-format off
 PLAIN_KERNELS(PLAIN_KERNEL)
 SHARED_KERNEL(attention, ATTENTION_THREADS)
+SHARED_KERNEL(few_rows, ATTENTION_THREADS)
 SHARED_KERNEL(tiles, TILE_THREADS)
 /* One block a multiprocessor. With registers for two, a kernel that starts early puts both of its
  * blocks on whichever is free first, and leaves others idle. */
 SHARED_KERNEL(matvec_codes, MATVEC_THREADS)
 SHARED_KERNEL(matvec_floats, MATVEC_THREADS)
+SHARED_KERNEL(matvec_passes, MATVEC_THREADS)
 // clang-format on

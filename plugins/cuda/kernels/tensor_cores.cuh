@@ -70,13 +70,17 @@ DEVICE void multiply_tiles(float (&sum)[4], uint4 a, uint32_t b0, uint32_t b1) {
 #endif
 }
 
-/* Adds step `k` of 16 rows times the rows of a tile, whose 16-byte pieces chunk(row, i) finds. */
-template <int tiles, typename Chunk>
-DEVICE void multiply_by_rows(float (&sums)[tiles][4], uint4 a, int k, Chunk chunk) {
-    UNROLLED (pair, tiles / 2) {
+/* Adds step `k` of some blocks of 16 rows times the rows of a tile, whose 16-byte pieces
+ * chunk(row, i) finds. Each block has an equal stretch of the sums. */
+template <int tiles, int blocks, typename Chunk>
+DEVICE void multiply_by_rows(float (&sums)[tiles][4], const uint4 (&a)[blocks], int k,
+                             Chunk chunk) {
+    UNROLLED (pair, tiles / blocks / 2) {
         uint4 b = load_tiles(
             chunk(16 * pair + lane_id() % 8 + lane_id() / 16 * 8, 2 * k + lane_id() / 8 % 2));
-        multiply_tiles(sums[2 * pair], a, b.x, b.y);
-        multiply_tiles(sums[2 * pair + 1], a, b.z, b.w);
+        UNROLLED (block, blocks) {
+            multiply_tiles(sums[block * tiles / blocks + 2 * pair], a[block], b.x, b.y);
+            multiply_tiles(sums[block * tiles / blocks + 2 * pair + 1], a[block], b.z, b.w);
+        }
     }
 }

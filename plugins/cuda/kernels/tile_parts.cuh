@@ -45,10 +45,10 @@ template <uint type> DEVICE uint2 four_halves(const half_group &group, int i) {
     return {decode(0x4140), decode(0x4342)};
 }
 
-/* result_at(token, pair) has the sums. A thread keeps to one pair. */
+/* result_at(token, pair) has the sums. A thread keeps to one pair. `split` is a tile_share's. */
 template <typename Results>
-DEVICE void finish_tile(context k, token_tile tile, pair_place at, int tile_pairs, int threads,
-                        Results result_at) {
+DEVICE void finish_tile(context k, token_tile tile, int split, pair_place at, int tile_pairs,
+                        int threads, Results result_at) {
     const int pair = THREAD % tile_pairs, step = threads / tile_pairs;
     if (at.pair + pair >= BRANCH(at.branch).pairs)
         return;
@@ -63,7 +63,7 @@ DEVICE void finish_tile(context k, token_tile tile, pair_place at, int tile_pair
             if (PRODUCT.experts)
                 UNROLLED (i, MOST_FINISHED)
                     batch.tokens[i] = routed_token(k, batch.tokens[i]);
-            finish_pairs(k, at.branch, tile.expert, at.pair + pair, batch,
+            finish_share(k, split, at.branch, tile.expert, at.pair + pair, batch,
                          ceil_div(tile.count - first, step));
         }
 }

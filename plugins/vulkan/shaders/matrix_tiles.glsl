@@ -35,7 +35,7 @@ void stage_halves(uint type, weight_group bits, int part) {
             uvec4(four_halves(type, bits, 2 * i), four_halves(type, bits, 2 * i + 1));
 }
 
-void finish_tokens(context k, token_tile tile, int first_pair, int first_token) {
+void finish_tokens(context k, token_tile tile, int split, int first_pair, int first_token) {
     int own = THREAD % MATRIX_PAIRS;
     int count = first_pair + own < BRANCH(0).pairs ? min(tile.count - first_token, HALF_TOKENS) : 0;
     for (int first = THREAD / MATRIX_PAIRS; first < count; first += TOKEN_STEP * MOST_FINISHED) {
@@ -46,16 +46,17 @@ void finish_tokens(context k, token_tile tile, int first_pair, int first_token) 
                                    bits_float(SHARED_QUAD(32 * token + 16 + own / 4)[own % 4]));
             batch.tokens[i] = tile_token(k, tile, first_token + token);
         }
-        finish_pairs(k, 0, tile.expert, first_pair + own, batch, ceil_div(count - first, TOKEN_STEP));
+        finish_share(k, split, 0, tile.expert, first_pair + own, batch, ceil_div(count - first, TOKEN_STEP));
     }
 }
 
 void run_matrix_tiles(context k) {
-    token_tile tile = locate_tokens(k, GROUP);
-    pair_place at = locate_tile_pairs(k, GROUP, MATRIX_PAIRS);
+    tile_share share = share_of_tile(k, 64);
+    token_tile tile = locate_tokens(k, share.number);
+    pair_place at = locate_tile_pairs(k, share.number, MATRIX_PAIRS);
     if (tile.count == 0)
         return;
-    int steps = PRODUCT.columns / 64;
+    int end_step = share.first_step + share.steps;
     int own_tokens = int(gl_SubgroupID) % 2 * HALF_TOKENS, own_rows = int(gl_SubgroupID) / 2 * SUBGROUP_ROWS;
     uint rows_at[OWN_GROUPS], inputs[OWN_INPUTS];
     UNROLLED (i, OWN_GROUPS)
@@ -79,14 +80,14 @@ void run_matrix_tiles(context k) {
             weights[i] = LOAD_GROUP(i, SLOT_PARTNER, step); \
     UNROLLED (i, OWN_INPUTS) \
         coming[i] = load_quad(place(SLOT_X, inputs[i] + 128 * (step)));
-    LOAD_STEP(0)
-    ROLLED for (int step = 0; step < steps; step++) {
+    LOAD_STEP(share.first_step)
+    ROLLED for (int step = share.first_step; step < end_step; step++) {
         UNROLLED (i, OWN_GROUPS)
             stage_halves(TYPE, weights[i], i * THREADS + THREAD);
         UNROLLED (i, OWN_INPUTS)
             SHARED_QUAD((i * THREADS + THREAD) / 8 * STAGED_ROW + THREAD % 8) = coming[i];
         barrier();
-        LOAD_STEP(min(step + 1, steps - 1))
+        LOAD_STEP(min(step + 1, end_step - 1))
         /* Even with no token of its own: a condition around the sums costs up to a third. */
         UNROLLED (part, 64 / K) {
             right_matrix rows[SUBGROUP_ROWS / N];
@@ -109,7 +110,7 @@ void run_matrix_tiles(context k) {
                 UNROLLED (n, SUBGROUP_ROWS / N)
                     coopMatStore(sums[m][n], shared_quads, m * M * 32 + (own_rows + n * N) / 4, 32, BY_ROWS);
         barrier();
-        finish_tokens(k, tile, at.pair, first);
+        finish_tokens(k, tile, share.split, at.pair, first);
         barrier();
     }
 }

@@ -31,7 +31,7 @@ struct place {
 #define WRITTEN_SLOTS(X) X(0) X(7)
 #elif defined(ONLY_short_top_k)
 #define WRITTEN_SLOTS(X) X(1) X(7)
-#elif defined(ONLY_attention) || defined(ONLY_flash)
+#elif defined(ONLY_attention) || defined(ONLY_few_rows) || defined(ONLY_flash)
 #define WRITTEN_SLOTS(X) X(6) X(7)
 #else
 #define WRITTEN_SLOTS(X) X(7)

@@ -73,9 +73,9 @@ template <typename Dot> DEVICE float2 sum_items(const stream_warp &warp, Dot dot
     return kept;
 }
 
-/* Shared memory starts with the codes, as in matvec.h, and their scales. */
+/* Shared memory starts with the codes, as in rounded.h, and their scales. */
 DEVICE uint4 *rounded_codes(context k, int group, int second) {
-    return shared_memory + INPUT_INDEX(group, second);
+    return shared_memory + INPUT_INDEX(1, group, second);
 }
 DEVICE float *rounded_scale(context k, int group) {
     return (float *)(shared_memory + 4 * INPUT_UNITS) + group;
@@ -108,8 +108,7 @@ template <int turns, bool is_weighted> DEVICE float round_input(context k, place
             }
             UNROLLED (level, 2)
                 largest = max(largest, lane_xor(largest, 1 << level));
-            float scale = bits_float(largest) * (1.0F / 127.0F);
-            float inverse = scale > 1e-30F ? __fdividef(1, scale) : 0;
+            const float scale = scale_for(largest), inverse = inverse_of_scale(scale);
             if (eighth < 8 * INPUT_UNITS) {
                 ((uint2 *)rounded_codes(k, eighth / 4, eighth / 2 % 2))[eighth % 2] = {
                     round_to_codes(values[turn][0], inverse),
@@ -187,7 +186,7 @@ DEVICE void prefetch_terms(context k, int branch, int token, int pair) {
 
 KERNEL(stream, STREAM_THREADS, 2) {
     const stream_branch *const shapes = k.stream.branches;
-    const int token = GROUP / PRODUCT.groups_per_token, group = GROUP % PRODUCT.groups_per_token,
+    const int token = GROUP / PRODUCT.groups_per_pass, group = GROUP % PRODUCT.groups_per_pass,
               branch = (group >= shapes[0].groups_end) + (group >= shapes[1].groups_end);
     if (token >= PRODUCT.tokens) {
         /* A spare group holds its place until the next kernel's have found theirs. */

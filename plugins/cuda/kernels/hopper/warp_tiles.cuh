@@ -191,7 +191,7 @@ template <int tokens> DEVICE void warp_tile(context k) {
         result_at(i / 2 * 8 + THREAD % 4 * 2 + i % 2, THREAD / 4) = {sums[i / 2][i % 2],
                                                                      sums[i / 2][2 + i % 2]};
     __syncthreads();
-    finish_tile(k, tile, at, WARP_TILE_PAIRS, WARP_TILE_THREADS, result_at);
+    finish_tile(k, tile, -1, at, WARP_TILE_PAIRS, WARP_TILE_THREADS, result_at);
 }
 
 #define WARP_TILE_KERNEL(tokens)                                                                   \

@@ -1,0 +1,178 @@
+/* Products of many tokens without tensor cores: in f32, or on 8-bit codes. */
+
+/* Threads stand in rows of 16, and each sums OWN_PAIRS pairs for OWN_TOKENS tokens. A step is one
+ * group of columns. Shared quads hold its weights by column (first rows, then second rows), and
+ * then its activations by token. */
+#define OWN_PAIRS (2 * TILE_SCALE)
+#define OWN_TOKENS (4 * TILE_SCALE)
+#define TILE_PAIRS (16 * OWN_PAIRS)
+#define TOKEN_LANES (TILE_THREADS / 16)
+#define TILE_WEIGHTS(i, row) SHARED_QUAD((i)*2 * TILE_PAIRS + (row))
+#define TILE_INPUTS(index) SHARED_QUAD(16 * TILE_PAIRS + (index))
+
+#define OWN_INPUT(t, i) TILE_INPUTS(((t)*TOKEN_LANES + THREAD / 16) * 8 + (i))
+
+STRUCT(tile_sums) {
+    float2 of[8 * MOST_TILE_SCALE * MOST_TILE_SCALE];
+};
+
+/* Coded weights are their codes, and then each half's scale and each half's minimum. */
+DEVICE void stage_weights(context k, uint type, bool is_coded, weight_group bits) {
+    UNROLLED (i, is_coded ? 0 : 8)
+        TILE_WEIGHTS(i, THREAD) = quad_bits(group_floats(type, bits, i));
+    if (!is_coded || !has_blocks(type))
+        return;
+    float scales[2], minimums[2];
+    UNROLLED (second, 2) {
+        TILE_WEIGHTS(second, THREAD) = make_uint4(
+            group_codes(type, bits, 4 * second), group_codes(type, bits, 4 * second + 1),
+            group_codes(type, bits, 4 * second + 2), group_codes(type, bits, 4 * second + 3));
+        scales[second] = group_scale(type, bits, second);
+        minimums[second] =
+            group_minimum(type, bits, second) + FLOAT(code_zero(type)) * scales[second];
+    }
+    TILE_WEIGHTS(2, THREAD) =
+        quad_bits(make_float4(scales[0], scales[1], minimums[0], minimums[1]));
+}
+
+DEVICE tile_sums add_float_step(context k, tile_sums sums) {
+    ROLLED
+        for (int i = 0; i < 8; i++) {
+            float4 rows[2 * OWN_PAIRS];
+            UNROLLED (row, 2 * OWN_PAIRS)
+                rows[row] = quad_floats(TILE_WEIGHTS(i, 16 * row + THREAD % 16));
+            UNROLLED (t, OWN_TOKENS) {
+                float4 x = quad_floats(OWN_INPUT(t, i));
+                UNROLLED (p, OWN_PAIRS)
+                    sums.of[t * OWN_PAIRS + p] =
+                        make_float2(add_dot(sums.of[t * OWN_PAIRS + p].x, x, rows[p]),
+                                    add_dot(sums.of[t * OWN_PAIRS + p].y, x, rows[OWN_PAIRS + p]));
+            }
+        }
+    return sums;
+}
+
+STRUCT(coded_group) {
+    uint4 low, high;
+    float4 factors;
+};
+
+DEVICE int dot_quads(uint4 a, uint4 b, int sum) {
+    return dot_codes(a.w, b.w, dot_codes(a.z, b.z, dot_codes(a.y, b.y, dot_codes(a.x, b.x, sum))));
+}
+
+/* Sums start from the bits of 1.5 * 2^23, so that a subtraction makes them floats. Some devices
+ * convert at a quarter of that rate. */
+#define DOT_START 0x4b400000
+
+DEVICE float dot_as_float(int sum) {
+    return bits_float(UINT(sum)) - 12582912.0F;
+}
+
+DEVICE float add_coded(float sum, bool by_halves, coded_group w, coded_group x) {
+    int low = dot_quads(w.low, x.low, DOT_START);
+    float high = dot_as_float(dot_quads(w.high, x.high, by_halves ? DOT_START : low));
+    if (!by_halves)
+        return sum + w.factors.x * x.factors.x * high - w.factors.z * x.factors.w;
+    return sum + (w.factors.x * dot_as_float(low) + w.factors.y * high) * x.factors.x -
+           w.factors.z * x.factors.y - w.factors.w * x.factors.z;
+}
+
+/* First rows and then second rows, as all of them wouldn't fit in the registers. */
+DEVICE tile_sums add_coded_step(context k, bool by_halves, tile_sums sums) {
+    UNROLLED (second, 2) {
+        coded_group rows[OWN_PAIRS], x;
+        UNROLLED (p, OWN_PAIRS) {
+            int row = 16 * (second * OWN_PAIRS + p) + THREAD % 16;
+            rows[p].low = TILE_WEIGHTS(0, row);
+            rows[p].high = TILE_WEIGHTS(1, row);
+            rows[p].factors = quad_floats(TILE_WEIGHTS(2, row));
+        }
+        UNROLLED (t, OWN_TOKENS) {
+            x.low = OWN_INPUT(t, 0);
+            x.high = OWN_INPUT(t, 1);
+            x.factors = quad_floats(OWN_INPUT(t, 2));
+            UNROLLED (p, OWN_PAIRS) {
+                float2 sum = sums.of[t * OWN_PAIRS + p];
+                float added = add_coded(second == 0 ? sum.x : sum.y, by_halves, rows[p], x);
+                sums.of[t * OWN_PAIRS + p] =
+                    second == 0 ? make_float2(added, sum.y) : make_float2(sum.x, added);
+            }
+        }
+    }
+    return sums;
+}
+
+DEVICE tile_sums add_step(context k, uint type, bool is_coded, tile_sums sums) {
+#ifndef ONLY_tiles
+    if (is_coded && scales_halves(type))
+        return add_coded_step(k, true, sums);
+    if (is_coded)
+        return add_coded_step(k, false, sums);
+#endif
+    return add_float_step(k, sums);
+}
+
+DEVICE void register_tiles(context k, bool is_coded) {
+    wait_for_earlier_kernels();
+    tile_share share = share_of_tile(k, 32);
+    token_tile tile = locate_tokens(k, share.number);
+    pair_place at = locate_tile_pairs(k, share.number, TILE_PAIRS);
+    int steps = tile.count > 0 ? share.steps : 0, lane = THREAD % 16;
+    bool decodes = THREAD < 2 * TILE_PAIRS;
+    place own_row = tile_row(k, tile, at, THREAD % TILE_PAIRS, THREAD / TILE_PAIRS % 2);
+    place inputs[OWN_TOKENS / 2];
+    UNROLLED (i, OWN_TOKENS / 2)
+        inputs[i] = input_row(k, tile_token(k, tile, (i * TILE_THREADS + THREAD) / 8));
+    int input_quads = is_coded ? CODED_QUADS : 8;
+    tile_sums sums;
+    UNROLLED (i, OWN_TOKENS * OWN_PAIRS)
+        sums.of[i] = make_float2(0.0F, 0.0F);
+
+    /* The next step is loaded while this one is summed. */
+    weight_group weights;
+    uint4 coming[OWN_TOKENS / 2];
+    for (int step = -1; step < steps; step++) {
+#define STAGE_WEIGHTS(type) stage_weights(k, type, is_coded, weights)
+        if (step >= 0 && decodes) {
+            FOR_TYPE(at.branch, STAGE_WEIGHTS)
+        }
+        UNROLLED (i, OWN_TOKENS / 2)
+            if (step >= 0 && THREAD % 8 < input_quads)
+                TILE_INPUTS(i * TILE_THREADS + THREAD) = coming[i];
+        GROUP_BARRIER();
+        int group = share.first_step + step + 1;
+#define LOAD_WEIGHTS(type) weights = load_group(type, own_row, PRODUCT.columns, group)
+        if (step + 1 < steps && decodes) {
+            FOR_TYPE(at.branch, LOAD_WEIGHTS)
+        }
+        UNROLLED (i, OWN_TOKENS / 2)
+            if (step + 1 < steps && THREAD % 8 < input_quads)
+                coming[i] =
+                    load_quad(after(inputs[i], times(input_quads * group + THREAD % 8, 16U)));
+        if (step >= 0)
+            sums = add_step(k, TYPE_OR(BRANCH(at.branch).type), is_coded, sums);
+        GROUP_BARRIER();
+    }
+
+    /* A copy, because the rolled loop below would push the sums themselves out of registers. */
+    float2 results[OWN_TOKENS * OWN_PAIRS];
+    UNROLLED (i, OWN_TOKENS * OWN_PAIRS)
+        results[i] = sums.of[i];
+    ROLLED
+        for (int i = 0; i < OWN_TOKENS * OWN_PAIRS; i++) {
+            int token = i / OWN_PAIRS * TOKEN_LANES + THREAD / 16,
+                pair = at.pair + i % OWN_PAIRS * 16 + lane;
+            if (token < tile.count && pair < BRANCH(at.branch).pairs)
+                finish_share(k, share.split, at.branch, tile.expert, pair,
+                             batch_of_one(tile_token(k, tile, token), results[i]), 1);
+        }
+}
+
+DEVICE void run_tiles(context k) {
+    register_tiles(k, false);
+}
+
+DEVICE void run_code_tiles(context k) {
+    register_tiles(k, true);
+}

@@ -1,0 +1,172 @@
+/* Activations that are rounded to 8 bits, and their products with a group of weights. */
+
+/* A pass is the tokens that share one reading of the weights. A kernel that is built for one key
+ * knows how many it has. */
+#ifdef TYPE
+#define EACH_IN_PASS(index) UNROLLED (index, TILE_SCALE)
+#else
+#define EACH_IN_PASS(index)                                                                        \
+    UNROLLED (index, MOST_PASS_TOKENS)                                                             \
+        if (index < tokens)
+#endif
+
+STRUCT(pass_floats) {
+    float of[MOST_PASS_TOKENS];
+};
+
+/* A last pass that is short repeats its last token. */
+DEVICE place input_in_pass(context k, int first_token, int index) {
+    return input_row(k, index == 0 ? first_token : min(first_token + index, PRODUCT.tokens - 1));
+}
+
+/* The codes lie in shared memory, one token's groups after another's. Planes by a group's parity
+ * and half keep neighbouring lanes in different banks. A half's sum is already scaled. */
+#define INPUT_UNITS ((PRODUCT.columns + 63) >> 6)
+#define INPUT_INDEX(tokens, group, second)                                                         \
+    ((((group)&1) * 2 + (second)) * (tokens)*INPUT_UNITS + ((group) >> 1))
+#define INPUT_CODES(group, second) SHARED_QUAD(INPUT_INDEX(tokens, group, second))
+#define INPUT_SUM(group, second) SHARED_WORD(MATVEC_THREADS + INPUT_INDEX(tokens, group, second))
+#define INPUT_SCALE(group)                                                                         \
+    SHARED_WORD(MATVEC_THREADS + (4 + ((group)&1)) * tokens * INPUT_UNITS + ((group) >> 1))
+
+#ifndef FLIPS_AS_IT_MASKS
+#define FLIPS_AS_IT_MASKS false
+#endif
+
+#ifndef HAS_DOT
+DEVICE int dot_codes(uint a, uint b, int sum) {
+    UNROLLED (i, 4)
+        sum += signed_byte(a, i) * signed_byte(b, i);
+    return sum;
+}
+#endif
+
+/* As bits, so that a NaN wins and reaches the result through the scale. */
+DEVICE uint largest_size(uint largest, float4 v) {
+    return max(max(largest, max(float_bits(v.x) & 0x7fffffffU, float_bits(v.y) & 0x7fffffffU)),
+               max(float_bits(v.z) & 0x7fffffffU, float_bits(v.w) & 0x7fffffffU));
+}
+
+/* Adding 1.5 * 2^23 leaves a small float's nearest integer in the low bits. */
+DEVICE uint round_to_codes(float4 v, float inverse) {
+    uint codes = 0U;
+    UNROLLED (i, 4)
+        codes |= (float_bits(pick_float(v, i) * inverse + 12582912.0F) & 255U) << 8 * i;
+    return codes;
+}
+
+DEVICE float scale_for(uint largest) {
+    return bits_float(largest) * (1.0F / 127.0F);
+}
+
+DEVICE float inverse_of_scale(float scale) {
+    return scale > 1e-30F ? rough_inverse(scale) : 0.0F;
+}
+
+STRUCT(rounded_half) {
+    uint4 codes;
+    float sum;
+};
+
+DEVICE rounded_half round_half(float4 a, float4 b, float4 c, float4 d, float inverse) {
+    rounded_half part;
+    part.codes = make_uint4(round_to_codes(a, inverse), round_to_codes(b, inverse),
+                            round_to_codes(c, inverse), round_to_codes(d, inverse));
+    int sum = 0;
+    UNROLLED (i, 4)
+        sum = dot_codes(word_of(part.codes, i), 0x01010101U, sum);
+    part.sum = FLOAT(sum);
+    return part;
+}
+
+/* A thread takes half a group. Returns its share of each token's squares. */
+DEVICE pass_floats quantize_input(context k, int first_token, int tokens) {
+    pass_floats all_squares;
+    UNROLLED (t, MOST_PASS_TOKENS)
+        all_squares.of[t] = 0.0F;
+    for (int start = 0; start < 4 * INPUT_UNITS * tokens; start += MATVEC_THREADS) {
+        int number = start + THREAD, own = 0;
+        EACH_IN_PASS (t)
+            own += t > 0 && number >= 4 * INPUT_UNITS * t ? 1 : 0;
+        int part = number - 4 * INPUT_UNITS * own;
+        place x = input_in_pass(k, first_token, own);
+        bool inside = 16 * part < PRODUCT.columns;
+        float4 values[4];
+        float squares = 0.0F;
+        uint largest = 0U;
+        int first_four = inside ? 4 * part : 0;
+        four_fours weights = norm_weights(k, first_four, 1, first_four + 3);
+        UNROLLED (i, 4)
+            values[i] = load_aligned_four(BP_TYPE_F32, x, first_four + i);
+        UNROLLED (i, 4) {
+            values[i] = inside ? values[i] : zero_floats();
+            squares = add_dot(squares, values[i], values[i]);
+            values[i] = multiply_floats(values[i], weights.of[i]);
+            largest = largest_size(largest, values[i]);
+        }
+        EACH_IN_PASS (t)
+            all_squares.of[t] += t == own ? squares : 0.0F;
+#ifdef HAS_SHUFFLES
+        largest = max(largest, lane_xor(largest, 1));
+#else
+        UNROLLED (i, 4)
+            if (inside)
+                largest = largest_size(largest, weighted_input(k, x, 4 * (part ^ 1) + i));
+#endif
+        float scale = scale_for(largest);
+        rounded_half rounded =
+            round_half(values[0], values[1], values[2], values[3], inverse_of_scale(scale));
+        if (part < 4 * INPUT_UNITS) {
+            INPUT_CODES(number >> 1, part & 1) = rounded.codes;
+            INPUT_SUM(number >> 1, part & 1) = float_bits(scale * rounded.sum);
+            if ((part & 1) == 0)
+                INPUT_SCALE(number >> 1) = float_bits(scale);
+        }
+    }
+    GROUP_BARRIER();
+    return all_squares;
+}
+
+STRUCT(input_group) {
+    uint4 codes[2];
+    float sums[2];
+    float scale, unused;
+};
+
+DEVICE input_group quantized_group(context k, int tokens, int token, int group) {
+    input_group x;
+    group += 2 * INPUT_UNITS * token;
+    UNROLLED (second, 2) {
+        x.codes[second] = INPUT_CODES(group, second);
+        x.sums[second] = bits_float(INPUT_SUM(group, second));
+    }
+    x.unused = 0.0F;
+    x.scale = bits_float(INPUT_SCALE(group));
+    return x;
+}
+
+/* `side` is the group's within its unit. */
+DEVICE float dot_quantized(uint type, weight_group bits, int side, input_group x, float result) {
+    /* Upper nibbles needn't be shifted down: with the top bit flipped, they are 16 * (code - 8). */
+    bool stays_up = FLIPS_AS_IT_MASKS && type == BP_TYPE_Q4_K && side != 0;
+    int products = 0;
+    UNROLLED (second, 2) {
+        UNROLLED (i, 4)
+            products =
+                dot_codes(stays_up ? (word_of(bits.quads[second], i) ^ 0x80808080U) & 0xf0f0f0f0U
+                                   : group_codes(type, bits, 4 * second + i),
+                          word_of(x.codes[second], i), products);
+        if (second == 0 && !scales_halves(type))
+            continue;
+        float sum = scales_halves(type) ? x.sums[second] : x.sums[0] + x.sums[1];
+        float centred =
+            stays_up ? x.scale * 0.0625F * FLOAT(products) + 8.0F * sum : x.scale * FLOAT(products);
+        if (code_zero(type) != 0)
+            centred -= FLOAT(code_zero(type)) * sum;
+        result += group_scale(type, bits, second) * centred;
+        if (has_minimum(type))
+            result -= group_minimum(type, bits, second) * sum;
+        products = 0;
+    }
+    return result;
+}
