@@ -148,3 +148,12 @@ bp_status make_parents(char *path, unsigned mode, bp_error *error) {
     }
     return BP_OK;
 }
+
+bool read_first_line(const char *path, char *line, size_t size) {
+    FILE *stream = fopen(path, "re");
+    bool has_line = stream && fgets(line, (int)MIN(size, INT32_MAX), stream);
+    if (stream)
+        (void)fclose(stream);
+    line[has_line ? strcspn(line, "\n") : 0] = 0;
+    return has_line;
+}

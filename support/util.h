@@ -109,4 +109,7 @@ static inline bool starts_with(const char *text, const char *prefix) {
 /* Edits needed to turn one short name into another, for "did you mean". */
 size_t edit_distance(const char *a, const char *b);
 
+/* Without its newline. If there is none to read, the line is empty. */
+bool read_first_line(const char *path, char *line, size_t size);
+
 #endif

@@ -58,16 +58,6 @@ static bool may_be_served(const bp_host *host, const char *address) {
     return false;
 }
 
-static bool read_line(const char *path, char *line, int size) {
-    FILE *stream = fopen(path, "re");
-    bool has_line = stream && fgets(line, size, stream);
-    if (stream)
-        (void)fclose(stream);
-    if (has_line)
-        line[strcspn(line, "\n")] = 0;
-    return has_line;
-}
-
 /* It lies beside the library, as the plugins do, so that a moved prefix works. */
 static void find_advice_file(char *path, size_t size) {
     Dl_info library;
@@ -85,7 +75,7 @@ json_t *json_unserved_gpus(cli *c) {
     for (size_t i = 0; i < files.gl_pathc; i++) {
         char *device = files.gl_pathv[i];
         inquiry gpu = {.host = c->host};
-        if (!read_line(device, gpu.modalias, sizeof gpu.modalias))
+        if (!read_first_line(device, gpu.modalias, sizeof gpu.modalias))
             continue;
         *strrchr(device, '/') = 0;
         const char *address = strrchr(device, '/') + 1;

@@ -76,14 +76,10 @@ static bp_status parse_name(pull *job, const char *name, bp_error *error) {
     return BP_OK;
 }
 
-static void read_first_line(const char *folder, const char *name, char *line, size_t size) {
+static void read_line_in(const char *folder, const char *name, char *line, size_t size) {
     char path[PATH_MAX];
     format_into(path, sizeof path, "%s/%s", folder, name);
-    FILE *stream = fopen(path, "re");
-    if (!stream || !fgets(line, (int)size, stream))
-        *line = 0;
-    if (stream)
-        (void)fclose(stream);
+    read_first_line(path, line, size);
 }
 
 static void snapshot_path(const pull *job, const char *file, char path[PATH_MAX]) {
@@ -94,7 +90,7 @@ static void snapshot_path(const pull *job, const char *file, char path[PATH_MAX]
 /* Another tool may have cached only some of a model's files. */
 static bool is_cached(pull *job) {
     char path[PATH_MAX];
-    read_first_line(job->folder, "refs/main", job->commit, sizeof job->commit);
+    read_line_in(job->folder, "refs/main", job->commit, sizeof job->commit);
     snapshot_path(job, job->file, path);
     if (!is_hex(job->commit, 40) || access(path, R_OK) != 0)
         return false;
@@ -261,7 +257,7 @@ static bp_status fetch_listed(pull *job, const json_t *about, bp_error *error) {
 static bp_status fetch_model(pull *job, bp_error *error) {
     char token[512] = "", url[2048];
     if (*job->home)
-        read_first_line(job->home, "token", token, sizeof token);
+        read_line_in(job->home, "token", token, sizeof token);
     format_into(url, sizeof url, "%s/api/models/%s/revision/main", job->endpoint, job->repository);
     json_t *about = NULL;
     bp_status status = hub_open(&job->client, variable("HF_TOKEN", token), &job->options, error);

@@ -9,11 +9,7 @@ static unsigned long read_attribute(const char *address, const char *name) {
     format_into(path, sizeof path, "/sys/bus/pci/devices/%s/%s", address, name);
     for (char *at = path; *at; at++)
         *at = (char)(*at >= 'A' && *at <= 'F' ? *at - 'A' + 'a' : *at);
-    FILE *file = fopen(path, "re");
-    bool has_text = file && fgets(text, sizeof text, file);
-    if (file)
-        (void)fclose(file);
-    return has_text ? strtoul(text, NULL, 10) : 0;
+    return read_first_line(path, text, sizeof text) ? strtoul(text, NULL, 10) : 0;
 }
 
 uint64_t link_rate_of(const char *pci_address, uint64_t usual) {

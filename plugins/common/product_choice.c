@@ -7,6 +7,7 @@
 /* Where each token takes a pass of its own, as an expert's do. */
 #define MOST_LONE_TOKENS_BESIDE_MATRICES 4
 #define MOST_LONE_TOKENS 8
+#define LEAST_GROUP_PAIRS 4
 /* Shared memory for 64 rounded activations: codes, sums and scales. */
 #define UNIT_QUADS 4
 #define UNIT_WORDS 6
@@ -86,8 +87,12 @@ int class_of_product(const void *user, const bp_node *node) {
     return rounds ? CLASS_CODES : CLASS_FLOATS;
 }
 
-static bool can_share_passes(const product_arguments *a, kernel function) {
-    bool can = !a->experts;
+/* A matrix so small that its tokens can run side by side, such as a router's, is quicker that way.
+ */
+static bool can_share_passes(const gpu_backend *backend, const product_arguments *a,
+                             kernel function) {
+    bool can = !a->experts &&
+               CEIL_DIV((int64_t)a->pairs, LEAST_GROUP_PAIRS) * a->tokens > backend->processors;
     for (int i = 0; i < MOST_BRANCHES && a->branches[i].pairs; i++)
         can &= has_blocks(a->branches[i].type) == (function == KERNEL_matvec_codes);
     return can;
@@ -95,7 +100,8 @@ static bool can_share_passes(const product_arguments *a, kernel function) {
 
 /* As few passes as the device has room for, and those of nearly the same size. */
 static bool choose_matvec(const gpu_backend *backend, const product_arguments *a, kernel_key *key) {
-    uint32_t most = can_share_passes(a, key->function) ? MIN(MOST_PASS_TOKENS, backend->team) : 1;
+    uint32_t most =
+        can_share_passes(backend, a, key->function) ? MIN(MOST_PASS_TOKENS, backend->team) : 1;
     for (uint32_t threads = backend->matvec_threads; threads >= 16; threads /= 2) {
         for (int64_t tokens = most; tokens > 0; tokens--) {
             key->scale = (uint32_t)CEIL_DIV(a->tokens, CEIL_DIV(a->tokens, tokens));
@@ -176,7 +182,7 @@ int64_t divide_matvec(const gpu_backend *backend, const kernel_key *key, int64_t
     int64_t share = (int64_t)backend->processors * backend->matvec_groups * a->pairs /
                     MAX(all_pairs, a->pairs) / passes;
     a->tile_tokens = (int)key->scale;
-    a->groups_per_pass = (int)MIN(CEIL_DIV(a->pairs, 4), MAX(share, 1));
+    a->groups_per_pass = (int)MIN(CEIL_DIV(a->pairs, LEAST_GROUP_PAIRS), MAX(share, 1));
     return a->groups_per_pass * passes;
 }
 

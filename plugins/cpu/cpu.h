@@ -39,7 +39,7 @@ typedef struct {
     product_kernel *kernel;
     enum { X_AS_GIVEN, X_BLOCKS, X_BF16 } form;
     bool expand;             /* weights go through f32, as the precision forbids 8 bits */
-    bool unpacks;            /* strips that enough tokens read */
+    unpacking unpacks;       /* strips that enough tokens read */
     int64_t unpacked_offset; /* in a thread's workspace */
     int64_t x_row_bytes;
     int64_t strips_per_chunk, tokens_per_chunk;
@@ -69,6 +69,7 @@ struct bp_plan {
     const uint32_t *cancel;
     /* Which activations the shared workspace holds, while lowering. */
     uint32_t prepared_tensor, prepared_type;
+    int64_t prepared_row_bytes;
     /* Set for each run. */
     char **data;
     char *workspace;

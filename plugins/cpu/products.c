@@ -10,11 +10,6 @@ static int64_t strip_rows(const cpu_kernels *kernels) {
     return (int64_t)STRIP_PANELS * kernels->lanes;
 }
 
-/* The K types take longest to decode, so unpacking them pays soonest. */
-static bool is_worth_unpacking(const cpu_kernels *kernels, uint32_t type, int64_t tokens) {
-    return tokens >= (int64_t)(is_k_type(type) ? 2 : 3) * kernels->tile_tokens;
-}
-
 static void prepare_activations(const task *work) {
     operand x = input_of(work, 0);
     const product_shape *shape = &work->step->product;
@@ -23,6 +18,8 @@ static void prepare_activations(const task *work) {
         if (shape->form == X_BLOCKS) {
             work->kernels->quantize(input_of(work, 1).tensor->type, nth_row(x, row), x.shape[3],
                                     (activation_block *)prepared);
+            if (shape->unpacks.is_wide)
+                work->kernels->widen((activation_block *)prepared, x.shape[3]);
         } else {
             memset(prepared + shape->x_row_bytes - 4, 0, 4);
             work->kernels->encode(BP_TYPE_BF16, nth_row(x, row), prepared, x.shape[3]);
@@ -82,7 +79,7 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
             start = strip_group * shape->strips_per_chunk * step_rows;
     int64_t end = MIN(start + shape->strips_per_chunk * step_rows, weight->shape[2]);
     int64_t row_bytes = weight->layout ? ROUND_UP(weight->stride[2], 4) : weight->stride[2];
-    char *unpacked = shape->unpacks && is_worth_unpacking(work->kernels, weight->type, set.count)
+    char *unpacked = shape->unpacks.group_bytes && set.count >= shape->unpacks.least_tokens
                          ? work->own + shape->unpacked_offset
                          : NULL;
     /* Nothing has asked for the first strip yet. */
@@ -231,7 +228,7 @@ static void choose_chunks(const bp_device *device, const bp_tensor *weight, int6
      * still. */
     int64_t fitting = shape->expand ? tokens
                                     : MAX(ACTIVATION_BYTES_PER_CHUNK / shape->x_row_bytes,
-                                          weight->layout && !shape->unpacks ? 24 : 128);
+                                          weight->layout && !shape->unpacks.group_bytes ? 24 : 128);
     int64_t blocks = CEIL_DIV(tokens, fitting);
     shape->tokens_per_chunk = ROUND_UP(CEIL_DIV(tokens, blocks), kernels->tile_tokens);
     int64_t strips = CEIL_DIV(weight->shape[2], strip_rows(kernels)) * blocks * matrices;
@@ -243,11 +240,11 @@ static void choose_chunks(const bp_device *device, const bp_tensor *weight, int6
 }
 
 /* Q4_1 and Q4_K use only the part of an activation block that every format has. */
-static bool already_prepared(const bp_plan *plan, uint32_t x, uint32_t type) {
+static bool already_prepared(const bp_plan *plan, uint32_t x, uint32_t type, int64_t row_bytes) {
     bool any_blocks =
         (type == BP_TYPE_Q4_1 || type == BP_TYPE_Q4_K) && bp_block_values(plan->prepared_type) > 1;
     return plan->prepared_tensor == x && plan->partition.tensors[x].role != BP_ROLE_STATE &&
-           (plan->prepared_type == type || any_blocks);
+           plan->prepared_row_bytes == row_bytes && (plan->prepared_type == type || any_blocks);
 }
 
 bool lower_product(bp_plan *plan, uint32_t index) {
@@ -260,8 +257,11 @@ bool lower_product(bp_plan *plan, uint32_t index) {
                 indexed ? MIN(weight->shape[1], outputs) : outputs / rows_per_matrix(x, weight),
             tokens = outputs / matrices;
     product_shape shape = choose_form(kernels, weight, node->precision, tokens);
-    shape.unpacks = shape.form == X_BLOCKS && gains_from_unpacking(weight->type) &&
-                    is_worth_unpacking(kernels, weight->type, outputs);
+    unpacking offered = kernels->unpacking_for(weight->type);
+    if (shape.form == X_BLOCKS && outputs >= offered.least_tokens)
+        shape.unpacks = offered;
+    if (shape.unpacks.is_wide)
+        shape.x_row_bytes += columns / 32 * WIDE_BLOCK_BYTES;
     choose_chunks(plan->device, weight, tokens, matrices, &shape);
 
     shape.routes_offset =
@@ -271,9 +271,7 @@ bool lower_product(bp_plan *plan, uint32_t index) {
                       ? 0
                       : STRIP_PANELS * panel_bytes(weight->type, columns, kernels->lanes);
     shape.unpacked_offset = ROUND_UP(own, 64);
-    if (shape.unpacks)
-        own = shape.unpacked_offset +
-              columns / 32 * unpacked_group_bytes(weight->type, kernels->lanes);
+    own = shape.unpacked_offset + columns / 32 * shape.unpacks.group_bytes;
     need_workspace(plan, shape.routes_offset + (indexed ? (2 * weight->shape[1] + outputs) * 8 : 0),
                    own);
 
@@ -281,13 +279,15 @@ bool lower_product(bp_plan *plan, uint32_t index) {
     next.run = route_tokens;
     if (indexed && !add_step(plan, next, 1))
         return false;
-    if (shape.form != X_AS_GIVEN && !already_prepared(plan, node->input[0], weight->type)) {
+    if (shape.form != X_AS_GIVEN &&
+        !already_prepared(plan, node->input[0], weight->type, shape.x_row_bytes)) {
         next.run = prepare_activations;
         next.items = bp_tensor_rows(x);
         if (!add_step(plan, next, columns))
             return false;
         plan->prepared_tensor = node->input[0];
         plan->prepared_type = weight->type;
+        plan->prepared_row_bytes = shape.x_row_bytes;
     }
     base.run = indexed ? run_indexed : run_matmul;
     base.access = indexed || shape.form != X_AS_GIVEN ? READS_SHARED : 0;

@@ -106,7 +106,7 @@ DEVICE uint float_to_f16(float value) {
 #define HAS_SHUFFLES 1
 #define HAS_DOT 1
 /* Its cards have the registers for it. Through Vulkan, the same cards lose by it. */
-#define LOADS_AHEAD true
+#define LOADS_AHEAD 1
 DEVICE uint lane_xor(uint value, int mask) {
     __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(mask));
     return value;

@@ -127,7 +127,7 @@ def test_groups_follow_the_device(monkeypatch):
 def test_weights_that_are_loaded_ahead(shared_cache):
     """As with NVIDIA's driver."""
     cases = sampled("matmul_large/21", "matmul_large/87", "feed_forward/20", "experts/5")
-    ahead = "plugin.opencl.build_options=-DLOADS_AHEAD=true"
+    ahead = "plugin.opencl.build_options=-DLOADS_AHEAD"
     assert_check_passes(check("--case", ",".join(cases), "--set", ahead), len(cases))
 
 

@@ -31,7 +31,7 @@
 #define MOST_BRANCHES 3
 #define MOST_SPLITS 32
 #define MOST_COLUMN_SPLITS 16
-#define MOST_PASS_TOKENS 4
+#define MOST_PASS_TOKENS 4 /* add_side lists them */
 #define PLAIN_PRODUCT_TOKENS 8
 #define PLAIN_PRODUCT_LANES 16
 #define MOST_TILE_SCALE 2

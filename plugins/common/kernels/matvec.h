@@ -1,12 +1,6 @@
 /* Products of a few tokens. A team takes a pair of rows, and each of its lanes a unit. The norm's
  * factor is applied to the results, so that one pass over the activations is enough. */
 
-/* A lane loads its next unit before it sums this one. Only for kernels that are built for a type.
- */
-#ifndef LOADS_AHEAD
-#define LOADS_AHEAD false
-#endif
-
 #ifdef HAS_EARLY_START
 /* How far each row is prefetched ahead: all teams together then hold a fraction of L2. */
 #define PREFETCH_BYTES 3072
@@ -29,7 +23,9 @@ STRUCT(pair_rows) {
 };
 
 STRUCT(pair_work) {
-    pair_unit coming; /* with LOADS_AHEAD, the unit that this lane sums next */
+#ifdef LOADS_AHEAD
+    pair_unit coming; /* the unit that this lane sums next */
+#endif
     float2 sums[MOST_PASS_TOKENS];
 };
 
@@ -70,30 +66,43 @@ DEVICE weight_group side_of_unit(uint type, weight_group first, weight_group sec
     return first;
 }
 
+/* Written out, as NVIDIA's Vulkan compiler leaves so long a loop rolled, and is then four times
+ * slower. */
+DEVICE pair_work add_side(context k, uint type, pair_unit bits, int unit, int side, int tokens,
+                          pair_work work) {
+    coded_group upper =
+        decode_group(type, side_of_unit(type, bits.upper[0], bits.upper[1], unit, side), side);
+    coded_group lower =
+        decode_group(type, side_of_unit(type, bits.lower[0], bits.lower[1], unit, side), side);
+#define ADD_TOKEN(t)                                                                               \
+    if (t < tokens) {                                                                              \
+        input_group x = quantized_group(k, tokens, t, group_of_unit(type, unit, side));            \
+        work.sums[t] = make_float2(dot_quantized(type, upper, side, x, work.sums[t].x),            \
+                                   dot_quantized(type, lower, side, x, work.sums[t].y));           \
+    }
+    ADD_TOKEN(0)
+    ADD_TOKEN(1)
+    ADD_TOKEN(2)
+    ADD_TOKEN(3)
+    return work;
+}
+
 /* These three add a lane's share of a pair's sums. */
 DEVICE pair_work dot_with_codes(context k, uint type, int branch, pair_rows rows, pair_rows next,
                                 int tokens, pair_work work) {
     int lane = THREAD % TEAM;
     ROLLED
         for (int unit = lane; unit < (has_blocks(type) ? INPUT_UNITS : 0); unit += TEAM) {
+#ifdef LOADS_AHEAD
             pair_unit now = work.coming;
-            if (LOADS_AHEAD) {
-                bool is_last = unit + TEAM >= INPUT_UNITS;
-                rows.upper = is_last ? next.upper : rows.upper;
-                rows.lower = is_last ? next.lower : rows.lower;
-                work.coming = load_unit(k, type, branch, rows, is_last ? lane : unit + TEAM);
-            } else {
-                now = load_unit(k, type, branch, rows, unit);
-            }
-            UNROLLED (side, 2) {
-                weight_group upper = side_of_unit(type, now.upper[0], now.upper[1], unit, side);
-                weight_group lower = side_of_unit(type, now.lower[0], now.lower[1], unit, side);
-                EACH_IN_PASS (t) {
-                    input_group x = quantized_group(k, tokens, t, group_of_unit(type, unit, side));
-                    work.sums[t] = make_float2(dot_quantized(type, upper, side, x, work.sums[t].x),
-                                               dot_quantized(type, lower, side, x, work.sums[t].y));
-                }
-            }
+            bool is_last = unit + TEAM >= INPUT_UNITS;
+            work.coming =
+                load_unit(k, type, branch, is_last ? next : rows, is_last ? lane : unit + TEAM);
+#else
+            pair_unit now = load_unit(k, type, branch, rows, unit);
+#endif
+            work = add_side(k, type, now, unit, 0, tokens, work);
+            work = add_side(k, type, now, unit, 1, tokens, work);
         }
     return work;
 }
@@ -190,9 +199,8 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
     int expert = expert_of(k, first_token);
     pair_rows rows = rows_of_pair(k, at, expert);
     pair_work work;
-#if defined(TYPE) && !defined(ONLY_matvec_floats)
-    if (LOADS_AHEAD)
-        work.coming = load_unit(k, UINT(TYPE), 0, rows, min(lane, INPUT_UNITS - 1));
+#if defined(LOADS_AHEAD) && defined(ONLY_matvec_codes)
+    work.coming = load_unit(k, UINT(TYPE), 0, rows, min(lane, INPUT_UNITS - 1));
 #endif
     pass_floats factors = prepare_input(k, is_rounded, first_token, tokens);
 

@@ -16,23 +16,18 @@ STRUCT(tile_sums) {
     float2 of[8 * MOST_TILE_SCALE * MOST_TILE_SCALE];
 };
 
-/* Coded weights are their codes, and then each half's scale and each half's minimum. */
+/* Coded weights take in their zero point with their minimums. */
 DEVICE void stage_weights(context k, uint type, bool is_coded, weight_group bits) {
     UNROLLED (i, is_coded ? 0 : 8)
         TILE_WEIGHTS(i, THREAD) = quad_bits(group_floats(type, bits, i));
     if (!is_coded || !has_blocks(type))
         return;
-    float scales[2], minimums[2];
-    UNROLLED (second, 2) {
-        TILE_WEIGHTS(second, THREAD) = make_uint4(
-            group_codes(type, bits, 4 * second), group_codes(type, bits, 4 * second + 1),
-            group_codes(type, bits, 4 * second + 2), group_codes(type, bits, 4 * second + 3));
-        scales[second] = group_scale(type, bits, second);
-        minimums[second] =
-            group_minimum(type, bits, second) + FLOAT(code_zero(type)) * scales[second];
-    }
-    TILE_WEIGHTS(2, THREAD) =
-        quad_bits(make_float4(scales[0], scales[1], minimums[0], minimums[1]));
+    coded_group w = decode_group(type, bits, 0);
+    w.factors.z += FLOAT(code_zero(type)) * w.factors.x;
+    w.factors.w += FLOAT(code_zero(type)) * w.factors.y;
+    UNROLLED (second, 2)
+        TILE_WEIGHTS(second, THREAD) = w.codes[second];
+    TILE_WEIGHTS(2, THREAD) = quad_bits(w.factors);
 }
 
 DEVICE tile_sums add_float_step(context k, tile_sums sums) {
@@ -52,15 +47,6 @@ DEVICE tile_sums add_float_step(context k, tile_sums sums) {
     return sums;
 }
 
-STRUCT(coded_group) {
-    uint4 low, high;
-    float4 factors;
-};
-
-DEVICE int dot_quads(uint4 a, uint4 b, int sum) {
-    return dot_codes(a.w, b.w, dot_codes(a.z, b.z, dot_codes(a.y, b.y, dot_codes(a.x, b.x, sum))));
-}
-
 /* Sums start from the bits of 1.5 * 2^23, so that a subtraction makes them floats. Some devices
  * convert at a quarter of that rate. */
 #define DOT_START 0x4b400000
@@ -69,9 +55,10 @@ DEVICE float dot_as_float(int sum) {
     return bits_float(UINT(sum)) - 12582912.0F;
 }
 
+/* `x` is as to_codes leaves it. */
 DEVICE float add_coded(float sum, bool by_halves, coded_group w, coded_group x) {
-    int low = dot_quads(w.low, x.low, DOT_START);
-    float high = dot_as_float(dot_quads(w.high, x.high, by_halves ? DOT_START : low));
+    int low = dot_quads(w.codes[0], x.codes[0], DOT_START);
+    float high = dot_as_float(dot_quads(w.codes[1], x.codes[1], by_halves ? DOT_START : low));
     if (!by_halves)
         return sum + w.factors.x * x.factors.x * high - w.factors.z * x.factors.w;
     return sum + (w.factors.x * dot_as_float(low) + w.factors.y * high) * x.factors.x -
@@ -84,13 +71,13 @@ DEVICE tile_sums add_coded_step(context k, bool by_halves, tile_sums sums) {
         coded_group rows[OWN_PAIRS], x;
         UNROLLED (p, OWN_PAIRS) {
             int row = 16 * (second * OWN_PAIRS + p) + THREAD % 16;
-            rows[p].low = TILE_WEIGHTS(0, row);
-            rows[p].high = TILE_WEIGHTS(1, row);
+            rows[p].codes[0] = TILE_WEIGHTS(0, row);
+            rows[p].codes[1] = TILE_WEIGHTS(1, row);
             rows[p].factors = quad_floats(TILE_WEIGHTS(2, row));
         }
         UNROLLED (t, OWN_TOKENS) {
-            x.low = OWN_INPUT(t, 0);
-            x.high = OWN_INPUT(t, 1);
+            x.codes[0] = OWN_INPUT(t, 0);
+            x.codes[1] = OWN_INPUT(t, 1);
             x.factors = quad_floats(OWN_INPUT(t, 2));
             UNROLLED (p, OWN_PAIRS) {
                 float2 sum = sums.of[t * OWN_PAIRS + p];

@@ -1,14 +1,9 @@
 /* Activations that are rounded to 8 bits, and their products with a group of weights. */
 
-/* A pass is the tokens that share one reading of the weights. A kernel that is built for one key
- * knows how many it has. */
-#ifdef TYPE
-#define EACH_IN_PASS(index) UNROLLED (index, TILE_SCALE)
-#else
+/* A pass is the tokens that share one reading of the weights. */
 #define EACH_IN_PASS(index)                                                                        \
     UNROLLED (index, MOST_PASS_TOKENS)                                                             \
         if (index < tokens)
-#endif
 
 STRUCT(pass_floats) {
     float of[MOST_PASS_TOKENS];
@@ -145,27 +140,50 @@ DEVICE input_group quantized_group(context k, int tokens, int token, int group) 
     return x;
 }
 
-/* `side` is the group's within its unit. */
-DEVICE float dot_quantized(uint type, weight_group bits, int side, input_group x, float result) {
-    /* Upper nibbles needn't be shifted down: with the top bit flipped, they are 16 * (code - 8). */
-    bool stays_up = FLIPS_AS_IT_MASKS && type == BP_TYPE_Q4_K && side != 0;
+/* A group's codes, a byte each; and its halves' scales, and then their minimums. */
+STRUCT(coded_group) {
+    uint4 codes[2];
+    float4 factors;
+};
+
+/* Upper nibbles needn't be shifted down: with the top bit flipped, they are 16 * (code - 8). `side`
+ * is the group's within its unit. */
+DEVICE bool stays_up(uint type, int side) {
+    return FLIPS_AS_IT_MASKS && type == BP_TYPE_Q4_K && side != 0;
+}
+
+DEVICE coded_group decode_group(uint type, weight_group bits, int side) {
+    coded_group w;
+    uint codes[8];
+    UNROLLED (i, 8)
+        codes[i] = stays_up(type, side)
+                       ? (word_of(bits.quads[i / 4], i) ^ 0x80808080U) & 0xf0f0f0f0U
+                       : group_codes(type, bits, i);
+    w.codes[0] = make_uint4(codes[0], codes[1], codes[2], codes[3]);
+    w.codes[1] = make_uint4(codes[4], codes[5], codes[6], codes[7]);
+    w.factors = make_float4(group_scale(type, bits, 0), group_scale(type, bits, 1),
+                            group_minimum(type, bits, 0), group_minimum(type, bits, 1));
+    return w;
+}
+
+DEVICE int dot_quads(uint4 a, uint4 b, int sum) {
+    return dot_codes(a.w, b.w, dot_codes(a.z, b.z, dot_codes(a.y, b.y, dot_codes(a.x, b.x, sum))));
+}
+
+DEVICE float dot_quantized(uint type, coded_group w, int side, input_group x, float result) {
     int products = 0;
     UNROLLED (second, 2) {
-        UNROLLED (i, 4)
-            products =
-                dot_codes(stays_up ? (word_of(bits.quads[second], i) ^ 0x80808080U) & 0xf0f0f0f0U
-                                   : group_codes(type, bits, 4 * second + i),
-                          word_of(x.codes[second], i), products);
+        products = dot_quads(w.codes[second], x.codes[second], products);
         if (second == 0 && !scales_halves(type))
             continue;
         float sum = scales_halves(type) ? x.sums[second] : x.sums[0] + x.sums[1];
-        float centred =
-            stays_up ? x.scale * 0.0625F * FLOAT(products) + 8.0F * sum : x.scale * FLOAT(products);
+        float centred = stays_up(type, side) ? x.scale * 0.0625F * FLOAT(products) + 8.0F * sum
+                                             : x.scale * FLOAT(products);
         if (code_zero(type) != 0)
             centred -= FLOAT(code_zero(type)) * sum;
-        result += group_scale(type, bits, second) * centred;
+        result += pick_float(w.factors, second) * centred;
         if (has_minimum(type))
-            result -= group_minimum(type, bits, second) * sum;
+            result -= pick_float(w.factors, 2 + second) * sum;
         products = 0;
     }
     return result;

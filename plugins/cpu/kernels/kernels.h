@@ -35,15 +35,15 @@ static inline int64_t panel_bytes(uint32_t type, int64_t columns, int64_t lanes)
     return ROUND_UP(bp_row_bytes(type, columns), 4) * lanes;
 }
 
-/* Many tokens share the work of unpacking a strip, which gives each code a byte and each scale a
- * float. */
-DEVICE bool gains_from_unpacking(uint32_t type) {
-    return has_blocks(type) && type != BP_TYPE_Q8_0;
-}
+/* Many tokens share the work of unpacking a strip, which gives each code a byte or two, and each
+ * scale a float. */
+typedef struct {
+    int64_t group_bytes;  /* of a strip; 0 if the type gains nothing by it */
+    int64_t least_tokens; /* from which it pays */
+    bool is_wide; /* codes take 16 bits, and a row's blocks are followed by its wide codes */
+} unpacking;
 
-DEVICE int64_t unpacked_group_bytes(uint32_t type, int64_t lanes) {
-    return (8 + (1 + scales_halves(type)) * (1 + has_minimum(type))) * 4 * lanes * STRIP_PANELS;
-}
+#define WIDE_BLOCK_BYTES 64
 
 /* 32 activations in 8 bits, with the sums that undo a weight format's offset. */
 typedef struct {
@@ -121,6 +121,8 @@ typedef struct {
     /* Packs a whole panel's rows as far as vectors reach, and returns that length in bytes. */
     int64_t (*pack_panel)(uint32_t type, int64_t columns, const char *rows, int64_t stride,
                           char *panel);
+    unpacking (*unpacking_for)(uint32_t type);
+    void (*widen)(activation_block *blocks, int64_t count);
     void (*unpack)(uint32_t type, int64_t columns, const char *strip, char *unpacked);
     void (*attend)(const attention_job *job);
 

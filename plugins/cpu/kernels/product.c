@@ -83,8 +83,23 @@ typedef struct {
     const block_factors *factors;
     int index;
     const char *unpacked;
+    int64_t wide_offset; /* of its activations, within their rows */
     bool is_unpacked;
 } strip_group;
+
+/* Q8_0's codes are bytes already, but some levels must change them before each product. */
+INLINE bool gains_from_unpacking(uint32_t type) {
+    return has_blocks(type) && (type != BP_TYPE_Q8_0 || NARROW_SUMS || Q8_ZERO_POINT);
+}
+
+INLINE int64_t unpacked_steps(uint32_t type) {
+    return unpacks_wide(type) ? 16 : 8;
+}
+
+INLINE int64_t unpacked_group_bytes(uint32_t type) {
+    return (unpacked_steps(type) + (scales_halves(type) ? 2 : 1) * (has_minimum(type) ? 2 : 1)) *
+           VECTOR_BYTES * STRIP_PANELS;
+}
 
 /* Vector `row` of a panel's unpacked group: its codes, then its scales, then its offsets. */
 INLINE int64_t unpacked_position(int64_t row, int64_t panel) {
@@ -101,7 +116,8 @@ INLINE vfloat factor_in(uint32_t type, strip_group group, int64_t panel, int64_t
                         bool is_offset) {
     const int64_t halves = scales_halves(type) ? 2 : 1;
     if (group.is_unpacked)
-        return load(group.unpacked + unpacked_position(8 + is_offset * halves + half, panel));
+        return load(group.unpacked +
+                    unpacked_position(unpacked_steps(type) + is_offset * halves + half, panel));
     const block_factors *factors = &group.factors[panel];
     return (is_offset ? factors->offsets : factors->scales)[halves * group.index + half];
 }
@@ -109,22 +125,27 @@ INLINE vfloat factor_in(uint32_t type, strip_group group, int64_t panel, int64_t
 /* Adds one group of 32 columns. `at` is where that group lies in each token's activations. */
 INLINE void add_group(uint32_t type, int tokens, strip_group group,
                       const activation_block *const x[], int64_t at, vfloat sums[][STRIP_PANELS]) {
-    const bool is_signed = multiplies_signed(type);
+    const bool is_wide = group.is_unpacked && unpacks_wide(type);
+    /* Unpacking has added the zero point. */
+    const bool is_signed = multiplies_signed(type) && !(group.is_unpacked && Q8_ZERO_POINT);
     const int halves = scales_halves(type) ? 2 : 1;
     UNROLLED (half, halves) {
         vint dots[TILE_TOKENS][STRIP_PANELS];
         EACH_TOKEN (t)
             EACH_PANEL (p)
                 dots[t][p] = splat_int(zero_point(type) ? x[t][at].bias[half] : 0);
-        UNROLLED (i, 8 / halves) {
+        UNROLLED (i, (8 << is_wide) / halves) {
             int step = (int)(4 * half + i);
             vuint codes[STRIP_PANELS];
             EACH_PANEL (p)
                 codes[p] = codes_in(type, group, p, step);
             EACH_TOKEN (t) {
-                vint activations = splat_int(((const unaligned_word *)x[t][at].codes)[step]);
+                const char *words =
+                    is_wide ? (const char *)x[t] + group.wide_offset : (const char *)x[t][at].codes;
+                vint activations = splat_int(((const unaligned_word *)words)[step]);
                 EACH_PANEL (p)
-                    dots[t][p] = dot4(is_signed, dots[t][p], codes[p], activations);
+                    dots[t][p] = is_wide ? dot2(dots[t][p], codes[p], activations)
+                                         : dot4(is_signed, dots[t][p], codes[p], activations);
             }
         }
         EACH_TOKEN (t)
@@ -206,15 +227,20 @@ INLINE void unpack_strip(uint32_t type, int64_t columns, const char *strip, char
                           panel + block_count * block_size + b * LANES * lone_bytes(type),
                           &factors);
             UNROLLED (group, groups) {
-                char *to = unpacked + (b * groups + group) * unpacked_group_bytes(type, LANES);
-                UNROLLED (step, 8)
-                    store(to + unpacked_position(step, p),
-                          (vfloat)step_codes(type, block, (int)group, (int)step));
+                char *to = unpacked + (b * groups + group) * unpacked_group_bytes(type);
+                UNROLLED (step, 8) {
+                    vuint codes = step_codes(type, block, (int)group, (int)step);
+                    if (multiplies_signed(type) && Q8_ZERO_POINT)
+                        codes ^= 0x80808080;
+                    UNROLLED (odd, 1 + unpacks_wide(type))
+                        store(to + unpacked_position(8 * odd + step, p),
+                              (vfloat)(unpacks_wide(type) ? widen_codes(codes, odd) : codes));
+                }
                 UNROLLED (half, halves) {
-                    store(to + unpacked_position(8 + half, p),
+                    store(to + unpacked_position(unpacked_steps(type) + half, p),
                           factors.scales[halves * group + half]);
                     if (has_minimum(type))
-                        store(to + unpacked_position(8 + halves + half, p),
+                        store(to + unpacked_position(unpacked_steps(type) + halves + half, p),
                               factors.offsets[halves * group + half]);
                 }
             }
@@ -231,11 +257,14 @@ INLINE void unpacked_product(const product_tile *tile, uint32_t type) {
         EACH_PANEL (p)
             sums[t][p] = splat(0);
     }
-    strip_group group = {.unpacked = tile->unpacked, .is_unpacked = true};
+    strip_group group = {.unpacked = tile->unpacked,
+                         .wide_offset = tile->columns / 32 * (int64_t)sizeof(activation_block),
+                         .is_unpacked = true};
     for (int64_t at = 0, groups = tile->columns / 32; at < groups; at++) {
         prefetch_next(tile, at * share, share);
         add_group(type, tokens, group, x, at, sums);
-        group.unpacked += unpacked_group_bytes(type, LANES);
+        group.unpacked += unpacked_group_bytes(type);
+        group.wide_offset += WIDE_BLOCK_BYTES;
     }
     store_tile(tile, tokens, sums);
 }
@@ -347,6 +376,15 @@ product_kernel *LEVEL(product_for)(uint32_t weight_type) {
 #define LIST_PRODUCT(name, kind) [BP_TYPE_##name] = product_##name,
     static product_kernel *const products[] = { WEIGHT_TYPES(LIST_PRODUCT) };
     return weight_type < COUNT_OF(products) ? products[weight_type] : NULL;
+}
+
+unpacking LEVEL(unpacking_for)(uint32_t type) {
+    /* Q8_0 needs no decoding at all. The K types need most, which AVX2's small tiles share least.
+     */
+    int64_t least_tiles = type == BP_TYPE_Q8_0 ? 24 : !NARROW_SUMS ? 4 : is_k_type(type) ? 2 : 3;
+    return gains_from_unpacking(type) ? (unpacking){unpacked_group_bytes(type),
+                                                    least_tiles * TILE_TOKENS, unpacks_wide(type)}
+                                      : (unpacking){0};
 }
 
 void LEVEL(unpack)(uint32_t type, int64_t columns, const char *strip, char *unpacked) {

@@ -85,3 +85,16 @@ void LEVEL(quantize)(uint32_t weight_type, const float *x, int64_t count,
                         blocks++);
     }
 }
+
+void LEVEL(widen)(activation_block *blocks, int64_t count) {
+#if NARROW_SUMS
+    char *wide = (char *)(blocks + count / 32);
+    for (int64_t b = 0; b < count / 32; b++)
+        UNROLLED (odd, 2)
+            store(wide + b * WIDE_BLOCK_BYTES + odd * VECTOR_BYTES,
+                  (vfloat)widen_codes(load_words(blocks[b].codes), odd));
+#else
+    (void)blocks;
+    (void)count;
+#endif
+}

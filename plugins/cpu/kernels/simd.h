@@ -46,6 +46,8 @@ typedef float vfloat __attribute__((vector_size(LANES * 4)));
 typedef int32_t vint __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vuint __attribute__((vector_size(LANES * 4)));
 typedef uint8_t vcodes __attribute__((vector_size(LANES * 4)));
+typedef int16_t vshort __attribute__((vector_size(LANES * 4)));
+typedef uint16_t vushort __attribute__((vector_size(LANES * 4)));
 typedef uint64_t vpairs __attribute__((vector_size(LANES * 4)));
 typedef float unaligned_vfloat __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
 typedef uint32_t unaligned_vuint __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
@@ -97,6 +99,7 @@ INLINE void store_some(float *to, vfloat value, int64_t count) {
  *   dot4: adds to each lane the products of its four weight bytes with four signed activations.
  *     Weights that are signed come out as if Q8_ZERO_POINT had been added to each. With
  *     NARROW_SUMS, the others are summed in two halves of 16 bits, which may wrap on the way.
+ *   dot2: the same for two 16-bit values; only with NARROW_SUMS.
  *   dot4_end: turns dot4's accumulator into 32-bit sums. */
 #if defined(BUILD_AVX512)
 
@@ -235,6 +238,12 @@ INLINE vint dot4(bool is_signed, vint sum, vuint weights, vint activations) {
     return sum;
 }
 
+INLINE vint dot2(vint sum, vuint weights, vint activations) {
+    sum += (vint)_mm256_madd_epi16((__m256i)weights, (__m256i)activations);
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
 #elif defined(BUILD_NEON)
 
 #define Q8_ZERO_POINT 0
@@ -284,8 +293,6 @@ INLINE vint dot4(bool is_signed, vint sum, vuint weights, vint activations) {
 #else
 
 #define Q8_ZERO_POINT 0
-typedef int16_t vshort __attribute__((vector_size(LANES * 4)));
-typedef uint16_t vushort __attribute__((vector_size(LANES * 4)));
 INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint indices) {
     const uint32_t table[] = {a, b, c, d};
     uint8_t bytes[sizeof indices];
@@ -386,6 +393,7 @@ INLINE vfloat load_bf16(const void *from) {
 #ifndef NARROW_SUMS
 #define NARROW_SUMS false
 #define widen_sums(sums) (sums)
+#define dot2(sum, weights, activations) (sum)
 #endif
 
 INLINE vint dot4_end(bool is_signed, vint sum) {
@@ -424,6 +432,8 @@ product_kernel *LEVEL(product_for)(uint32_t weight_type);
 void LEVEL(quantize)(uint32_t weight_type, const float *x, int64_t count, activation_block *blocks);
 int64_t LEVEL(pack_panel)(uint32_t type, int64_t columns, const char *rows, int64_t stride,
                           char *panel);
+unpacking LEVEL(unpacking_for)(uint32_t type);
+void LEVEL(widen)(activation_block *blocks, int64_t count);
 void LEVEL(unpack)(uint32_t type, int64_t columns, const char *strip, char *unpacked);
 void LEVEL(attend)(const attention_job *job);
 void LEVEL(decode)(uint32_t type, const void *row, float *values, int64_t count);

@@ -25,6 +25,16 @@ INLINE int32_t zero_point(uint32_t type) {
     return type == BP_TYPE_MXFP4 ? MXFP4_REACH : code_zero(type);
 }
 
+/* Where signed bytes can't be multiplied directly, two products of 16 bits take fewer steps. */
+INLINE bool unpacks_wide(uint32_t type) {
+    return NARROW_SUMS && multiplies_signed(type);
+}
+
+/* Bytes 0 and 2 of each word, or else 1 and 3, as 16 bits each. */
+INLINE vuint widen_codes(vuint codes, int64_t odd) {
+    return (vuint)((vshort)((vushort)codes << (odd ? 0 : 8)) >> 8);
+}
+
 /* Asks for the next strip at the pace at which this one is read; `done` counts what has been asked
  * for. Memory is fastest with two streams a thread, each in order, and with the requests spread
  * evenly through the work, which the barrier keeps the compiler from undoing. */

@@ -139,8 +139,9 @@ template <uint type> DEVICE float2 stream_blocks(context k, const stream_warp &w
     }
     auto dot_row = [&](place row) {
         weight_group first = load_group(type, row, warp.columns, group_of_unit(type, unit, 0));
-        return dot_quantized(type, second_group(type, first, row, warp.columns, unit), 1, x[1],
-                             dot_quantized(type, first, 0, x[0], 0));
+        weight_group second = second_group(type, first, row, warp.columns, unit);
+        float sum = dot_quantized(type, decode_group(type, first, 0), 0, x[0], 0);
+        return dot_quantized(type, decode_group(type, second, 1), 1, x[1], sum);
     };
     return sum_items(warp, [&](place upper, place lower) {
         if (is_short)
