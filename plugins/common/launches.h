@@ -23,6 +23,7 @@ typedef struct {
     uint32_t scale; /* tiles: TILE_SCALE; matvec: the tokens of a pass; flash: the head size */
     uint32_t type;  /* of the weights, or one of the classes of arguments.h */
     uint32_t shared_words, shared_quads;
+    uint32_t is_split; /* matrix tiles: groups share a tile's columns */
 } kernel_key;
 
 typedef union {

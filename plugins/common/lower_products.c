@@ -202,6 +202,7 @@ static bp_status add_product(lowering *work, const product_group *group, group_p
                              divide_matvec(backend, &chosen.key, made->all_pairs, a), &described);
     TRY(prepare_tiles(work, group, made, &chosen, &described));
     int64_t groups = divide_tiles(backend, &chosen, made->all_pairs, a);
+    chosen.key.is_split = kind == CLASS_MATRIX_TILES && a->column_splits > 1;
     if (a->column_splits > 1)
         TRY(leave_to_join(work, &described, &made->joins[made->join_count++]));
     return add_described(work, chosen.key, node, groups, &described);

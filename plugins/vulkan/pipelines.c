@@ -54,7 +54,8 @@ static bp_status compile(bp_device *device, const shader *code, const kernel_key
                                   card->matrix[0],
                                   card->matrix[1],
                                   card->matrix[2],
-                                  card->subgroup_size};
+                                  card->subgroup_size,
+                                  key->is_split};
     VkSpecializationMapEntry entries[COUNT_OF(constants)];
     for (uint32_t i = 0; i < COUNT_OF(constants); i++)
         entries[i] = (VkSpecializationMapEntry){i, 4 * i, 4};

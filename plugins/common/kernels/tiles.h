@@ -83,8 +83,12 @@ STRUCT(tile_share) {
     int first_step, steps;
 };
 
+#ifndef MAY_BE_SPLIT
+#define MAY_BE_SPLIT true
+#endif
+
 DEVICE tile_share share_of_tile(context k, int step_columns) {
-    int splits = PRODUCT.column_splits, split = GROUP % splits;
+    int splits = MAY_BE_SPLIT ? PRODUCT.column_splits : 1, split = GROUP % splits;
     int steps = PRODUCT.columns / step_columns;
     tile_share share;
     share.number = GROUP / splits;

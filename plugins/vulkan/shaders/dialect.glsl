@@ -95,6 +95,9 @@ int packed_dot(int a, int b, spirv_literal int format);
 
 #ifdef ONLY_matrix_tiles
 #define MOST_FINISHED 8
+/* A constant, so that long prompts run none of the code for sharing a tile. */
+layout(constant_id = 11) const bool IS_SPLIT = false;
+#define MAY_BE_SPLIT IS_SPLIT
 #endif
 
 #include "memory.glsl"
