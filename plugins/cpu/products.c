@@ -5,6 +5,8 @@
 #define ACTIVATION_BYTES_PER_CHUNK (384 * 1024)
 /* Long enough for prefetching to pay, and short enough for threads to finish together. */
 #define WEIGHT_BYTES_PER_CHUNK (2048 * 1024)
+/* Up to so many tiles of tokens, memory sets the pace, and each chunk starts by waiting for it. */
+#define FEW_TILES 4
 
 static int64_t strip_rows(const cpu_kernels *kernels) {
     return (int64_t)STRIP_PANELS * kernels->lanes;
@@ -70,6 +72,51 @@ typedef struct {
     int64_t first, count, outputs_per_input;
 } token_set;
 
+/* How a chunk's strips are asked for before they are needed. Nothing past the chunk is, as another
+ * thread has probably taken that. */
+typedef struct {
+    int64_t half_bytes; /* of a strip */
+    int64_t lead;       /* 0, or how far ahead within each half */
+    int64_t tokens;     /* whose tiles share the asking */
+} fetch_rule;
+
+static fetch_rule choose_fetching(const task *work, const bp_tensor *weight, int64_t tokens) {
+    const cpu_kernels *kernels = work->kernels;
+    const product_shape *shape = &work->step->product;
+    int64_t half_bytes =
+        kernels->lanes * (weight->layout ? ROUND_UP(weight->stride[2], 4) : weight->stride[2]);
+    bool is_lone = weight->layout && !shape->expand && tokens <= kernels->tile_tokens;
+    int64_t tiles =
+        shape->form == X_BLOCKS ? kernels->fetching_tiles : MIN(kernels->fetching_tiles, 2);
+    return (fetch_rule){half_bytes, is_lone ? MIN(kernels->lead_bytes, half_bytes) : 0,
+                        MIN(tokens, tiles * kernels->tile_tokens)};
+}
+
+/* Nothing has asked for a chunk's first strip yet. */
+static void fetch_first_strip(fetch_rule rule, const char *strip, int64_t bytes) {
+    for (int64_t at = 0; at < (rule.lead ? rule.lead : bytes); at += 64) {
+        __builtin_prefetch(strip + at, 0, 2);
+        if (rule.lead)
+            __builtin_prefetch(strip + rule.half_bytes + at, 0, 2);
+    }
+}
+
+/* For the tile of `tokens` that follows `done` others. */
+static prefetching fetch_ahead(fetch_rule rule, const char *strip, bool has_next, int64_t done,
+                               int64_t tokens) {
+    int64_t half = rule.half_bytes;
+    if (rule.lead)
+        return (prefetching){{strip + rule.lead, strip + half + rule.lead},
+                             WHOLE_SHARE,
+                             .turn = half - rule.lead,
+                             .jump = has_next ? half : -rule.lead};
+    if (!has_next || done >= rule.tokens)
+        return (prefetching){0};
+    const char *start = strip + 2 * half + half * done / rule.tokens;
+    return (prefetching){.streams = {start, start + half},
+                         .share = (uint32_t)CEIL_DIV(WHOLE_SHARE * tokens, rule.tokens)};
+}
+
 static void multiply_strips(const task *work, const char *matrix, int64_t strip_group,
                             token_set set) {
     const bp_tensor *weight = input_of(work, 1).tensor;
@@ -78,14 +125,13 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
     int64_t step_rows = strip_rows(work->kernels),
             start = strip_group * shape->strips_per_chunk * step_rows;
     int64_t end = MIN(start + shape->strips_per_chunk * step_rows, weight->shape[2]);
-    int64_t row_bytes = weight->layout ? ROUND_UP(weight->stride[2], 4) : weight->stride[2];
+    const fetch_rule fetching = choose_fetching(work, weight, set.count);
+    const char *source = matrix + start / work->kernels->lanes * fetching.half_bytes;
     char *unpacked = shape->unpacks.group_bytes && set.count >= shape->unpacks.least_tokens
                          ? work->own + shape->unpacked_offset
                          : NULL;
-    /* Nothing has asked for the first strip yet. */
-    for (int64_t at = 0;
-         at < MIN(end - start, step_rows) * bp_row_bytes(weight->type, weight->shape[3]); at += 64)
-        __builtin_prefetch(matrix + start * row_bytes + at, 0, 2);
+    fetch_first_strip(fetching, source,
+                      MIN(end - start, step_rows) * bp_row_bytes(weight->type, weight->shape[3]));
     for (int64_t row = start; row < end; row += step_rows) {
         product_tile tile = {.columns = weight->shape[3], .rows = (int)MIN(end - row, step_rows)};
         /* Rows that only one token will read aren't worth packing first. */
@@ -94,8 +140,6 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
             tile.row_stride = weight->stride[2];
         tile.strip = tile.row_stride ? matrix + row * tile.row_stride
                                      : strip_at(work, weight, matrix, row, tile.rows);
-        for (int half = 0; half < 2 && row + 2 * step_rows <= weight->shape[2]; half++)
-            tile.next[half] = matrix + (row + step_rows + half * step_rows / 2) * row_bytes;
         if (unpacked)
             work->kernels->unpack(weight->type, tile.columns, tile.strip, unpacked);
         for (int64_t done = 0; done < set.count; done += tile.tokens) {
@@ -110,9 +154,11 @@ static void multiply_strips(const task *work, const char *matrix, int64_t strip_
                 __builtin_prefetch(tile.y[t], 1);
                 __builtin_prefetch(tile.y[t] + tile.rows - 1, 1);
             }
+            tile.ahead =
+                fetch_ahead(fetching, source, row + 2 * step_rows <= end, done, tile.tokens);
             shape->kernel(&tile);
-            tile.next[0] = NULL;
         }
+        source += 2 * fetching.half_bytes;
     }
 }
 
@@ -234,9 +280,8 @@ static void choose_chunks(const bp_device *device, const bp_tensor *weight, int6
     int64_t strips = CEIL_DIV(weight->shape[2], strip_rows(kernels)) * blocks * matrices;
     int64_t by_size = WEIGHT_BYTES_PER_CHUNK /
                       (strip_rows(kernels) * bp_row_bytes(weight->type, weight->shape[3]));
-    shape->strips_per_chunk = MAX(MIN(by_size, strips / ((tokens > kernels->tile_tokens ? 16 : 4) *
-                                                         (int64_t)device->threads)),
-                                  1);
+    int64_t chunks_per_thread = tokens > (int64_t)FEW_TILES * kernels->tile_tokens ? 16 : 4;
+    shape->strips_per_chunk = MAX(MIN(by_size, strips / (chunks_per_thread * device->threads)), 1);
 }
 
 /* Q4_1 and Q4_K use only the part of an activation block that every format has. */

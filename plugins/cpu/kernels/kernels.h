@@ -58,13 +58,23 @@ typedef struct {
     };
 } activation_block;
 
+/* What a tile asks memory for while it works: `share` out of WHOLE_SHARE of a strip's bytes, as two
+ * streams. With `lead_bytes`, a whole share moves on by `jump` once it reaches `turn`. */
+typedef struct {
+    const char *streams[2];
+    uint32_t share;
+    int64_t turn, jump;
+} prefetching;
+
+#define WHOLE_SHARE 256
+
 /* One strip times a few rows of activations. */
 typedef struct {
     const char *strip;
     /* If nonzero, there is one token, and the strip is whole and still rows in GGUF's layout. */
     int64_t row_stride;
     const char *unpacked; /* null, or the same strip unpacked, for a full tile of tokens */
-    const char *next[2];  /* the halves of a strip to prefetch; may be null */
+    prefetching ahead;
     int64_t columns;
     int rows; /* of the strip that are real */
     int tokens;
@@ -112,6 +122,8 @@ typedef struct {
     const char *name;
     int lanes;
     int tile_tokens;
+    int lead_bytes;     /* how far a lone tile prefetches within its panels; 0 for a strip ahead */
+    int fetching_tiles; /* the most that share the prefetching of a strip of blocks */
 
     /* Block types take activation_blocks, and the others take floats. */
     product_kernel *(*product_for)(uint32_t weight_type);

@@ -133,7 +133,7 @@ INLINE void add_group(uint32_t type, int tokens, strip_group group,
         vint dots[TILE_TOKENS][STRIP_PANELS];
         EACH_TOKEN (t)
             EACH_PANEL (p)
-                dots[t][p] = splat_int(zero_point(type) ? x[t][at].bias[half] : 0);
+                dots[t][p] = splat_int(zero_point(type) ? x[t][at].bias[half] : dot_start(type));
         UNROLLED (i, (8 << is_wide) / halves) {
             int step = (int)(4 * half + i);
             vuint codes[STRIP_PANELS];
@@ -152,14 +152,17 @@ INLINE void add_group(uint32_t type, int tokens, strip_group group,
             EACH_PANEL (p) {
                 const activation_block *input = &x[t][at];
                 vint dot = dot4_end(is_signed, dots[t][p]);
-                sums[t][p] =
-                    fma_of(to_float(dot), factor_in(type, group, p, half, false) * input->scale,
-                           sums[t][p]);
+                vfloat scale = factor_in(type, group, p, half, false);
+                if (has_float_dots(type))
+                    sums[t][p] = add_product(
+                        sums[t][p], scale_and_add((vfloat)dot, scale, scale * -ROUNDING_MAGIC),
+                        splat(input->scale));
+                else
+                    sums[t][p] = add_product(sums[t][p], to_float(dot), scale * input->scale);
                 if (has_minimum(type))
-                    sums[t][p] =
-                        fma_of(factor_in(type, group, p, half, true),
-                               splat(halves == 2 ? input->scaled_halves[half] : input->scaled_sum),
-                               sums[t][p]);
+                    sums[t][p] = add_product(
+                        sums[t][p], factor_in(type, group, p, half, true),
+                        splat(halves == 2 ? input->scaled_halves[half] : input->scaled_sum));
             }
     }
 }
@@ -205,7 +208,10 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
                 int64_t group = run * together + i;
                 /* Words that groups share are cheaper to load again than to spill. */
                 __asm__ volatile("" ::: "memory");
-                prefetch_next(tile, b * strip_block + early + group * share, share);
+                if (in_rows)
+                    prefetch_rows(tile, b * strip_block + early + group * share, share);
+                else
+                    prefetch_next(tile, b * strip_block + group * share, share);
                 add_group(type, tokens,
                           (strip_group){.blocks = blocks, .factors = factors, .index = (int)group},
                           x, b * groups + group, sums);
@@ -281,7 +287,7 @@ INLINE void float_rows_product(const product_tile *tile, uint32_t type) {
             sums[p] = splat(0);
         }
         for (int64_t i = 0; i < whole; i += LANES) {
-            prefetch_next(tile, (r * tile->columns + i) * size * STRIP_PANELS,
+            prefetch_rows(tile, (r * tile->columns + i) * size * STRIP_PANELS,
                           size * LANES * STRIP_PANELS);
             EACH_PANEL (p) {
                 const char *at = rows[p] + i * size;

@@ -38,7 +38,7 @@ INLINE float best_reach(const float *x, float inverse_extreme) {
 INLINE int32_t bias_for(uint32_t type, vint sums) {
     int32_t zero = zero_point(type), all = sum_int_lanes(sums);
     if (!NARROW_SUMS || multiplies_signed(type))
-        return -zero * all;
+        return dot_start(type) - zero * all;
     /* The upper 16 bits take the last two codes of each four. */
     vint is_upper;
     UNROLLED (lane, LANES)

@@ -31,6 +31,11 @@
 #define TILE_TOKENS 2
 #endif
 
+/* Two strips of 32 rows outgrow L1, so what is fetched a strip early would be fetched twice. */
+#define LEAD_BYTES (LANES == 16 ? 4096 : 0)
+/* Tiles that are much quicker than memory share the asking, to keep it busy through them all. */
+#define FETCHING_TILES (LANES == 16 ? 8 : 1)
+
 /* Vectors of queries in an attention tile: six rows of them must fit in the registers. */
 #define QUERY_VECTORS (TILE_TOKENS == 6 ? 4 : 2)
 
@@ -104,6 +109,7 @@ INLINE void store_some(float *to, vfloat value, int64_t count) {
 #if defined(BUILD_AVX512)
 
 #define Q8_ZERO_POINT 128
+#define FLOAT_DOTS true
 INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint indices) {
     __m128i table = _mm_setr_epi32((int)a, (int)b, (int)c, (int)d);
     return (vuint)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(table), (__m512i)indices);
@@ -155,6 +161,16 @@ INLINE vint dot4(bool is_signed, vint sum, vuint weights, vint activations) {
     /* With the intrinsic, GCC copies every accumulator before each use, and spills. */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
     return sum;
+}
+
+/* The same holds for these two, whose first operands stay in their registers. */
+INLINE vfloat add_product(vfloat sum, vfloat a, vfloat b) {
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+INLINE vfloat scale_and_add(vfloat value, vfloat scale, vfloat addend) {
+    __asm__("vfmadd213ps %2, %1, %0" : "+v"(value) : "v"(scale), "v"(addend));
+    return value;
 }
 
 #elif defined(BUILD_AVX2)
@@ -396,6 +412,12 @@ INLINE vfloat load_bf16(const void *from) {
 #define dot2(sum, weights, activations) (sum)
 #endif
 
+#ifndef FLOAT_DOTS
+#define FLOAT_DOTS false
+#define add_product(sum, a, b) fma_of(a, b, sum)
+#define scale_and_add fma_of
+#endif
+
 INLINE vint dot4_end(bool is_signed, vint sum) {
     if (is_signed)
         return sum;
@@ -404,6 +426,7 @@ INLINE vint dot4_end(bool is_signed, vint sum) {
 
 /* Adding this leaves a small float's nearest integer in the low bits. */
 #define ROUNDING_MAGIC 0x1.8p23F
+#define ROUNDING_MAGIC_BITS 0x4b400000
 
 /* Within 2e-7. Results below 1e-37 become 0, so that no subnormal slows what follows. */
 INLINE vfloat exp_of(vfloat x) {

@@ -25,6 +25,17 @@ INLINE int32_t zero_point(uint32_t type) {
     return type == BP_TYPE_MXFP4 ? MXFP4_REACH : code_zero(type);
 }
 
+/* A sum that starts from the bits of ROUNDING_MAGIC ends as a float, and the multiply-add that
+ * scales it takes the magic off again. That saves a conversion, and is exact, as no scale has more
+ * than 19 bits. MXFP4's scales could overflow. */
+INLINE bool has_float_dots(uint32_t type) {
+    return FLOAT_DOTS && type != BP_TYPE_MXFP4;
+}
+
+INLINE int32_t dot_start(uint32_t type) {
+    return has_float_dots(type) ? ROUNDING_MAGIC_BITS : 0;
+}
+
 /* Where signed bytes can't be multiplied directly, two products of 16 bits take fewer steps. */
 INLINE bool unpacks_wide(uint32_t type) {
     return NARROW_SUMS && multiplies_signed(type);
@@ -35,16 +46,41 @@ INLINE vuint widen_codes(vuint codes, int64_t odd) {
     return (vuint)((vshort)((vushort)codes << (odd ? 0 : 8)) >> 8);
 }
 
-/* Asks for the next strip at the pace at which this one is read; `done` counts what has been asked
- * for. Memory is fastest with two streams a thread, each in order, and with the requests spread
- * evenly through the work, which the barrier keeps the compiler from undoing. */
-INLINE void prefetch_next(const product_tile *tile, int64_t done, int64_t bytes) {
-    if (!tile || !tile->next[0])
-        return;
+INLINE void prefetch_streams(const prefetching *ahead, int64_t at) {
+    UNROLLED (stream, 2)
+        __builtin_prefetch(ahead->streams[stream] + at);
+}
+
+/* Memory is fastest with two streams a thread, each in order, and with the requests spread evenly
+ * through the work, which the barrier keeps the compiler from undoing. */
+INLINE void prefetch_lines(const prefetching *ahead, int64_t at, int64_t bytes) {
     UNROLLED (line, CEIL_DIV(bytes, 128))
-        UNROLLED (stream, 2)
-            __builtin_prefetch(tile->next[stream] + (uint64_t)done / 2 + 64 * line);
+        prefetch_streams(ahead, at + 64 * line);
     __asm__ volatile("" ::: "memory");
+}
+
+/* Asks for weights at the pace at which this strip is read: `bytes` of it, after `done`. */
+INLINE void prefetch_next(const product_tile *tile, int64_t done, int64_t bytes) {
+    const prefetching *ahead = &tile->ahead;
+    if (!ahead->share)
+        return;
+    if (FETCHING_TILES == 1 || __builtin_expect(ahead->share == WHOLE_SHARE, 1)) {
+        int64_t at = done >> 1;
+        prefetch_lines(ahead, LEAD_BYTES && at >= ahead->turn ? at + ahead->jump : at, bytes);
+        return;
+    }
+    uint64_t at = (uint64_t)done * ahead->share / 2 / WHOLE_SHARE,
+             end = at + (uint64_t)bytes * ahead->share / 2 / WHOLE_SHARE;
+    for (; at <= end; at += 64)
+        prefetch_streams(ahead, (int64_t)at);
+    __asm__ volatile("" ::: "memory");
+}
+
+/* The same for a strip that is still rows. Its one tile asks for all of the next strip, and is too
+ * busy interleaving to test for more. */
+INLINE void prefetch_rows(const product_tile *tile, int64_t done, int64_t bytes) {
+    if (tile && tile->ahead.share)
+        prefetch_lines(&tile->ahead, done >> 1, bytes);
 }
 
 /* Four words of each of a panel's rows. */
@@ -67,7 +103,7 @@ INLINE void interleave_block(uint32_t type, const char *rows, int64_t stride, ch
         interleave_words(rows + words_position(type) + 4 * first, stride, words);
         UNROLLED (i, 4)
             store(block + (first + i) * VECTOR_BYTES, (vfloat)words[i]);
-        prefetch_next(tile, prefetched + first * VECTOR_BYTES / 2, 2 * VECTOR_BYTES);
+        prefetch_rows(tile, prefetched + first * VECTOR_BYTES / 2, 2 * VECTOR_BYTES);
     }
     if (!lone_bytes(type))
         return;
