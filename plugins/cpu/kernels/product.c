@@ -89,7 +89,8 @@ typedef struct {
 
 /* Q8_0's codes are bytes already, but some levels must change them before each product. */
 INLINE bool gains_from_unpacking(uint32_t type) {
-    return has_blocks(type) && (type != BP_TYPE_Q8_0 || NARROW_SUMS || Q8_ZERO_POINT);
+    const bool changes_bytes = NARROW_SUMS || Q8_ZERO_POINT != 0;
+    return type == BP_TYPE_Q8_0 ? changes_bytes : has_blocks(type);
 }
 
 INLINE int64_t unpacked_steps(uint32_t type) {
