@@ -40,6 +40,14 @@ DEVICE code_word look_up_codes(uint type, code_word nibbles) {
     return look_up_bytes(table_word(type, 0), table_word(type, 1), table_word(type, 2),
                          table_word(type, 3), nibbles);
 #else
+    if (type == BP_TYPE_MXFP4) {
+        /* Four at a time, in half the steps. Sizes rise by 1 up to 4, by 2 up to 8, and then by 4.
+         * A top bit in each byte keeps negating from borrowing. */
+        uint low = nibbles & 0x07070707U, flips = 0x80808080U - (nibbles >> 3 & 0x01010101U);
+        uint sizes =
+            low + (low & (low >> 2 & 0x01010101U) * 3U) + ((low + 0x01010101U) >> 2 & 0x02020202U);
+        return (sizes + flips) ^ flips;
+    }
     uint codes = 0U;
     UNROLLED (i, 4) {
         int index = INT(nibbles >> 8 * i & 15U);
