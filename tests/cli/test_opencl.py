@@ -72,6 +72,8 @@ def test_check(shared_cache):
 
 def test_logits_match_the_cpu_and_arguments_are_set_once(shared_cache):
     assert_logits_match_the_cpu("llama-f16.gguf" if SANITIZED else "llama-q4_k.gguf", *options())
+    # Other tests needn't have cached every kernel of these batch sizes.
+    soak("opencl", 100, 20, 5)
     assert soak("opencl", 100, 20, 5)["compilations"] == 0
 
 
