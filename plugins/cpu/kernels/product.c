@@ -198,6 +198,8 @@ INLINE void block_product(const product_tile *tile, int tokens, uint32_t type, b
                     type, tile->strip + p * tile->row_stride * LANES + b * bp_block_bytes(type),
                     tile->row_stride, (char *)staged[p], staged_scale, tile,
                     b * strip_block + p * early / 2);
+            else if (lone_bytes(type))
+                prefetch_lone_scales(tile, panel + scale_at, STRIP_PANELS * panel_size);
             blocks[p] = in_rows ? (const char *)staged[p] : panel + b * block_size;
             decode_scales(type, blocks[p], in_rows ? staged_scale : panel + scale_at, &factors[p]);
         }

@@ -76,6 +76,14 @@ INLINE void prefetch_next(const product_tile *tile, int64_t done, int64_t bytes)
     __asm__ volatile("" ::: "memory");
 }
 
+/* A panel's lone scales lie at its end but are read from its start, so a lead within the strip
+ * would reach them too late. */
+INLINE void prefetch_lone_scales(const product_tile *tile, const char *scales,
+                                 int64_t strip_bytes) {
+    if (LEAD_BYTES && tile->ahead.jump > 0)
+        __builtin_prefetch(scales + strip_bytes);
+}
+
 /* The same for a strip that is still rows. Its one tile asks for all of the next strip, and is too
  * busy interleaving to test for more. */
 INLINE void prefetch_rows(const product_tile *tile, int64_t done, int64_t bytes) {
