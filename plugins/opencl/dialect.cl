@@ -112,6 +112,12 @@ DEVICE uint lane_xor(uint value, int mask) {
     return value;
 }
 
+#define HAS_NIBBLE_PICKS 1
+DEVICE uint pick_bytes(uint low, uint high, uint nibbles) {
+    __asm__("prmt.b32 %0, %1, %2, %0;" : "+r"(nibbles) : "r"(low), "r"(high));
+    return nibbles;
+}
+
 DEVICE int dot_codes(uint a, uint b, int sum) {
     __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;

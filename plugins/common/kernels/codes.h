@@ -34,28 +34,61 @@ DEVICE uint table_word(uint type, int index) {
     return (index & 1) != 0 ? odd : even;
 }
 
-/* Each byte's nibble becomes its value. */
-DEVICE code_word look_up_codes(uint type, code_word nibbles) {
 #if defined(HAS_TABLE_LOOKUP)
+/* The values of a word's lower nibbles, or with a `shift` of 4, of its upper ones. */
+DEVICE code_word look_up_codes(uint type, code_word word, int shift) {
     return look_up_bytes(table_word(type, 0), table_word(type, 1), table_word(type, 2),
-                         table_word(type, 3), nibbles);
-#else
-    if (type == BP_TYPE_MXFP4) {
-        /* Four at a time, in half the steps. Sizes rise by 1 up to 4, by 2 up to 8, and then by 4.
-         * A top bit in each byte keeps negating from borrowing. */
-        uint low = nibbles & 0x07070707U, flips = 0x80808080U - (nibbles >> 3 & 0x01010101U);
-        uint sizes =
-            low + (low & (low >> 2 & 0x01010101U) * 3U) + ((low + 0x01010101U) >> 2 & 0x02020202U);
-        return (sizes + flips) ^ flips;
-    }
-    uint codes = 0U;
-    UNROLLED (i, 4) {
-        int index = INT(nibbles >> 8 * i & 15U);
-        codes |= (table_word(type, index >> 2) >> 8 * (index & 3) & 255U) << 8 * i;
-    }
-    return codes;
-#endif
+                         table_word(type, 3), word >> shift & 0x0f0f0f0fU);
 }
+#elif defined(HAS_NIBBLE_PICKS)
+/* Here and below, all but the last steps serve both shifts, and compilers do them once. */
+DEVICE uint look_up_codes(uint type, uint word, int shift) {
+    uint within = word & 0x77777777U, halves = (word >> 1 & 0x44444444U) | 0x32103210U, fours[2];
+    UNROLLED (i, 2)
+        fours[i] =
+            pick_bytes(pick_bytes(table_word(type, 0), table_word(type, 1), within >> 16 * i),
+                       pick_bytes(table_word(type, 2), table_word(type, 3), within >> 16 * i),
+                       halves >> 16 * i);
+    return pick_bytes(fours[0], fours[1], shift == 0 ? 0x6420U : 0x7531U);
+}
+#else
+DEVICE uint bit_of_nibbles(uint word, int bit) {
+    return word >> bit & 0x11111111U;
+}
+
+DEVICE uint select_bits(uint mask, uint if_clear, uint if_set) {
+    return if_clear ^ ((if_clear ^ if_set) & mask);
+}
+
+/* Each nibble's two low bits choose among the low digits of a table word's bytes. Terms may borrow
+ * from their neighbours, but the sum gives that back. */
+DEVICE uint low_digits(uint table, uint word) {
+    uint a = table & 15U, b = table >> 8 & 15U, c = table >> 16 & 15U, d = table >> 24 & 15U;
+    uint ones = bit_of_nibbles(word, 0), twos = bit_of_nibbles(word, 1);
+    return a * 0x11111111U + (b - a) * ones + (c - a) * twos + (d - c - b + a) * (ones & twos);
+}
+
+/* With no instruction for it, the values are computed, a hexadecimal digit of eight at a time. */
+DEVICE uint look_up_codes(uint type, uint word, int shift) {
+    if (type == BP_TYPE_MXFP4) {
+        /* Sizes rise by 1 up to 4, by 2 up to 8, and then by 4. A top bit in each byte keeps
+         * negating from borrowing. */
+        uint low = word & 0x77777777U, flips = 0x80808080U - (word >> (shift + 3) & 0x01010101U);
+        uint sizes =
+            low + (low & bit_of_nibbles(word, 2) * 3U) + ((low + 0x11111111U) >> 2 & 0x22222222U);
+        return ((sizes >> shift & 0x0f0f0f0fU) + flips) ^ flips;
+    }
+    uint fours = bit_of_nibbles(word, 2) * 15U, eights = bit_of_nibbles(word, 3);
+    uint lows = select_bits(eights * 15U,
+                            select_bits(fours, low_digits(table_word(type, 0), word),
+                                        low_digits(table_word(type, 1), word)),
+                            select_bits(fours, low_digits(table_word(type, 2), word),
+                                        low_digits(table_word(type, 3), word)));
+    /* The high digit is the nibble less 8, or less 9 for the nibbles from 9 to 14. */
+    uint highs = (word - (((word ^ word >> 1) | (word ^ word >> 2)) & eights)) ^ 0x88888888U;
+    return select_bits(0xf0f0f0f0U, lows >> shift, highs << (4 - shift));
+}
+#endif
 
 /* Q5_0 and Q5_1 keep a bit of each code in their tails. */
 DEVICE code_word fifth_bits(uint type, block_header header, int i) {
@@ -84,7 +117,7 @@ DEVICE code_word codes_of(uint type, block_header header, int group, int i, code
         return (low >> 2 * (group & 2) & 0x0f0f0f0fU) |
                (move_bits(high, 2 * (group & 3), 4) & 0x30303030U);
     case BP_TYPE_Q8_0: return low;
-    default: return look_up_codes(type, nibbles);
+    default: return look_up_codes(type, low, i & 4);
     }
 }
 

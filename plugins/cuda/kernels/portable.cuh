@@ -92,10 +92,14 @@ DEVICE float2 sine_cosine(float angle) {
 }
 
 #define HAS_SHUFFLES 1
-#define HAS_TABLE_LOOKUP 1
 #ifdef __HIP__
 #define lane_xor(value, mask) __shfl_xor(value, mask, TEAM)
-#define permute_bytes(low, high, indices) __builtin_amdgcn_perm(high, low, indices)
+#define HAS_TABLE_LOOKUP 1
+DEVICE uint look_up_bytes(uint a, uint b, uint c, uint d, uint indices) {
+    uint upper = (indices >> 3 & 0x01010101U) * 255U, within = indices & 0x07070707U;
+    return (__builtin_amdgcn_perm(b, a, within) & ~upper) |
+           (__builtin_amdgcn_perm(d, c, within) & upper);
+}
 #if defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) ||    \
     defined(__gfx950__) || defined(__gfx1030__) || defined(__gfx1031__) || defined(__gfx1032__)
 #define HAS_DOT 1
@@ -117,16 +121,13 @@ DEVICE float2 rough_sine_cosine(float angle) {
 #define lane_xor(value, mask) __shfl_xor_sync(0xffffffff, value, mask)
 #define HAS_DOT 1
 #define dot_codes(a, b, sum) __dp4a(INT(a), INT(b), sum)
-/* The instruction takes its indices as nibbles. */
-DEVICE uint permute_bytes(uint low, uint high, uint indices) {
-    return __byte_perm(low, high, __byte_perm(indices | indices >> 4, 0, 0x20));
+#define HAS_NIBBLE_PICKS 1
+/* __byte_perm would first mask the nibbles. */
+DEVICE uint pick_bytes(uint low, uint high, uint nibbles) {
+    asm("prmt.b32 %0, %1, %2, %0;" : "+r"(nibbles) : "r"(low), "r"(high));
+    return nibbles;
 }
 #endif
-
-DEVICE uint look_up_bytes(uint a, uint b, uint c, uint d, uint indices) {
-    uint upper = (indices >> 3 & 0x01010101U) * 255U, within = indices & 0x07070707U;
-    return (permute_bytes(a, b, within) & ~upper) | (permute_bytes(c, d, within) & upper);
-}
 
 #include "plugins/common/kernels/all.h"
 

@@ -95,8 +95,9 @@ uint load_half(place at) {
 #define load_loose(type, at, bytes) load_bytes(at, bytes, block_bytes(type))
 uint load_bytes(place at, int bytes, int grain) {
     uint shift = (grain & 3) == 0 ? 0u : 8u * (at.offset & 3u), value = load_weight_word(at) >> shift;
-    if (bytes > 2 - (grain & 1) && shift != 0u)
-        value |= load_weight_word(after(at, uint(min(bytes, 4) - 1))) << (32u - shift);
+    /* Two shifts, since one of 32 is undefined, and under a condition the load would wait. */
+    if ((grain & 3) != 0 && bytes > 2 - (grain & 1))
+        value |= load_weight_word(after(at, uint(min(bytes, 4) - 1))) << 1 << (31u - shift);
     return value;
 }
 
