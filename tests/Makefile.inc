@@ -1,7 +1,8 @@
 # Naming a folder that the build also writes to would ship its objects.
 EXTRA_DIST += tests/abi $(srcdir)/tests/bench/*.py $(srcdir)/tests/bench/*.sh tests/cli tests/cross \
 	tests/fixtures tests/fuzz tests/plugins/altered.c tests/plugins/cuda_stub.c \
-	tests/plugins/fake_sysfs.c tests/plugins/hip_over_cuda.c tests/plugins/vulkan_shim.c \
+	tests/plugins/fake_sysfs.c tests/plugins/hip_over_cuda.c tests/plugins/opencl_stub.c \
+	tests/plugins/vulkan_shim.c \
 	tests/run-check tests/run-cli tests/run-opencl tests/run-packages tests/run-tsan tests/run-vulkan
 
 # What tests/bench/gpu.sh needs.

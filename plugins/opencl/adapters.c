@@ -23,6 +23,7 @@ enum {
 typedef struct {
     const opencl_calls *cl;
     cl_device_id id;
+    char platform[256]; /* its version, and then the driver's own words */
     char extensions[16384];
 } inquiry;
 
@@ -82,6 +83,15 @@ static void append(char *text, size_t size, bool wanted, const char *added) {
     format_into(text + strlen(text), size - strlen(text), "%s", wanted ? added : "");
 }
 
+/* With shuffles, PoCL 5 and 6 get one of few_rows' four rows wrong. 7.1 is known to be right. */
+static bool miscompiles_shuffles(const inquiry *about) {
+    char *version = strstr(about->platform, "PoCL ");
+    if (!version)
+        return false;
+    long major = strtol(version + strlen("PoCL "), &version, 10);
+    return major < 7 || (major == 7 && starts_with(version, ".0"));
+}
+
 /* Describes the variant in `words`. */
 static void choose_variant(const inquiry *about, adapter *card, char *words, size_t size) {
     int version = version_of(about, CL_DEVICE_VERSION);
@@ -94,7 +104,7 @@ static void choose_variant(const inquiry *about, adapter *card, char *words, siz
     bool has_dot = !has_ptx && version >= 30 && offers(about, "cl_khr_integer_dot_product") &&
                    ASK(about, DEVICE_DOT_CAPABILITIES, dots) && dots & 1;
     bool has_halves = offers(about, "cl_khr_fp16");
-    card->has_subgroups = !has_ptx && (is_intel || has_shuffle);
+    card->has_subgroups = !has_ptx && (is_intel || has_shuffle) && !miscompiles_shuffles(about);
     card->has_shuffles = has_ptx || card->has_subgroups;
     cl_bool accelerated[6] = {0}; /* the first is for signed bytes */
     card->accelerates_dot =
@@ -108,7 +118,8 @@ static void choose_variant(const inquiry *about, adapter *card, char *words, siz
     append(options, sizeof card->variant, card->has_subgroups,
            has_shuffle ? " -DWITH_SUBGROUPS=sub_group_shuffle_xor"
                        : " -DWITH_SUBGROUPS=intel_sub_group_shuffle_xor");
-    append(options, sizeof card->variant, is_intel, " -DREQUIRED_SUBGROUP_SIZE=16");
+    append(options, sizeof card->variant, is_intel && card->has_subgroups,
+           " -DREQUIRED_SUBGROUP_SIZE=16");
     append(options, sizeof card->variant, has_dot, " -DWITH_DOT");
     append(options, sizeof card->variant, has_halves, " -DWITH_HALVES");
     append(words, size, card->has_shuffles, ", subgroups");
@@ -164,18 +175,18 @@ static void read_limits(const inquiry *about, adapter *card) {
 
 static void examine(const bp_instance *instance, adapter *card) {
     inquiry about = {.cl = &instance->cl, .id = card->id};
-    char name[256] = "", driver[128] = "", platform[256] = "", words[64] = "";
+    char name[256] = "", driver[128] = "", words[64] = "";
     if (!ASK(&about, CL_DEVICE_NAME, name) || !ASK(&about, CL_DRIVER_VERSION, driver) ||
         !ASK(&about, CL_DEVICE_EXTENSIONS, about.extensions))
         about.extensions[0] = '\0';
-    instance->cl.GetPlatformInfo(card->platform, CL_PLATFORM_VERSION, sizeof platform - 1, platform,
-                                 NULL);
+    instance->cl.GetPlatformInfo(card->platform, CL_PLATFORM_VERSION, sizeof about.platform - 1,
+                                 about.platform, NULL);
     read_limits(&about, card);
     find_address(&about, &card->info);
     card->team = 16;
     if (instance->services->setting_number(instance->services->context, "extensions"))
         choose_variant(&about, card, words, sizeof words);
-    format_into(card->identity, sizeof card->identity, "%s\n%s\n%s", name, driver, platform);
+    format_into(card->identity, sizeof card->identity, "%s\n%s\n%s", name, driver, about.platform);
     format_into(card->info.description, sizeof card->info.description, "%.90s (%s)", name,
                 *words ? words + 2 : "baseline");
     format_into(card->info.unusable, sizeof card->info.unusable, "%s", find_obstacle(&about, card));

@@ -10,6 +10,7 @@ from helpers import (
     SANITIZED,
     assert_check_passes,
     assert_logits_match_the_cpu,
+    build_library,
     needs,
     run,
     run_json,
@@ -145,6 +146,26 @@ def test_no_platform(tmp_path):
         "no devices, because the OpenCL loader finds no platform"
         in run("doctor", *with_plugin("opencl")).stdout
     )
+
+
+@pytest.mark.parametrize(
+    ("platform", "variant"),
+    [
+        ("OpenCL 3.0 PoCL 5.0+debian  Linux", "baseline"),
+        ("OpenCL 3.0 PoCL 6.0  Linux", "baseline"),
+        ("OpenCL 3.0 PoCL 7.0  Linux", "baseline"),
+        ("OpenCL 3.0 PoCL 7.1  Linux", "subgroups"),
+        ("OpenCL 3.0 PoCL 10.0  Linux", "subgroups"),
+        ("OpenCL 3.0 ", "subgroups"),
+    ],
+)
+def test_shuffles_are_kept_from_drivers_that_miscompile_them(
+    platform, variant, monkeypatch, tmp_path
+):
+    build_library(tmp_path / "libOpenCL.so.1", "tests/plugins/opencl_stub.c")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv("STUB_PLATFORM", platform)
+    assert f"Stub ({variant})" in run("devices", *with_plugin("opencl")).stdout
 
 
 # Oclgrind and a sanitizer each want to be loaded first.
