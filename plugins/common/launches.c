@@ -167,11 +167,40 @@ static bp_status lower_and_build(gpu_backend *backend, lowering *work,
     return BP_OK;
 }
 
+/* The host reserves scratch for its largest batch, but it is smaller ones that split their work,
+ * and their layouts have other gaps. So a plan with tiles asks for no less than its values' peak,
+ * which only grows with the batch, and the most partial sums on top. */
+static bp_status leave_room(const lowering *work, const layout_block *blocks, bp_needs *needs) {
+    const launch_list *list = work->list;
+    int64_t *changes = NEW_ARRAY(int64_t, list->count + 1), alive = 0, peak = 0;
+    if (!changes)
+        return NO_MEMORY(work->error);
+    for (size_t t = 0; t < list->tensor_count; t++) {
+        int64_t size = list->tensors[t].slot == AMONG_PARTIALS ? 0 : (int64_t)blocks[t].size;
+        changes[blocks[t].first] += size;
+        changes[blocks[t].last + 1] -= size;
+    }
+    for (size_t step = 0; step < list->count; step++) {
+        alive += changes[step];
+        peak = MAX(peak, alive);
+    }
+    free(changes);
+    uint64_t wanted = (uint64_t)peak + work->backend->processors * MOST_PARTIAL_BYTES;
+    uint32_t last = needs->scratch_count - 1;
+    for (uint32_t i = 0; i < last; i++)
+        wanted -= MIN(wanted, needs->scratch_bytes[i]);
+    needs->scratch_bytes[last] =
+        MAX(needs->scratch_bytes[last],
+            needs->max_allocation ? MIN(wanted, needs->max_allocation) : wanted);
+    return BP_OK;
+}
+
 /* Fusion changes which values exist and when, so the host's layout doesn't hold. */
-static bp_status lay_out(launch_list *list, bp_needs *needs, bp_error *error) {
+static bp_status lay_out(const lowering *work, bp_needs *needs) {
+    launch_list *list = work->list;
     layout_block *blocks = NEW_ARRAY(layout_block, list->tensor_count);
     if (!blocks)
-        return NO_MEMORY(error);
+        return NO_MEMORY(work->error);
     for (uint32_t step = 0; step < list->count; step++) {
         for (int slot = 0; slot < MOST_SLOTS; slot++) {
             uint32_t base = list->tensors[list->launches[step].tensors[slot]].base;
@@ -179,7 +208,9 @@ static bp_status lay_out(launch_list *list, bp_needs *needs, bp_error *error) {
                 layout_touch(&blocks[base], list->tensors[base].size, step);
         }
     }
-    bp_status status = layout_blocks(blocks, list->tensor_count, GPU_ALIGNMENT, needs, error);
+    bp_status status = layout_blocks(blocks, list->tensor_count, GPU_ALIGNMENT, needs, work->error);
+    if (status == BP_OK && work->has_tiles && needs->scratch_count)
+        status = leave_room(work, blocks, needs);
     for (size_t t = 0; t < list->tensor_count; t++) {
         if (blocks[t].size) {
             list->tensors[t].slot = blocks[t].buffer;
@@ -199,7 +230,7 @@ bp_status prepare_launches(gpu_backend *backend, const bp_partition *partition, 
                                        backend->build && !(flags & BP_PREPARE_SIZES_ONLY));
     end_lowering(&work);
     TRY(status);
-    TRY(lay_out(list, needs, error));
+    TRY(lay_out(&work, needs));
     list->bound = NEW_ARRAY(bound_buffer, list->binding_count + list->scratch_count);
     return list->bound ? BP_OK : NO_MEMORY(error);
 }

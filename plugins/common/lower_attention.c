@@ -129,7 +129,7 @@ bp_status lower_attention(lowering *work, uint32_t index) {
     if (!merges)
         return BP_OK;
     uint32_t partials;
-    TRY(add_temporary(work, partial_bytes, &partials));
+    TRY(add_partials(work, partial_bytes, &partials));
     call->tensors[SLOT_PARTIALS] = partials;
     call->written = 1U << SLOT_PARTIALS;
     TRY(add_node_launch(work, merge, index, queries * CEIL_DIV(out.shape[3], merge.threads),

@@ -90,6 +90,12 @@ bp_status add_temporary(lowering *work, int64_t bytes, uint32_t *index) {
                       index);
 }
 
+bp_status add_partials(lowering *work, int64_t bytes, uint32_t *index) {
+    TRY(add_temporary(work, bytes, index));
+    work->list->tensors[*index].slot = AMONG_PARTIALS;
+    return BP_OK;
+}
+
 bool rows_are_aligned(const bp_tensor *tensor) {
     uint64_t bits = tensor->offset;
     for (int axis = 0; axis < 3; axis++)

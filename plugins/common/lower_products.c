@@ -128,6 +128,7 @@ static uint32_t find_routes(const lowering *work, const launch *product) {
 
 bp_status cut_tokens(lowering *work, int64_t tile_tokens, uint32_t node, launch *product) {
     product_arguments *a = &product->arguments.product;
+    work->has_tiles = true;
     a->tile_tokens = (int)tile_tokens;
     a->token_tiles = (int)(a->experts ? a->tokens / tile_tokens + a->experts + 1
                                       : CEIL_DIV(a->tokens, tile_tokens));
@@ -175,7 +176,7 @@ static bp_status leave_to_join(lowering *work, launch *product, launch *join) {
     join->tensors[SLOT_X] = join->tensors[SLOT_PARTNER] = 0;
     for (int slot = 0; slot < MOST_BRANCHES * BRANCH_SLOTS; slot += BRANCH_SLOTS)
         join->tensors[SLOT_WEIGHT + slot] = product->tensors[SLOT_RESULT + slot] = 0;
-    TRY(add_temporary(work, (int64_t)join->bytes, &join->tensors[SLOT_WEIGHT]));
+    TRY(add_partials(work, (int64_t)join->bytes, &join->tensors[SLOT_WEIGHT]));
     product->tensors[SLOT_RESULT] = join->tensors[SLOT_WEIGHT];
     product->written = 1U << SLOT_RESULT;
     return BP_OK;
@@ -208,7 +209,7 @@ static bp_status add_product(lowering *work, const product_group *group, group_p
     return add_described(work, chosen.key, node, groups, &described);
 }
 
-static bp_status add_joins(lowering *work, const product_group *group, const group_progress *made) {
+static bp_status add_joins(lowering *work, const product_group *group, group_progress *made) {
     for (const launch *join = made->joins; join < made->joins + made->join_count; join++) {
         const product_arguments *a = &join->arguments.product;
         kernel_key key = {.function = KERNEL_join_tiles};
@@ -216,6 +217,7 @@ static bp_status add_joins(lowering *work, const product_group *group, const gro
         TRY(add_described(work, key, made->first + (group->norm != NULL),
                           CEIL_DIV((int64_t)a->tokens * a->pairs, key.threads), join));
     }
+    made->join_count = 0;
     return BP_OK;
 }
 
@@ -279,6 +281,9 @@ static bp_status lower_group(lowering *work, const product_group *group, uint32_
     for (uint32_t i = 0; i < group->branch_count; i++) {
         product_group alone = one_branch(&products, i);
         TRY(add_product(work, &alone, &made));
+        /* Branches that run in turn each fill the device, and so the room for partial sums. */
+        if (!work->backend->overlaps)
+            TRY(add_joins(work, group, &made));
     }
     TRY(add_joins(work, group, &made));
     for (uint32_t i = 0; i < norms.branch_count; i++) {

@@ -7,6 +7,11 @@
 /* The lowering's own op, which copies a weight into the split layout. */
 #define OP_SPLIT_ROWS BP_VENDOR_BASE
 
+/* The most partial sums that are alive together, for each processor: two of the largest tiles. */
+#define MOST_PARTIAL_BYTES (128 * KIB)
+/* Their tensors' slot, until scratch is laid out. */
+#define AMONG_PARTIALS UINT32_MAX
+
 struct lowering {
     const gpu_backend *backend;
     launch_list *list;
@@ -15,6 +20,7 @@ struct lowering {
     uint32_t *origins; /* by node: its index in the partition */
     size_t node_count, node_capacity, origin_capacity;
     uint32_t *readers;
+    bool has_tiles;
     bp_error *error;
 };
 
@@ -48,6 +54,8 @@ bp_status add_described(lowering *work, kernel_key key, uint32_t node, int64_t g
 bp_status add_node_launch(lowering *work, kernel_key key, uint32_t index, int64_t groups,
                           launch **added);
 bp_status add_temporary(lowering *work, int64_t bytes, uint32_t *index);
+/* A temporary for the partial sums of groups that split a tile or a cache. */
+bp_status add_partials(lowering *work, int64_t bytes, uint32_t *index);
 bool rows_are_aligned(const bp_tensor *tensor);
 rope_arguments describe_rope(const bp_node *node);
 

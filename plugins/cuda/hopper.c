@@ -188,8 +188,8 @@ static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, ui
     call->tensors[SLOT_X] = panels.tensors[SLOT_RESULT];
     call->tensors[SLOT_TILE_PARTIALS] = 0;
     if (shape.splits > 1) {
-        TRY(add_temporary(work, groups * size->tokens * WARP_TILE_PAIRS * 8,
-                          &call->tensors[SLOT_TILE_PARTIALS]));
+        TRY(add_partials(work, groups * size->tokens * WARP_TILE_PAIRS * 8,
+                         &call->tensors[SLOT_TILE_PARTIALS]));
         call->written |= 1U << SLOT_TILE_PARTIALS;
     }
     key = key_for(KERNEL_warp_tiles + (int)(size - tile_sizes), WARP_TILE_THREADS,
@@ -226,8 +226,8 @@ static bp_status add_attention(lowering *work, uint32_t index) {
     if (a.splits == 1)
         return BP_OK;
     call->written |= 1U << SLOT_PARTIALS;
-    return add_temporary(work, blocks * a.splits * FEW_QUERIES * SLICE_FLOATS(size) * 4,
-                         &call->tensors[SLOT_PARTIALS]);
+    return add_partials(work, blocks * a.splits * FEW_QUERIES * SLICE_FLOATS(size) * 4,
+                        &call->tensors[SLOT_PARTIALS]);
 }
 
 int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *kernels,

@@ -37,14 +37,21 @@ static bp_status warm_up(soak *s) {
     return BP_OK;
 }
 
+/* The plugin's counters come after the scratch, which was reserved for the largest batch. */
+static const char *read_counter(const soak *s, uint32_t index, uint64_t *value) {
+    const bp_counters_extension *counters = s->table->extension(s->device, BP_COUNTERS_EXTENSION);
+    if (index)
+        return counters ? counters->read(s->device, index - 1, value) : NULL;
+    *value = bp_session_usage(bp_context_session(s->context), 0)->scratch_bytes;
+    return "scratch_bytes";
+}
+
 /* New plans may record and build, but tokens and uploads change no counter but that of replays. */
 static void report(soak *s, const char *stage, bool is_first, bool made_plans) {
-    const bp_counters_extension *counters = s->table->extension(s->device, BP_COUNTERS_EXTENSION);
     const char *name;
     uint64_t value;
     printf("%-22s", stage);
-    for (uint32_t i = 0;
-         counters && i < MOST_COUNTERS && (name = counters->read(s->device, i, &value)); i++) {
+    for (uint32_t i = 0; i < MOST_COUNTERS && (name = read_counter(s, i, &value)); i++) {
         bool must_stay = made_plans ? strstr(name, "bytes") || strstr(name, "live")
                                     : strcmp(name, "replays") != 0;
         if (is_first)

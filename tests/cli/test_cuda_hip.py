@@ -118,8 +118,8 @@ def test_graphs_can_be_turned_off_and_are_dropped_if_they_fail(plugin, fail):
         assert result.stderr.count("going on without graphs") == warnings
 
 
-def test_tokens_capture_nothing_anew(plugin):
-    counters = soak(plugin, 100, 100, 30)
+def test_tokens_capture_nothing_anew_and_no_prompt_needs_more_scratch(plugin):
+    counters = soak(plugin, 100, 100, 255)
     assert counters["live_graphs"] == 1 and counters["replays"] > 100
 
 
