@@ -66,7 +66,7 @@ $(vulkan_shaders): $(vulkan_shader_files) $(shared_kernel_files) plugins/common/
 	  flags="-DRUN=run_$${name%-*} -DONLY_$${name%-*} -DWITH_$${name#*-}" && \
 	  case $$name in *-BASELINE) ;; *) flags="$$flags -DWITH_SUBGROUPS" ;; esac && \
 	  case $$name in mat*|*tiles-*|route-*|to_*|norm_heads-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
-	  $(GLSLC) --target-env=vulkan1.1 $(GLSLCFLAGS) -Werror -I. -I$(srcdir) $$flags -o $@ \
+	  $(GLSLC) --target-env=vulkan1.1 -O $(GLSLCFLAGS) -Werror -I. -I$(srcdir) $$flags -o $@ \
 	    $(srcdir)/plugins/vulkan/shaders/kernel.comp
 CLEANFILES += $(vulkan_shaders)
 endif

@@ -78,7 +78,8 @@ layout(binding = 0) uniform product_block {
 #define GROUP_BARRIER() barrier()
 
 #ifdef WITH_SUBGROUPS
-#define THREAD int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID)
+/* The mask shows that it isn't negative, so that dividing it is a shift. */
+#define THREAD (int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID) & 0xffff)
 #define HAS_SHUFFLES 1
 #define lane_xor(value, mask) subgroupShuffleXor(value, uint(mask))
 #else
