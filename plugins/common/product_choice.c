@@ -8,6 +8,7 @@
 #define MOST_LONE_TOKENS_BESIDE_MATRICES 4
 #define MOST_LONE_TOKENS 8
 #define LEAST_GROUP_PAIRS 4
+#define NARROW_TEAM 16
 /* Shared memory for 64 rounded activations: codes, sums and scales. */
 #define UNIT_QUADS 4
 #define UNIT_WORDS 6
@@ -35,6 +36,9 @@ static kernel_key matvec_key(const gpu_backend *backend, kernel_key key, int64_t
         ROUND_UP(MAX(MIN(ROUND_UP(needed, backend->input_step), room / 2 * 2), needed), 2);
     key.threads = threads;
     key.team = MIN(backend->team, threads);
+    /* Short rows, such as an expert's last, would leave half of a wide team idle. */
+    if (backend->build && rounds && token_units <= NARROW_TEAM)
+        key.team = MIN(key.team, NARROW_TEAM);
     key.shared_words = threads + UNIT_WORDS * units;
     key.shared_quads = UNIT_QUADS * units;
     return key;

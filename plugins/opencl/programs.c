@@ -163,7 +163,7 @@ bp_status build_program(bp_device *device, const kernel_key *key, void **built, 
     bool has_baseline = key->function != KERNEL_few_rows && key->function != KERNEL_code_tiles;
     cl_program program;
     /* A group that is smaller than the device's team has only part of a subgroup. */
-    bp_status status = *variant && key->team == device->adapter->team
+    bp_status status = *variant && key->threads >= device->adapter->team
                            ? build_variant(device, key, variant, &program, error)
                            : BP_UNSUPPORTED;
     if (status == BP_UNSUPPORTED && has_baseline)
