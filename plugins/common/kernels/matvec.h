@@ -186,10 +186,12 @@ DEVICE pass_floats prepare_input(context k, bool rounds, int first_token, int to
 }
 
 DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
-    int groups = PRODUCT.groups_per_pass, first_token = GROUP / groups * tokens;
+    /* Unsigned, and only once: no weight is loaded until these few dozen steps have ended. */
+    int groups = PRODUCT.groups_per_pass, pass = INT(UINT(GROUP) / UINT(groups));
+    int first_token = pass * tokens;
     int teams = groups * (MATVEC_THREADS / TEAM), rounds = ceil_div(PRODUCT.pairs, teams);
     /* Neighbouring pairs go to different groups, so that a short round is spread evenly. */
-    int first = THREAD / TEAM * groups + GROUP % groups, lane = THREAD % TEAM;
+    int first = THREAD / TEAM * groups + GROUP - pass * groups, lane = THREAD % TEAM;
     pair_place at = locate_pair(k, first, 1);
 #ifdef HAS_EARLY_START
     if (PRODUCT.experts == 0)

@@ -9,9 +9,10 @@ STRUCT(pass_floats) {
     float of[MOST_PASS_TOKENS];
 };
 
-/* A last pass that is short repeats its last token. */
+/* A last pass that is short repeats its last token. Tokens that share a pass don't share inputs. */
 DEVICE place input_in_pass(context k, int first_token, int index) {
-    return input_row(k, index == 0 ? first_token : min(first_token + index, PRODUCT.tokens - 1));
+    int later = index == 0 ? 0 : min(index, PRODUCT.tokens - 1 - first_token);
+    return after(input_row(k, first_token), times(later, PRODUCT.x_stride));
 }
 
 /* The codes lie in shared memory, one token's groups after another's. Planes by a group's parity
@@ -90,25 +91,27 @@ DEVICE pass_floats quantize_input(context k, int first_token, int tokens) {
         float squares = 0.0F;
         uint largest = 0U;
         int first_four = inside ? 4 * part : 0;
-        four_fours weights = norm_weights(k, first_four, 1, first_four + 3);
         UNROLLED (i, 4)
             values[i] = load_aligned_four(BP_TYPE_F32, x, first_four + i);
-        UNROLLED (i, 4) {
-            values[i] = inside ? values[i] : zero_floats();
-            squares = add_dot(squares, values[i], values[i]);
-            values[i] = multiply_floats(values[i], weights.of[i]);
-            largest = largest_size(largest, values[i]);
+        /* Every group rounds all of the input, so each instruction here counts. */
+        if (PRODUCT.is_normed != 0) {
+            four_fours weights = norm_weights(k, first_four, 1, first_four + 3);
+            UNROLLED (i, 4) {
+                squares = add_dot(squares, values[i], values[i]);
+                values[i] = multiply_floats(values[i], weights.of[i]);
+            }
+            EACH_IN_PASS (t)
+                all_squares.of[t] += t == own && inside ? squares : 0.0F;
         }
-        EACH_IN_PASS (t)
-            all_squares.of[t] += t == own ? squares : 0.0F;
+        UNROLLED (i, 4)
+            largest = largest_size(largest, values[i]);
 #ifdef HAS_SHUFFLES
         largest = max(largest, lane_xor(largest, 1));
 #else
         UNROLLED (i, 4)
-            if (inside)
-                largest = largest_size(largest, weighted_input(k, x, 4 * (part ^ 1) + i));
+            largest = largest_size(largest, weighted_input(k, x, (first_four ^ 4) + i));
 #endif
-        float scale = scale_for(largest);
+        float scale = inside ? scale_for(largest) : 0.0F;
         rounded_half rounded =
             round_half(values[0], values[1], values[2], values[3], inverse_of_scale(scale));
         if (part < 4 * INPUT_UNITS) {
