@@ -110,6 +110,14 @@ uint64_t now_ns(void) {
     return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
 }
 
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+void sort_ascending(double *values, size_t count) {
+    qsort(values, count, sizeof *values, ascending);
+}
+
 size_t edit_distance(const char *a, const char *b) {
     enum { LONGEST = 64 };
     size_t a_length = strnlen(a, LONGEST), b_length = strnlen(b, LONGEST), row[LONGEST + 1];

@@ -86,6 +86,7 @@ static inline void give_device_info(bp_device_info *info, bp_device_info known) 
 
 uint64_t hash_bytes(uint64_t seed, const void *memory, size_t bytes);
 uint64_t now_ns(void);
+void sort_ascending(double *values, size_t count);
 /* Makes the folders on the way to a file. */
 bp_status make_parents(char *path, unsigned mode, bp_error *error);
 

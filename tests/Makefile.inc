@@ -5,13 +5,16 @@ EXTRA_DIST += tests/abi $(srcdir)/tests/bench/*.py $(srcdir)/tests/bench/*.sh te
 	tests/plugins/vulkan_shim.c \
 	tests/run-check tests/run-cli tests/run-opencl tests/run-packages tests/run-tsan tests/run-vulkan
 
-# What tests/bench/gpu.sh needs.
-EXTRA_PROGRAMS = tests/soak tests/planning
+EXTRA_PROGRAMS = tests/alternate tests/planning tests/soak
+tests_alternate_SOURCES = tests/bench/alternate.c
+tests_alternate_LDADD = lib/libbackplane-model.la lib/libbackplane.la support/libsupport.la -lm
 tests_planning_SOURCES = tests/bench/planning.c
 tests_planning_LDADD = lib/libbackplane.la support/libsupport.la
 tests_soak_SOURCES = tests/bench/soak.c
 tests_soak_LDADD = lib/libbackplane-model.la lib/libbackplane.la
-gpu_tools = tests/soak$(EXEEXT)
+
+# What tests/bench/gpu.sh needs, and the other benchmarks.
+gpu_tools = $(EXTRA_PROGRAMS)
 if PLUGIN_HIP
 if PLUGIN_CUDA
 gpu_tools += tests/hip/libamdhip64.so.7 tests/hip/kernels.fatbin
@@ -96,7 +99,7 @@ tests_faults_CPPFLAGS = $(test_cppflags) \
 tests_faults_LDADD = host/libmodel.la host/libcore.la support/libsupport.la $(CMOCKA_LIBS)
 tests_faults_LDFLAGS = $(AM_LDFLAGS) -export-dynamic $(counting_flags)
 
-check_DATA = tests/models/stamp tests/soak$(EXEEXT) tests/planning$(EXEEXT)
+check_DATA = tests/models/stamp $(EXTRA_PROGRAMS)
 tests/models/stamp: tests/cli/tiny_models.py tests/cli/tiny_families.py tests/cli/formats.py \
 	tests/fixtures/tokenizers.json
 	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/cli/tiny_models.py tests/models && \
@@ -104,13 +107,12 @@ tests/models/stamp: tests/cli/tiny_models.py tests/cli/tiny_families.py tests/cl
 
 # An installation for the tests. Installing links the libraries anew, so nothing else may be linking.
 check_DATA += tests/installed/folders
-tests/installed/folders: all-am $(check_PROGRAMS) $(check_LTLIBRARIES) tests/soak$(EXEEXT) \
-	tests/planning$(EXEEXT)
+tests/installed/folders: all-am $(check_PROGRAMS) $(check_LTLIBRARIES) $(EXTRA_PROGRAMS)
 	$(AM_V_GEN)rm -rf tests/installed && \
 	  { $(MAKE) $(AM_MAKEFLAGS) install DESTDIR='$(abs_builddir)/tests/installed' \
 	      >tests/install.log 2>&1 || { cat tests/install.log; exit 1; }; } && \
 	  printf '%s\n' '$(bindir)' '$(libdir)' '$(datadir)' '$(mandir)' >$@
-CLEANFILES += tests/install.log tests/soak$(EXEEXT) tests/planning$(EXEEXT)
+CLEANFILES += tests/install.log
 
 # For package builds, which have no network and no drivers.
 check-libraries:

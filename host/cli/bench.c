@@ -107,10 +107,6 @@ static bp_status print_profile(cli *c) {
     return status;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Times `steps` feeds of `each` tokens. */
 static bp_status time_test(cli *c, bench *b, const char *kind, uint32_t steps, uint32_t each) {
     uint32_t tokens = steps * each;
@@ -123,7 +119,7 @@ static bp_status time_test(cli *c, bench *b, const char *kind, uint32_t steps, u
             TRY(bp_context_feed(c->context, c->ids + b->depth + step, each, 1, &logits, c->error));
         b->rates[repeat ? repeat - 1 : 0] = tokens * 1e9 / (double)(now_ns() - start);
     }
-    qsort(b->rates, b->repeats, sizeof *b->rates, ascending);
+    sort_ascending(b->rates, b->repeats);
     double median = (b->rates[(b->repeats - 1) / 2] + b->rates[b->repeats / 2]) / 2,
            limit = speed_limit(c, b, b->depth + tokens / 2.0);
     double fraction = limit > 0 ? median / limit : 0;

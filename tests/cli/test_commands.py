@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from formats import gguf_bytes
-from helpers import MODELS, PROGRAM, environment, error_of, run, run_json, split_rows
+from helpers import BUILD, MODELS, PROGRAM, environment, error_of, run, run_json, split_rows
 from tiny_models import VOCABULARY, llama_gguf
 
 MODEL = MODELS / "llama-f16.gguf"
@@ -142,3 +142,15 @@ def test_bench_reports_both_tests():
         for row in rows
     )
     assert "matmul" in result.stderr and "GB/s" in result.stderr
+
+
+def test_alternate_compares_each_variant_with_the_first():
+    program = BUILD / "tests/.libs/alternate"
+    variants = ["host.devices=cpu", "--", "host.devices=cpu", "plugin.cpu.level=plain"]
+    rows = [
+        row.split() for row in run(MODEL, 1, "1,3", *variants, program=program).stdout.splitlines()
+    ]
+    assert [row[:2] for row in rows[1:]] == [["1", "1"], ["1", "2"], ["3", "1"], ["3", "2"]]
+    assert all(row[3] == "1.00" and row[5] == "0.00%" for row in rows[1::2])
+    assert all(float(row[5].rstrip("%")) < 1 for row in rows[2::2])
+    assert "'513' is no count" in run(MODEL, 1, 513, *variants, program=program, status=1).stderr
