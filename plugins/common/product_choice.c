@@ -14,6 +14,8 @@
 #define UNIT_WORDS 6
 /* A group with fewer columns would spend most of its time on storing sums. */
 #define LEAST_SPLIT_COLUMNS 256
+/* A larger tile is worth splitting its columns this many ways to fill the device. */
+#define SPLITS_FOR_LARGER_TILE 4
 
 static bool has_fast_layout(const lowering *work, const bp_node *node) {
     const bp_tensor *x = tensor_of(work, node->input[0]), *w = tensor_of(work, node->input[1]);
@@ -123,6 +125,8 @@ static bool choose_tiles(const gpu_backend *backend, const product_arguments *a,
     static const uint32_t shapes[][2] = {
         {MOST_TILE_THREADS, MOST_TILE_SCALE}, {256, 1}, {128, 1}, {64, 1}};
     int64_t tokens = a->tokens / MAX(a->experts, 1);
+    int64_t splits =
+        a->experts ? 1 : MIN(MAX(a->columns / LEAST_SPLIT_COLUMNS, 1), SPLITS_FOR_LARGER_TILE);
     bool found = false;
     for (size_t i = 0; i < (backend->build ? COUNT_OF(shapes) : 1); i++) {
         product_choice tried = {chosen->key, shapes[i][0] / 4 * shapes[i][1], 32 * shapes[i][1]};
@@ -134,7 +138,7 @@ static bool choose_tiles(const gpu_backend *backend, const product_arguments *a,
         *chosen = tried;
         found = true;
         int64_t groups =
-            CEIL_DIV(a->tokens, tried.tile_tokens) * CEIL_DIV(a->pairs, tried.tile_pairs);
+            CEIL_DIV(a->tokens, tried.tile_tokens) * CEIL_DIV(a->pairs, tried.tile_pairs) * splits;
         if ((tokens > tried.tile_tokens / 2 || tried.tile_tokens <= 32) &&
             (tried.key.scale == 1 || 4 * groups >= 3 * (int64_t)backend->processors))
             break;
