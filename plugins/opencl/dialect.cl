@@ -105,8 +105,11 @@ DEVICE uint float_to_f16(float value) {
 #ifdef WITH_PTX
 #define HAS_SHUFFLES 1
 #define HAS_DOT 1
-/* Its cards have the registers for it. Through Vulkan, the same cards lose by it. */
+/* The registers suffice for it with one token, except beside Q6_K's large groups. Through Vulkan,
+ * the same cards lose by it. */
+#if TILE_SCALE == 1 && TYPE != BP_TYPE_Q6_K
 #define LOADS_AHEAD 1
+#endif
 DEVICE uint lane_xor(uint value, int mask) {
     __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(mask));
     return value;
