@@ -93,11 +93,20 @@ int class_of_product(const void *user, const bp_node *node) {
     return rounds ? CLASS_CODES : CLASS_FLOATS;
 }
 
+/* Where a team has one pair, rounding a second token costs more than reading plain nibbles again.
+ */
+static bool rounding_outweighs_reading(const gpu_backend *backend, const product_arguments *a) {
+    uint32_t type = a->branches[0].type, teams = backend->matvec_threads / backend->team;
+    return a->tokens == 2 &&
+           (type == BP_TYPE_Q4_0 || type == BP_TYPE_Q4_1 || type == BP_TYPE_Q4_K) &&
+           a->pairs <= (int64_t)backend->processors * backend->matvec_groups * teams;
+}
+
 /* A matrix so small that its tokens can run side by side, such as a router's, is quicker that way.
  */
 static bool can_share_passes(const gpu_backend *backend, const product_arguments *a,
                              kernel function) {
-    bool can = !a->experts &&
+    bool can = !a->experts && !rounding_outweighs_reading(backend, a) &&
                CEIL_DIV((int64_t)a->pairs, LEAST_GROUP_PAIRS) * a->tokens > backend->processors;
     for (int i = 0; i < MOST_BRANCHES && a->branches[i].pairs; i++)
         can &= has_blocks(a->branches[i].type) == (function == KERNEL_matvec_codes);
