@@ -66,6 +66,11 @@ static bool take_product(matcher *match, const bp_node *node, uint32_t x) {
         node->reserved != first->reserved ||
         tensor_of(match, node->input[1])->shape[1] != tensor_of(match, first->input[1])->shape[1])
         return false;
+    /* Quantized branches share one rounding of the activations. */
+    if (node->precision != first->precision &&
+        bp_block_values(tensor_of(match, node->input[1])->type) > 1 &&
+        bp_block_values(tensor_of(match, first->input[1])->type) > 1)
+        return false;
     int kind = match->rules->class_of(match->rules->user, node);
     if (!kind || (group->branch_count && kind != match->kind) ||
         !is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))

@@ -11,6 +11,11 @@
 #define SMALLER_HALF_BYTES (113 * 1024 - 128)
 #define MOST_SHARED_BYTES (224 * 1024)
 #define MOST_STAGES 8
+/* Every token streams the weights for itself, though all but the first find them in L2. */
+#define ALWAYS_STREAMED_TOKENS 2
+#define MOST_STREAMED_TOKENS 8
+/* Starting and finishing tiles takes as long as decoding this many weights into them. */
+#define TILE_OVERHEAD_WEIGHTS (5 << 20)
 #define MOST_TILE_SPLITS 8
 /* Beyond this, reading the cache once for each eight rows costs more than flash attention. */
 #define MOST_FEW_QUERY_ROWS 64
@@ -101,14 +106,20 @@ static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t 
             !shape_chunks(a->branches[i].type, a->columns, shape.barriers_start,
                           &shape.branches[i]))
             return BP_UNSUPPORTED;
-    /* Tokens with their own weights share the card. */
-    int64_t wave = MAX(work->backend->processors / (a->experts ? a->tokens : 1), 1), groups = wave;
+    /* Tokens share the card. Those that share Q8_0 weights too are quicker in both its halves. */
+    int64_t processors = work->backend->processors,
+            halves = !a->experts && a->tokens > 1 && a->branches[0].type == BP_TYPE_Q8_0 ? 2 : 1;
+    int64_t wave = MAX(halves * processors / a->tokens, 1), groups = wave;
     while (!share_groups(a, groups, &shape))
         groups += MAX(wave, groups / 4 / wave * wave);
-    a->groups_per_pass = shape.branches[MOST_BRANCHES - 1].groups_end;
+    int groups_per_token = shape.branches[MOST_BRANCHES - 1].groups_end;
+    groups = (int64_t)groups_per_token * a->tokens;
+    /* Tokens that wait for room would read the weights from memory again. */
+    if (!a->experts && a->tokens > ALWAYS_STREAMED_TOKENS && groups > 2 * processors)
+        return BP_UNSUPPORTED;
+    a->groups_per_pass = groups_per_token;
     memcpy(call->own, &shape, sizeof shape);
-    groups = (int64_t)a->groups_per_pass * a->tokens;
-    bool is_smaller = groups > work->backend->processors || follows_larger_half(work);
+    bool is_smaller = groups > processors || follows_larger_half(work);
     return add_described(
         work,
         key_for(KERNEL_stream, STREAM_THREADS, is_smaller ? SMALLER_HALF_BYTES : LARGER_HALF_BYTES),
@@ -197,11 +208,36 @@ static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, ui
     return add_described(work, key, node, groups, call);
 }
 
+/* How many tokens stream through a large matrix in the time of its tiles, as an H100 measures. */
+static int64_t tokens_worth_a_tile(uint32_t type) {
+    switch (type) {
+    case BP_TYPE_Q4_0:
+    case BP_TYPE_Q4_1:
+    case BP_TYPE_Q2_K:
+    case BP_TYPE_Q4_K:
+    case BP_TYPE_Q5_K: return 4;
+    default: return has_blocks(type) ? 3 : ALWAYS_STREAMED_TOKENS;
+    }
+}
+
+static bool streaming_beats_tiles(const product_arguments *a) {
+    int64_t weights = 2 * (int64_t)a->pairs * a->columns;
+    return !a->experts && a->tokens <= MOST_STREAMED_TOKENS &&
+           a->tokens * weights <=
+               tokens_worth_a_tile(a->branches[0].type) * (weights + TILE_OVERHEAD_WEIGHTS);
+}
+
 static bp_status add_product(lowering *work, product_class kind, launch *call, uint32_t first,
                              uint32_t node) {
-    return kind == CLASS_MATRIX_TILES ? add_warp_tiles(work, call, first, node)
-           : kind == CLASS_TILES      ? BP_UNSUPPORTED
-                                      : add_stream(work, kind == CLASS_CODES, call, node);
+    if (kind != CLASS_MATRIX_TILES)
+        return kind == CLASS_TILES ? BP_UNSUPPORTED
+                                   : add_stream(work, kind == CLASS_CODES, call, node);
+    const product_arguments *a = &call->arguments.product;
+    bool rounds = has_blocks(a->branches[0].type) && work->nodes[node].precision == BP_PRECISION_Q8;
+    bp_status status = !work->backend->device->instance->tile_choice && streaming_beats_tiles(a)
+                           ? add_stream(work, rounds, call, node)
+                           : BP_UNSUPPORTED;
+    return status == BP_UNSUPPORTED ? add_warp_tiles(work, call, first, node) : status;
 }
 
 static bp_status add_attention(lowering *work, uint32_t index) {
@@ -256,6 +292,6 @@ int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *k
     }
     backend->add_own_product = add_product;
     backend->add_own_attention = add_attention;
-    backend->matvec_tokens = 2;
+    backend->matvec_tokens = ALWAYS_STREAMED_TOKENS;
     return 0;
 }

@@ -16,9 +16,9 @@ fi
 backplane=$build/backplane
 
 "$backplane" check --device "$device"
-# The cases are too small for the larger tiles to be chosen.
+# The cases are so small that the larger tiles are never chosen, and the smallest seldom.
 case $device in cuda*)
-    for tokens in 64 128 256; do
+    for tokens in 16 64 128 256; do
         "$backplane" check --device "$device" --set plugin.cuda.tile_tokens=$tokens
     done
     ;;
