@@ -61,7 +61,8 @@ tests_libharness_la_SOURCES = tests/unit/harness.c tests/unit/harness.h
 tests_libharness_la_CPPFLAGS = $(test_cppflags) \
 	-DTEST_PLUGINS='"$(built_tests)/mock.so:$(abs_builddir)/plugins/.libs/cpu.so"'
 
-check_PROGRAMS = tests/graph tests/executor tests/splits tests/losses tests/faults tests/reference tests/cpu tests/text
+check_PROGRAMS = tests/graph tests/executor tests/splits tests/losses tests/faults tests/reference \
+	tests/cpu tests/fusion tests/text
 tests_graph_SOURCES = tests/unit/test_graph.c
 tests_graph_CPPFLAGS = $(test_cppflags)
 tests_graph_LDADD = $(test_libs)
@@ -80,6 +81,9 @@ tests_reference_LDADD = host/libreference.la $(test_libs) $(JANSSON_LIBS)
 tests_cpu_SOURCES = tests/unit/test_cpu.c plugins/cpu/pool.c plugins/cpu/system.c
 tests_cpu_CPPFLAGS = $(test_cppflags)
 tests_cpu_LDADD = $(test_libs)
+tests_fusion_SOURCES = tests/unit/test_fusion.c plugins/common/fusion.c
+tests_fusion_CPPFLAGS = $(test_cppflags)
+tests_fusion_LDADD = $(test_libs)
 tests_text_SOURCES = tests/unit/test_text.c
 tests_text_CPPFLAGS = $(test_cppflags)
 tests_text_LDADD = lib/libbackplane-model.la $(test_libs) $(UTF8PROC_LIBS)
