@@ -44,18 +44,18 @@ avx512_flags = -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -DB
 cpu_levels = plugins/cpu/libavx2.la plugins/cpu/libavx512.la plugins/cpu/libbf16.la
 plugins_cpu_libcpu_la_CPPFLAGS += -DWITH_X86_KERNELS
 plugins_cpu_libavx2_la_SOURCES = $(cpu_kernel_sources)
-plugins_cpu_libavx2_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c -DBUILD_AVX2
+plugins_cpu_libavx2_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) -mavx2 -mfma -mf16c -DBUILD_AVX2
 plugins_cpu_libavx512_la_SOURCES = $(cpu_kernel_sources)
-plugins_cpu_libavx512_la_CFLAGS = $(AM_CFLAGS) $(avx512_flags)
+plugins_cpu_libavx512_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx512_flags)
 plugins_cpu_libbf16_la_SOURCES = plugins/cpu/kernels/product_bf16.c
-plugins_cpu_libbf16_la_CFLAGS = $(AM_CFLAGS) $(avx512_flags) -mavx512bf16
+plugins_cpu_libbf16_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx512_flags) -mavx512bf16
 endif
 
 if CPU_ARM
 cpu_levels = plugins/cpu/libneon.la
 plugins_cpu_libcpu_la_CPPFLAGS += -DWITH_ARM_KERNELS
 plugins_cpu_libneon_la_SOURCES = $(cpu_kernel_sources)
-plugins_cpu_libneon_la_CFLAGS = $(AM_CFLAGS) $(neon_flags)
+plugins_cpu_libneon_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(neon_flags)
 endif
 
 noinst_LTLIBRARIES += $(cpu_levels)
