@@ -1,4 +1,5 @@
 #include "plugins/common/fusion.h"
+#include "plugins/common/blocks.h"
 
 /* A team norms a head; longer rows are better off with a group each. */
 #define LARGEST_HEAD 256
@@ -67,9 +68,8 @@ static bool take_product(matcher *match, const bp_node *node, uint32_t x) {
         tensor_of(match, node->input[1])->shape[1] != tensor_of(match, first->input[1])->shape[1])
         return false;
     /* Quantized branches share one rounding of the activations. */
-    if (node->precision != first->precision &&
-        bp_block_values(tensor_of(match, node->input[1])->type) > 1 &&
-        bp_block_values(tensor_of(match, first->input[1])->type) > 1)
+    if (node->precision != first->precision && has_blocks(tensor_of(match, node->input[1])->type) &&
+        has_blocks(tensor_of(match, first->input[1])->type))
         return false;
     int kind = match->rules->class_of(match->rules->user, node);
     if (!kind || (group->branch_count && kind != match->kind) ||
