@@ -105,8 +105,7 @@ DEVICE uint float_to_f16(float value) {
 #ifdef WITH_PTX
 #define HAS_SHUFFLES 1
 #define HAS_DOT 1
-/* The registers suffice for it with one token, except beside Q6_K's large groups. Through Vulkan,
- * the same cards lose by it. */
+/* An H100 gains by it with one token, but loses with more, with Q6_K, and through Vulkan. */
 #if TILE_SCALE == 1 && TYPE != BP_TYPE_Q6_K
 #define LOADS_AHEAD 1
 #endif
