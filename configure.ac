@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 AC_INIT([Backplane], [0.1.0], [], [backplane])
-AC_CONFIG_SRCDIR([host/core/host.c])
+AC_CONFIG_SRCDIR([host/core/load/host.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])

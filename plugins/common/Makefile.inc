@@ -26,34 +26,12 @@ noinst_LTLIBRARIES += plugins/common/libcommon.la plugins/common/libgpu.la
 plugins_common_libcommon_la_SOURCES = \
 	plugins/common/blocks.h \
 	plugins/common/host_dialect.h \
-	plugins/common/partition.c \
-	plugins/common/partition.h
+	plugins/common/runtime/partition.c \
+	plugins/common/runtime/partition.h
 plugins_common_libcommon_la_LIBADD = support/libsupport.la -lm
-plugins_common_libgpu_la_SOURCES = \
-	plugins/common/disk_cache.c \
-	plugins/common/disk_cache.h \
-	plugins/common/embed.h \
-	plugins/common/fusion.c \
-	plugins/common/fusion.h \
-	plugins/common/launches.c \
-	plugins/common/launches.h \
-	plugins/common/library.c \
-	plugins/common/library.h \
-	plugins/common/link.c \
-	plugins/common/link.h \
-	plugins/common/lower_attention.c \
-	plugins/common/lower_nodes.c \
-	plugins/common/lower_products.c \
-	plugins/common/lowering.h \
-	plugins/common/probe.c \
-	plugins/common/probe.h \
-	plugins/common/product_choice.c \
-	plugins/common/product_choice.h \
-	plugins/common/slices.c \
-	plugins/common/split_layout.c \
-	plugins/common/split_layout.h \
-	plugins/common/staging.c \
-	plugins/common/staging.h
+plugins_common_libgpu_la_SOURCES =
+include plugins/common/lowering/Makefile.inc
+include plugins/common/runtime/Makefile.inc
 plugins_common_libgpu_la_LIBADD = plugins/common/libcommon.la -ldl
 
 # The numbers of ops.h as macros, for languages that can't include it.

@@ -3,7 +3,7 @@
 #define CPU_CPU_H
 
 #include "kernels/kernels.h"
-#include "plugins/common/partition.h"
+#include "plugins/common/runtime/partition.h"
 #include "pool.h"
 
 struct bp_device {

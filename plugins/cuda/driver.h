@@ -4,7 +4,7 @@
 #ifndef CUDA_DRIVER_H
 #define CUDA_DRIVER_H
 
-#include "plugins/common/launches.h"
+#include "plugins/common/lowering/launches.h"
 
 #include "kernels/sizes.h"
 

@@ -4,7 +4,7 @@
 #define CUDA_GPU_H
 
 #include "driver.h"
-#include "plugins/common/staging.h"
+#include "plugins/common/runtime/staging.h"
 
 #define EVENT_RING 64
 

@@ -3,7 +3,7 @@
 
 #include "gpu.h"
 #include "plugins/common/blocks.h"
-#include "plugins/common/lowering.h"
+#include "plugins/common/lowering/lowering.h"
 
 /* The driver keeps 1 KiB for each group, so one of each of these fills a multiprocessor's 228 KiB.
  * Kernels that stream take them in turn, which leaves none room for two groups in one place. */

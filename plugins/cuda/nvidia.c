@@ -1,7 +1,7 @@
 /* What the shared body of C needs to know of NVIDIA's driver and cards. */
 #include "hopper.h"
-#include "plugins/common/embed.h"
-#include "plugins/common/library.h"
+#include "plugins/common/runtime/embed.h"
+#include "plugins/common/runtime/library.h"
 
 EMBED(kernel_image, "plugins/cuda/kernels.fatbin");
 

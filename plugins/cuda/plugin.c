@@ -1,9 +1,9 @@
 /* The table of the CUDA and HIP plugins: cards, devices and memory. */
 #include "gpu.h"
-#include "plugins/common/link.h"
-#include "plugins/common/partition.h"
-#include "plugins/common/probe.h"
-#include "plugins/common/split_layout.h"
+#include "plugins/common/lowering/split_layout.h"
+#include "plugins/common/runtime/link.h"
+#include "plugins/common/runtime/partition.h"
+#include "plugins/common/runtime/probe.h"
 
 /* What every card gives a block without being asked for more. */
 #define SHARED_BYTES (48 * KIB)

@@ -3,8 +3,8 @@
 #include <hip/hip_runtime_api.h>
 #include <pthread.h>
 
-#include "plugins/common/embed.h"
-#include "plugins/common/library.h"
+#include "plugins/common/runtime/embed.h"
+#include "plugins/common/runtime/library.h"
 #include "plugins/cuda/driver.h"
 
 EMBED(kernel_image, "plugins/hip/kernels.hsaco");

@@ -1,6 +1,6 @@
 /* Lists every platform's devices, and admits them by what they can do. */
 #include "opencl.h"
-#include "plugins/common/library.h"
+#include "plugins/common/runtime/library.h"
 
 #define MOST_PLATFORMS 32
 #define MOST_DEVICES 64

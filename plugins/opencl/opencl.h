@@ -5,8 +5,8 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
-#include "plugins/common/launches.h"
-#include "plugins/common/staging.h"
+#include "plugins/common/lowering/launches.h"
+#include "plugins/common/runtime/staging.h"
 
 // clang-format off
 #define OPENCL_CALLS(X) \

@@ -1,8 +1,8 @@
 /* The OpenCL plugin's table, settings, devices and memory. */
 #include "opencl.h"
-#include "plugins/common/partition.h"
-#include "plugins/common/probe.h"
-#include "plugins/common/split_layout.h"
+#include "plugins/common/lowering/split_layout.h"
+#include "plugins/common/runtime/partition.h"
+#include "plugins/common/runtime/probe.h"
 
 static const bp_setting opencl_settings[] = {
     {.key = "extensions",

@@ -1,7 +1,7 @@
 /* The plugin table of a device in another process. Queued work is sent without waiting, so loading
  * a partition's inputs, computing it and reading its results take one round trip. */
 #include "client.h"
-#include "plugins/common/partition.h"
+#include "plugins/common/runtime/partition.h"
 
 #define PIECE_BYTES (4 * MIB)
 /* A smaller weight is sent sooner than it is asked about. */

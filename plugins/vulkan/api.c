@@ -1,7 +1,7 @@
 /* Opens the loader, and makes an instance. */
 #include "api.h"
 
-#include "plugins/common/library.h"
+#include "plugins/common/runtime/library.h"
 
 #define VALIDATION_LAYER "VK_LAYER_KHRONOS_validation"
 #define MOST_INSTANCE_EXTENSIONS 128

@@ -1,5 +1,5 @@
 /* Buffers, and transfers: direct where the device's memory is the host's, and otherwise staged. */
-#include "plugins/common/split_layout.h"
+#include "plugins/common/lowering/split_layout.h"
 #include "vulkan.h"
 
 #define LOCAL VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT

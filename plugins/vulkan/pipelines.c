@@ -1,5 +1,5 @@
 /* Builds a pipeline for each kernel that a plan asks for, in the best variant that compiles. */
-#include "plugins/common/embed.h"
+#include "plugins/common/runtime/embed.h"
 #include "vulkan.h"
 
 /* Makefile.inc builds the same list. */

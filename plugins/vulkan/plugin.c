@@ -1,7 +1,7 @@
 /* The Vulkan plugin's table, settings and devices. */
-#include "plugins/common/partition.h"
-#include "plugins/common/probe.h"
-#include "plugins/common/split_layout.h"
+#include "plugins/common/lowering/split_layout.h"
+#include "plugins/common/runtime/partition.h"
+#include "plugins/common/runtime/probe.h"
 #include "vulkan.h"
 
 #define MOST_ADAPTERS 64

@@ -4,8 +4,8 @@
 #define VULKAN_VULKAN_H
 
 #include "api.h"
-#include "plugins/common/launches.h"
-#include "plugins/common/staging.h"
+#include "plugins/common/lowering/launches.h"
+#include "plugins/common/runtime/staging.h"
 
 /* Each variant of a kernel needs what those before it need. */
 typedef enum { VARIANT_BASELINE, VARIANT_SUBGROUPS, VARIANT_DOT, VARIANT_MATRICES } variant;

@@ -16,7 +16,7 @@ ONLY_CPU = ["--set", f"host.plugin_path={CPU}"]
 @pytest.fixture(scope="module")
 def fake_sysfs(tmp_path_factory):
     path = tmp_path_factory.mktemp("sysfs") / "fake.so"
-    build_library(path, "tests/plugins/fake_sysfs.c")
+    build_library(path, "tests/cli/fake_sysfs.c")
     return path
 
 

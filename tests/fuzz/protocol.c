@@ -1,6 +1,6 @@
 /* The input is the records that a host sends to the serving side, which offers the mock. */
 #include "fuzz.h"
-#include "tests/unit/script.h"
+#include "tests/plugins/remote/script.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 

@@ -5,7 +5,7 @@ import math
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "cli"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "support"))
 from conversations import VARIABLES  # noqa: E402
 from formats import Tensor, gguf_bytes, safetensors_bytes, write_folder  # noqa: E402
 from tiny_families import FAMILIES, family  # noqa: E402

@@ -1,7 +1,7 @@
 /* Gemma 3's text model. Most layers see only a window, and have a rope of their own. */
 #include <math.h>
 
-#include "host/model/architecture.h"
+#include "host/model/layers/architecture.h"
 
 #define LAYERS_OF_27B 62
 

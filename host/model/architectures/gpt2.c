@@ -1,5 +1,5 @@
 /* GPT-2: learned positions, layer norms, and a feed-forward with no gate. */
-#include "host/model/architecture.h"
+#include "host/model/layers/architecture.h"
 
 static void read_sizes(builder *b, model_sizes *s) {
     const json_t *config = b->net->config;

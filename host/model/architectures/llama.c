@@ -1,6 +1,6 @@
 /* Llama, Mistral and SmolLM. SmolLM3 leaves out the rope in every fourth layer, and Qwen 2 has
  * biases, which the shared layers add wherever they find them. */
-#include "host/model/architecture.h"
+#include "host/model/layers/architecture.h"
 
 static void read_qwen2(builder *b, model_sizes *s) {
     read_decoder_sizes(b, s);

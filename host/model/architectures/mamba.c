@@ -1,5 +1,5 @@
 /* Mamba. A layer keeps its convolution's last inputs and its scan's state, and no cache. */
-#include "host/model/architecture.h"
+#include "host/model/layers/architecture.h"
 
 static void read_sizes(builder *b, model_sizes *s) {
     s->layers = read_count(b, NAMES("block_count", "num_hidden_layers"), REQUIRED);

@@ -1,6 +1,6 @@
 /* Phi-3 and Phi-4: Llama's layers, with Q, K and V in one matrix, and the gate and up in another.
  */
-#include "host/model/architecture.h"
+#include "host/model/layers/architecture.h"
 
 static void read_sizes(builder *b, model_sizes *s) {
     read_decoder_sizes(b, s);

@@ -1,5 +1,5 @@
 /* Qwen 3, dense or with experts: Llama's layers, with a norm on each head of Q and K. */
-#include "host/model/architecture.h"
+#include "host/model/layers/architecture.h"
 
 static void read_dense(builder *b, model_sizes *s) {
     s->key_size = b->net->config && !s->experts ? 128 : 0;

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <utf8proc.h>
 
-#include "host/model/tokenizer.h"
+#include "host/model/text/tokenizer.h"
 #include "quantize.h"
 #include "support/half.h"
 

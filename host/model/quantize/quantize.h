@@ -3,7 +3,7 @@
 #ifndef QUANTIZE_QUANTIZE_H
 #define QUANTIZE_QUANTIZE_H
 
-#include "host/model/architecture.h"
+#include "host/model/layers/architecture.h"
 
 #define GGUF_ALIGNMENT 32
 

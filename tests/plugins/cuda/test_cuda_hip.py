@@ -1,0 +1,135 @@
+"""Loading and error paths of the CUDA and HIP plugins, over a stub driver."""
+
+import json
+import re
+
+import pytest
+from helpers import BUILD, MODELS, build_library, error_of, run, run_json, soak, with_plugin
+
+
+@pytest.fixture(scope="module", params=["cuda", "hip"])
+def plugin(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def stub_folder(plugin, tmp_path_factory):
+    with_plugin(plugin)
+    folder = tmp_path_factory.mktemp("driver")
+    build_library(folder / "libcuda.so.1", "tests/plugins/cuda/cuda_stub.c")
+    if plugin == "hip":
+        flags = re.search(r"^HIP_CPPFLAGS = (.*)", (BUILD / "Makefile").read_text(), re.M)[1]
+        sources = ["tests/plugins/cuda/hip_over_cuda.c", "plugins/common/runtime/library.c"]
+        build_library(folder / "libamdhip64.so.7", *sources, flags=flags.split())
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def fail(stub_folder, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(stub_folder))
+    monkeypatch.setenv("HIP_OVER_CUDA_KERNELS", __file__)
+
+    def choose(call, code):
+        monkeypatch.setenv("STUB_FAILS", call)
+        monkeypatch.setenv("STUB_CODE", str(code))
+
+    return choose
+
+
+def generation(plugin):
+    return [
+        "run",
+        MODELS / "llama-q6_k.gguf",
+        "-p",
+        "a",
+        "-n",
+        4,
+        "--ignore-eos",
+        *with_plugin(plugin),
+    ]
+
+
+def assert_goes_on_without(plugin, reason):
+    assert reason in run("doctor", *with_plugin(plugin)).stdout
+    assert run_json(*generation(plugin))["devices"] == ["cpu:0"]
+
+
+def test_cards_are_listed_and_take_a_whole_model(plugin):
+    first, second, _ = run_json("devices", *with_plugin(plugin))["devices"]
+    assert (first["pci_address"], second["uuid"]) == ("0000:01:00.0", "02" * 16)
+    assert run_json(*generation(plugin))["devices"] == [f"{plugin}:0"]
+    assert run_json(*generation(plugin), "--device", "02:00.0")["devices"] == [f"{plugin}:1"]
+
+
+def test_a_driver_that_cannot_be_loaded(plugin, monkeypatch, tmp_path):
+    for name in ["libcuda.so.1"] + [f"libamdhip64.so.{version}" for version in (5, 6, 7)]:
+        (tmp_path / name).write_bytes(b"")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    assert_goes_on_without(plugin, "no devices, because the driver isn't installed")
+
+
+def test_an_old_driver(plugin, monkeypatch, tmp_path):
+    if plugin == "cuda":
+        monkeypatch.setenv("STUB_VERSION", "11040")
+        assert_goes_on_without(plugin, "it runs CUDA 11.4, but the kernels were built with CUDA")
+    else:
+        build_library(tmp_path / "libamdhip64.so.7")
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+        assert_goes_on_without(plugin, "the driver is too old: libamdhip64.so.7 lacks hipInit")
+
+
+def test_no_card(plugin, fail):
+    fail("init", 100)
+    assert_goes_on_without(
+        plugin, f"starting the driver: stubbed failure ({plugin.upper()} error 100)"
+    )
+
+
+def test_no_code_for_the_card(plugin, fail):
+    fail("load_module", 209)
+    assert_goes_on_without(plugin, f"but the card needs {'66' if plugin == 'cuda' else 'gfx990'};")
+
+
+@pytest.mark.parametrize(
+    ("call", "code"),
+    [
+        ("allocate", 2),
+        ("upload", 700),
+        ("launch", 719),
+        ("instantiate", 2),
+        ("replay", 700),
+        ("await_event", 700),
+    ],
+)
+def test_a_failing_call_is_survived_or_an_error(plugin, fail, call, code):
+    fail(call, code)
+    message = f"{call}: stubbed failure ({plugin.upper()} error {code})"
+    result = run(*generation(plugin), "--json", status=int(call == "instantiate"))
+    assert message in result.stderr
+    if code != 2:
+        assert message in error_of(*generation(plugin), "--json", "--set", "host.strict=yes")
+
+
+def test_graphs_can_be_turned_off_and_are_dropped_if_they_fail(plugin, fail):
+    fail("begin_capture", 1)
+    for setting, warnings in [("no", 0), ("yes", 1)]:
+        result = run(*generation(plugin), "--json", "--set", f"plugin.{plugin}.graphs={setting}")
+        assert len(json.loads(result.stdout)["ids"]) == 4
+        assert result.stderr.count("going on without graphs") == warnings
+
+
+def test_tokens_capture_nothing_anew_and_no_prompt_needs_more_scratch(plugin):
+    counters = soak(plugin, 100, 100, 255)
+    assert counters["live_graphs"] == 1 and counters["replays"] > 100
+
+
+def test_a_card_that_two_plugins_reach_is_used_once(plugin, stub_folder):
+    paths = ":".join(with_plugin(name)[-1].split("=")[1] for name in ("hip", "cuda"))
+    devices = run_json("devices", "--config", "/dev/null", "--set", f"host.plugin_path={paths}")[
+        "devices"
+    ]
+    used = [device["name"] for device in devices if device["used_by_default"]]
+    assert sorted(used) == ["cpu:0", "cuda:0", "cuda:1"]
+    assert sum("the same card as cuda" in device["reason"] for device in devices) == 2 * (
+        plugin == "hip"
+    )

@@ -1,0 +1,7 @@
+if PLUGIN_REMOTE
+check_PROGRAMS += tests/server
+tests_server_SOURCES = tests/plugins/remote/test_server.c tests/plugins/remote/script.c tests/plugins/remote/script.h
+tests_server_CPPFLAGS = $(test_cppflags)
+tests_server_LDADD = plugins/remote/libserver.la plugins/remote/libwire.la tests/libharness.la \
+	lib/libbackplane.la $(CMOCKA_LIBS) -lm
+endif

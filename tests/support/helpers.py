@@ -1,0 +1,157 @@
+"""Runs the program that was built."""
+
+import base64
+import json
+import math
+import os
+import shutil
+import subprocess
+from array import array
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("BUILD_DIR", SOURCE / "build"))
+MODELS = BUILD / "tests/models"
+MOCK = BUILD / "tests/.libs/mock.so"
+CPU = BUILD / "plugins/.libs/cpu.so"
+REMOTE = BUILD / "plugins/.libs/remote.so"
+POCL = Path("/etc/OpenCL/vendors/pocl.icd")
+# The real program rather than libtool's wrapper script, which is slow to start.
+PROGRAM = BUILD / ".libs/backplane"
+WITH_MOCK = ["--set", f"host.plugin_path={MOCK}:{CPU}"]
+SANITIZED = b"__asan_init" in PROGRAM.read_bytes()
+
+# Drivers key their compiled kernels by content, so tests and builds may all share them.
+DRIVER_CACHE = Path(os.environ.get("DRIVER_CACHE", BUILD / "tests/driver-cache"))
+
+
+def sampled(*variants):
+    """Variants that run the same code: the plain build takes all, and the sanitizers the first."""
+    return variants[:1] if SANITIZED else variants
+
+
+def environment():
+    # A sanitizer's finding must not pass for one of the program's own failures.
+    sanitizers = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99"}
+    libraries = f"{BUILD}/lib/.libs:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
+    return {**sanitizers, **os.environ, "LD_LIBRARY_PATH": libraries}
+
+
+def run(*arguments, status=0, stdin=b"", through=(), program=PROGRAM):
+    command = [*through, program, *map(str, arguments)]
+    result = subprocess.run(
+        command, input=stdin, capture_output=True, env=environment(), timeout=900
+    )
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")
+    assert result.returncode in (status if isinstance(status, tuple) else [status]), (
+        result.stdout + result.stderr
+    )
+    return result
+
+
+def run_json(*arguments, **options):
+    return json.loads(run(*arguments, "--json", **options).stdout)
+
+
+def error_of(*arguments, status=1):
+    result = run(*arguments, status=status)
+    assert result.stdout == ""
+    return result.stderr
+
+
+def needs(available, what):
+    """CI installs everything that tests need, so there a skip would hide a failure."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def fixture(name):
+    return json.loads((SOURCE / "tests/fixtures" / name).read_text())
+
+
+def split_rows(data, count):
+    values = array("f", base64.b64decode(data) if isinstance(data, str) else data)
+    width = len(values) // count
+    return [values[i * width : (i + 1) * width] for i in range(count)]
+
+
+def logits_of(model, ids, *options):
+    run("run", model, "--ids", ",".join(map(str, ids)), "-n", 1, "--logits", "row.bin", *options)
+    return split_rows(Path("row.bin").read_bytes(), 1)[0]
+
+
+def distance(row, exact):
+    return math.dist(row, exact) / math.hypot(*exact)
+
+
+def build_library(path, *sources, flags=()):
+    """Compiles a stand-in for a driver."""
+    common = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE"]
+    includes = [f"-I{SOURCE}", f"-I{SOURCE}/host/include"]
+    files = [SOURCE / source for source in (*sources, "support/util.c")]
+    subprocess.run(["cc", *common, *flags, *includes, *files, "-o", path], check=True)
+
+
+def build_altered(statement, *flags):
+    source, include = SOURCE / "tests/support/altered.c", SOURCE / "host/include"
+    defines = [f"-DALTER={statement}", f'-DMOCK_PATH="{MOCK}"']
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-I", include, *defines, source, "-o", "bad.so", *flags],
+        check=True,
+    )
+
+
+def with_plugin(name):
+    plugin = BUILD / f"plugins/.libs/{name}.so"
+    needs(plugin.exists(), f"the {name} plugin")
+    return ["--config", "/dev/null", "--set", f"host.plugin_path={plugin}:{CPU}"]
+
+
+def use_lavapipe(monkeypatch, subgroup_size=8):
+    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    needs(drivers, "lavapipe")
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
+    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * subgroup_size))
+    # Its cache's keys may not tell the sizes apart.
+    DRIVER_CACHE.mkdir(parents=True, exist_ok=True)
+    monkeypatch.setenv("MESA_SHADER_CACHE_DIR", str(DRIVER_CACHE / f"lavapipe-{subgroup_size}"))
+
+
+def use_pocl(monkeypatch, tmp_path):
+    needs(POCL.exists(), "PoCL")
+    monkeypatch.setenv("POCL_CACHE_DIR", str(DRIVER_CACHE / "pocl"))
+    (tmp_path / "vendors").mkdir()
+    shutil.copy(POCL, tmp_path / "vendors")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "vendors"))
+    # PoCL then compiles each kernel once, and doesn't try to vectorize across a group.
+    monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "loops")
+    # PoCL keeps memory for good, and its compiler's threads upset the sanitizer's signal stacks.
+    monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0:use_sigaltstack=0")
+
+
+def soak(name, *counts):
+    """Fails if the plugin's counters grow; gives their last values."""
+    settings = [with_plugin(name)[-1], f"host.devices={name}", "host.disable="]
+    report = run(MODELS / "llama-f16.gguf", *counts, *settings, program=BUILD / "tests/.libs/soak")
+    last = report.stdout.splitlines()[-1].split()
+    return {key: int(value) for key, value in (word.split("=") for word in last if "=" in word)}
+
+
+def assert_check_passes(result, at_least):
+    counts = json.loads(result.stdout)
+    assert (counts["failed"], counts["declined"]) == (0, 0), counts["cases"]
+    assert counts["passed"] >= at_least
+    assert "warning:" not in result.stderr
+
+
+def assert_logits_match_the_cpu(model, *options):
+    """In one batch and token by token. At f16, as 8-bit activations would hide a small mistake."""
+    ids, exact = range(3, 23), ["--precision", "f16"]
+    wanted = logits_of(MODELS / model, ids, *exact, "--device", "cpu")
+    for batch in (20, 1):
+        assert (
+            distance(logits_of(MODELS / model, ids, *exact, "-b", batch, *options), wanted) < 3e-3
+        )
