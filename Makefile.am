@@ -1,7 +1,8 @@
 ACLOCAL_AMFLAGS = -I m4
 
 # Packagers replace CFLAGS and LDFLAGS, so whatever the build depends on goes here.
-AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(srcdir) -I$(srcdir)/host/include
+AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(srcdir) -I$(srcdir)/host/include \
+	$(XXHASH_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla $(WERROR)
 AM_LDFLAGS = -Wl,-z,defs -Wl,--as-needed
@@ -19,6 +20,7 @@ include etc/Makefile.inc
 include man/Makefile.inc
 include examples/Makefile.inc
 include support/Makefile.inc
+support_libsupport_la_SOURCES += support/hash.c support/output_file.c support/output_file.h
 include host/Makefile.inc
 include plugins/common/Makefile.inc
 include plugins/cpu/Makefile.inc

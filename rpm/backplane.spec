@@ -12,17 +12,20 @@
 %global __provides_exclude_from ^%{plugindir}/
 # Device code is embedded by top-level assembly, which link-time optimization may drop or move.
 %global _lto_cflags %{nil}
+# RPM forbids a hyphen in a version, and sorts one with a tilde before the release.
+%define tarball_version %(echo '%{version}' | tr '~' -)
 
 Name:           backplane
-Version:        0.1.0
+Version:        1.0.0~dev
 Release:        1%{?dist}
 Summary:        Run language models on whatever devices a machine has
 License:        MIT
-Source0:        %{name}-%{version}.tar.gz
+Source0:        %{name}-%{tarball_version}.tar.gz
 
 BuildRequires:  gcc make
 BuildRequires:  pkgconfig(inih) pkgconfig(jansson) >= 2.14 pkgconfig(libcurl) pkgconfig(libedit)
-BuildRequires:  pkgconfig(libmd) pkgconfig(libpcre2-8) pkgconfig(libutf8proc) pkgconfig(libxxhash)
+BuildRequires:  pkgconfig(libmd) pkgconfig(libpcre2-8) pkgconfig(libutf8proc)
+BuildRequires:  pkgconfig(libxxhash) >= 0.8
 %{?with_cuda:BuildRequires: cuda-toolkit >= 12}
 %{?with_hip:BuildRequires: hipcc rocm-hip-devel}
 %{?with_mpi:BuildRequires: openmpi-devel}
@@ -94,7 +97,7 @@ Requires:       libbackplane%{?_isa}
 Lends the devices of every rank of an Open MPI job to the first.
 
 %prep
-%autosetup
+%autosetup -n %{name}-%{tarball_version}
 
 %build
 %{?with_mpi:%{?_openmpi_load}}
@@ -179,5 +182,5 @@ done
 %endif
 
 %changelog
-* Fri Dec 25 2026 The Backplane authors - 0.1.0-1
+* Fri Dec 25 2026 The Backplane developers <developers@backplane.invalid> - 1.0.0~dev-1
 - First packages.

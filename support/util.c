@@ -90,20 +90,6 @@ bp_status copy_sized(void *ours, size_t our_size, const void *theirs, bp_error *
     return BP_OK;
 }
 
-uint64_t hash_bytes(uint64_t seed, const void *memory, size_t bytes) {
-    uint64_t hash = seed ^ bytes;
-    for (size_t at = 0; at < bytes; at += 8) {
-        uint64_t word = 0;
-        if (bytes - at >= 8)
-            memcpy(&word, (const char *)memory + at, 8);
-        else
-            memcpy(&word, (const char *)memory + at, bytes - at);
-        hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
-        hash ^= hash >> 29;
-    }
-    return next_random(&hash);
-}
-
 uint64_t now_ns(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);

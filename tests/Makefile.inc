@@ -63,7 +63,11 @@ tests_libharness_la_SOURCES = tests/support/harness.c tests/support/harness.h
 tests_libharness_la_CPPFLAGS = $(test_cppflags) \
 	-DTEST_PLUGINS='"$(built_tests)/mock.so:$(abs_builddir)/plugins/.libs/cpu.so"'
 
-check_PROGRAMS =
+check_PROGRAMS = tests/output_file
+tests_output_file_SOURCES = tests/support/test_output_file.c
+tests_output_file_CPPFLAGS = $(test_cppflags)
+tests_output_file_LDADD = $(test_libs)
+
 include tests/core/graph/Makefile.inc
 include tests/core/plan/Makefile.inc
 include tests/core/run/Makefile.inc
