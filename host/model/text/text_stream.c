@@ -7,6 +7,7 @@ struct bp_text_stream {
     const bp_tokenizer *tokenizer;
     uint8_t pending[4]; /* the valid start of a character */
     size_t pending_count;
+    bool starts_reply;
     size_t length;
     char text[]; /* room for a replacement for each byte */
 };
@@ -22,6 +23,11 @@ bp_status bp_text_stream_create(const bp_tokenizer *tokenizer, bp_text_stream **
 
 void bp_text_stream_destroy(bp_text_stream *stream) {
     free(stream);
+}
+
+void bp_text_stream_start_reply(bp_text_stream *stream) {
+    stream->pending_count = 0;
+    stream->starts_reply = true;
 }
 
 static void release_pending(bp_text_stream *stream, bool complete) {
@@ -44,6 +50,10 @@ static bool continues(const bp_text_stream *stream, uint8_t byte) {
 }
 
 static void push_byte(bp_text_stream *stream, uint8_t byte) {
+    bool is_stray_space = stream->starts_reply && byte == ' ';
+    stream->starts_reply = false;
+    if (is_stray_space)
+        return;
     if (stream->pending_count && !continues(stream, byte))
         release_pending(stream, false);
     stream->pending[stream->pending_count++] = byte;

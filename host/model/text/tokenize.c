@@ -337,7 +337,7 @@ bp_status bp_tokenize(const bp_tokenizer *tokenizer, const char *text, size_t le
                       uint32_t flags, int32_t **ids, size_t *count, bp_error *error) {
     *ids = NULL;
     *count = 0;
-    if (flags & ~(uint32_t)(BP_TOKENIZE_BOS | BP_TOKENIZE_SPECIAL))
+    if (flags & ~(uint32_t)(BP_TOKENIZE_BOS | BP_TOKENIZE_SPECIAL | BP_TOKENIZE_EOS))
         return FAIL(error, BP_UNSUPPORTED, "the flags for tokenizing are of a newer Backplane");
     return tokenize_marked(tokenizer, (text_span){text, length}, NULL, flags, ids, count, error);
 }

@@ -46,6 +46,8 @@ typedef enum {
 
 struct bp_tokenizer {
     const bp_model *model;
+    const char *chosen_pre_tokenizer; /* while loading */
+    char warning[256];
     token *tokens;
     size_t token_count;
     char *text;

@@ -232,10 +232,23 @@ static void mark_turns(bp_tokenizer *tokenizer) {
 }
 
 bp_status bp_tokenizer_create(const bp_model *model, bp_tokenizer **result, bp_error *error) {
+    return bp_tokenizer_create_with(model, NULL, result, error);
+}
+
+const char *bp_tokenizer_warning(const bp_tokenizer *tokenizer) {
+    return tokenizer->warning[0] ? tokenizer->warning : NULL;
+}
+
+bp_status bp_tokenizer_create_with(const bp_model *model, const bp_tokenizer_options *given,
+                                   bp_tokenizer **result, bp_error *error) {
+    bp_tokenizer_options options;
+    *result = NULL;
+    TRY(copy_sized(&options, sizeof options, given, error));
     bp_tokenizer *tokenizer = *result = NEW_ARRAY(bp_tokenizer, 1);
     if (!tokenizer)
         return NO_MEMORY(error);
     tokenizer->model = model;
+    tokenizer->chosen_pre_tokenizer = options.pre_tokenizer;
     bp_status status = model->config ? load_json_vocabulary(tokenizer, model, error)
                                      : WITH_CONTEXT(load_gguf_vocabulary(tokenizer, model, error),
                                                     error, "%s", model->path);

@@ -84,6 +84,11 @@ bp_status load_gguf_vocabulary(bp_tokenizer *tokenizer, const bp_model *model, b
     char steps[64];
     text_or(model, "tokenizer.ggml.pre",
             strcmp(model->architecture, "falcon") == 0 ? "falcon" : "gpt-2", steps, sizeof steps);
+    if (tokenizer->chosen_pre_tokenizer)
+        format_into(steps, sizeof steps, "%s", tokenizer->chosen_pre_tokenizer);
+    else if (!sentencepiece && !find_key(model, "tokenizer.ggml.pre"))
+        format_into(tokenizer->warning, sizeof tokenizer->warning,
+                    "the file names no pre-tokenizer, so '%s' is assumed", steps);
     if (!sentencepiece)
         TRY(use_pre_tokenizer(tokenizer, steps, error));
     TRY(read_tokens(tokenizer, model, error));
