@@ -273,7 +273,7 @@ static bp_status fetch_model(pull *job, bp_error *error) {
 static bp_status resolve(pull *job, const char *name, const bp_pull_options *options,
                          bp_error *error) {
     TRY(copy_sized(&job->options, sizeof job->options, options, error));
-    if (job->options.flags & ~(uint32_t)BP_PULL_REFRESH)
+    if (job->options.flags >= 2 * BP_PULL_TO_QUANTIZE)
         return FAIL(error, BP_UNSUPPORTED, "the pull options use flags of a newer Backplane");
     TRY(parse_name(job, name, error));
     const char *offline = variable("HF_HUB_OFFLINE", "0");
