@@ -1,60 +1,60 @@
-/* A graph as it is built, and the rules that its nodes must keep. */
+/* A graph: a validated list of nodes over tensors. It is a plain value, which knows nothing of
+ * sessions, plans or devices. This header brings in all that the folder offers:
+ *
+ *   op_table.h    each op's name, inputs, rules and cost
+ *   type_table.h  each element type
+ *   tensor.h      shapes, strides and sizes
+ *   validate.h    checks of a node, and of a graph that came from outside */
 #ifndef CORE_GRAPH_H
 #define CORE_GRAPH_H
 
 #include <backplane/backplane.h>
 
+#include "op_table.h"
 #include "support/util.h"
+#include "tensor.h"
+#include "type_table.h"
+#include "validate.h"
 
 struct bp_graph {
     bp_session *session;
+    uint64_t plan_serial;
+
+    bp_partition contents; /* points at the next two arrays, and holds their counts */
     bp_node *nodes;
-    size_t node_capacity;
     bp_tensor *tensors;
-    size_t tensor_capacity;
-    bp_partition contents;     /* points at both arrays, and holds their counts */
-    bp_value *resource_values; /* by resource: its base tensor here, or 0 */
+    size_t node_capacity, tensor_capacity;
+
+    bp_value *resource_values; /* by weight or state: its tensor here, or 0 */
     size_t resource_capacity;
-    const void **input_data; /* by the slot of an input */
+
+    const void **input_data; /* by the slot of an input: the memory that is bound to it */
     size_t input_count, input_capacity;
 
     bool sealed;
-    uint64_t hash;        /* of the contents, once sealed */
-    uint64_t plan_serial; /* of the plan that it last used */
+    uint64_t hash; /* of the contents, once sealed */
+
+    /* The first failure. After one, nothing more is added. */
     bp_status status;
     bp_error error;
 };
 
-/* Fills in a contiguous tensor, or says why the type or shape is impossible. */
-bp_status describe_tensor(bp_tensor *tensor, uint32_t type, bp_shape shape, bp_error *error);
-/* Checks a node against its op's rules, and describes its output if it makes a new one. */
-bp_status validate_node(const bp_node *node, const bp_tensor *tensors, bp_tensor *output,
-                        bp_error *error);
-/* Turns `view`, of which only the type is read, into part of a base of `size` bytes. It lies
- * `offset` after `start`, which is known to be sound. */
-bp_status describe_view(bp_tensor *view, uint64_t size, bp_shape shape, bp_shape strides,
-                        uint64_t start, uint64_t offset, bp_error *error);
-bp_status validate_partition(const bp_partition *graph, bp_error *error);
-const char *nearest_op_name(const char *name);
+/* Starts an empty graph in the caller's struct. graph_free is safe even if this fails. */
+bp_status graph_init(bp_graph *graph, bp_error *error);
+void graph_free(bp_graph *graph);
 
-static inline bp_shape shape_of(const bp_tensor *tensor) {
-    return bp_shape4(tensor->shape[0], tensor->shape[1], tensor->shape[2], tensor->shape[3]);
-}
+/* The value for weight or state `id`, which `description` describes. A null description stands for
+ * an id that doesn't exist, and fails the graph. */
+bp_value graph_use_resource(bp_graph *graph, bp_resource id, const bp_tensor *description);
 
-static inline bp_shape strides_of(const bp_tensor *tensor) {
-    return bp_shape4(tensor->stride[0], tensor->stride[1], tensor->stride[2], tensor->stride[3]);
-}
+/* Ends the building and sets `hash`, or reports the first failure. It may be called again. */
+bp_status graph_seal(bp_graph *graph, bp_error *error);
 
-/* "[2, 3]", without leading ones. */
-typedef struct {
-    char text[96];
-} shape_text;
-shape_text format_shape(const int64_t shape[BP_RANK]);
+/* For the files of this folder. Each records any failure in the graph, and then returns 0. */
 
-/* Operands are the inputs and then the output. */
-#define OPERAND_COUNT (BP_MAX_INPUTS + 1)
-static inline uint32_t node_operand(const bp_node *node, int index) {
-    return index < BP_MAX_INPUTS ? node->input[index] : node->output;
-}
+/* The tensor that something new will be made from; valid until the next is added. */
+const bp_tensor *graph_operand(bp_graph *graph, bp_value value);
+/* A tensor with no base becomes its own. */
+bp_value graph_add_tensor(bp_graph *graph, bp_tensor tensor);
 
 #endif

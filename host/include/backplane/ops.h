@@ -12,11 +12,14 @@
 extern "C" {
 #endif
 
+/* The version of the plugin ABI: this header and plugin.h. The minor rises with each release that
+ * adds to them, and a plugin is offered no op or type that is newer than the minor it states. */
+#define BP_ABI_MAJOR 1
+#define BP_ABI_MINOR 1
+
 /* Every tensor has four axes, outermost first; those that it doesn't need lead, with size 1. */
 #define BP_RANK 4
 #define BP_MAX_INPUTS 8
-/* Types and ops that this header doesn't assign start here. */
-#define BP_VENDOR_BASE 0x10000
 
 /* Element types, numbered and laid out as in GGUF. */
 enum {
@@ -39,51 +42,48 @@ enum {
     BP_TYPE_MXFP4 = 39
 };
 
-/* Values in one block of a type: 1 for plain types, 0 for a type that this header lacks. */
-static inline uint32_t bp_block_values(uint32_t type) {
+/* A row is stored as whole blocks. A block of a plain type, such as f32, is one value. */
+typedef struct bp_block {
+    uint32_t values;
+    uint32_t bytes;
+} bp_block;
+
+static inline bp_block bp_make_block(uint32_t values, uint32_t bytes) {
+    bp_block block = {values, bytes};
+    return block;
+}
+
+/* Zeros for a type that this header lacks. That a type is listed here doesn't mean that a plugin
+ * can read it: `supports` must ask the plugin's own list, or a rebuild would claim new types. */
+static inline bp_block bp_block_of(uint32_t type) {
     switch (type) {
-    case BP_TYPE_F32:
-    case BP_TYPE_F16:
-    case BP_TYPE_BF16:
-    case BP_TYPE_I32: return 1;
-    case BP_TYPE_Q4_0:
-    case BP_TYPE_Q4_1:
-    case BP_TYPE_Q5_0:
-    case BP_TYPE_Q5_1:
-    case BP_TYPE_Q8_0:
-    case BP_TYPE_IQ4_NL:
-    case BP_TYPE_MXFP4: return 32;
-    case BP_TYPE_Q2_K:
-    case BP_TYPE_Q3_K:
-    case BP_TYPE_IQ4_XS:
-    case BP_TYPE_Q4_K:
-    case BP_TYPE_Q5_K:
-    case BP_TYPE_Q6_K: return 256;
-    default: return 0;
+    case BP_TYPE_F32: return bp_make_block(1, 4);
+    case BP_TYPE_F16: return bp_make_block(1, 2);
+    case BP_TYPE_Q4_0: return bp_make_block(32, 18);
+    case BP_TYPE_Q4_1: return bp_make_block(32, 20);
+    case BP_TYPE_Q5_0: return bp_make_block(32, 22);
+    case BP_TYPE_Q5_1: return bp_make_block(32, 24);
+    case BP_TYPE_Q8_0: return bp_make_block(32, 34);
+    case BP_TYPE_Q2_K: return bp_make_block(256, 84);
+    case BP_TYPE_Q3_K: return bp_make_block(256, 110);
+    case BP_TYPE_Q4_K: return bp_make_block(256, 144);
+    case BP_TYPE_Q5_K: return bp_make_block(256, 176);
+    case BP_TYPE_Q6_K: return bp_make_block(256, 210);
+    case BP_TYPE_IQ4_NL: return bp_make_block(32, 18);
+    case BP_TYPE_IQ4_XS: return bp_make_block(256, 136);
+    case BP_TYPE_I32: return bp_make_block(1, 4);
+    case BP_TYPE_BF16: return bp_make_block(1, 2);
+    case BP_TYPE_MXFP4: return bp_make_block(32, 17);
+    default: return bp_make_block(0, 0);
     }
 }
 
+static inline uint32_t bp_block_values(uint32_t type) {
+    return bp_block_of(type).values;
+}
+
 static inline uint32_t bp_block_bytes(uint32_t type) {
-    switch (type) {
-    case BP_TYPE_F32:
-    case BP_TYPE_I32: return 4;
-    case BP_TYPE_F16:
-    case BP_TYPE_BF16: return 2;
-    case BP_TYPE_MXFP4: return 17;
-    case BP_TYPE_Q4_0:
-    case BP_TYPE_IQ4_NL: return 18;
-    case BP_TYPE_Q4_1: return 20;
-    case BP_TYPE_Q5_0: return 22;
-    case BP_TYPE_Q5_1: return 24;
-    case BP_TYPE_Q8_0: return 34;
-    case BP_TYPE_Q2_K: return 84;
-    case BP_TYPE_Q3_K: return 110;
-    case BP_TYPE_IQ4_XS: return 136;
-    case BP_TYPE_Q4_K: return 144;
-    case BP_TYPE_Q5_K: return 176;
-    case BP_TYPE_Q6_K: return 210;
-    default: return 0;
-    }
+    return bp_block_of(type).bytes;
 }
 
 /* Bytes in a row of `values`, which must be a whole number of blocks. */
@@ -149,6 +149,25 @@ enum {
     BP_OP_MAX_POOL = 129,
     BP_OP_AVG_POOL = 130
 };
+
+/* Numbers from here up are for a plugin's own ops and types (since 1.1). The upper 16 bits are an
+ * id from 1 to 0xffff, which keeps vendors apart: use your PCI vendor id, or pick one at random. */
+#define BP_VENDOR_BASE 0x10000
+/* `number` is from 0 to 0xffff. */
+#define BP_VENDOR_OP(id, number) ((uint32_t)(id) << 16 | (uint32_t)(number))
+/* A type's number holds the size of its blocks, which is all that the host needs to know of it:
+ * 2 to the power of `values_log2` (0 to 15) values in `bytes` (1 to 4095). */
+#define BP_VENDOR_TYPE(id, values_log2, bytes) BP_VENDOR_OP(id, (values_log2) << 12 | (bytes))
+
+/* Whether an op's or a type's number is a vendor's. */
+static inline int bp_is_vendor(uint32_t number) {
+    return number >= BP_VENDOR_BASE;
+}
+
+/* The blocks of a vendor's type. The other functions here know only the types listed above. */
+static inline bp_block bp_vendor_block(uint32_t type) {
+    return bp_make_block(1U << (type >> 12 & 0xf), type & 0xfff);
+}
 
 /* The lowest precision that the activations of a product or of attention may take. */
 enum { BP_PRECISION_F32 = 0, BP_PRECISION_F16 = 1, BP_PRECISION_Q8 = 2 };

@@ -25,9 +25,6 @@
 extern "C" {
 #endif
 
-#define BP_ABI_MAJOR 1
-#define BP_ABI_MINOR 0
-
 #define BP_EXPORT __attribute__((visibility("default")))
 
 typedef int32_t bp_status;

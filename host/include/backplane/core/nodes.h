@@ -24,6 +24,9 @@ BP_EXPORT bp_value bp_slice(bp_graph *graph, bp_value x, uint32_t axis, int64_t 
 
 /* Adds any op. `node->output` is 0, or the view of state that the op writes. */
 BP_EXPORT bp_value bp_graph_add(bp_graph *graph, const bp_node *node, size_t node_size);
+/* Adds a vendor's op whose output has this type and shape. */
+BP_EXPORT bp_value bp_vendor_op(bp_graph *graph, const bp_node *node, size_t node_size,
+                                uint32_t type, bp_shape shape);
 
 BP_EXPORT bp_value bp_matmul(bp_graph *graph, bp_value x, bp_value weight, uint32_t precision);
 BP_EXPORT bp_value bp_matmul_indexed(bp_graph *graph, bp_value x, bp_value experts, bp_value ids,

@@ -1,4 +1,4 @@
-/* Typed ways to call bp_graph_add. */
+/* A function for each op, over bp_graph_add. */
 #include "graph.h"
 
 #define NODE(...) bp_graph_add(graph, &(bp_node){__VA_ARGS__}, sizeof(bp_node))
@@ -75,6 +75,7 @@ bp_value bp_rope(bp_graph *graph, bp_value x, bp_value positions, bp_value facto
         params.position_scale = 1;
     if (params.magnitude == 0)
         params.magnitude = 1;
+
     return NODE(.op = BP_OP_ROPE, .input = {x, positions, factors}, PARAMS(params));
 }
 
@@ -113,9 +114,35 @@ bp_value bp_ssm_scan(bp_graph *graph, bp_value state, bp_value x, bp_value dt, b
 }
 
 bp_value bp_window(bp_graph *graph, uint32_t op, bp_value x, bp_window_params params) {
-    for (int i = 0; i < 2; i++) {
-        params.stride[i] = MAX(params.stride[i], 1);
-        params.dilation[i] = MAX(params.dilation[i], 1);
+    for (int side = 0; side < 2; side++) {
+        params.stride[side] = MAX(params.stride[side], 1);
+        params.dilation[side] = MAX(params.dilation[side], 1);
     }
+
     return NODE(.op = op, .input = {x}, PARAMS(params));
+}
+
+/* Whether an op made it, so that it is contiguous and nothing else will write it. */
+static bool is_result_of_op(const bp_tensor *tensor, bp_value value) {
+    return tensor->base == value &&
+           (tensor->role == BP_ROLE_SCRATCH || tensor->role == BP_ROLE_OUTPUT);
+}
+
+bp_value bp_graph_output(bp_graph *graph, bp_value value) {
+    const bp_tensor *tensor = graph_operand(graph, value);
+    if (!tensor)
+        return 0;
+
+    if (!is_result_of_op(tensor, value)) {
+        bool is_plain = bp_block_values(tensor->type) == 1;
+        value = bp_copy(graph, value, is_plain ? tensor->type : BP_TYPE_F32);
+        if (!value)
+            return 0;
+    }
+
+    /* Its views take the role too. */
+    for (bp_value later = value; later < graph->contents.tensor_count; later++)
+        if (graph->tensors[later].base == value)
+            graph->tensors[later].role = BP_ROLE_OUTPUT;
+    return value;
 }
