@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -90,6 +91,7 @@ static void wait_for_news(cpu_pool *pool, uint64_t seen) {
 static void *worker_main(void *argument) {
     const worker *self = argument;
     cpu_pool *pool = self->pool;
+    (void)fesetenv(FE_DFL_ENV);
     for (uint64_t seen = 0; !atomic_load(&pool->stopping); wait_for_news(pool, seen)) {
         atomic_fetch_add(&pool->inside, 1);
         seen = atomic_load(&pool->generation);
@@ -115,7 +117,15 @@ bool pool_run(cpu_pool *pool, const pool_job *job) {
     atomic_store(&pool->cancelled, false);
     atomic_fetch_add(&pool->generation, 1);
     wake_sleepers(pool);
+
+    /* The caller may round another way, or flush subnormals. Results would then depend on which
+     * chunks it happened to draw. */
+    fenv_t callers;
+    (void)fegetenv(&callers);
+    (void)fesetenv(FE_DFL_ENV);
     work(pool, job, 0);
+    (void)fesetenv(&callers);
+
     /* Every chunk is drawn by now, so the job is done once the workers have left it. */
     atomic_fetch_add(&pool->generation, 1);
     for (unsigned spins = 0; atomic_load(&pool->inside); spins++)

@@ -320,9 +320,51 @@ INLINE vfloat float_weights(uint32_t type, const char *pair, int64_t column) {
     return (vfloat)(column ? load_words(pair) & 0xffff0000 : load_words(pair) << 16);
 }
 
+/* One token times panels. A weight is packed at a moment that depends on timing, so this adds in
+ * exactly the order of float_rows_product: a sum for each of LANES columns, then those together,
+ * then the columns left over. */
+INLINE void float_panels_product(const product_tile *tile, uint32_t type) {
+    const int64_t pair_size = bp_block_bytes(type) * VECTOR_BYTES / 2;
+    const int64_t panel_size = panel_bytes(type, tile->columns, LANES);
+    const int64_t whole = tile->columns / LANES * LANES;
+    const float *x = tile->x[0];
+
+    vfloat sums[STRIP_PANELS][LANES];
+    EACH_PANEL (p)
+        UNROLLED (i, LANES)
+            sums[p][i] = splat(0);
+
+    for (int64_t first = 0, done = 0; first < whole; first += LANES) {
+        UNROLLED (pair, LANES / 2) {
+            prefetch_next(tile, done * STRIP_PANELS, pair_size * STRIP_PANELS);
+            UNROLLED (column, 2) {
+                int64_t i = 2 * pair + column;
+                EACH_PANEL (p) {
+                    const char *at = tile->strip + p * panel_size + done;
+                    sums[p][i] =
+                        fma_of(float_weights(type, at, column), splat(x[first + i]), sums[p][i]);
+                }
+            }
+            done += pair_size;
+        }
+    }
+
+    EACH_PANEL (p) {
+        const char *panel = tile->strip + p * panel_size;
+        vfloat sum = sum_like_lanes(sums[p]);
+        for (int64_t i = whole; i < tile->columns; i++)
+            sum += float_weights(type, panel + i / 2 * pair_size, i % 2) * x[i];
+        store_some(tile->y[0] + p * LANES, sum, tile->rows - p * LANES);
+    }
+}
+
 INLINE void float_product(const product_tile *tile, int tokens, uint32_t type, bool in_rows) {
     if (in_rows) {
         float_rows_product(tile, type);
+        return;
+    }
+    if (tokens == 1) {
+        float_panels_product(tile, type);
         return;
     }
     const int64_t pair_size = bp_block_bytes(type) * VECTOR_BYTES / 2,

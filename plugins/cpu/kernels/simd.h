@@ -122,7 +122,11 @@ INLINE vfloat max_of(vfloat a, vfloat b) {
     return _mm512_max_ps(a, b);
 }
 INLINE float sum_lanes(vfloat v) {
-    return _mm512_reduce_add_ps(v);
+    /* Spelled out, because the order of _mm512_reduce_add_ps is the compiler's to choose. */
+    __m256 eight = _mm512_castps512_ps256(v) + _mm512_extractf32x8_ps(v, 1);
+    __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+    __m128 two = four + _mm_permute_ps(four, 0x4e);
+    return two[0] + two[1];
 }
 INLINE float max_lanes(vfloat v) {
     return _mm512_reduce_max_ps(v);
@@ -390,6 +394,21 @@ INLINE void transpose_quads(const vuint in[4], vuint out[4]) {
     out[3] = UNPACK(hi_epi64, high[0], high[1]);
 }
 #endif
+
+/* Adds LANES vectors in the order in which sum_lanes adds the lanes of one. Overwrites them. */
+INLINE vfloat sum_like_lanes(vfloat terms[LANES]) {
+#if LANES == 16
+    UNROLLED (i, 8)
+        terms[i] += terms[i + 8];
+#endif
+#if LANES >= 8
+    UNROLLED (i, 4)
+        terms[i] += terms[i + 4];
+    return (terms[0] + terms[2]) + (terms[1] + terms[3]);
+#else
+    return (terms[0] + terms[1]) + (terms[2] + terms[3]);
+#endif
+}
 
 typedef uint16_t vhalves __attribute__((vector_size(LANES * 2), aligned(1), may_alias));
 /* The low half of each lane. */
