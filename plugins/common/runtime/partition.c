@@ -1,49 +1,70 @@
 #include "plugins/common/runtime/partition.h"
 
-static bool is_known_op(uint32_t op) {
+bool all_types_pass(const bp_partition *partition, const bp_node *node, bool (*test)(uint32_t)) {
+    for (int i = 0; i < BP_MAX_INPUTS; i++)
+        if (node->input[i] && !test(bp_tensor_at(partition, node->input[i])->type))
+            return false;
+
+    return test(bp_tensor_at(partition, node->output)->type);
+}
+
+static bool is_defined_type(uint32_t type) {
+    return bp_block_values(type) != 0;
+}
+
+void judge_nodes(const bp_partition *partition, bp_verdict *verdicts, uint32_t verdict_stride,
+                 node_judge *judge, const void *context) {
+    for (uint32_t n = 0; n < partition->node_count; n++) {
+        const bp_node *node = bp_node_at(partition, n);
+        const char *objection;
+        if (!all_types_pass(partition, node, is_defined_type))
+            objection = UNKNOWN_TYPE;
+        else if (node->precision > BP_PRECISION_Q8)
+            objection = "this plugin doesn't know the precision";
+        else
+            objection = judge(context, partition, node);
+
+        bp_verdict *verdict = bp_verdict_at(verdicts, verdict_stride, n);
+        verdict->supported = !objection;
+        if (objection)
+            format_into(verdict->reason, sizeof verdict->reason, "%s", objection);
+    }
+}
+
+static const char *judge_by_number(const void *context, const bp_partition *partition,
+                                   const bp_node *node) {
     static const uint32_t families[][2] = {
         {BP_OP_MATMUL, BP_OP_ATTENTION},  {BP_OP_ADD, BP_OP_REGLU},
         {BP_OP_SCALE, BP_OP_SOFTPLUS},    {BP_OP_RMS_NORM, BP_OP_WEIGHTED_SUM},
         {BP_OP_ROPE, BP_OP_ROPE},         {BP_OP_COPY, BP_OP_PAD},
         {BP_OP_SSM_CONV, BP_OP_SSM_SCAN}, {BP_OP_IM2COL, BP_OP_AVG_POOL}};
+    (void)context;
+    (void)partition;
     for (size_t i = 0; i < COUNT_OF(families); i++)
-        if (op >= families[i][0] && op <= families[i][1])
-            return true;
-    return false;
+        if (node->op >= families[i][0] && node->op <= families[i][1])
+            return NULL;
+    return UNKNOWN_OP;
 }
 
 void judge_known_nodes(const bp_partition *partition, bp_verdict *verdicts,
                        uint32_t verdict_stride) {
-    for (uint32_t n = 0; n < partition->node_count; n++) {
-        const bp_node *node = bp_node_at(partition, n);
-        bp_verdict *verdict = bp_verdict_at(verdicts, verdict_stride, n);
-        const char *unknown = !is_known_op(node->op)              ? "op"
-                              : node->precision > BP_PRECISION_Q8 ? "precision"
-                                                                  : NULL;
-        for (int i = -1; i < BP_MAX_INPUTS; i++)
-            if (!bp_block_values(
-                    bp_tensor_at(partition, i < 0 ? node->output : node->input[i])->type))
-                unknown = "type";
-        verdict->supported = !unknown;
-        if (unknown)
-            format_into(verdict->reason, sizeof verdict->reason, "this plugin doesn't know the %s",
-                        unknown);
-    }
+    judge_nodes(partition, verdicts, verdict_stride, judge_by_number, NULL);
 }
 
 bp_status copy_partition(const bp_partition *from, bp_partition *copy, bp_error *error) {
     bp_node *nodes = NEW_ARRAY(bp_node, from->node_count);
     bp_tensor *tensors = NEW_ARRAY(bp_tensor, from->tensor_count);
-    *copy = (bp_partition){sizeof *copy,
-                           from->binding_count,
-                           from->node_count,
-                           sizeof *nodes,
-                           from->tensor_count,
-                           sizeof *tensors,
-                           nodes,
-                           tensors};
+    *copy = (bp_partition){.size = sizeof *copy,
+                           .binding_count = from->binding_count,
+                           .node_count = from->node_count,
+                           .node_stride = sizeof *nodes,
+                           .tensor_count = from->tensor_count,
+                           .tensor_stride = sizeof *tensors,
+                           .nodes = nodes,
+                           .tensors = tensors};
     if (!nodes || !tensors)
         return NO_MEMORY(error);
+
     for (uint32_t n = 0; n < from->node_count; n++)
         memcpy(&nodes[n], bp_node_at(from, n), MIN(sizeof *nodes, from->node_stride));
     for (uint32_t t = 0; t < from->tensor_count; t++)
@@ -56,23 +77,31 @@ void free_partition(bp_partition *copy) {
     free((void *)copy->tensors);
 }
 
-static bool is_product_weight(const bp_node *node, int input) {
-    return (node->op == BP_OP_MATMUL || node->op == BP_OP_MATMUL_INDEXED) && input == 1;
+static bool is_product(const bp_node *node) {
+    return node->op == BP_OP_MATMUL || node->op == BP_OP_MATMUL_INDEXED;
+}
+
+static bool reads_any_layout(const bp_node *node, int input) {
+    return (is_product(node) && input == 1) || (node->op == BP_OP_GET_ROWS && input == 0);
 }
 
 void find_packable_weights(const bp_partition *graph, bool *packable) {
     for (uint32_t n = 0; n < graph->node_count; n++) {
         const bp_node *node = bp_node_at(graph, n);
-        if (is_product_weight(node, 1) &&
-            bp_tensor_at(graph, node->input[1])->role == BP_ROLE_WEIGHT)
-            packable[node->input[1]] = bp_tensor_at(graph, node->input[1])->base == node->input[1];
+        if (!is_product(node))
+            continue;
+
+        const bp_tensor *weight = bp_tensor_at(graph, node->input[1]);
+        if (weight->role == BP_ROLE_WEIGHT && weight->base == node->input[1])
+            packable[weight->base] = true;
     }
+
     for (uint32_t n = 0; n < graph->node_count; n++) {
         const bp_node *node = bp_node_at(graph, n);
         for (int i = 0; i < BP_MAX_INPUTS; i++) {
             uint32_t base = bp_tensor_at(graph, node->input[i])->base;
-            if (base != node->input[i] ||
-                !(is_product_weight(node, i) || (node->op == BP_OP_GET_ROWS && i == 0)))
+            bool is_view = base != node->input[i];
+            if (is_view || !reads_any_layout(node, i))
                 packable[base] = false;
         }
     }
