@@ -1,17 +1,19 @@
-/* Builds each case from its name and the seed, so that any one can be rerun alone. */
+/* Chooses cases, and builds each from its name and the seed, so that any one can be rerun alone. */
 #include "case.h"
 
+#define CASE_NAME_BYTES 64
+
+/* One walk through the cases that the options select. */
 typedef struct {
-    target device;
     const check_options *options;
-    bp_session *session; /* only lends its tensors to graphs; it never runs */
+    const target *device; /* null to count the cases without running them */
+    bp_session *session;  /* only lends its tensors to graphs; it never runs */
+    uint32_t count;
     bool stopped;
 } suite;
 
 static const case_family *const family_lists[] = {simple_families, product_families,
                                                   attention_families, chain_families};
-
-#define CASE_NAME_BYTES 64
 
 static void name_case(char name[CASE_NAME_BYTES], const case_family *family, uint32_t index) {
     format_into(name, CASE_NAME_BYTES, "%s/%u", family->name, index);
@@ -22,62 +24,80 @@ static const char *next_item(const char *item) {
     return comma ? comma + 1 : NULL;
 }
 
+/* An item of a list is the name of a case, or of its family. */
 static bool item_selects(const char *item, const char *name) {
     size_t length = strcspn(item, ",");
     return strncmp(name, item, length) == 0 && (!name[length] || name[length] == '/');
 }
 
 static bool is_selected(const check_options *options, const char *name) {
-    const char *item = options->only_cases;
-    while (item && !item_selects(item, name))
-        item = next_item(item);
-    return item || !options->only_cases;
+    if (!options->only_cases)
+        return true;
+
+    for (const char *item = options->only_cases; item; item = next_item(item))
+        if (item_selects(item, name))
+            return true;
+    return false;
+}
+
+static bool selects_from_family(const char *item, const case_family *family) {
+    for (uint32_t index = 0; index < family->count; index++) {
+        char name[CASE_NAME_BYTES];
+        name_case(name, family, index);
+        if (item_selects(item, name))
+            return true;
+    }
+    return false;
 }
 
 static bool selects_any(const char *item) {
-    bool found = false;
-    char name[CASE_NAME_BYTES];
     for (const contract *promise = contracts; promise->name; promise++)
-        found |= item_selects(item, promise->name);
-    for (size_t i = 0; i < COUNT_OF(family_lists); i++) {
-        for (const case_family *family = family_lists[i]; family->name; family++) {
-            for (uint32_t index = 0; index < family->count && !found; index++) {
-                name_case(name, family, index);
-                found = item_selects(item, name);
-            }
-        }
-    }
-    return found;
+        if (item_selects(item, promise->name))
+            return true;
+
+    for (size_t i = 0; i < COUNT_OF(family_lists); i++)
+        for (const case_family *family = family_lists[i]; family->name; family++)
+            if (selects_from_family(item, family))
+                return true;
+    return false;
 }
 
 const char *first_unknown_case(const char *list) {
-    while (list && selects_any(list))
-        list = next_item(list);
-    return list;
+    for (const char *item = list; item; item = next_item(item))
+        if (!selects_any(item))
+            return item;
+    return NULL;
 }
 
-static void report(suite *all, check_result result, bp_status status, const bp_error *error) {
-    result.outcome = status == BP_OK            ? CHECK_PASSED
-                     : status == BP_UNSUPPORTED ? CHECK_DECLINED
-                                                : CHECK_FAILED;
-    result.detail = status == BP_OK ? "" : error->message;
+static void report(suite *all, check_result result, bp_status status, const bp_error *cause) {
+    if (status == BP_OK)
+        result.outcome = CHECK_PASSED;
+    else if (status == BP_UNSUPPORTED && !result.is_contract)
+        result.outcome = CHECK_DECLINED;
+    else
+        result.outcome = CHECK_FAILED;
+    result.detail = status == BP_OK ? "" : cause->message;
+
     all->stopped = !all->options->report(all->options->user, &result);
 }
 
 static void describe(const bp_partition *graph, char *text, size_t size) {
-    const bp_node *node = bp_node_at(graph, 0);
     if (graph->node_count > 1) {
         format_into(text, size, "%u nodes", graph->node_count);
         return;
     }
+
+    const bp_node *node = bp_node_at(graph, 0);
     format_into(text, size, "%s", bp_op_name(node->op));
     for (int i = 0; i < BP_MAX_INPUTS; i++) {
+        if (!node->input[i])
+            continue;
+
         const bp_tensor *x = bp_tensor_at(graph, node->input[i]);
-        if (node->input[i])
-            format_into(text + strlen(text), size - strlen(text), " %s[%jd,%jd,%jd,%jd]%s",
-                        bp_type_name(x->type), (intmax_t)x->shape[0], (intmax_t)x->shape[1],
-                        (intmax_t)x->shape[2], (intmax_t)x->shape[3],
-                        bp_tensor_is_contiguous(x) ? "" : " strided");
+        size_t used = strlen(text);
+        format_into(text + used, size - used, " %s[%jd,%jd,%jd,%jd]%s", bp_type_name(x->type),
+                    (intmax_t)x->shape[0], (intmax_t)x->shape[1], (intmax_t)x->shape[2],
+                    (intmax_t)x->shape[3], bp_tensor_is_contiguous(x) ? "" : " strided");
     }
 }
 
@@ -88,59 +108,106 @@ static bool holds_op(const bp_partition *graph, uint32_t op) {
     return false;
 }
 
-static bp_status check_one(suite *all, const case_family *family, uint32_t index, bp_error *error) {
-    char name[CASE_NAME_BYTES], about[300];
+static void visit_built_case(suite *all, check_case *c, const char *name) {
+    const check_options *options = all->options;
+    const bp_partition *graph = bp_graph_contents(c->graph);
+    if (options->op && !holds_op(graph, options->op))
+        return;
+
+    all->count++;
+    if (!all->device)
+        return;
+
+    char about[300];
+    describe(graph, about, sizeof about);
+    options->announce(options->user, name);
+
+    check_result result = {.name = name, .about = about};
+    bp_error cause = {""};
+    double *microseconds = options->timed ? &result.microseconds : NULL;
+    bp_status status = run_case(all->device, c, microseconds, &cause);
+    report(all, result, status, &cause);
+}
+
+static bp_status build_case(check_case *c, const case_family *family, bp_error *error) {
+    TRY(bp_graph_create(c->session, &c->graph, error));
+
+    family->build(c);
+    if (c->out_of_memory)
+        return NO_MEMORY(error);
+    return bp_graph_status(c->graph, error);
+}
+
+static bp_status visit_case(suite *all, const case_family *family, uint32_t index,
+                            bp_error *error) {
+    char name[CASE_NAME_BYTES];
     name_case(name, family, index);
     if (!is_selected(all->options, name))
         return BP_OK;
+
     check_case c = {.session = all->session,
                     .index = index,
                     .random = hash_bytes(all->options->seed, name, strlen(name))};
-    TRY(bp_graph_create(all->session, &c.graph, error));
-    family->build(&c);
-    bp_status status = c.out_of_memory ? NO_MEMORY(error) : bp_graph_status(c.graph, error);
-    if (status == BP_OK &&
-        (!all->options->op || holds_op(bp_graph_contents(c.graph), all->options->op))) {
-        check_result result = {.name = name, .about = about};
-        bp_error cause = {""};
-        describe(bp_graph_contents(c.graph), about, sizeof about);
-        all->options->announce(all->options->user, name);
-        bp_status outcome =
-            run_case(&all->device, &c, all->options->timed ? &result.microseconds : NULL, &cause);
-        report(all, result, outcome, &cause);
-    }
+    bp_status status = build_case(&c, family, error);
+    if (status == BP_OK)
+        visit_built_case(all, &c, name);
+    else
+        prefix_error(error, "cannot build the case %s", name);
+
     for (size_t i = 0; i < c.feed_count; i++)
         free(c.feeds[i].bytes);
     bp_graph_destroy(c.graph);
-    return WITH_CONTEXT(status, error, "cannot build the case %s", name);
+    return status;
 }
 
-static bp_status check_all(suite *all, bp_error *error) {
-    for (const contract *promise = contracts; promise->name && !all->stopped && !all->options->op;
-         promise++) {
-        bp_error cause = {""};
-        if (!is_selected(all->options, promise->name))
-            continue;
-        all->options->announce(all->options->user, promise->name);
-        report(all, (check_result){.name = promise->name, .about = "plugin.h"},
-               promise->check(&all->device, &cause) == BP_OK ? BP_OK : BP_FAILED, &cause);
-    }
+static void visit_contract(suite *all, const contract *promise) {
+    if (all->options->op || !is_selected(all->options, promise->name))
+        return;
+
+    all->count++;
+    if (!all->device)
+        return;
+
+    all->options->announce(all->options->user, promise->name);
+
+    check_result result = {.name = promise->name, .about = "plugin.h", .is_contract = true};
+    bp_error cause = {""};
+    report(all, result, promise->check(all->device, &cause), &cause);
+}
+
+static bp_status visit_all(suite *all, bp_error *error) {
+    for (const contract *promise = contracts; promise->name && !all->stopped; promise++)
+        visit_contract(all, promise);
+
     for (size_t i = 0; i < COUNT_OF(family_lists); i++)
         for (const case_family *family = family_lists[i]; family->name; family++)
             for (uint32_t index = 0; index < family->count && !all->stopped; index++)
-                TRY(check_one(all, family, index, error));
+                TRY(visit_case(all, family, index, error));
+    return BP_OK;
+}
+
+static bp_status walk_suite(suite *all, bp_error *error) {
+    TRY(bp_session_create(NULL, &all->session, error));
+
+    bp_status status = visit_all(all, error);
+    bp_session_destroy(all->session);
+    return status;
+}
+
+bp_status count_cases(const check_options *options, uint32_t *count, bp_error *error) {
+    suite all = {.options = options};
+    TRY(walk_suite(&all, error));
+
+    *count = all.count;
     return BP_OK;
 }
 
 bp_status check_device(bp_host *host, uint32_t device_index, const check_options *options,
                        bp_error *error) {
-    suite all = {.options = options};
-    TRY(bp_host_acquire_device(host, device_index, &all.device.table, &all.device.handle, error));
-    all.device.info = bp_host_device(host, device_index)->info;
-    bp_status status = bp_session_create(host, &all.session, error);
-    if (status == BP_OK)
-        status = check_all(&all, error);
-    bp_session_destroy(all.session);
+    target device = {.info = bp_host_device(host, device_index)->info};
+    TRY(bp_host_acquire_device(host, device_index, &device.table, &device.handle, error));
+
+    bp_status status = walk_suite(&(suite){.options = options, .device = &device}, error);
     bp_host_release_device(host, device_index);
     return status;
 }
