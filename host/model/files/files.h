@@ -1,28 +1,44 @@
-/* An opened model: its files, metadata and tensors, in either format. */
+/* Opens a GGUF file or a Hugging Face folder, and offers its metadata and its list of tensors.
+ * weight.h reads the tensors' bytes. This folder knows no architecture. */
 #ifndef MODEL_FILES_H
 #define MODEL_FILES_H
 
 #include <backplane/model.h>
 #include <jansson.h>
+#include <pthread.h>
+#include <sys/stat.h>
 
+#include "support/text_file.h"
 #include "support/util.h"
 
-/* Limits, far above any real file. They are checked before anything is allocated. */
+/* Limits, far above any real file. They are checked before anything is read or allocated. */
 #define MOST_TENSORS (1 << 20)
 #define MOST_KEYS (1 << 16)
 #define MOST_SHARDS 4096
 #define MOST_TOKENS (1 << 22)
 #define LONGEST_NAME 1024
 #define LARGEST_JSON (256 * MIB)
+#define LARGEST_HEADER (256 * MIB)
 
 /* A safetensors type that has no GGUF number. */
 #define TYPE_FOREIGN UINT32_MAX
 
+/* What guard.c compares a file with, to tell that it has changed. */
+typedef struct {
+    struct timespec modified;
+    uint64_t fingerprint;
+    bool can_lease;
+    int64_t accepted_ctime_ns; /* atomic */
+    bool has_changed;          /* atomic */
+} file_watch;
+
 typedef struct {
     char *path;
     int descriptor;
-    const uint8_t *bytes; /* the whole file, mapped */
     uint64_t size;
+    const uint8_t *bytes; /* the whole file, mapped; read it only under hold_files */
+    char *header;         /* a GGUF file's start, which its keys point into */
+    file_watch watch;
 } model_file;
 
 typedef struct {
@@ -30,6 +46,7 @@ typedef struct {
     size_t length;
 } text_span;
 
+/* The types of GGUF's values. */
 enum {
     GGUF_U8,
     GGUF_I8,
@@ -46,69 +63,96 @@ enum {
     GGUF_F64
 };
 
-/* A GGUF value lies in the mapping, and has been checked to end there. A single value counts as an
- * array of one. */
+/* An entry of the metadata. A folder's have only the report. A single GGUF value counts as an array
+ * of one, and its bytes have been checked to hold `count` values. */
 typedef struct {
     bp_metadata_report report; /* owns both strings */
     uint32_t type;
     bool is_array;
     uint64_t count;
     const uint8_t *data;
-    uint64_t bytes;
+    uint64_t offset, bytes; /* of the data, within the header */
 } model_key;
 
 typedef struct {
     bp_tensor_report report; /* owns the name */
     uint32_t type;
-    uint32_t file;
+    char type_name[24]; /* what the report points to */
+    uint32_t file;      /* an index into the model's files */
     uint64_t offset;
 } model_tensor;
+
+/* How many callers are between hold_files and release_files. */
+typedef struct {
+    pthread_mutex_t lock;
+    uint32_t count;
+} file_holders;
 
 struct bp_model {
     bp_model_report report;
     char *path;
-    char architecture[64];
-    json_t *config; /* of a Hugging Face folder; null for GGUF */
-    model_file *files;
+    char architecture[64]; /* general.architecture, or a folder's model_type */
+    json_t *config;        /* a folder's config.json; null for GGUF */
+    model_file *files;     /* those that hold tensors */
     size_t file_count, file_capacity;
     model_key *keys;
     size_t key_count, key_capacity;
     model_tensor *tensors;
     size_t tensor_count, tensor_capacity;
     const model_tensor **by_name;
+    file_holders *holders;
 };
 
-/* files.c */
-bp_status add_file(bp_model *model, const char *path, bp_error *error);
-/* Says what a file is, if it is something that people mistake for a model. */
-bp_status refuse_impostor(const model_file *file, bp_error *error);
-bp_status refuse_cut_short(const model_file *file, uint64_t needed, bp_error *error);
-bp_status read_exactly(const model_file *file, uint64_t offset, uint64_t bytes, void *target,
-                       bp_error *error);
-/* Takes over `value`, which may be null if memory ran out. */
-bp_status add_key(bp_model *model, text_span name, char *value, model_key **key, bp_error *error);
-bp_status add_tensor(bp_model *model, text_span name, model_tensor **tensor, bp_error *error);
-const model_tensor *find_tensor(const bp_model *model, const char *name);
+/* Opening. BP_NOT_FOUND means that a file is missing, and BP_INVALID that one is damaged. */
 
-/* gguf.c */
-bp_status open_gguf(bp_model *model, const char *path, bp_error *error);
+/* bp_model_open, for a path on this machine. */
+bp_status open_model_files(const char *path, bp_model **model, bp_error *error);
+/* Reads only the keys and the list of tensors of one GGUF file, whose data needn't be there yet.
+ * *is_cut_short says that it failed because the file ends within them. */
+bp_status open_gguf_header(const char *path, bp_model **model, bool *is_cut_short, bp_error *error);
+/* For a name like "x-00002-of-00005.gguf", gives the length of "x-" and the count of shards. */
+bool parse_shard_name(const char *path, size_t *stem, unsigned *count);
+/* Fails, saying what it is, for an adapter, an image encoder or another runtime's folder. */
+bp_status refuse_non_model(const bp_model *model, bp_error *error);
+
+/* Files that change. */
+
+/* Fails if a file has changed since it was opened. Otherwise keeps writers waiting until
+ * release_files, where the kernel allows it, so that the mappings are safe to read. Holds may nest,
+ * and threads may hold at once. */
+bp_status hold_files(const bp_model *model, bp_error *error);
+/* Ends a hold, and passes on the `status` of the work done under it, unless a file has changed. */
+bp_status release_files(const bp_model *model, bp_status status, bp_error *error);
+
+/* Looking things up. Each find gives null if there is no such entry. */
+
+const model_tensor *find_tensor(const bp_model *model, const char *name);
 const model_key *find_key(const bp_model *model, const char *name);
+/* False for null. */
 bool key_is_numeric(const model_key *key);
 double key_number(const model_key *key, uint64_t index);
-/* Reads the string at *cursor, which starts at a key's data, and moves on. */
+/* Reads the string at *cursor, which starts at a key's data, and moves on to the next. */
 text_span next_string(const uint8_t **cursor);
-/* `fallback` if the key is missing or of another kind. */
+/* Both give `fallback` if the GGUF key is missing or of another kind. */
 double number_or(const bp_model *model, const char *name, double fallback);
 void text_or(const bp_model *model, const char *name, const char *fallback, char *text,
              size_t size);
-/* For a name like "x-00002-of-00005.gguf", the length of "x-" and the count; otherwise false. */
-bool parse_shard_name(const char *path, size_t *stem, unsigned *count);
 
-/* folder.c */
-bp_status open_folder(bp_model *model, bp_error *error);
-/* An object from a file of the folder. BP_NOT_FOUND if there is no such file. */
+/* A folder's other files. Both readers return BP_NOT_FOUND if there is no such file. */
+
+bool folder_has(const char *folder, const char *name);
+/* The caller frees text->bytes. */
+bp_status read_folder_text(const char *folder, const char *name, uint64_t limit, utf8_text *text,
+                           bp_error *error);
+/* Gives an object, which the caller owns. All its numbers are reals. One that isn't finite becomes
+ * an object like {"__float__": "NaN"}, which is how Transformers saves those. */
 bp_status read_json(const char *folder, const char *name, json_t **root, bp_error *error);
 /* The string under a key, or "". */
 const char *json_text_at(const json_t *object, const char *key);
+
+/* Opens and maps a file, as the last of the model's. */
+bp_status add_file(bp_model *model, const char *path, bp_error *error);
+/* Fails, saying what it is, for a file that people mistake for a model's, such as a web page. */
+bp_status refuse_impostor(const model_file *file, bp_error *error);
 
 #endif

@@ -1,237 +1,231 @@
-/* Reads a Hugging Face folder: config.json and safetensors files. */
+/* Finds the files of a model in a folder: config.json with safetensors, or one GGUF model. */
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "files.h"
+#include "readers.h"
 
-const char *json_text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
+#define SINGLE_FILE "model.safetensors"
+#define SHARD_INDEX "model.safetensors.index.json"
 
-static bp_status parse_json(const char *path, const uint8_t *bytes, uint64_t size, json_t **root,
-                            bp_error *error) {
-    if (size > LARGEST_JSON)
-        return FAIL(error, BP_INVALID, "%s: its JSON passes the limit of %s, so it is damaged",
-                    path, format_size(LARGEST_JSON).text);
-    size_t mark = size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_error_t problem;
-    /* Whole numbers as reals, since some configs hold 1e30 written out. */
-    *root = json_loadb((const char *)bytes + mark, size - mark,
-                       JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
-    if (!*root && !problem.text[0])
-        return NO_MEMORY(error);
-    if (!*root)
-        return FAIL(error, BP_INVALID, "%s: damaged JSON at line %d: %s; download it again", path,
-                    problem.line, problem.text);
-    return json_is_object(*root) ? BP_OK
-                                 : FAIL(error, BP_INVALID, "%s: expected a JSON object", path);
-}
-
-bp_status read_json(const char *folder, const char *name, json_t **root, bp_error *error) {
-    char path[PATH_MAX];
-    format_into(path, sizeof path, "%s/%s", folder, name);
-    *root = NULL;
-    bp_model *holder = NEW_ARRAY(bp_model, 1);
-    bp_status status = holder ? add_file(holder, path, error) : NO_MEMORY(error);
-    if (status == BP_OK)
-        status = refuse_impostor(holder->files, error);
-    if (status == BP_OK)
-        status = parse_json(path, holder->files->bytes, holder->files->size, root, error);
-    bp_model_close(holder);
-    if (status != BP_OK) {
-        json_decref(*root);
-        *root = NULL;
-    }
-    return status;
-}
-
-static bool whole_number(const json_t *value, double limit, uint64_t *number) {
-    double real = json_number_value(value);
-    *number = real >= 0 && real <= limit ? (uint64_t)real : 0;
-    return json_is_number(value) && (double)*number == real;
-}
-
-static bp_status describe_entry(const json_t *entry, model_tensor *tensor, uint64_t *end) {
-    static const struct {
-        const char *dtype, *name;
-        uint32_t type;
-    } types[] = {{"F32", "f32", BP_TYPE_F32},         {"F16", "f16", BP_TYPE_F16},
-                 {"BF16", "bf16", BP_TYPE_BF16},      {"I32", "i32", BP_TYPE_I32},
-                 {"F64", "f64", TYPE_FOREIGN},        {"I64", "i64", TYPE_FOREIGN},
-                 {"I8", "i8", TYPE_FOREIGN},          {"U8", "u8", TYPE_FOREIGN},
-                 {"BOOL", "bool", TYPE_FOREIGN},      {"F8_E4M3", "f8_e4m3", TYPE_FOREIGN},
-                 {"F8_E5M2", "f8_e5m2", TYPE_FOREIGN}};
-    tensor->type = TYPE_FOREIGN;
-    tensor->report.type_name = "unknown";
-    for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (strcmp(json_text_at(entry, "dtype"), types[i].dtype) == 0) {
-            tensor->type = types[i].type;
-            tensor->report.type_name = types[i].name;
-        }
-    }
-    const json_t *shape = json_object_get(entry, "shape"),
-                 *offsets = json_object_get(entry, "data_offsets");
-    size_t rank = json_array_size(shape);
-    uint64_t values = 1;
-    tensor->report.shape = bp_shape1(1);
-    for (size_t axis = 0; axis < rank; axis++) {
-        uint64_t size;
-        if (!whole_number(json_array_get(shape, rank - 1 - axis), INT32_MAX, &size) ||
-            __builtin_mul_overflow(values, MAX(size, 1), &values) || values >> 48)
-            return BP_INVALID;
-        /* Axes past the fourth fold into the outermost. */
-        tensor->report.shape.dim[axis < BP_RANK ? BP_RANK - 1 - axis : 0] *= (int64_t)size;
-    }
-    if (!json_is_array(shape) ||
-        !whole_number(json_array_get(offsets, 0), 0x1p53, &tensor->offset) ||
-        !whole_number(json_array_get(offsets, 1), 0x1p53, end) || *end < tensor->offset)
-        return BP_INVALID;
-    const int64_t *dim = tensor->report.shape.dim;
-    tensor->report.bytes = *end - tensor->offset;
-    return tensor->type == TYPE_FOREIGN ||
-                   (int64_t)tensor->report.bytes ==
-                       bp_row_bytes(tensor->type, dim[0] * dim[1] * dim[2] * dim[3])
-               ? BP_OK
-               : BP_INVALID;
-}
-
-static bp_status add_entries(bp_model *model, json_t *header, uint64_t start, bp_error *error) {
-    const model_file *file = &model->files[model->file_count - 1];
-    const char *name;
-    const json_t *entry;
-    uint64_t needed = 0;
-    json_object_foreach (header, name, entry) {
-        model_tensor *tensor;
-        uint64_t end;
-        if (strcmp(name, "__metadata__") == 0)
-            continue;
-        TRY(add_tensor(model, (text_span){name, strlen(name)}, &tensor, error));
-        if (describe_entry(entry, tensor, &end) != BP_OK)
-            return FAIL(error, BP_INVALID,
-                        "%s: the shape and offsets of the tensor %s are impossible, so the file is "
-                        "damaged; download it again",
-                        file->path, name);
-        tensor->offset += start;
-        needed = MAX(needed, start + end);
-    }
-    return needed <= file->size ? BP_OK : refuse_cut_short(file, needed, error);
-}
-
-static bp_status read_safetensors(bp_model *model, const char *name, bp_error *error) {
+static bp_status read_shard_once(bp_model *model, const char *name, bp_error *error) {
     char path[PATH_MAX];
     format_into(path, sizeof path, "%s/%s", model->path, name);
     for (size_t i = 0; i < model->file_count; i++)
         if (strcmp(model->files[i].path, path) == 0)
             return BP_OK;
+
     if (model->file_count == MOST_SHARDS)
         return FAIL(error, BP_INVALID, "%s: more than %d shards", model->path, MOST_SHARDS);
-    TRY(add_file(model, path, error));
-    const model_file *file = &model->files[model->file_count - 1];
-    uint64_t length = 0;
-    memcpy(&length, file->bytes, MIN(file->size, sizeof length));
-    if (length > LARGEST_JSON) {
-        TRY(refuse_impostor(file, error));
+    return read_safetensors(model, path, error);
+}
+
+static bp_status read_listed_shards(bp_model *model, json_t *weight_map, bp_error *error) {
+    if (!json_object_size(weight_map))
         return FAIL(error, BP_INVALID,
-                    "%s: not a safetensors file: its header would have %ju bytes", path,
-                    (uintmax_t)length);
+                    "%s: the index of its shards has no weight_map; download it again",
+                    model->path);
+
+    const char *tensor;
+    const json_t *shard;
+    json_object_foreach (weight_map, tensor, shard) {
+        if (!json_is_string(shard) || strchr(json_string_value(shard), '/'))
+            return FAIL(error, BP_INVALID,
+                        "%s: the index gives no file of this folder for the tensor %s", model->path,
+                        tensor);
+
+        bp_status status = read_shard_once(model, json_string_value(shard), error);
+        if (status == BP_NOT_FOUND)
+            prefix_error(error, "a shard is missing");
+        TRY(status);
     }
-    if (sizeof length + length > file->size)
-        return refuse_cut_short(file, sizeof length + length, error);
-    json_t *header = NULL;
-    bp_status status = parse_json(path, file->bytes + sizeof length, length, &header, error);
-    if (status == BP_OK)
-        status = add_entries(model, header, sizeof length + length, error);
-    json_decref(header);
+    return BP_OK;
+}
+
+/* The file that holds the weights or lists their shards; null if the folder has none. */
+static const char *name_weights_file(const bp_model *model) {
+    const char *chosen = json_text_at(model->config, "transformers_weights");
+    if (*chosen)
+        return chosen;
+    if (folder_has(model->path, SINGLE_FILE))
+        return SINGLE_FILE;
+    if (folder_has(model->path, SHARD_INDEX))
+        return SHARD_INDEX;
+    return NULL;
+}
+
+static bp_status read_weights(bp_model *model, const char *name, bp_error *error) {
+    if (strchr(name, '/'))
+        return FAIL(error, BP_INVALID, "%s: transformers_weights must name a file of this folder",
+                    model->path);
+    if (!ends_with(name, ".index.json"))
+        return read_shard_once(model, name, error);
+
+    json_t *index;
+    TRY(read_json(model->path, name, &index, error));
+    bp_status status = read_listed_shards(model, json_object_get(index, "weight_map"), error);
+    json_decref(index);
     return status;
 }
 
-static bool folder_has(const bp_model *model, const char *name) {
-    char path[PATH_MAX];
-    format_into(path, sizeof path, "%s/%s", model->path, name);
-    return access(path, F_OK) == 0;
-}
-
-static bp_status read_weights(bp_model *model, bp_error *error) {
-    if (folder_has(model, "model.safetensors"))
-        return read_safetensors(model, "model.safetensors", error);
-    json_t *index;
-    bp_status status = read_json(model->path, "model.safetensors.index.json", &index, error);
-    if (status == BP_NOT_FOUND)
-        return FAIL(error, status, "%s: the folder has no model.safetensors%s", model->path,
-                    folder_has(model, "pytorch_model.bin")
-                        ? ", only a PyTorch checkpoint; get the safetensors version"
-                        : "; download the weights too");
-    const char *name;
-    const json_t *shard;
-    json_object_foreach (json_object_get(index, "weight_map"), name, shard) {
-        if (status == BP_OK && (!json_is_string(shard) || strchr(json_string_value(shard), '/')))
-            status = FAIL(error, BP_INVALID,
-                          "%s: the index gives no file of this folder for the tensor %s",
-                          model->path, name);
-        if (status == BP_OK)
-            status = read_safetensors(model, json_string_value(shard), error);
-    }
-    json_decref(index);
-    return status == BP_NOT_FOUND ? WITH_CONTEXT(status, error, "a shard is missing") : status;
-}
-
-/* A folder with no config.json will do if it holds just one GGUF model. */
-static bp_status open_lone_gguf(bp_model *model, bp_error *error) {
-    DIR *listing = opendir(model->path);
-    if (!listing)
-        return FAIL(error, BP_INVALID, "%s: %s", model->path, strerror(errno));
-    char path[PATH_MAX] = "";
-    unsigned found = 0, shards;
-    size_t stem;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (!ends_with(entry->d_name, ".gguf") ||
-            (parse_shard_name(entry->d_name, &stem, &shards) &&
-             !starts_with(entry->d_name + stem, "00001")))
-            continue;
-        format_into(path, sizeof path, "%s/%s", model->path, entry->d_name);
-        found++;
-    }
-    closedir(listing);
-    if (found > 1)
-        return FAIL(error, BP_INVALID, "%s: the folder holds %u GGUF models; name one, such as %s",
-                    model->path, found, path);
-    return found ? open_gguf(model, path, error)
-                 : FAIL(error, BP_NOT_FOUND,
-                        "%s: the folder holds no model: neither a config.json nor a .gguf file",
-                        model->path);
-}
-
+/* A short text for `inspect`, on the heap. */
 static char *describe_json(const json_t *value) {
     if (json_is_string(value))
         return strdup(json_string_value(value));
     if (json_is_number(value))
         return format_string("%.15g", json_number_value(value));
+
     char text[1024];
     size_t length = json_dumpb(value, text, sizeof text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    return length <= sizeof text ? format_string("%.*s", (int)length, text)
-                                 : format_string("(%zu bytes of JSON)", length);
+    if (length > sizeof text)
+        return format_string("(%zu bytes of JSON)", length);
+    return format_string("%.*s", (int)length, text);
 }
 
-bp_status open_folder(bp_model *model, bp_error *error) {
-    bp_status status = read_json(model->path, "config.json", &model->config, error);
-    if (status == BP_NOT_FOUND)
-        return open_lone_gguf(model, error);
-    TRY(status);
+static bp_status list_config(bp_model *model, bp_error *error) {
+    format_into(model->architecture, sizeof model->architecture, "%s",
+                json_text_at(model->config, "model_type"));
+
     const char *name;
     const json_t *value;
     json_object_foreach (model->config, name, value) {
         model_key *key;
         TRY(add_key(model, (text_span){name, strlen(name)}, describe_json(value), &key, error));
     }
-    format_into(model->architecture, sizeof model->architecture, "%s",
-                json_text_at(model->config, "model_type"));
+    return BP_OK;
+}
+
+/* GGUF files of one kind in a folder. A set of shards counts once. */
+typedef struct {
+    unsigned count;
+    char path[PATH_MAX]; /* of one of them */
+} gguf_files;
+
+static bool starts_gguf(const char *name) {
+    if (name[0] == '.' || !ends_with(name, ".gguf"))
+        return false;
+
+    size_t stem;
+    unsigned shards;
+    return !parse_shard_name(name, &stem, &shards) || starts_with(name + stem, "00001");
+}
+
+/* An image encoder or an importance matrix beside a model doesn't count. */
+static bp_status find_gguf_models(const char *folder, gguf_files *models, bp_error *error) {
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return FAIL(error, BP_INVALID, "%s: %s", folder, strerror(errno));
+
+    gguf_files companions = {0};
+    *models = (gguf_files){0};
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
+        const char *name = entry->d_name;
+        if (!starts_gguf(name))
+            continue;
+
+        bool is_companion = strcasestr(name, "mmproj") || starts_with(name, "imatrix") ||
+                            ends_with(name, ".imatrix.gguf");
+        gguf_files *kind = is_companion ? &companions : models;
+        format_into(kind->path, sizeof kind->path, "%s/%s", folder, name);
+        kind->count++;
+    }
+    closedir(listing);
+
+    if (!models->count)
+        *models = companions;
+    return BP_OK;
+}
+
+static bp_status open_without_safetensors(bp_model *model, bp_error *error) {
+    gguf_files found;
+    TRY(find_gguf_models(model->path, &found, error));
+    if (found.count > 1)
+        return FAIL(error, BP_INVALID, "%s: the folder holds %u GGUF models; name one, such as %s",
+                    model->path, found.count, found.path);
+
+    /* Repositories of GGUF files often hold a stub of a config.json too. */
+    if (found.count == 1) {
+        json_decref(model->config);
+        model->config = NULL;
+        return open_gguf(model, found.path, error);
+    }
+
     /* A folder with only a vocabulary can still be tokenized with and inspected. */
-    bool has_weights = folder_has(model, "model.safetensors") ||
-                       folder_has(model, "model.safetensors.index.json") ||
-                       folder_has(model, "pytorch_model.bin");
-    return has_weights ? read_weights(model, error) : BP_OK;
+    if (model->config)
+        return list_config(model, error);
+
+    TRY(refuse_foreign_folder(model->path, error));
+    if (name_weights_file(model))
+        return FAIL(error, BP_NOT_FOUND,
+                    "%s: the folder holds no model: its weights have no config.json; download "
+                    "that too",
+                    model->path);
+    return FAIL(error, BP_NOT_FOUND,
+                "%s: the folder holds no model: neither a config.json nor a .gguf file",
+                model->path);
+}
+
+bp_status open_folder(bp_model *model, bp_error *error) {
+    bp_status status = read_json(model->path, "config.json", &model->config, error);
+    if (status != BP_OK && status != BP_NOT_FOUND)
+        return status;
+
+    const char *weights = name_weights_file(model);
+    if (!model->config || !weights)
+        return open_without_safetensors(model, error);
+
+    TRY(list_config(model, error));
+    return read_weights(model, weights, error);
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool is_file_at(const struct stat *file, const char *folder, const char *name) {
+    char path[PATH_MAX];
+    format_into(path, sizeof path, "%s/%s", folder, name);
+
+    struct stat other;
+    return stat(path, &other) == 0 && is_same_file(file, &other);
+}
+
+static bool is_named_template(const struct stat *file, const bp_model *model) {
+    char folder[PATH_MAX];
+    format_into(folder, sizeof folder, "%s/additional_chat_templates", model->path);
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return false;
+
+    bool is_found = false;
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
+        is_found |= ends_with(entry->d_name, ".jinja") && is_file_at(file, folder, entry->d_name);
+    closedir(listing);
+    return is_found;
+}
+
+int bp_model_uses_file(const bp_model *model, const char *path) {
+    static const char *const parts[] = {
+        "config.json",        "generation_config.json",  SHARD_INDEX,         "tokenizer.json",
+        "tokenizer.model",    "tokenizer_config.json",   "vocab.json",        "merges.txt",
+        "chat_template.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+    };
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return false;
+
+    for (size_t i = 0; i < model->file_count; i++) {
+        struct stat shard;
+        if (fstat(model->files[i].descriptor, &shard) == 0 && is_same_file(&file, &shard))
+            return true;
+    }
+    if (!model->config)
+        return false;
+
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (is_file_at(&file, model->path, parts[i]))
+            return true;
+
+    const char *weights = name_weights_file(model);
+    return (weights && is_file_at(&file, model->path, weights)) || is_named_template(&file, model);
 }

@@ -6,18 +6,19 @@
 
 #define MOST_PIECES 3
 
-/* How a folder's tensor differs from GGUF's. */
+/* What turns a folder's tensor into GGUF's. */
 typedef struct {
     bool transposed;
-    int64_t paired_head; /* rows half a head of this size apart become neighbours */
-    /* Only for floats, in this order. */
+    /* A head's size, if RoPE's partner rows, half a head apart, are to become neighbours. */
+    int64_t paired_head;
+    /* These apply only to floats, and in this order. */
     bool negated_exp;
     float shift;
     float factor; /* 0 for none */
 } folder_changes;
 
 typedef struct {
-    const model_file *file;
+    model_file *file;
     uint64_t offset;
 } stored_part;
 
@@ -32,19 +33,22 @@ typedef struct {
 
 struct weight {
     char name[96]; /* GGUF's */
-    uint32_t type, stored_type;
+    uint32_t type; /* as it is read: the stored type, or f32 */
+    uint32_t stored_type;
     bp_shape shape;
     folder_changes changes;
-    const float *values; /* instead of parts */
+    const float *values; /* instead of parts, for one that is worked out from settings */
     weight_piece pieces[MOST_PIECES];
-    size_t part_count; /* of equal size: the experts, or else one */
+    size_t part_count; /* the parts are of equal size: one for each expert, or else just one */
     stored_part parts[];
 };
 
+/* A tensor just as it is stored. The caller frees it. Null if memory ran out. */
+weight *weight_of_tensor(const bp_model *model, const model_tensor *tensor);
 uint64_t weight_bytes(const weight *whole);
-/* Null unless the file holds it in one run, just as it is wanted. */
+/* Null unless the file holds it in one run, just as it is wanted. See hold_files. */
 const uint8_t *mapped_weight(const weight *whole);
-/* With paired heads, whole rows only. */
+/* Any thread may call it. Fails if a file has changed. With paired heads, read whole rows only. */
 bp_status read_weight(const weight *whole, uint64_t offset, uint64_t bytes, void *target,
                       bp_error *error);
 

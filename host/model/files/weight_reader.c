@@ -1,110 +1,195 @@
 /* Reads a weight's bytes, gathering, reordering and widening them on the way. */
 #include <math.h>
 
+#include "readers.h"
 #include "support/half.h"
 #include "weight.h"
 
-static uint64_t bytes_in(const weight *whole, uint32_t type) {
+/* A transposed weight is read this many stored rows at a time, so that writes fill cache lines. */
+#define BAND 16
+
+weight *weight_of_tensor(const bp_model *model, const model_tensor *tensor) {
+    weight *whole = calloc(1, sizeof *whole + sizeof *whole->parts);
+    if (!whole)
+        return NULL;
+
+    format_into(whole->name, sizeof whole->name, "%s", tensor->report.name);
+    whole->type = tensor->type;
+    whole->stored_type = tensor->type;
+    whole->shape = tensor->report.shape;
+    whole->part_count = 1;
+    whole->parts[0] = (stored_part){&model->files[tensor->file], tensor->offset};
+    return whole;
+}
+
+static uint64_t bytes_as(const weight *whole, uint32_t type) {
     const int64_t *dim = whole->shape.dim;
     return (uint64_t)(dim[0] * dim[1] * dim[2] * bp_row_bytes(type, dim[3]));
 }
 
 uint64_t weight_bytes(const weight *whole) {
-    return bytes_in(whole, whole->type);
+    return bytes_as(whole, whole->type);
 }
 
-static bool changes_values(const folder_changes *changes) {
-    return changes->negated_exp || changes->shift != 0 || changes->factor != 0;
+static bool changes_values(const weight *whole) {
+    const folder_changes *changes = &whole->changes;
+    return whole->type != whole->stored_type || changes->negated_exp || changes->shift != 0 ||
+           changes->factor != 0;
 }
 
 const uint8_t *mapped_weight(const weight *whole) {
-    const folder_changes *changes = &whole->changes;
-    bool is_plain = whole->part_count == 1 && whole->type == whole->stored_type &&
-                    !changes->transposed && !changes->paired_head && !changes_values(changes);
-    return is_plain ? whole->parts->file->bytes + whole->parts->offset : NULL;
+    if (whole->part_count != 1 || whole->changes.transposed || whole->changes.paired_head ||
+        changes_values(whole))
+        return NULL;
+    return whole->parts->file->bytes + whole->parts->offset;
 }
 
 static bp_status read_stored(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
                              bp_error *error) {
-    uint64_t each = bytes_in(whole, whole->stored_type) / whole->part_count;
-    for (uint64_t at = offset, count; at < offset + bytes; at += count) {
-        const stored_part *part = &whole->parts[at / each];
-        count = MIN(each - at % each, offset + bytes - at);
-        TRY(read_exactly(part->file, part->offset + at % each, count, target + (at - offset),
-                         error));
+    uint64_t part_bytes = bytes_as(whole, whole->stored_type) / whole->part_count;
+    while (bytes) {
+        const stored_part *part = &whole->parts[offset / part_bytes];
+        uint64_t within = offset % part_bytes;
+        uint64_t count = MIN(part_bytes - within, bytes);
+        TRY(read_exactly(part->file, part->offset + within, count, target, error));
+
+        offset += count;
+        target += count;
+        bytes -= count;
     }
     return BP_OK;
 }
 
-/* Each stored row gives one column. Sixteen are read at a time, so that writes fill cache lines. */
-static bp_status read_transposed(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
-                                 bp_error *error) {
-    enum { BAND = 16 };
-    uint64_t size = bp_block_bytes(whole->stored_type), rows = (uint64_t)whole->shape.dim[2],
-             columns = (uint64_t)whole->shape.dim[3];
-    uint64_t first = offset / size, end = first + bytes / size, first_row = first / columns,
-             count = CEIL_DIV(end, columns) - first_row;
-    char *band = malloc(BAND * count * size);
-    bp_status status = band ? BP_OK : NO_MEMORY(error);
-    for (uint64_t start = 0; status == BP_OK && start < columns; start += BAND) {
-        uint64_t width = MIN(columns - start, BAND);
-        for (uint64_t c = 0; status == BP_OK && c < width; c++)
-            status = read_stored(whole, ((start + c) * rows + first_row) * size, count * size,
-                                 band + c * count * size, error);
-        for (uint64_t r = 0; status == BP_OK && r < count; r++) {
-            for (uint64_t c = 0, at = (first_row + r) * columns + start; c < width; c++, at++) {
-                if (at >= first && at < end && size == 4)
-                    memcpy(target + (at - first) * 4, band + (c * count + r) * 4, 4);
-                else if (at >= first && at < end)
-                    memcpy(target + (at - first) * 2, band + (c * count + r) * 2, 2);
-            }
+/* The values that are wanted of a transposed weight, and the rows that they lie in. */
+typedef struct {
+    uint64_t first, end;
+    uint64_t first_row, row_count;
+    uint64_t value_size;
+} value_range;
+
+/* Fills up to BAND columns, each of which is part of one stored row. `band` is scratch. */
+static bp_status read_band(const weight *whole, value_range range, uint64_t first_column,
+                           char *band, char *target, bp_error *error) {
+    uint64_t rows = (uint64_t)whole->shape.dim[2], columns = (uint64_t)whole->shape.dim[3];
+    uint64_t width = MIN(columns - first_column, BAND);
+    uint64_t size = range.value_size;
+    for (uint64_t column = 0; column < width; column++) {
+        uint64_t stored = (first_column + column) * rows + range.first_row;
+        TRY(read_stored(whole, stored * size, range.row_count * size,
+                        band + column * range.row_count * size, error));
+    }
+
+    for (uint64_t row = 0; row < range.row_count; row++) {
+        for (uint64_t column = 0; column < width; column++) {
+            uint64_t at = (range.first_row + row) * columns + first_column + column;
+            if (at < range.first || at >= range.end)
+                continue;
+
+            /* With a constant size, each copy is one instruction. */
+            uint64_t from = column * range.row_count + row;
+            if (size == 4)
+                memcpy(target + (at - range.first) * 4, band + from * 4, 4);
+            else
+                memcpy(target + (at - range.first) * 2, band + from * 2, 2);
         }
     }
+    return BP_OK;
+}
+
+static bp_status read_transposed(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
+                                 bp_error *error) {
+    uint64_t columns = (uint64_t)whole->shape.dim[3];
+    value_range range = {.value_size = bp_block_bytes(whole->stored_type)};
+    range.first = offset / range.value_size;
+    range.end = range.first + bytes / range.value_size;
+    range.first_row = range.first / columns;
+    range.row_count = CEIL_DIV(range.end, columns) - range.first_row;
+
+    char *band = malloc(BAND * range.row_count * range.value_size);
+    if (!band)
+        return NO_MEMORY(error);
+
+    bp_status status = BP_OK;
+    for (uint64_t column = 0; status == BP_OK && column < columns; column += BAND)
+        status = read_band(whole, range, column, band, target, error);
     free(band);
     return status;
 }
 
-/* A bias has one value for each of its matrix's rows. */
 static bp_status read_paired(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
                              bp_error *error) {
+    /* A bias has one value for each of its matrix's rows. */
     const int64_t *dim = whole->shape.dim;
-    uint64_t head = (uint64_t)whole->changes.paired_head,
-             size = (uint64_t)bp_row_bytes(whole->stored_type, dim[2] > 1 ? dim[3] : 1);
-    for (uint64_t row = offset / size; row < (offset + bytes) / size; row++, target += size) {
-        uint64_t within = row % head, stored = row - within + within / 2 + within % 2 * head / 2;
-        TRY(read_stored(whole, stored * size, size, target, error));
+    int64_t row_values = dim[2] > 1 ? dim[3] : 1;
+    uint64_t row_bytes = (uint64_t)bp_row_bytes(whole->stored_type, row_values);
+    uint64_t head = (uint64_t)whole->changes.paired_head;
+
+    for (uint64_t row = offset / row_bytes; row < (offset + bytes) / row_bytes; row++) {
+        uint64_t within = row % head;
+        uint64_t stored = row - within + within / 2 + within % 2 * head / 2;
+        TRY(read_stored(whole, stored * row_bytes, row_bytes, target, error));
+        target += row_bytes;
     }
     return BP_OK;
 }
 
-static bp_status read_ordered(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
-                              bp_error *error) {
-    return (whole->changes.transposed    ? read_transposed
-            : whole->changes.paired_head ? read_paired
-                                         : read_stored)(whole, offset, bytes, target, error);
+static bp_status read_in_order(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
+                               bp_error *error) {
+    if (whole->changes.transposed)
+        return read_transposed(whole, offset, bytes, target, error);
+    if (whole->changes.paired_head)
+        return read_paired(whole, offset, bytes, target, error);
+    return read_stored(whole, offset, bytes, target, error);
+}
+
+static float widen(uint32_t type, uint32_t bits) {
+    if (type == BP_TYPE_F16)
+        return f16_to_float(bits);
+    if (type == BP_TYPE_BF16)
+        return bf16_to_float(bits);
+    return float_from_bits(bits);
+}
+
+static float change_value(const folder_changes *changes, float value) {
+    if (changes->negated_exp)
+        value = -expf(value);
+    value += changes->shift;
+    if (changes->factor != 0)
+        value *= changes->factor;
+    return value;
+}
+
+static bp_status read_as_floats(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
+                                bp_error *error) {
+    uint64_t size = bp_block_bytes(whole->stored_type);
+    uint64_t count = bytes / sizeof(float);
+    TRY(read_in_order(whole, offset / sizeof(float) * size, count * size, target, error));
+
+    /* From the end, so that widening in place overwrites nothing that is still to be read. */
+    for (uint64_t i = count; i-- > 0;) {
+        uint32_t bits = 0;
+        memcpy(&bits, target + i * size, size);
+        float value = change_value(&whole->changes, widen(whole->stored_type, bits));
+        memcpy(target + i * sizeof value, &value, sizeof value);
+    }
+    return BP_OK;
 }
 
 bp_status read_weight(const weight *whole, uint64_t offset, uint64_t bytes, void *target,
                       bp_error *error) {
-    const folder_changes *changes = &whole->changes;
     if (whole->values) {
         memcpy(target, (const char *)whole->values + offset, bytes);
         return BP_OK;
     }
-    if (whole->type == whole->stored_type && !changes_values(changes))
-        return read_ordered(whole, offset, bytes, target, error);
-    /* Floats widen in place, from the end. */
-    uint64_t size = bp_block_bytes(whole->stored_type);
-    TRY(read_ordered(whole, offset / 4 * size, bytes / 4 * size, target, error));
-    for (uint64_t i = bytes / 4; i--;) {
-        uint32_t bits = 0;
-        memcpy(&bits, (char *)target + size * i, size);
-        float value = whole->stored_type == BP_TYPE_F16    ? f16_to_float(bits)
-                      : whole->stored_type == BP_TYPE_BF16 ? bf16_to_float(bits)
-                                                           : float_from_bits(bits);
-        value = (changes->negated_exp ? -expf(value) : value) + changes->shift;
-        value *= changes->factor != 0 ? changes->factor : 1;
-        memcpy((char *)target + 4 * i, &value, sizeof value);
-    }
-    return BP_OK;
+
+    bp_status status;
+    if (changes_values(whole))
+        status = read_as_floats(whole, offset, bytes, target, error);
+    else
+        status = read_in_order(whole, offset, bytes, target, error);
+
+    for (size_t i = 0; i < whole->part_count; i++)
+        if (i == 0 || whole->parts[i].file != whole->parts[i - 1].file)
+            TRY(check_unchanged(whole->parts[i].file, error));
+    return status;
 }

@@ -1,3 +1,5 @@
+include host/model/description/Makefile.inc
+
 host_libmodel_la_SOURCES += \
 	host/model/layers/architecture.h \
 	host/model/layers/attention_layers.c \

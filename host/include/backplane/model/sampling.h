@@ -9,27 +9,56 @@
 extern "C" {
 #endif
 
+/* Picks tokens from logits, and remembers recent ones. It belongs to one thread at a time. */
 typedef struct bp_sampler bp_sampler;
 
-/* Applied in this order. A zero turns a step off, so all zeros picks the likeliest token. */
+enum {
+    /* The logits come straight from a model, so -infinity is an error too. Without this flag, a
+     * caller may set a logit to -infinity to rule its token out. */
+    BP_SAMPLER_UNMASKED = 1
+};
+
+/* The steps apply in this order. A zero turns one off, so all zeros picks the likeliest token. */
 typedef struct bp_sampler_options {
-    uint32_t size;
-    uint32_t repeat_window; /* how many recent tokens are penalised; the default is 64 */
-    float repeat_penalty;
-    uint32_t top_k;
-    float top_p;
-    float min_p;
-    float temperature;
-    uint32_t reserved;
-    uint64_t seed;
+    uint32_t size; /* sizeof this struct */
+    uint32_t
+        repeat_window;    /* recent tokens that are penalised: 64 by default, UINT32_MAX for all */
+    float repeat_penalty; /* divides their positive logits, and multiplies their negative ones */
+    uint32_t top_k;       /* keeps this many of the likeliest tokens */
+    float top_p;          /* keeps the fewest whose probabilities add up to this, from 0 to 1 */
+    float min_p;          /* drops those less likely than this share of the likeliest, 0 to 1 */
+    float temperature;    /* divides the logits that are left */
+    uint32_t reserved;    /* 0 */
+    uint64_t seed;        /* the same seed and logits give the same tokens */
+    uint64_t flags;       /* BP_SAMPLER_* */
 } bp_sampler_options;
 
+/* Overwrites those fields of `options` for which the model recommends a value, in its
+ * generation_config.json or in GGUF's general.sampling keys. So set `size` and your own defaults
+ * first, and apply the user's choices afterwards. Any thread may call it.
+ *
+ * BP_INVALID: a recommendation is damaged or impossible, and `options` is unchanged.
+ * BP_UNSUPPORTED: `options` is filled in, but the model also asks for a step that the sampler
+ * lacks, such as beam search. The message names it. */
+BP_EXPORT bp_status bp_model_sampling(const bp_model *model, bp_sampler_options *options,
+                                      bp_error *error);
+
+/* Makes a sampler for rows of `vocabulary_size` logits. `options` is copied, and may be null. The
+ * caller destroys *sampler, which is null after a failure. BP_INVALID: an option is out of range.
+ */
 BP_EXPORT bp_status bp_sampler_create(const bp_sampler_options *options, uint32_t vocabulary_size,
                                       bp_sampler **sampler, bp_error *error);
+
+/* Null is allowed. */
 BP_EXPORT void bp_sampler_destroy(bp_sampler *sampler);
-/* Counts a token, such as one of the prompt, toward the repeat penalty. */
+
+/* Counts a token, such as one of the prompt, toward the repeat penalty. An id outside the
+ * vocabulary is ignored. */
 BP_EXPORT void bp_sampler_observe(bp_sampler *sampler, int32_t id);
-/* Picks a token, and observes it. Fails if a logit is NaN. */
+
+/* Picks a token from one row of logits, and observes it. It leaves the logits as they are.
+ * BP_FAILED: a logit is NaN or +infinity, or all are -infinity, or any is under
+ * BP_SAMPLER_UNMASKED. */
 BP_EXPORT bp_status bp_sample(bp_sampler *sampler, const float *logits, int32_t *id,
                               bp_error *error);
 

@@ -1,0 +1,208 @@
+/* Reads recommended sampling from generation_config.json, or from GGUF's general.sampling keys. */
+#include "sampling.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "settings.h"
+
+#define GGUF_PREFIX "general.sampling"
+#define WHOLE_TEXT UINT32_MAX
+
+enum { TEMPERATURE, TOP_K, TOP_P, MIN_P, REPEAT_PENALTY, REPEAT_WINDOW, FIELD_COUNT };
+
+/* NaN where the model says nothing. */
+typedef struct {
+    double of[FIELD_COUNT];
+} recommendation;
+
+static const struct {
+    setting_key key;
+    double least, most;
+    bool is_whole;
+} fields[FIELD_COUNT] = {
+    [TEMPERATURE] = {{"temp", "temperature"}, 0, FLT_MAX, false},
+    [TOP_K] = {{"top_k", "top_k"}, -1, INT32_MAX, true},
+    [TOP_P] = {{"top_p", "top_p"}, 0, 1, false},
+    [MIN_P] = {{"min_p", "min_p"}, 0, 1, false},
+    [REPEAT_PENALTY] = {{"penalty_repeat", "repetition_penalty"}, 0, FLT_MAX, false},
+    [REPEAT_WINDOW] = {{"penalty_last_n", NULL}, -1, UINT32_MAX, true},
+};
+
+/* Steps that the sampler lacks, with the value that turns each off. */
+static const struct {
+    setting_key key;
+    double neutral;
+    const char *what;
+} missing_steps[] = {
+    {{NULL, "num_beams"}, 1, "beam search"},
+    {{NULL, "penalty_alpha"}, 0, "contrastive search"},
+    {{NULL, "guidance_scale"}, 1, "classifier-free guidance"},
+    {{NULL, "typical_p"}, 1, "typical sampling"},
+    {{NULL, "top_h"}, 0, "top-h sampling"},
+    {{NULL, "epsilon_cutoff"}, 0, "epsilon sampling"},
+    {{NULL, "eta_cutoff"}, 0, "eta sampling"},
+    {{NULL, "no_repeat_ngram_size"}, 0, "a ban on repeated n-grams"},
+    {{NULL, "presence_penalty"}, 0, "a presence penalty"},
+    {{NULL, "frequency_penalty"}, 0, "a frequency penalty"},
+    {{NULL, "min_length"}, 0, "a least length"},
+    {{NULL, "min_new_tokens"}, 0, "a least length"},
+    {{"mirostat", "mirostat"}, 0, "Mirostat"},
+    {{"xtc_probability", "xtc_probability"}, 0, "XTC sampling"},
+};
+
+/* Likewise, those that are off when they are missing or an empty list. */
+static const char *const missing_token_rules[] = {
+    "suppress_tokens", "begin_suppress_tokens", "bad_words_ids",
+    "sequence_bias",   "forced_bos_token_id",   "exponential_decay_length_penalty"};
+
+static bp_status read_field(const settings *from, size_t field, double *value) {
+    TRY(read_number(from, fields[field].key, NAN, value));
+    if (isnan(*value))
+        return BP_OK;
+
+    if (*value < fields[field].least || *value > fields[field].most ||
+        (fields[field].is_whole && *value != floor(*value)))
+        return FAIL(from->error, BP_INVALID, "the setting %s is %g, which is impossible",
+                    setting_name(from, fields[field].key), *value);
+    return BP_OK;
+}
+
+/* Also rewrites each format's special values as the sampler's. */
+static bp_status read_recommendation(const settings *from, recommendation *advice) {
+    double *of = advice->of;
+    for (size_t field = 0; field < FIELD_COUNT; field++)
+        TRY(read_field(from, field, &of[field]));
+
+    bool samples;
+    TRY(read_flag(from, KEY(NULL, "do_sample"), true, &samples));
+    if (!samples)
+        of[TEMPERATURE] = 0;
+
+    if (of[TOP_K] < 0)
+        of[TOP_K] = 0;
+    /* A top-p of 0 keeps only the likeliest token. */
+    if (of[TOP_P] == 0) {
+        of[TOP_P] = 1;
+        of[TOP_K] = 1;
+    }
+
+    /* Transformers penalises every token of the text. */
+    bool folder_penalises = !from->is_gguf && of[REPEAT_PENALTY] > 0 && of[REPEAT_PENALTY] != 1;
+    if (of[REPEAT_WINDOW] < 0 || folder_penalises)
+        of[REPEAT_WINDOW] = WHOLE_TEXT;
+    if (of[REPEAT_WINDOW] == 0)
+        of[REPEAT_PENALTY] = 1;
+    return BP_OK;
+}
+
+static bp_status refuse_missing_steps(const settings *from) {
+    for (size_t i = 0; i < COUNT_OF(missing_steps); i++)
+        TRY(require_neutral(from, missing_steps[i].key, missing_steps[i].neutral,
+                            missing_steps[i].what));
+
+    for (size_t i = 0; i < COUNT_OF(missing_token_rules); i++) {
+        const json_t *rule = find_setting(from, KEY(NULL, missing_token_rules[i]));
+        if (rule && (!json_is_array(rule) || json_array_size(rule)))
+            return FAIL(from->error, BP_UNSUPPORTED,
+                        "the setting %s bans or favours some tokens, which isn't supported",
+                        missing_token_rules[i]);
+    }
+    return BP_OK;
+}
+
+/* The caller owns *values, even after a failure. */
+static bp_status load_values(const bp_model *model, json_t **values, bp_error *error) {
+    if (!model->config)
+        return gather_gguf_settings(model, GGUF_PREFIX, values, error);
+
+    bp_status status = read_json(model->path, "generation_config.json", values, error);
+    if (status != BP_NOT_FOUND)
+        return status;
+
+    /* Older folders keep them in config.json. Some have every default written out there, and a
+     * do_sample that is false then recommends nothing. */
+    if (json_is_true(json_object_get(model->config, "do_sample")))
+        *values = json_incref(model->config);
+    return BP_OK;
+}
+
+/* BP_UNSUPPORTED leaves `advice` complete. */
+static bp_status recommend(const bp_model *model, recommendation *advice, bp_error *error) {
+    json_t *values;
+    bp_status status = load_values(model, &values, error);
+    if (status != BP_OK) {
+        json_decref(values);
+        return status;
+    }
+
+    settings from = {.values = values, .is_gguf = !model->config, .error = error};
+    status = read_recommendation(&from, advice);
+    if (status == BP_OK)
+        status = refuse_missing_steps(&from);
+    else if (status == BP_UNSUPPORTED)
+        status = BP_INVALID;
+
+    if (status != BP_OK)
+        prefix_error(error, "%s: its recommended sampling (%s)", model->path,
+                     model->config ? "generation_config.json" : GGUF_PREFIX);
+    json_decref(values);
+    return status;
+}
+
+static void set_real(float *option, double value) {
+    if (!isnan(value))
+        *option = (float)value;
+}
+
+static void set_count(uint32_t *option, double value) {
+    if (!isnan(value))
+        *option = (uint32_t)value;
+}
+
+bp_status bp_model_sampling(const bp_model *model, bp_sampler_options *options, bp_error *error) {
+    if (options->size < offsetof(bp_sampler_options, reserved))
+        return FAIL(error, BP_INVALID,
+                    "a struct's size field isn't set; set it to sizeof the struct");
+
+    recommendation advice = {0};
+    bp_status status = recommend(model, &advice, error);
+    if (status != BP_OK && status != BP_UNSUPPORTED)
+        return status;
+
+    set_real(&options->temperature, advice.of[TEMPERATURE]);
+    set_count(&options->top_k, advice.of[TOP_K]);
+    set_real(&options->top_p, advice.of[TOP_P]);
+    set_real(&options->min_p, advice.of[MIN_P]);
+    set_real(&options->repeat_penalty, advice.of[REPEAT_PENALTY]);
+    set_count(&options->repeat_window, advice.of[REPEAT_WINDOW]);
+    return status;
+}
+
+bp_status add_sampling_keys(const bp_model *folder, int64_t trained_length, json_t *keys,
+                            bp_error *error) {
+    recommendation advice = {0};
+    bp_status status = recommend(folder, &advice, error);
+    if (status != BP_OK && status != BP_UNSUPPORTED)
+        return status;
+
+    if (advice.of[REPEAT_WINDOW] == WHOLE_TEXT)
+        advice.of[REPEAT_WINDOW] = (double)trained_length;
+
+    for (size_t field = 0; field < FIELD_COUNT; field++) {
+        if (isnan(advice.of[field]))
+            continue;
+
+        json_t *value;
+        if (fields[field].is_whole)
+            value = json_integer((json_int_t)advice.of[field]);
+        else
+            value = json_real(advice.of[field]);
+
+        char name[64];
+        format_into(name, sizeof name, GGUF_PREFIX ".%s", fields[field].key.gguf);
+        if (json_object_set_new(keys, name, value) != 0)
+            return NO_MEMORY(error);
+    }
+    return BP_OK;
+}
