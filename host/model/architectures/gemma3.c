@@ -15,17 +15,17 @@ static void read_windows(builder *b, model_sizes *s) {
         if (period && is_full != ((int64_t)i % period == period - 1))
             REFUSE(b, BP_UNSUPPORTED, "gemma3 with irregular layer_types isn't supported");
     }
-    s->window_period = read_count(
+    s->window_period = b_read_count(
         b, NAMES("attention.sliding_window_pattern", kinds ? NULL : "sliding_window_pattern"),
         period ? period : s->layers + 1);
     s->window =
-        read_count(b, NAMES("attention.sliding_window", "sliding_window"), config ? 4096 : 0);
+        b_read_count(b, NAMES("attention.sliding_window", "sliding_window"), config ? 4096 : 0);
     const json_t *rope =
         json_object_get(json_object_get(config, "rope_parameters"), "sliding_attention");
     s->window_rope = (bp_rope_params){
         .dims = s->rope.dims,
         .pairing = s->rope.pairing,
-        .base = (float)read_real(b, NAMES("rope.freq_base_swa", "rope_local_base_freq"),
+        .base = (float)b_read_real(b, NAMES("rope.freq_base_swa", "rope_local_base_freq"),
                                  json_number_or(rope, "rope_theta", 10000))};
 }
 
@@ -37,9 +37,9 @@ static void read_sizes(builder *b, model_sizes *s) {
     s->rope.base = 1e6F;
     read_decoder_sizes(b, s);
     read_windows(b, s);
-    require_text(b, "hidden_activation", "gelu_pytorch_tanh");
+    b_require_text(b, "hidden_activation", "gelu_pytorch_tanh");
     s->logit_cap =
-        (float)read_real(b, NAMES("final_logit_softcapping", "final_logit_softcapping"), 0);
+        (float)b_read_real(b, NAMES("final_logit_softcapping", "final_logit_softcapping"), 0);
     if (json_number_or(config, "attn_logit_softcapping", 0) != 0 ||
         json_number_or(config, "use_bidirectional_attention", 0) != 0)
         REFUSE(b, BP_UNSUPPORTED, "gemma3 with capped or two-way attention isn't supported");
@@ -47,7 +47,7 @@ static void read_sizes(builder *b, model_sizes *s) {
     double implied = (double)(s->layers == LAYERS_OF_27B ? s->width / s->heads : s->key_size);
     s->score_scale = (float)(1 / sqrt(implied));
     s->query_factor =
-        (float)sqrt(implied / (double)read_count(b, NAMES(NULL, "query_pre_attn_scalar"), 256));
+        (float)sqrt(implied / (double)b_read_count(b, NAMES(NULL, "query_pre_attn_scalar"), 256));
 }
 
 static bp_value build(builder *b) {

@@ -3,17 +3,17 @@
 
 static void read_sizes(builder *b, model_sizes *s) {
     const json_t *config = b->net->config;
-    s->layers = read_count(b, NAMES("block_count", "n_layer"), REQUIRED);
-    s->width = read_count(b, NAMES("embedding_length", "n_embd"), REQUIRED);
-    s->ffn = read_count(b, NAMES("feed_forward_length", "n_inner"), 4 * s->width);
-    s->heads = s->kv_heads = read_count(b, NAMES("attention.head_count", "n_head"), REQUIRED);
-    s->trained_length = read_count(b, NAMES("context_length", "n_positions"), 1024);
+    s->layers = b_read_count(b, NAMES("block_count", "n_layer"), REQUIRED);
+    s->width = b_read_count(b, NAMES("embedding_length", "n_embd"), REQUIRED);
+    s->ffn = b_read_count(b, NAMES("feed_forward_length", "n_inner"), 4 * s->width);
+    s->heads = s->kv_heads = b_read_count(b, NAMES("attention.head_count", "n_head"), REQUIRED);
+    s->trained_length = b_read_count(b, NAMES("context_length", "n_positions"), 1024);
     s->key_size = s->value_size = s->width / s->heads;
     s->length_is_fixed = true;
     s->epsilon =
-        (float)read_real(b, NAMES("attention.layer_norm_epsilon", "layer_norm_epsilon"), 1e-5);
+        (float)b_read_real(b, NAMES("attention.layer_norm_epsilon", "layer_norm_epsilon"), 1e-5);
     if (strcmp(json_text_at(config, "activation_function"), "gelu_pytorch_tanh") != 0)
-        require_text(b, "activation_function", "gelu_new");
+        b_require_text(b, "activation_function", "gelu_new");
     if (json_is_true(json_object_get(config, "scale_attn_by_inverse_layer_idx")) ||
         json_is_false(json_object_get(config, "scale_attn_weights")))
         REFUSE(b, BP_UNSUPPORTED, "gpt2 with an unusual scaling of attention isn't supported");

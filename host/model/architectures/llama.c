@@ -4,8 +4,8 @@
 
 static void read_qwen2(builder *b, model_sizes *s) {
     read_decoder_sizes(b, s);
-    require_text(b, "hidden_act", "silu");
-    if (read_count(b, NAMES("expert_count", NULL), 0))
+    b_require_text(b, "hidden_act", "silu");
+    if (b_read_count(b, NAMES("expert_count", NULL), 0))
         REFUSE(b, BP_UNSUPPORTED, "llama with experts (Mixtral) isn't supported");
 }
 

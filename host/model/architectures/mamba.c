@@ -2,20 +2,20 @@
 #include "host/model/layers/architecture.h"
 
 static void read_sizes(builder *b, model_sizes *s) {
-    s->layers = read_count(b, NAMES("block_count", "num_hidden_layers"), REQUIRED);
-    s->width = read_count(b, NAMES("embedding_length", "hidden_size"), REQUIRED);
-    s->inner = read_count(b, NAMES("ssm.inner_size", "intermediate_size"),
-                          read_count(b, NAMES(NULL, "expand"), 2) * s->width);
-    s->conv_width = read_count(b, NAMES("ssm.conv_kernel", "conv_kernel"), 4);
-    s->state_size = read_count(b, NAMES("ssm.state_size", "state_size"), 16);
+    s->layers = b_read_count(b, NAMES("block_count", "num_hidden_layers"), REQUIRED);
+    s->width = b_read_count(b, NAMES("embedding_length", "hidden_size"), REQUIRED);
+    s->inner = b_read_count(b, NAMES("ssm.inner_size", "intermediate_size"),
+                          b_read_count(b, NAMES(NULL, "expand"), 2) * s->width);
+    s->conv_width = b_read_count(b, NAMES("ssm.conv_kernel", "conv_kernel"), 4);
+    s->state_size = b_read_count(b, NAMES("ssm.state_size", "state_size"), 16);
     s->step_rank =
-        read_count(b, NAMES("ssm.time_step_rank", "time_step_rank"), CEIL_DIV(s->width, 16));
-    s->trained_length = read_count(b, NAMES("context_length", NULL), 1 << 20);
+        b_read_count(b, NAMES("ssm.time_step_rank", "time_step_rank"), CEIL_DIV(s->width, 16));
+    s->trained_length = b_read_count(b, NAMES("context_length", NULL), 1 << 20);
     s->epsilon =
-        (float)read_real(b, NAMES("attention.layer_norm_rms_epsilon", "layer_norm_epsilon"), 1e-5);
+        (float)b_read_real(b, NAMES("attention.layer_norm_rms_epsilon", "layer_norm_epsilon"), 1e-5);
     s->is_recurrent = true;
-    require_text(b, "hidden_act", "silu");
-    if (read_flag(b, NAMES("ssm.dt_b_c_rms", NULL), false))
+    b_require_text(b, "hidden_act", "silu");
+    if (b_read_flag(b, NAMES("ssm.dt_b_c_rms", NULL), false))
         REFUSE(b, BP_UNSUPPORTED, "mamba with normed steps (Falcon Mamba) isn't supported");
 }
 

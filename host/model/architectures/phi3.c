@@ -4,7 +4,7 @@
 
 static void read_sizes(builder *b, model_sizes *s) {
     read_decoder_sizes(b, s);
-    require_text(b, "hidden_act", "silu");
+    b_require_text(b, "hidden_act", "silu");
 }
 
 static heads project_joined_heads(builder *b, bp_value x) {

@@ -4,19 +4,19 @@
 static void read_dense(builder *b, model_sizes *s) {
     s->key_size = b->net->config && !s->experts ? 128 : 0;
     read_decoder_sizes(b, s);
-    require_text(b, "hidden_act", "silu");
+    b_require_text(b, "hidden_act", "silu");
 }
 
 static void read_experts(builder *b, model_sizes *s) {
     const json_t *config = b->net->config;
     const char *count_key =
         json_object_get(config, "num_local_experts") ? "num_local_experts" : "num_experts";
-    s->experts = read_count(b, NAMES("expert_count", count_key), REQUIRED);
-    s->experts_used = read_count(b, NAMES("expert_used_count", "num_experts_per_tok"), REQUIRED);
-    s->shares_add_up = read_flag(b, NAMES("expert_weights_norm", "norm_topk_prob"), !config);
+    s->experts = b_read_count(b, NAMES("expert_count", count_key), REQUIRED);
+    s->experts_used = b_read_count(b, NAMES("expert_used_count", "num_experts_per_tok"), REQUIRED);
+    s->shares_add_up = b_read_flag(b, NAMES("expert_weights_norm", "norm_topk_prob"), !config);
     s->ffn = 1; /* of dense layers, which it doesn't have */
     read_dense(b, s);
-    s->ffn = read_count(b, NAMES("expert_feed_forward_length", "moe_intermediate_size"),
+    s->ffn = b_read_count(b, NAMES("expert_feed_forward_length", "moe_intermediate_size"),
                         config ? REQUIRED : MAX(s->ffn / s->experts_used, 1));
     if (json_array_size(json_object_get(config, "mlp_only_layers")) ||
         json_number_or(config, "decoder_sparse_step", 1) != 1)

@@ -102,15 +102,15 @@ int64_t sequence_words(const network *net);
 /* sizes.c. With REQUIRED as the fallback, a missing setting is an error. A count may be 0 only if
  * its fallback is. What is read is noted for GGUF, unless it is 0. */
 #define REQUIRED (-1)
-int64_t read_count(builder *b, names key, int64_t fallback);
-double read_real(builder *b, names key, double fallback);
-bool read_flag(builder *b, names key, bool fallback);
+int64_t b_read_count(builder *b, names key, int64_t fallback);
+double b_read_real(builder *b, names key, double fallback);
+bool b_read_flag(builder *b, names key, bool fallback);
 /* Takes over the value. */
-void note_setting(builder *b, const char *key, json_t *value);
+void b_note_setting(builder *b, const char *key, json_t *value);
 double json_number_or(const json_t *object, const char *key, double fallback);
 const model_key *gguf_setting(const builder *b, const char *key);
 /* Refuses a folder whose text under `key` is there, but isn't `wanted`. */
-void require_text(builder *b, const char *key, const char *wanted);
+void b_require_text(builder *b, const char *key, const char *wanted);
 /* Those of a transformer with RMS norms. Sizes that are already set serve as defaults. */
 void read_decoder_sizes(builder *b, model_sizes *sizes);
 

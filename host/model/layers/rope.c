@@ -23,7 +23,7 @@ static void read_llama3(const json_t *scaling, model_sizes *s) {
 static int64_t read_original_length(builder *b, const json_t *scaling, const model_sizes *s) {
     const names key = {"rope.scaling.original_context_length", "original_max_position_embeddings"};
     double inside = json_number_or(scaling, key.folder, (double)s->trained_length);
-    return read_count(b, key, (int64_t)fmin(fmax(inside, 1), INT32_MAX));
+    return b_read_count(b, key, (int64_t)fmin(fmax(inside, 1), INT32_MAX));
 }
 
 /* The pair that turns so many times over the original length. */
@@ -35,15 +35,15 @@ static double pair_turning(const model_sizes *s, int64_t original, double turns)
 static void read_yarn(builder *b, const json_t *scaling, double factor, model_sizes *s) {
     int64_t original = read_original_length(b, scaling, s);
     double usual = factor > 1 ? 1 + 0.1 * log(factor) : 1;
-    double fast = read_real(b, NAMES("rope.scaling.yarn_beta_fast", NULL),
+    double fast = b_read_real(b, NAMES("rope.scaling.yarn_beta_fast", NULL),
                             json_number_or(scaling, "beta_fast", 32)),
-           slow = read_real(b, NAMES("rope.scaling.yarn_beta_slow", NULL),
+           slow = b_read_real(b, NAMES("rope.scaling.yarn_beta_slow", NULL),
                             json_number_or(scaling, "beta_slow", 1));
     if (json_number_or(scaling, "mscale_all_dim", 0) != 0 ||
         json_number_or(scaling, "truncate", 1) == 0)
         REFUSE(b, BP_UNSUPPORTED, "YaRN with mscale_all_dim, or without truncate, isn't supported");
     s->rope.magnitude =
-        (float)(usual * read_real(b, NAMES("rope.scaling.attn_factor", NULL),
+        (float)(usual * b_read_real(b, NAMES("rope.scaling.attn_factor", NULL),
                                   json_number_or(scaling, "attention_factor", usual) / usual));
     s->rope.ramp_start = (float)fmax(floor(pair_turning(s, original, fast)), 0);
     s->rope.ramp_end = (float)fmax(fmin(ceil(pair_turning(s, original, slow)), s->rope.dims - 1),
@@ -55,7 +55,7 @@ static void read_longrope(builder *b, const json_t *scaling, model_sizes *s) {
     double factor =
         json_number_or(scaling, "factor", (double)s->trained_length / (double)s->short_length);
     double usual = factor > 1 && scaling ? sqrt(1 + log(factor) / log((double)s->short_length)) : 1;
-    s->rope.magnitude = (float)read_real(b, NAMES("rope.scaling.attn_factor", NULL),
+    s->rope.magnitude = (float)b_read_real(b, NAMES("rope.scaling.attn_factor", NULL),
                                          json_number_or(scaling, "attention_factor", usual));
     for (int kind = ROPE_FACTORS_SHORT; scaling && kind <= ROPE_FACTORS_LONG; kind++) {
         const char *key = kind == ROPE_FACTORS_SHORT ? "short_factor" : "long_factor";
@@ -79,10 +79,10 @@ static void read_scaling(builder *b, const json_t *scaling, model_sizes *s) {
         (scaling && (strcmp(kind, "longrope") == 0 || strcmp(kind, "su") == 0))) {
         read_longrope(b, scaling, s);
     } else if (strcmp(kind, "linear") == 0 || strcmp(kind, "yarn") == 0) {
-        double factor = read_real(
+        double factor = b_read_real(
             b, NAMES("rope.scaling.factor", NULL),
-            json_number_or(scaling, "factor", read_real(b, NAMES("rope.scale_linear", NULL), 0)));
-        note_setting(b, "rope.scaling.type", json_string(kind));
+            json_number_or(scaling, "factor", b_read_real(b, NAMES("rope.scale_linear", NULL), 0)));
+        b_note_setting(b, "rope.scaling.type", json_string(kind));
         s->rope.position_scale = factor > 0 ? (float)(1 / factor) : 1;
         if (strcmp(kind, "yarn") == 0)
             read_yarn(b, scaling, factor, s);
@@ -102,7 +102,7 @@ void read_rope(builder *b, model_sizes *s) {
         scaling = json_object_get(config, "rope_scaling");
     double share = json_number_or(scaling, "partial_rotary_factor",
                                   json_number_or(config, "partial_rotary_factor", 1));
-    int64_t dims = read_count(b, NAMES("rope.dimension_count", NULL),
+    int64_t dims = b_read_count(b, NAMES("rope.dimension_count", NULL),
                               (int64_t)fmax(fmin(share, 1) * (double)s->key_size, 1));
     if (dims / 2 > MOST_ROPE_PAIRS)
         REFUSE(b, BP_UNSUPPORTED, "its rope turns %jd values, past the limit of %d", (intmax_t)dims,
@@ -114,7 +114,7 @@ void read_rope(builder *b, model_sizes *s) {
     s->rope.dims = (uint32_t)dims;
     s->rope.pairing = s->gguf_pairs_rows && !config ? BP_ROPE_ADJACENT : BP_ROPE_HALVES;
     s->rope.base =
-        (float)read_real(b, NAMES("rope.freq_base", NULL),
+        (float)b_read_real(b, NAMES("rope.freq_base", NULL),
                          json_number_or(scaling, "rope_theta",
                                         json_number_or(config, "rope_theta",
                                                        s->rope.base != 0 ? s->rope.base : 10000)));

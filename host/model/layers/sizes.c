@@ -18,7 +18,7 @@ const model_key *gguf_setting(const builder *b, const char *key) {
     return b->net->config ? NULL : find_key(b->net->model, name);
 }
 
-void note_setting(builder *b, const char *key, json_t *value) {
+void b_note_setting(builder *b, const char *key, json_t *value) {
     if (!key)
         json_decref(value);
     else if (json_object_set_new(b->net->settings, key, value))
@@ -40,17 +40,17 @@ static double number_of(builder *b, names key, double fallback) {
     return key_number(found, 0);
 }
 
-double read_real(builder *b, names key, double fallback) {
+double b_read_real(builder *b, names key, double fallback) {
     double value = number_of(b, key, fallback);
     if (!(value >= 0 && value <= 1e30))
         REFUSE(b, BP_INVALID, "the setting %s is %g, which is impossible", spelling_of(b, key),
                value);
     else if (value != 0)
-        note_setting(b, key.gguf, json_real(value));
+        b_note_setting(b, key.gguf, json_real(value));
     return b->status == BP_OK ? value : 1;
 }
 
-int64_t read_count(builder *b, names key, int64_t fallback) {
+int64_t b_read_count(builder *b, names key, int64_t fallback) {
     double value = number_of(b, key, (double)fallback);
     if (value == REQUIRED)
         REFUSE(b, BP_INVALID, "the setting %s is missing", spelling_of(b, key));
@@ -58,17 +58,17 @@ int64_t read_count(builder *b, names key, int64_t fallback) {
         REFUSE(b, BP_INVALID, "the setting %s is %g, which is impossible", spelling_of(b, key),
                value);
     else if (value != 0)
-        note_setting(b, key.gguf, json_integer((json_int_t)value));
+        b_note_setting(b, key.gguf, json_integer((json_int_t)value));
     return b->status == BP_OK ? (int64_t)value : 1;
 }
 
-bool read_flag(builder *b, names key, bool fallback) {
+bool b_read_flag(builder *b, names key, bool fallback) {
     bool value = number_of(b, key, fallback) != 0;
-    note_setting(b, key.gguf, json_boolean(value));
+    b_note_setting(b, key.gguf, json_boolean(value));
     return value;
 }
 
-void require_text(builder *b, const char *key, const char *wanted) {
+void b_require_text(builder *b, const char *key, const char *wanted) {
     const char *text = json_text_at(b->net->config, key);
     if (*text && strcmp(text, wanted) != 0)
         REFUSE(b, BP_UNSUPPORTED, "%s with '%s' as its %s isn't supported",
@@ -80,27 +80,27 @@ static int64_t given_or(int64_t given, int64_t fallback) {
 }
 
 void read_decoder_sizes(builder *b, model_sizes *s) {
-    s->layers = read_count(b, NAMES("block_count", "num_hidden_layers"), REQUIRED);
-    s->width = read_count(b, NAMES("embedding_length", "hidden_size"), REQUIRED);
-    s->ffn = read_count(b, NAMES("feed_forward_length", "intermediate_size"),
+    s->layers = b_read_count(b, NAMES("block_count", "num_hidden_layers"), REQUIRED);
+    s->width = b_read_count(b, NAMES("embedding_length", "hidden_size"), REQUIRED);
+    s->ffn = b_read_count(b, NAMES("feed_forward_length", "intermediate_size"),
                         given_or(s->ffn, REQUIRED));
-    s->heads = read_count(b, NAMES("attention.head_count", "num_attention_heads"),
+    s->heads = b_read_count(b, NAMES("attention.head_count", "num_attention_heads"),
                           given_or(s->heads, REQUIRED));
-    s->kv_heads = read_count(b, NAMES("attention.head_count_kv", "num_key_value_heads"),
+    s->kv_heads = b_read_count(b, NAMES("attention.head_count_kv", "num_key_value_heads"),
                              given_or(s->kv_heads, s->heads));
-    s->key_size = read_count(b, NAMES("attention.key_length", "head_dim"),
+    s->key_size = b_read_count(b, NAMES("attention.key_length", "head_dim"),
                              given_or(s->key_size, MAX(s->width / s->heads, 1)));
-    s->value_size = read_count(b, NAMES("attention.value_length", "head_dim"), s->key_size);
-    s->trained_length = read_count(b, NAMES("context_length", "max_position_embeddings"),
+    s->value_size = b_read_count(b, NAMES("attention.value_length", "head_dim"), s->key_size);
+    s->trained_length = b_read_count(b, NAMES("context_length", "max_position_embeddings"),
                                    given_or(s->trained_length, 2048));
     s->epsilon =
-        (float)read_real(b, NAMES("attention.layer_norm_rms_epsilon", "rms_norm_eps"), 1e-6);
+        (float)b_read_real(b, NAMES("attention.layer_norm_rms_epsilon", "rms_norm_eps"), 1e-6);
     /* Qwen's folders name a window, and then turn it off. */
     const json_t *uses_window = json_object_get(b->net->config, "use_sliding_window");
     if (json_is_true(uses_window))
         REFUSE(b, BP_UNSUPPORTED,
                "a window in only some layers (use_sliding_window) isn't supported");
     if (!uses_window)
-        s->window = read_count(b, NAMES("attention.sliding_window", "sliding_window"), 0);
+        s->window = b_read_count(b, NAMES("attention.sliding_window", "sliding_window"), 0);
     read_rope(b, s);
 }
