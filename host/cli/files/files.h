@@ -1,0 +1,16 @@
+/* The commands that fetch, read or write a model's files, and use no device. */
+#ifndef CLI_FILES_H
+#define CLI_FILES_H
+
+#include "host/cli/setup/setup.h"
+
+extern const command inspect_command;
+extern const command tokenize_command;
+extern const command quantize_command;
+extern const command pull_command;
+
+/* A row of `inspect`'s list, which `quantize` shows too. */
+json_t *json_tensor(const bp_tensor_report *tensor);
+void print_tensor(const bp_tensor_report *tensor);
+
+#endif

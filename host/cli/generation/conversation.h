@@ -1,0 +1,61 @@
+/* The messages of a chat, and the prompt that they make. */
+#ifndef CLI_CONVERSATION_H
+#define CLI_CONVERSATION_H
+
+#include <backplane/model.h>
+
+#include "host/cli/command/command.h"
+
+/* Any may be null. */
+typedef struct {
+    const char *system, *template_file, *messages_file;
+} conversation_choices;
+
+// clang-format off
+#define CONVERSATION_OPTIONS(choices) \
+    {0, "system", "TEXT", OPTION_PROMPT, &(choices).system, "the system message"}, \
+    {0, "chat-template-file", "FILE", OPTION_INPUT_FILE, &(choices).template_file, \
+     "use this Jinja template, not the model's"}
+// clang-format on
+
+/* Start it zeroed, and close it even after a failure. */
+typedef struct {
+    char *template_source; /* null for the model's own */
+    bp_chat_template *template;
+    json_t *variables; /* for the template, apart from the messages */
+    json_t *messages;
+    bp_prompt *prompt; /* the latest */
+    char *warning;     /* the template's latest, so that each turn doesn't repeat it */
+} conversation;
+
+/* conversation.c */
+
+/* Reads the files. It needs no model, so a mistake in them doesn't wait for a download. */
+bp_status read_conversation(const conversation_choices *choices, conversation *talk,
+                            bp_error *error);
+/* BP_PULL_* flags for a model that is to hold it. */
+uint32_t conversation_pull_flags(const conversation *talk);
+bp_status open_template(conversation *talk, const conversation_choices *choices,
+                        const bp_tokenizer *tokenizer, const char *model_name, bp_error *error);
+void close_conversation(conversation *talk);
+
+bp_status add_message(conversation *talk, const char *role, const char *text, size_t length,
+                      bp_error *error);
+bool has_role(const json_t *message, const char *role);
+bool is_system_message(const json_t *message);
+
+/* Sets talk->prompt from these messages, which may be just some of talk->messages. */
+bp_status render_messages(conversation *talk, json_t *messages, bp_error *error);
+/* Warns if the latest prompt leaves out part of its conversation. */
+void report_omissions(conversation *talk);
+
+/* forgetting.c */
+
+/* Sets talk->prompt, with room for a reply in a context of `context_length` tokens. If need be it
+ * forgets the oldest exchanges, with a warning. A failure forgets nothing. */
+bp_status render_within_context(conversation *talk, size_t context_length, size_t reply_limit,
+                                bp_error *error);
+/* Keeps only the system messages. */
+bp_status forget_all_exchanges(conversation *talk, bp_error *error);
+
+#endif

@@ -1,0 +1,110 @@
+/* Puts a model on the host's devices. */
+#include <strings.h>
+
+#include "setup.h"
+
+static bp_status choose_precision(const char *name, uint32_t *activations, bp_error *error) {
+    static const char *const names[] = {[BP_ACTIVATIONS_AUTO] = "auto",
+                                        [BP_ACTIVATIONS_F32] = "f32",
+                                        [BP_ACTIVATIONS_F16] = "f16",
+                                        [BP_ACTIVATIONS_Q8] = "q8"};
+    for (uint32_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(name, names[i]) == 0) {
+            *activations = i;
+            return BP_OK;
+        }
+    }
+    return FAIL(error, CLI_USAGE, "--precision takes auto, f32, f16 or q8, not '%s'", name);
+}
+
+static bp_status choose_cache(const char *name, uint32_t *cache, bp_error *error) {
+    if (strcasecmp(name, "f16") == 0)
+        *cache = BP_CACHE_F16;
+    else if (strcasecmp(name, "q8_0") == 0)
+        *cache = BP_CACHE_Q8_0;
+    else
+        return FAIL(error, CLI_USAGE, "--cache-type takes f16 or q8_0, not '%s'", name);
+    return BP_OK;
+}
+
+bp_status open_runner(const command_line *line, const context_choices *choices, uint32_t pull_flags,
+                      runner *opened, bp_error *error) {
+    bp_context_options *options = &opened->options;
+    *options = (bp_context_options){
+        .size = sizeof *options, .length = choices->length, .batch = choices->batch};
+    if (choices->no_mmap)
+        options->flags |= BP_CONTEXT_NO_MMAP;
+    if (choices->all_logits)
+        options->flags |= BP_CONTEXT_ALL_LOGITS;
+    if (choices->precision)
+        TRY(choose_precision(choices->precision, &options->activations, error));
+    if (choices->cache)
+        TRY(choose_cache(choices->cache, &options->cache, error));
+
+    /* The model comes last, so that no mistake in the settings waits for a download. */
+    TRY(open_host(line, 0, &opened->host, error));
+    return open_model(line->model_name, BP_PULL_TO_RUN | pull_flags, &opened->model, error);
+}
+
+bp_status create_context(runner *opened, uint64_t wanted_length, bp_error *error) {
+    bp_context_options options = opened->options;
+    TRY(bp_context_create(opened->host, opened->model, &options, &opened->context, error));
+
+    const bp_context_report *about = bp_context_about(opened->context);
+    if (about->length > about->trained_length)
+        note("warning: the model was trained on %u tokens; past that its text will suffer",
+             about->trained_length);
+
+    /* Only a context tells the default and the trained length, so this takes a second one. */
+    uint32_t length = (uint32_t)MIN(wanted_length, about->trained_length);
+    if (options.length || length <= about->length)
+        return BP_OK;
+
+    bp_context_destroy(opened->context);
+    opened->context = NULL;
+    options.length = length;
+    return bp_context_create(opened->host, opened->model, &options, &opened->context, error);
+}
+
+static void describe_placement(const bp_session *session, char *text, size_t size) {
+    text[0] = 0;
+    for (uint32_t i = 0; bp_session_usage(session, i); i++) {
+        const bp_usage *usage = bp_session_usage(session, i);
+        if (!usage->weight_bytes && !usage->state_bytes)
+            continue;
+
+        size_t used = strlen(text);
+        format_into(text + used, size - used, "%s%s (%s of weights, %s of cache)", used ? ", " : "",
+                    usage->device, format_size(usage->weight_bytes).text,
+                    format_size(usage->state_bytes).text);
+    }
+}
+
+bp_status load_context(const runner *opened, bp_error *error) {
+    uint64_t start = now_ns();
+    TRY(bp_context_load(opened->context, error));
+    double seconds = (double)(now_ns() - start) * 1e-9;
+
+    char placement[512];
+    describe_placement(bp_context_session(opened->context), placement, sizeof placement);
+    note("%s on %s, loaded in %.2f s", bp_model_about(opened->model)->architecture, placement,
+         seconds);
+    return BP_OK;
+}
+
+void close_runner(runner *opened) {
+    bp_context_destroy(opened->context);
+    bp_model_close(opened->model);
+    bp_host_close(opened->host);
+}
+
+json_t *json_devices_used(const bp_context *context) {
+    const bp_session *session = bp_context_session(context);
+    json_t *names = json_array();
+    for (uint32_t i = 0; bp_session_usage(session, i); i++) {
+        const bp_usage *usage = bp_session_usage(session, i);
+        if (usage->nodes_run || usage->weight_bytes)
+            json_array_append_new(names, json_text(usage->device));
+    }
+    return names;
+}

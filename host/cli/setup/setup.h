@@ -1,0 +1,79 @@
+/* Opens a model, its tokenizer and a context as a command line asks, and guards their files. */
+#ifndef CLI_SETUP_H
+#define CLI_SETUP_H
+
+#include <backplane/model.h>
+
+#include "host/cli/command/command.h"
+
+/* Models: model.c */
+
+/* Downloads an hf: name, with a progress bar. `flags` are BP_PULL_*. Free *path with bp_free. */
+bp_status pull_model(const char *name, uint32_t flags, char **path, bp_error *error);
+/* Opens a path, or downloads the parts of an hf: name that `pull_flags` ask for. */
+bp_status open_model(const char *name, uint32_t pull_flags, bp_model **model, bp_error *error);
+
+/* `pre_tokenizer` is null unless this option is given. Prints the tokenizer's warning, if any. */
+bp_status open_tokenizer(const bp_model *model, const char *pre_tokenizer, bp_tokenizer **tokenizer,
+                         bp_error *error);
+// clang-format off
+#define PRE_TOKENIZER_OPTION(name) \
+    {0, "pre-tokenizer", "NAME", OPTION_TEXT, &(name), "replace a GGUF file's tokenizer.ggml.pre"}
+// clang-format on
+
+/* Free `ids` with bp_free. */
+typedef struct {
+    int32_t *ids;
+    size_t count;
+} token_list;
+
+/* Contexts: context.c */
+
+/* A zero or a null leaves the choice to the library. */
+typedef struct {
+    uint32_t length, batch;
+    bool no_mmap, all_logits;
+    const char *precision, *cache;
+} context_choices;
+
+// clang-format off
+#define CONTEXT_OPTIONS(choices) \
+    {'b', "batch", "N", OPTION_COUNT, &(choices).batch, \
+     "tokens computed at once (512, or more if weights stream)"}, \
+    {0, "no-mmap", NULL, OPTION_FLAG, &(choices).no_mmap, \
+     "copy every weight, rather than use the mapped file"}, \
+    {0, "cache-type", "T", OPTION_TEXT, &(choices).cache, \
+     "keep keys and values as f16 or q8_0 (f16)"}, \
+    {0, "precision", "P", OPTION_TEXT, &(choices).precision, \
+     "lowest precision of activations: auto, f32, f16 or q8"}
+// clang-format on
+
+/* A model on a host's devices. Start it zeroed, and close it even after a failure. */
+typedef struct {
+    bp_host *host;
+    bp_model *model;
+    bp_context *context;
+    bp_context_options options;
+} runner;
+
+/* Checks the choices, and opens the host and the model. */
+bp_status open_runner(const command_line *line, const context_choices *choices, uint32_t pull_flags,
+                      runner *opened, bp_error *error);
+/* Loads nothing yet. If no length was chosen, the context grows past the default to hold
+ * `wanted_length` tokens, as far as the model's training allows. */
+bp_status create_context(runner *opened, uint64_t wanted_length, bp_error *error);
+/* Loads the weights, and notes where they went. */
+bp_status load_context(const runner *opened, bp_error *error);
+void close_runner(runner *opened);
+
+/* The names of the devices that hold weights or have computed. */
+json_t *json_devices_used(const bp_context *context);
+
+/* Outputs: outputs.c */
+
+/* Fails if writing `outputs` would replace one another or a file that the command reads, under any
+ * name or link. Those with a null path are skipped. `host` may be null. */
+bp_status check_outputs(const command_line *line, const bp_host *host, const bp_model *model,
+                        const named_file *outputs, size_t count, bp_error *error);
+
+#endif
