@@ -5,8 +5,12 @@
 #include <string.h>
 
 int glob(const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *found) {
-    __typeof__(glob) *real;
+    __typeof__(glob) *real_glob;
     void *symbol = dlsym(RTLD_NEXT, "glob64");
-    memcpy(&real, &symbol, sizeof real);
-    return real(pattern + (strncmp(pattern, "/sys/", 5) == 0), flags, on_error, found);
+    memcpy(&real_glob, &symbol, sizeof real_glob);
+
+    /* Without its first slash, the path is relative. */
+    if (strncmp(pattern, "/sys/", strlen("/sys/")) == 0)
+        pattern++;
+    return real_glob(pattern, flags, on_error, found);
 }

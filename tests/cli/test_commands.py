@@ -14,6 +14,9 @@ from tiny_models import VOCABULARY, llama_gguf
 MODEL = MODELS / "llama-f16.gguf"
 COMMANDS = [
     "run",
+    "chat",
+    "quantize",
+    "plan",
     "pull",
     "inspect",
     "tokenize",
@@ -49,7 +52,10 @@ def test_help(command):
         (["run", "m", "-n", "-3"], "whole number"),
         (["run", "m", "--top-p", 2], "from 0 to 1"),
         (["run", MODEL, "--ids", "1,x"], "token ids"),
+        (["run", MODEL, "--ids", "[1,2]3"], "token ids"),
         (["run", MODEL, "-p", "a", "--ids", "1"], "once"),
+        (["run", "m", "--seed", "-2"], "-1 or a whole number"),
+        (["run", "m", "-p", "a", "--precision", "f8"], "auto, f32, f16 or q8"),
         (["bench", MODEL, "-r", 0], "nothing to time"),
     ],
 )

@@ -31,6 +31,7 @@ static void override_if_given(float *value, float choice) {
 bp_status choose_sampling(const generation_choices *choices, const bp_model *model,
                           bp_sampler_options *sampling, bp_error *error) {
     *sampling = (bp_sampler_options){.size = sizeof *sampling,
+                                     .flags = BP_SAMPLER_UNMASKED,
                                      .temperature = 0.8F,
                                      .top_k = 40,
                                      .top_p = 0.95F,
@@ -38,8 +39,12 @@ bp_status choose_sampling(const generation_choices *choices, const bp_model *mod
                                      .repeat_penalty = 1,
                                      .seed = choices->seed};
 
-    (void)model;
-    (void)error;
+    /* A step that we lack doesn't keep the model's other defaults from applying. */
+    bp_status status = bp_model_sampling(model, sampling, error);
+    if (status == BP_UNSUPPORTED)
+        note("warning: %s", error->message);
+    else
+        TRY(status);
 
     override_if_given(&sampling->temperature, choices->temperature);
     override_if_given(&sampling->top_p, choices->top_p);

@@ -66,9 +66,10 @@ static void unify_newlines(wchar_t *text) {
             continue;
         }
 
-        *end++ = L'\n';
-        if (at[1] == (*at == L'\r' ? L'\n' : L'\r'))
+        wchar_t other = *at == L'\r' ? L'\n' : L'\r';
+        if (at[1] == other)
             at++;
+        *end++ = L'\n';
     }
     *end = 0;
 }
@@ -161,6 +162,9 @@ bp_status read_typed_line(keyboard *keys, bool continues, const char **line, siz
     keys->continues = continues;
     if (screen_needs_redrawing())
         el_resize(keys->editor);
+
+    /* el_gets would leave line mode only after showing the prompt, too late for a quick paste. */
+    el_set(keys->editor, EL_PREP_TERM, 1);
 
     int count;
     defer_interrupts(NULL);

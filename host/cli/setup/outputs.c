@@ -49,8 +49,7 @@ static bp_status check_against_inputs(const command_line *line, const bp_host *h
                         "writing %s would overwrite the input of --%s; name another file",
                         output->path, input->option_name);
 
-    (void)model;
-    if (names_file(line->model_name, &file))
+    if (bp_model_uses_file(model, output->path))
         return refuse_output(output, "the model itself", error);
     if (is_open_as(STDIN_FILENO, &file))
         return refuse_output(output, "the file on standard input", error);
