@@ -1,7 +1,7 @@
 /* Chat templates: finding a model's own, and turning a conversation into its prompt. */
 #include <limits.h>
 
-#include "host/model/text/tokenizer.h"
+#include "host/model/text/text.h"
 #include "syntax.h"
 
 struct bp_chat_template {
@@ -11,58 +11,15 @@ struct bp_chat_template {
     const node *body;
 };
 
-/* One that is too long stays so, for the parser to refuse. */
-static char *copy_source(text_span text) {
-    return format_string("%.*s", (int)MIN(text.length, LONGEST_TEMPLATE + 1), text.bytes);
-}
-
-static bp_status read_template_file(const bp_model *model, char **source, bp_error *error) {
-    char path[PATH_MAX];
-    format_into(path, sizeof path, "%s/chat_template.jinja", model->path);
-    bp_model *holder = NEW_ARRAY(bp_model, 1);
-    bp_status status = holder ? add_file(holder, path, error) : NO_MEMORY(error);
-    if (status == BP_OK)
-        status = refuse_impostor(holder->files, error);
-    if (status == BP_OK) {
-        *source = copy_source((text_span){(const char *)holder->files->bytes, holder->files->size});
-        status = *source ? BP_OK : NO_MEMORY(error);
-    }
-    bp_model_close(holder);
-    return status;
-}
-
-static bp_status read_template_setting(const bp_model *model, const char *file, char **source,
-                                       bp_error *error) {
-    json_t *root;
-    TRY(read_json(model->path, file, &root, error));
-    const json_t *found = json_object_get(root, "chat_template"), *entry, *named = found;
-    size_t i;
-    json_array_foreach (named, i, entry) {
-        if (strcmp(json_text_at(entry, "name"), "default") == 0)
-            found = json_object_get(entry, "template");
-    }
-    bp_status status = json_is_string(found) ? BP_OK : BP_NOT_FOUND;
-    *source = status == BP_OK ? strdup(json_string_value(found)) : NULL;
-    json_decref(root);
-    return status == BP_OK && !*source ? NO_MEMORY(error) : status;
-}
-
-bp_status find_chat_template(const bp_model *model, char **source, bp_error *error) {
-    bp_status status = BP_NOT_FOUND;
-    const model_key *key = find_key(model, "tokenizer.chat_template");
-    *source = NULL;
-    if (model->config) {
-        status = read_template_file(model, source, error);
-        if (status == BP_NOT_FOUND)
-            status = read_template_setting(model, "tokenizer_config.json", source, error);
-        if (status == BP_NOT_FOUND)
-            status = read_template_setting(model, "chat_template.json", source, error);
-    } else if (key && key->type == GGUF_STRING && !key->is_array) {
-        *source = copy_source(next_string(&(const uint8_t *){key->data}));
-        status = *source ? BP_OK : NO_MEMORY(error);
-    }
-    return status == BP_NOT_FOUND ? FAIL(error, status, "%s has no chat template", model->path)
-                                  : status;
+static bp_status find_chat_template(const bp_model *model, char **source, bp_error *error) {
+    json_t *templates;
+    TRY(read_chat_templates(model, &templates, error));
+    bool exists = json_object_get(templates, "default") != NULL;
+    *source = exists ? strdup(json_text_at(templates, "default")) : NULL;
+    json_decref(templates);
+    if (!exists)
+        return FAIL(error, BP_NOT_FOUND, "%s has no chat template", model->path);
+    return *source ? BP_OK : NO_MEMORY(error);
 }
 
 static void parse(engine *e, void *user) {
@@ -75,7 +32,7 @@ bp_status bp_chat_template_create(const bp_tokenizer *tokenizer, const char *sou
     char *own = NULL;
     *result = NULL;
     if (!source)
-        TRY(find_chat_template(tokenizer->model, &own, error));
+        TRY(find_chat_template(model_of_tokenizer(tokenizer), &own, error));
     source = source ? source : own;
     bp_chat_template *chat = NEW_ARRAY(bp_chat_template, 1);
     bp_status status = chat ? BP_OK : NO_MEMORY(error);
@@ -101,7 +58,7 @@ typedef struct {
     const bp_chat_template *chat;
     const json_t *conversation;
     char *text;
-    bool *is_plain; /* by byte */
+    uint8_t *is_plain; /* by byte */
     size_t length;
 } rendering;
 
@@ -136,17 +93,8 @@ static const json_t *messages_of(const json_t *conversation) {
 }
 
 static value gather_variables(engine *e, const rendering *job) {
-    static const char *const token_names[] = {"bos_token", "eos_token", "unk_token", "pad_token"};
-    const bp_tokenizer *tokenizer = job->chat->tokenizer;
-    const int32_t ids[] = {tokenizer->bos, tokenizer->eos, tokenizer->unknown, tokenizer->padding};
-    value variables = new_list(e, VALUE_DICT), messages = new_list(e, VALUE_LIST);
-    for (size_t i = 0; i < COUNT_OF(ids); i++) {
-        size_t length;
-        const char *bytes = bp_token_bytes(tokenizer, ids[i], &length);
-        if (bytes)
-            set_entry(e, variables, text_value(e, token_names[i]),
-                      value_from_utf8(e, bytes, length, 0));
-    }
+    value variables = value_from_json(e, named_tokens(job->chat->tokenizer), 0);
+    value messages = new_list(e, VALUE_LIST);
     set_entry(e, variables, text_value(e, "add_generation_prompt"), BOOL(true));
     set_entry(e, variables, text_value(e, "tools"), NONE);
     set_entry(e, variables, text_value(e, "documents"), NONE);
@@ -171,7 +119,8 @@ static void render(engine *e, void *user) {
     job->is_plain = allocate(e, text.length + 1, 4);
     for (size_t i = 0; i < text.length; i++) {
         size_t size = encode_character(text.chars[i], job->text + job->length);
-        memset(job->is_plain + job->length, (text.chars[i] & FROM_MESSAGE) != 0, size);
+        memset(job->is_plain + job->length, (text.chars[i] & FROM_MESSAGE) ? ORIGIN_MESSAGE : 0,
+               size);
         job->length += size;
     }
 }
@@ -196,8 +145,8 @@ static bp_status check_conversation(const json_t *conversation, bp_error *error)
 static bp_status make_prompt(const rendering *job, bp_prompt **prompt, bp_error *error) {
     int32_t *ids;
     size_t count;
-    TRY(tokenize_marked(job->chat->tokenizer, (text_span){job->text, job->length}, job->is_plain,
-                        BP_TOKENIZE_BOS | BP_TOKENIZE_SPECIAL, &ids, &count, error));
+    TRY(tokenize_prompt(job->chat->tokenizer, (text_span){job->text, job->length}, job->is_plain,
+                        &ids, &count, error));
     *prompt = malloc(sizeof **prompt + count * sizeof *ids + job->length + 1);
     if (*prompt) {
         int32_t *kept = memcpy(*prompt + 1, ids, count * sizeof *ids);

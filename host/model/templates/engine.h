@@ -6,9 +6,8 @@
 #include <jansson.h>
 #include <setjmp.h>
 
-#include "support/util.h"
+#include "host/model/text/text.h"
 
-#define LONGEST_TEMPLATE MIB
 #define MOST_DEPTH 400
 #define MOST_STEPS 50000000
 #define LONGEST_TEXT (1 << 24) /* characters */

@@ -1,8 +1,31 @@
 host_libmodel_la_SOURCES += \
-	host/model/text/pre_tokenizers.c \
+	host/model/text/gguf_keys.h \
+	host/model/text/infer_steps.c \
+	host/model/text/read_folder.c \
+	host/model/text/read_gguf.c \
+	host/model/text/rules.c \
+	host/model/text/special_tokens.c \
+	host/model/text/steps/characters.c \
+	host/model/text/steps/characters.h \
+	host/model/text/steps/from_json.c \
+	host/model/text/steps/from_name.c \
+	host/model/text/steps/patterns.c \
+	host/model/text/steps/rewriting.c \
+	host/model/text/steps/running.h \
+	host/model/text/steps/steps.c \
+	host/model/text/steps/steps.h \
+	host/model/text/steps/unicode_forms.c \
+	host/model/text/template_sources.c \
+	host/model/text/text.h \
 	host/model/text/text_stream.c \
 	host/model/text/tokenize.c \
+	host/model/text/tokenizer.c \
 	host/model/text/tokenizer.h \
-	host/model/text/vocabulary.c \
-	host/model/text/vocabulary_gguf.c \
-	host/model/text/vocabulary_json.c
+	host/model/text/vocabulary/added_tokens.c \
+	host/model/text/vocabulary/encoding.c \
+	host/model/text/vocabulary/markers.c \
+	host/model/text/vocabulary/merges.c \
+	host/model/text/vocabulary/origin.h \
+	host/model/text/vocabulary/tokens.c \
+	host/model/text/vocabulary/vocabulary.h \
+	host/model/text/write_gguf.c

@@ -3,20 +3,29 @@
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
+typedef enum {
+    WITHIN_TEXT,
+    AT_REPLY_START,
+    AFTER_FIRST_SPACE /* it is held back until the next byte shows whether it indents */
+} stream_position;
+
 struct bp_text_stream {
     const bp_tokenizer *tokenizer;
+    stream_position position;
     uint8_t pending[4]; /* the valid start of a character */
     size_t pending_count;
-    bool starts_reply;
     size_t length;
-    char text[]; /* room for a replacement for each byte */
+    char text[];
 };
 
 bp_status bp_text_stream_create(const bp_tokenizer *tokenizer, bp_text_stream **stream,
                                 bp_error *error) {
-    *stream = calloc(1, sizeof **stream + 3 * (tokenizer->longest + 1) + 1);
+    /* Each byte of a token may become a replacement, and so may what was held back. */
+    size_t room = strlen(REPLACEMENT) * (tokenizer->words.longest_spelling + 1) + 1;
+    *stream = calloc(1, sizeof **stream + room);
     if (!*stream)
         return NO_MEMORY(error);
+
     (*stream)->tokenizer = tokenizer;
     return BP_OK;
 }
@@ -27,44 +36,80 @@ void bp_text_stream_destroy(bp_text_stream *stream) {
 
 void bp_text_stream_start_reply(bp_text_stream *stream) {
     stream->pending_count = 0;
-    stream->starts_reply = true;
+    stream->position = AT_REPLY_START;
 }
 
-static void release_pending(bp_text_stream *stream, bool complete) {
-    size_t size = complete ? stream->pending_count : 3;
-    memcpy(stream->text + stream->length, complete ? (const void *)stream->pending : REPLACEMENT,
-           size);
-    stream->length += size;
+static void replace_pending_with(bp_text_stream *stream, const void *bytes, size_t length) {
+    memcpy(stream->text + stream->length, bytes, length);
+    stream->length += length;
     stream->pending_count = 0;
 }
 
+static void give_up_pending(bp_text_stream *stream) {
+    if (stream->pending_count)
+        replace_pending_with(stream, REPLACEMENT, strlen(REPLACEMENT));
+}
+
+/* 0 if no character starts with that byte. */
+static size_t character_size(uint8_t lead) {
+    if (lead < 0x80)
+        return 1;
+    if (lead < 0xc2 || lead > 0xf4)
+        return 0;
+    if (lead < 0xe0)
+        return 2;
+    return lead < 0xf0 ? 3 : 4;
+}
+
 /* The second byte's range rules out overlong forms, surrogates and code points past U+10FFFF. */
-static bool continues(const bp_text_stream *stream, uint8_t byte) {
-    uint8_t lead = stream->pending_count == 1 ? stream->pending[0] : 0;
-    return byte >= (lead == 0xe0   ? 0xa0
-                    : lead == 0xf0 ? 0x90
-                                   : 0x80) &&
-           byte <= (lead == 0xed   ? 0x9f
-                    : lead == 0xf4 ? 0x8f
-                                   : 0xbf);
+static bool continues_pending(const bp_text_stream *stream, uint8_t byte) {
+    if (byte < 0x80 || byte > 0xbf)
+        return false;
+    if (stream->pending_count != 1)
+        return true;
+
+    switch (stream->pending[0]) {
+    case 0xe0: return byte >= 0xa0;
+    case 0xed: return byte <= 0x9f;
+    case 0xf0: return byte >= 0x90;
+    case 0xf4: return byte <= 0x8f;
+    default: return true;
+    }
 }
 
 static void push_byte(bp_text_stream *stream, uint8_t byte) {
-    bool is_stray_space = stream->starts_reply && byte == ' ';
-    stream->starts_reply = false;
-    if (is_stray_space)
-        return;
-    if (stream->pending_count && !continues(stream, byte))
-        release_pending(stream, false);
+    if (!continues_pending(stream, byte))
+        give_up_pending(stream);
     stream->pending[stream->pending_count++] = byte;
-    uint8_t lead = stream->pending[0];
-    size_t needed = lead < 0x80                  ? 1
-                    : lead < 0xc2 || lead > 0xf4 ? 0
-                    : lead < 0xe0                ? 2
-                    : lead < 0xf0                ? 3
-                                                 : 4;
-    if (stream->pending_count >= needed)
-        release_pending(stream, needed != 0);
+
+    size_t size = character_size(stream->pending[0]);
+    if (size == 0)
+        give_up_pending(stream);
+    else if (stream->pending_count == size)
+        replace_pending_with(stream, stream->pending, size);
+}
+
+/* The space before a reply's first word is no part of it. Several spaces are indentation, and are
+ * kept, less the one that the tokenizer itself puts before a text. */
+static void push_reply_byte(bp_text_stream *stream, uint8_t byte) {
+    stream_position position = stream->position;
+    if (position == AT_REPLY_START && byte == ' ') {
+        stream->position = adds_prefix(stream->tokenizer) ? WITHIN_TEXT : AFTER_FIRST_SPACE;
+        return;
+    }
+
+    stream->position = WITHIN_TEXT;
+    if (position == AFTER_FIRST_SPACE && byte == ' ')
+        push_byte(stream, ' ');
+    push_byte(stream, byte);
+}
+
+static bool is_shown(const token *entry) {
+    if (entry->flags & TOKEN_ENDS)
+        return false;
+
+    return entry->kind == TOKEN_NORMAL || entry->kind == TOKEN_ADDED || entry->kind == TOKEN_BYTE ||
+           entry->flags & TOKEN_MARKS_REPLY;
 }
 
 static const char *take_text(bp_text_stream *stream, size_t *length) {
@@ -77,15 +122,14 @@ static const char *take_text(bp_text_stream *stream, size_t *length) {
 const char *bp_text_stream_push(bp_text_stream *stream, int32_t id, size_t *length) {
     size_t count;
     const char *bytes = bp_token_bytes(stream->tokenizer, id, &count);
-    int kind = bytes ? stream->tokenizer->tokens[id].kind : TOKEN_UNUSED;
-    for (size_t i = 0;
-         (kind == TOKEN_NORMAL || kind == TOKEN_ADDED || kind == TOKEN_BYTE) && i < count; i++)
-        push_byte(stream, (uint8_t)bytes[i]);
+    if (bytes && is_shown(&stream->tokenizer->words.tokens[id]))
+        for (size_t i = 0; i < count; i++)
+            push_reply_byte(stream, (uint8_t)bytes[i]);
+
     return take_text(stream, length);
 }
 
 const char *bp_text_stream_finish(bp_text_stream *stream, size_t *length) {
-    if (stream->pending_count)
-        release_pending(stream, false);
+    give_up_pending(stream);
     return take_text(stream, length);
 }

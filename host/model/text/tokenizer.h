@@ -1,117 +1,64 @@
-/* One tokenizer serves both families. Text is cut at added tokens, then by the pre-tokenizer's
- * patterns; each piece starts as bytes (byte-level BPE) or characters (SentencePiece), and
- * neighbours merge, best first. Tokens are kept as the bytes that they stand for. */
+/* A tokenizer's parts, and the functions that load them. Only this folder includes it. */
 #ifndef MODEL_TOKENIZER_H
 #define MODEL_TOKENIZER_H
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-#include "host/model/files/files.h"
-
-#define MOST_PATTERNS 8
-#define LONGEST_TOKEN 4096
-#define SENTENCEPIECE_SPACE "\xe2\x96\x81"
-#define GPT2_PATTERN                                                                               \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-#define PUNCTUATION "[\\p{P}$+<=>^`|~]"
-/* Starts a pattern that follows the byte-level step, and so sees bytes as Latin-1. */
-#define ON_BYTES "(?#bytes)"
-
-/* Numbered as in GGUF; 0 is a gap in the ids. */
-enum { TOKEN_NORMAL = 1, TOKEN_UNKNOWN, TOKEN_CONTROL, TOKEN_ADDED, TOKEN_UNUSED, TOKEN_BYTE };
-
-typedef struct {
-    uint32_t offset; /* into the text of all tokens */
-    uint32_t length;
-    float score;
-    uint8_t kind;
-    bool is_end;
-    bool steers;                    /* text in a message must never become this token */
-    bool strips_left, strips_right; /* an added token that swallows the blanks beside it */
-} token;
-
-typedef struct {
-    int32_t left, right, result;
-    uint32_t rank; /* from 1; 0 marks a free slot */
-} merge_rule;
-
-/* Which stretches of text between added tokens get a space in front. Files hold these numbers. */
-typedef enum {
-    PREFIX_NEVER,
-    PREFIX_ALWAYS,
-    PREFIX_UNLESS_SPACED,
-    PREFIX_FIRST_UNLESS_SPACED
-} prefix_rule;
+#include "text.h"
+#include "vocabulary/vocabulary.h"
 
 struct bp_tokenizer {
     const bp_model *model;
-    const char *chosen_pre_tokenizer; /* while loading */
-    char warning[256];
-    token *tokens;
-    size_t token_count;
-    char *text;
-    size_t text_length, text_capacity;
-    size_t longest;
-    int32_t *index; /* a hash table of normal tokens by their bytes: id + 1 */
-    size_t index_mask;
-    merge_rule *merges; /* a hash table; without it, scores decide */
-    size_t merge_mask;
-    int32_t *added;          /* sorted by their bytes */
-    size_t added_start[257]; /* by first byte */
-    int32_t byte_tokens[256];
+    vocabulary words;
+    step_list normalizer, pre_tokenizer;
+    id_list leading, trailing; /* what the post-processor puts around a text */
+    int32_t bos, eos;
+    bool splits_special; /* bp_tokenize reads control tokens as plain text */
 
-    bool byte_level;
-    bool whole_pieces_first; /* a piece that is a token skips merging */
-    bool composes;           /* text is normalised to NFC */
-    bool marks_spaces;       /* before the pre-tokenizer, which then finds none */
-    bool adds_bos;
-    prefix_rule prefix;
-    pcre2_code *patterns[MOST_PATTERNS];
-    char *pattern_texts[MOST_PATTERNS];
-    size_t pattern_count;
-    int32_t bos, eos, unknown, padding;
+    json_t *rules; /* see read_rules; null for most GGUF files. The steps point into it. */
+    json_t *names; /* see named_tokens */
+    char warning[256];
 };
 
-/* vocabulary.c. Loaders size the vocabulary, set each token, index, and then add merges. */
-bp_status size_vocabulary(bp_tokenizer *tokenizer, uint64_t count, bp_error *error);
-/* `spelling` is as files write it. */
-bp_status set_token(bp_tokenizer *tokenizer, size_t id, text_span spelling, int kind,
-                    bp_error *error);
-bp_status index_vocabulary(bp_tokenizer *tokenizer, uint64_t merge_count, bp_error *error);
-void add_merge(bp_tokenizer *tokenizer, text_span left, text_span right, uint32_t rank);
-/* The same for "left right". */
-void add_merge_line(bp_tokenizer *tokenizer, text_span line, uint32_t rank);
-bp_status add_pattern(bp_tokenizer *tokenizer, const char *pattern, bp_error *error);
-/* -1 unless `id` is a token's. */
-int32_t checked_token(const bp_tokenizer *tokenizer, double id);
-void mark_end(bp_tokenizer *tokenizer, double id);
-/* -1 or null if there is none. */
-int32_t find_token(const bp_tokenizer *tokenizer, const char *bytes, size_t length);
-const merge_rule *find_merge(const bp_tokenizer *tokenizer, int32_t left, int32_t right);
+/* rules.c. A tokenizer's rules are tokenizer.json without its tokens, merges and post-processor. */
+/* Null if memory ran out. */
+json_t *gather_rules(const json_t *file, const json_t *settings);
+/* Reads what must be known before the tokens are. */
+bp_status read_rules(bp_tokenizer *tokenizer, bp_error *error);
+/* Reads the rest, once spellings can be looked up. */
+void read_unknown_token(bp_tokenizer *tokenizer);
+bp_status read_post_processor(bp_tokenizer *tokenizer, const json_t *stage, bp_error *error);
 
-/* The code point that spells a byte in a byte-level file. */
-int32_t code_of_byte(uint8_t byte);
+/* special_tokens.c */
+typedef struct {
+    json_t *settings; /* tokenizer_config.json, as special_tokens_map.json overrides it */
+    json_t *added;    /* the flags of each added token by its spelling, in the order of adding */
+    json_t *names;    /* spellings by name; null for a name that the files say has no token */
+} special_tokens;
 
-/* pre_tokenizers.c */
-bp_status use_pre_tokenizer(bp_tokenizer *tokenizer, const char *name, bp_error *error);
-/* Null if GGUF has no name for its steps. */
-const char *name_pre_tokenizer(const bp_tokenizer *tokenizer);
+/* Gathers them from all of a folder's files. Release the result even after a failure. */
+bp_status read_special_tokens(const char *folder, const json_t *tokenizer_file,
+                              special_tokens *result, bp_error *error);
+void release_special_tokens(special_tokens *tokens);
+/* A file that isn't there reads as an empty object. */
+bp_status read_optional_json(const char *folder, const char *name, json_t **root, bp_error *error);
 
-/* tokenize.c. Bytes that `is_plain` marks, if it is given, take no part in a control token. */
-bp_status tokenize_marked(const bp_tokenizer *tokenizer, text_span text, const bool *is_plain,
-                          uint32_t flags, int32_t **ids, size_t *count, bp_error *error);
+/* read_folder.c */
+bp_status read_folder_tokenizer(bp_tokenizer *tokenizer, bp_error *error);
 
-/* chat.c. BP_NOT_FOUND if the model has none. */
-bp_status find_chat_template(const bp_model *model, char **source, bp_error *error);
+/* read_gguf.c. `pre_tokenizer` replaces the file's, unless it is null. */
+bp_status read_gguf_tokenizer(bp_tokenizer *tokenizer, const char *pre_tokenizer, bp_error *error);
 
-/* Keys of our own, for what GGUF's can't say. The first holds a prefix_rule, and the others ids. */
-#define PREFIX_KEY "backplane.tokenizer.space_prefix_rule"
-#define END_KEY "backplane.tokenizer.end_ids"
-#define STRIPS_LEFT_KEY "backplane.tokenizer.strip_left_ids"
-#define STRIPS_RIGHT_KEY "backplane.tokenizer.strip_right_ids"
+/* infer_steps.c. Needs the spellings, and leaves a warning in the tokenizer. */
+const char *infer_pre_tokenizer(bp_tokenizer *tokenizer, bool is_named_default);
 
-bp_status load_gguf_vocabulary(bp_tokenizer *tokenizer, const bp_model *model, bp_error *error);
-bp_status load_json_vocabulary(bp_tokenizer *tokenizer, const bp_model *model, bp_error *error);
+/* tokenizer.c. Does nothing for NO_TOKEN. */
+bp_status name_token(bp_tokenizer *tokenizer, const char *name, int32_t id, bp_error *error);
+void remove_null_names(bp_tokenizer *tokenizer);
+/* Whether it puts a space before a text. */
+bool adds_prefix(const bp_tokenizer *tokenizer);
+
+static inline text_span span_of_json(const json_t *string) {
+    const char *bytes = json_string_value(string);
+    return (text_span){bytes ? bytes : "", json_string_length(string)};
+}
 
 #endif

@@ -76,7 +76,7 @@ def test_unknown_tokenizers_are_refused_by_name():
         "tokenize", gguf_with({**keys, "tokenizer.ggml.model": "bert"}), "-p", "a"
     )
     for stage, kind in {
-        "normalizer": "Lowercase",
+        "normalizer": "BertNormalizer",
         "pre_tokenizer": "Whitespace",
         "model": "Unigram",
     }.items():
