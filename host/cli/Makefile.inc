@@ -41,9 +41,9 @@ backplane_SOURCES = \
 	host/cli/models/trace.h \
 	host/cli/models/verify.c \
 	host/cli/models/verify.h \
-	host/cli/setup/context.c \
 	host/cli/setup/model.c \
 	host/cli/setup/outputs.c \
+	host/cli/setup/runner.c \
 	host/cli/setup/setup.h \
 	host/cli/terminal/json.c \
 	host/cli/terminal/modes.c \

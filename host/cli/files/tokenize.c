@@ -10,8 +10,7 @@ typedef struct {
 
 typedef struct {
     utf8_text text;
-    bp_model *model;
-    bp_tokenizer *tokenizer;
+    runner runner; /* with no host */
     token_list tokens;
 } tokenize_state;
 
@@ -28,15 +27,15 @@ static bp_status print_tokens(token_list tokens, bool as_json, bp_error *error) 
 static bp_status tokenize_text(const command_line *line, const tokenize_choices *choices,
                                tokenize_state *state, bp_error *error) {
     TRY(read_one_text(line, choices->source, &state->text, error));
-    TRY(open_model(line->model_name, BP_PULL_NO_WEIGHTS, &state->model, error));
-    TRY(open_tokenizer(state->model, choices->pre_tokenizer, &state->tokenizer, error));
+    TRY(open_model(line->model_name, BP_PULL_NO_WEIGHTS, &state->runner.model, error));
+    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
 
     uint32_t flags = 0;
     if (!choices->no_bos)
         flags |= BP_TOKENIZE_BOS | BP_TOKENIZE_EOS;
     if (!choices->no_special)
         flags |= BP_TOKENIZE_SPECIAL;
-    TRY(bp_tokenize(state->tokenizer, state->text.bytes, state->text.length, flags,
+    TRY(bp_tokenize(state->runner.tokenizer, state->text.bytes, state->text.length, flags,
                     &state->tokens.ids, &state->tokens.count, error));
 
     report_unread_input();
@@ -61,8 +60,7 @@ static bp_status tokenize(command_line *line, bp_error *error) {
     bp_status status = tokenize_text(line, &choices, &state, error);
 
     bp_free(state.tokens.ids);
-    bp_tokenizer_destroy(state.tokenizer);
-    bp_model_close(state.model);
+    close_runner(&state.runner);
     free(state.text.bytes);
     return status;
 }

@@ -78,13 +78,13 @@ static void unify_newlines(wchar_t *text) {
 static bool read_paste(EditLine *editor, wchar_t **text) {
     const size_t mark_length = wcslen(PASTE_END);
     size_t length = 0, capacity = 0;
-    while (length < mark_length || wcscmp(*text + length - mark_length, PASTE_END) != 0) {
+    do {
         wchar_t character;
         if (!RESERVE(*text, capacity, length + 2) || el_wgetc(editor, &character) != 1)
             return false;
         if (character)
             (*text)[length++] = character;
-    }
+    } while (length < mark_length || wcscmp(*text + length - mark_length, PASTE_END) != 0);
 
     (*text)[length - mark_length] = 0;
     return true;
@@ -169,8 +169,8 @@ bp_status read_typed_line(keyboard *keys, bool continues, const char **line, siz
     int count;
     defer_interrupts(NULL);
     *line = el_gets(keys->editor, &count);
-    bp_status status = stop_deferring_interrupts(*line ? BP_OK : CLI_DONE);
-    if (status != BP_OK) {
+    bp_status status = stop_deferring_interrupts(CLI_DONE);
+    if (!*line || status == BP_CANCELLED) {
         (void)fputc('\n', stderr);
         return status;
     }

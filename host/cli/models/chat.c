@@ -21,7 +21,6 @@ typedef struct {
 typedef struct {
     conversation talk;
     runner runner;
-    bp_tokenizer *tokenizer;
     generator writer;
     message_reader *reader;
     bool notes_speed;
@@ -140,9 +139,9 @@ static bp_status converse(chat_state *state, bp_error *error) {
 
 static bp_status open_text_tools(const command_line *line, const chat_choices *choices,
                                  chat_state *state, bp_error *error) {
-    TRY(open_tokenizer(state->runner.model, choices->pre_tokenizer, &state->tokenizer, error));
-    return open_template(&state->talk, &choices->conversation, state->tokenizer, line->model_name,
-                         error);
+    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
+    return open_template(&state->talk, &choices->conversation, state->runner.tokenizer,
+                         line->model_name, error);
 }
 
 static bp_status hold_chat(const command_line *line, const chat_choices *choices, chat_state *state,
@@ -155,7 +154,7 @@ static bp_status hold_chat(const command_line *line, const chat_choices *choices
 
     state->writer = (generator){.choices = &choices->generation,
                                 .context = opened->context,
-                                .tokenizer = state->tokenizer,
+                                .tokenizer = opened->tokenizer,
                                 .is_chat = true,
                                 .prints_json = line->json};
     TRY(start_generator(&state->writer, opened->model, error));
@@ -218,7 +217,6 @@ static bp_status chat(command_line *line, bp_error *error) {
     close_message_reader(state.reader);
     free_generator(&state.writer);
     close_conversation(&state.talk);
-    bp_tokenizer_destroy(state.tokenizer);
     close_runner(&state.runner);
     return status;
 }

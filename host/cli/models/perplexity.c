@@ -18,7 +18,6 @@ typedef struct {
 typedef struct {
     utf8_text text;
     runner runner;
-    bp_tokenizer *tokenizer;
     token_list tokens;
 
     size_t scored;         /* also the index of the next token to feed */
@@ -78,7 +77,7 @@ static bp_status score_window(scoring *state, bp_error *error) {
 
     /* If the text starts with BOS, so does every window. */
     const float *logits;
-    bool has_bos = state->tokens.ids[0] == bp_token_bos(state->tokenizer);
+    bool has_bos = state->tokens.ids[0] == bp_token_bos(state->runner.tokenizer);
     if (has_bos && state->scored && about->length > 1)
         TRY(bp_context_feed(context, state->tokens.ids, 1, 1, &logits, error));
 
@@ -94,9 +93,9 @@ static bp_status prepare_scoring(const command_line *line, const perplexity_choi
                                  scoring *state, bp_error *error) {
     TRY(read_one_text(line, choices->source, &state->text, error));
     TRY(open_runner(line, &choices->context, BP_PULL_TO_TOKENIZE, &state->runner, error));
-    TRY(open_tokenizer(state->runner.model, choices->pre_tokenizer, &state->tokenizer, error));
+    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
 
-    TRY(bp_tokenize(state->tokenizer, state->text.bytes, state->text.length, BP_TOKENIZE_BOS,
+    TRY(bp_tokenize(state->runner.tokenizer, state->text.bytes, state->text.length, BP_TOKENIZE_BOS,
                     &state->tokens.ids, &state->tokens.count, error));
     if (state->tokens.count < 2)
         return FAIL(error, BP_INVALID, "the text is too short: it needs at least 2 tokens");
@@ -142,7 +141,6 @@ static bp_status perplexity(command_line *line, bp_error *error) {
     bp_status status = score_text(line, &choices, &state, error);
 
     bp_free(state.tokens.ids);
-    bp_tokenizer_destroy(state.tokenizer);
     close_runner(&state.runner);
     free(state.text.bytes);
     return status;

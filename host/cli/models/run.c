@@ -24,7 +24,6 @@ typedef struct {
     utf8_text text;
     conversation talk;
     runner runner;
-    bp_tokenizer *tokenizer;
     token_list prompt;
     generator writer;
     output_file logits, trace;
@@ -107,8 +106,7 @@ static bp_status prepare_ids(const command_line *line, const run_choices *choice
     TRY(open_runner(line, &choices->context, 0, &state->runner, error));
 
     /* Ids can be run and compared even without a tokenizer. */
-    bp_status status =
-        open_tokenizer(state->runner.model, choices->pre_tokenizer, &state->tokenizer, error);
+    bp_status status = open_tokenizer(&state->runner, choices->pre_tokenizer, error);
     if (status != BP_UNSUPPORTED && status != BP_NOT_FOUND)
         return status;
 
@@ -120,15 +118,15 @@ static bp_status prepare_text(const command_line *line, const run_choices *choic
                               run_state *state, bp_error *error) {
     TRY(read_prompt(line, choices->source, &state->text, error));
     TRY(open_runner(line, &choices->context, BP_PULL_TO_TOKENIZE, &state->runner, error));
-    TRY(open_tokenizer(state->runner.model, choices->pre_tokenizer, &state->tokenizer, error));
+    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
 
-    TRY(bp_tokenize(state->tokenizer, state->text.bytes, state->text.length,
+    TRY(bp_tokenize(state->runner.tokenizer, state->text.bytes, state->text.length,
                     BP_TOKENIZE_BOS | BP_TOKENIZE_EOS | BP_TOKENIZE_SPECIAL, &state->prompt.ids,
                     &state->prompt.count, error));
     if (state->prompt.count)
         return BP_OK;
 
-    int32_t bos = bp_token_bos(state->tokenizer);
+    int32_t bos = bp_token_bos(state->runner.tokenizer);
     if (bos < 0)
         return FAIL(error, CLI_USAGE,
                     "the prompt is empty, and this model has no token to begin with; give -p TEXT");
@@ -143,8 +141,9 @@ static bp_status prepare_question(const command_line *line, const run_choices *c
     TRY(add_message(talk, "user", state->text.bytes, state->text.length, error));
 
     TRY(open_runner(line, &choices->context, conversation_pull_flags(talk), &state->runner, error));
-    TRY(open_tokenizer(state->runner.model, choices->pre_tokenizer, &state->tokenizer, error));
-    TRY(open_template(talk, &choices->conversation, state->tokenizer, line->model_name, error));
+    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
+    TRY(open_template(talk, &choices->conversation, state->runner.tokenizer, line->model_name,
+                      error));
 
     TRY(render_messages(talk, talk->messages, error));
     report_omissions(talk);
@@ -175,7 +174,7 @@ static bp_status prepare_run(const command_line *line, const run_choices *choice
 
     state->writer = (generator){.choices = &choices->generation,
                                 .context = opened->context,
-                                .tokenizer = state->tokenizer,
+                                .tokenizer = opened->tokenizer,
                                 .is_chat = choices->chats,
                                 .prints_json = line->json};
     TRY(start_generator(&state->writer, opened->model, error));
@@ -237,7 +236,6 @@ static bp_status run(command_line *line, bp_error *error) {
     free_generator(&state.writer);
     bp_free(state.prompt.ids);
     close_conversation(&state.talk);
-    bp_tokenizer_destroy(state.tokenizer);
     close_runner(&state.runner);
     free(state.text.bytes);
     return status;

@@ -1,4 +1,4 @@
-/* Opens a model and its tokenizer, downloading them first if need be. */
+/* Opens a model, downloading it first if need be. */
 #include <strings.h>
 
 #include "setup.h"
@@ -44,15 +44,4 @@ bp_status open_model(const char *name, uint32_t pull_flags, bp_model **model, bp
     bp_status status = bp_model_open(path, model, error);
     bp_free(path);
     return status;
-}
-
-bp_status open_tokenizer(const bp_model *model, const char *pre_tokenizer, bp_tokenizer **tokenizer,
-                         bp_error *error) {
-    const bp_tokenizer_options options = {.size = sizeof options, .pre_tokenizer = pre_tokenizer};
-    TRY(bp_tokenizer_create_with(model, &options, tokenizer, error));
-
-    const char *warning = bp_tokenizer_warning(*tokenizer);
-    if (warning)
-        note("warning: %s; --pre-tokenizer overrides it", warning);
-    return BP_OK;
 }

@@ -13,21 +13,13 @@ bp_status pull_model(const char *name, uint32_t flags, char **path, bp_error *er
 /* Opens a path, or downloads the parts of an hf: name that `pull_flags` ask for. */
 bp_status open_model(const char *name, uint32_t pull_flags, bp_model **model, bp_error *error);
 
-/* `pre_tokenizer` is null unless this option is given. Prints the tokenizer's warning, if any. */
-bp_status open_tokenizer(const bp_model *model, const char *pre_tokenizer, bp_tokenizer **tokenizer,
-                         bp_error *error);
-// clang-format off
-#define PRE_TOKENIZER_OPTION(name) \
-    {0, "pre-tokenizer", "NAME", OPTION_TEXT, &(name), "replace a GGUF file's tokenizer.ggml.pre"}
-// clang-format on
-
 /* Free `ids` with bp_free. */
 typedef struct {
     int32_t *ids;
     size_t count;
 } token_list;
 
-/* Contexts: context.c */
+/* A model in use: runner.c */
 
 /* A zero or a null leaves the choice to the library. */
 typedef struct {
@@ -52,6 +44,7 @@ typedef struct {
 typedef struct {
     bp_host *host;
     bp_model *model;
+    bp_tokenizer *tokenizer; /* for a command that opens one */
     bp_context *context;
     bp_context_options options;
 } runner;
@@ -65,6 +58,13 @@ bp_status create_context(runner *opened, uint64_t wanted_length, bp_error *error
 /* Loads the weights, and notes where they went. */
 bp_status load_context(const runner *opened, bp_error *error);
 void close_runner(runner *opened);
+
+/* `pre_tokenizer` is null unless this option is given. Prints the tokenizer's warning, if any. */
+bp_status open_tokenizer(runner *opened, const char *pre_tokenizer, bp_error *error);
+// clang-format off
+#define PRE_TOKENIZER_OPTION(name) \
+    {0, "pre-tokenizer", "NAME", OPTION_TEXT, &(name), "replace a GGUF file's tokenizer.ggml.pre"}
+// clang-format on
 
 /* The names of the devices that hold weights or have computed. */
 json_t *json_devices_used(const bp_context *context);

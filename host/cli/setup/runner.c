@@ -1,4 +1,4 @@
-/* Puts a model on the host's devices. */
+/* Gives a model a tokenizer, and a context on the host's devices. */
 #include <strings.h>
 
 #include "setup.h"
@@ -44,6 +44,16 @@ bp_status open_runner(const command_line *line, const context_choices *choices, 
     /* The model comes last, so that no mistake in the settings waits for a download. */
     TRY(open_host(line, 0, &opened->host, error));
     return open_model(line->model_name, BP_PULL_TO_RUN | pull_flags, &opened->model, error);
+}
+
+bp_status open_tokenizer(runner *opened, const char *pre_tokenizer, bp_error *error) {
+    const bp_tokenizer_options options = {.size = sizeof options, .pre_tokenizer = pre_tokenizer};
+    TRY(bp_tokenizer_create_with(opened->model, &options, &opened->tokenizer, error));
+
+    const char *warning = bp_tokenizer_warning(opened->tokenizer);
+    if (warning)
+        note("warning: %s; --pre-tokenizer overrides it", warning);
+    return BP_OK;
 }
 
 bp_status create_context(runner *opened, uint64_t wanted_length, bp_error *error) {
@@ -94,6 +104,7 @@ bp_status load_context(const runner *opened, bp_error *error) {
 
 void close_runner(runner *opened) {
     bp_context_destroy(opened->context);
+    bp_tokenizer_destroy(opened->tokenizer);
     bp_model_close(opened->model);
     bp_host_close(opened->host);
 }
