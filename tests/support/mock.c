@@ -23,6 +23,7 @@ static const bp_setting mock_settings[] = {
      .help = "Where allocations fail, if that is less than it says."},
     {.key = "machine", .default_value = "", .help = "The other machine that it claims to be on."},
     NUMBER("shares_memory", "0", "1 if its memory is the host's."),
+    NUMBER("memory_rate", "0", "Bytes a second that it claims to read."),
     NUMBER("compute_rate", "0", "Multiply-adds a second that it claims."),
     NUMBER("link_rate", "0", "Bytes a second from the host that it claims."),
     NUMBER("link_latency", "0", "Nanoseconds that it claims a visit takes."),
@@ -102,6 +103,7 @@ static bp_status mock_device_info(bp_instance *instance, uint32_t index, bp_devi
     format_into(info->machine, sizeof info->machine, "%s",
                 instance->services->setting_text(instance->services->context, "machine"));
     info->memory_is_host = (uint32_t)mock_setting(instance, "shares_memory");
+    info->memory_rate = (uint64_t)mock_setting(instance, "memory_rate");
     info->compute_rate = (uint64_t)mock_setting(instance, "compute_rate");
     info->link_rate = (uint64_t)mock_setting(instance, "link_rate");
     info->link_latency = (uint64_t)mock_setting(instance, "link_latency");

@@ -1,11 +1,9 @@
 #include "settings.h"
 
-#include <ctype.h>
-#include <errno.h>
-#include <inttypes.h>
-#include <limits.h>
 #include <strings.h>
-#include <unistd.h>
+
+#include "support/ini/reader.h"
+#include "values.h"
 
 void settings_free(settings *all) {
     for (size_t i = 0; i < all->assignment_count; i++) {
@@ -16,226 +14,198 @@ void settings_free(settings *all) {
         free(entry->origin);
         free(entry->folder);
     }
+    free(all->assignments);
+
     for (size_t i = 0; i < all->declared_count; i++) {
         free(all->declared[i].section);
         free(all->declared[i].value);
     }
-    free(all->assignments);
     free(all->declared);
 }
 
-bool next_list_item(const char **list, const char *separators, char *item, size_t size) {
-    while (**list) {
-        const char *start = *list, *end = start + strcspn(start, separators);
-        *list = *end ? end + 1 : end;
-        while (start < end && isspace((unsigned char)*start))
-            start++;
-        while (end > start && isspace((unsigned char)end[-1]))
-            end--;
-        if (end > start) {
-            format_into(item, size, "%.*s", (int)(end - start), start);
-            return true;
-        }
-    }
-    return false;
-}
+/* Assigning ---------------------------------------------------------------------------------- */
 
-bool list_has(const char *list, const char *name) {
-    for (char item[128]; next_list_item(&list, ", \t", item, sizeof item);)
-        if (strcasecmp(item, name) == 0)
-            return true;
-    return false;
-}
-
-/* Lower case without blanks. Not tolower: in a Turkish locale it would spoil "I". */
+/* Lower case without blanks. */
 static char *canonical_name(const char *name) {
-    char *copy = strdup(name), *end = copy;
+    char *copy = strdup(name);
     if (!copy)
         return NULL;
+
+    char *end = copy;
     for (; *name; name++)
         if (*name != ' ' && *name != '\t')
-            *end++ = (char)(*name >= 'A' && *name <= 'Z' ? *name - 'A' + 'a' : *name);
+            *end++ = *name;
     *end = 0;
+
+    make_lower_case(copy);
     return copy;
 }
 
-static char *absolute_path(const char *folder, const char *path) {
-    char current[PATH_MAX];
-    const char *home = secure_getenv("HOME");
-    if (path[0] == '/')
-        return strdup(path);
-    if (starts_with(path, "~/") && home)
-        return format_string("%s%s", home, path + 1);
-    if (!folder)
-        folder = getcwd(current, sizeof current) ? current : "/nonexistent";
-    return format_string("%s/%s", folder, path);
-}
-
-bp_status settings_assign(settings *all, const char *section, const char *key, const char *value,
-                          const char *file, unsigned line, bp_error *error) {
+/* An entry with no path is an override. */
+static bp_status assign(void *user, const ini_entry *entry, bp_error *error) {
+    settings *all = user;
     if (!RESERVE(all->assignments, all->assignment_capacity, all->assignment_count + 1))
         return NO_MEMORY(error);
-    assignment *entry = &all->assignments[all->assignment_count++];
-    *entry = (assignment){.section = canonical_name(section),
-                          .key = canonical_name(key),
-                          .value = strdup(value),
-                          .origin = file ? format_string("%s:%u", file, line) : strdup("--set"),
-                          .folder = file ? absolute_path(NULL, file) : NULL};
-    if (!entry->section || !entry->key || !entry->value || !entry->origin ||
-        (file && !entry->folder))
+
+    assignment *added = &all->assignments[all->assignment_count++];
+    added->section = canonical_name(entry->section);
+    added->key = canonical_name(entry->key);
+    added->value = strdup(entry->value);
+    if (entry->path)
+        added->origin = format_string("%s:%u", entry->path, entry->line);
+    else
+        added->origin = strdup("--set");
+    if (!added->section || !added->key || !added->value || !added->origin)
         return NO_MEMORY(error);
-    if (file)
-        *strrchr(entry->folder, '/') = 0;
+
+    if (entry->path) {
+        added->folder = absolute_path(NULL, entry->path);
+        if (!added->folder)
+            return NO_MEMORY(error);
+        *strrchr(added->folder, '/') = 0;
+    }
     return BP_OK;
 }
 
+bp_status settings_read_file(settings *all, const char *path, bp_error *error) {
+    return read_ini_file(path, assign, all, error);
+}
+
 bp_status settings_override(settings *all, const char *text, bp_error *error) {
-    const char *equals = strchr(text, '=');
-    const char *dot = equals ? memrchr(text, '.', (size_t)(equals - text)) : NULL;
-    if (!dot || dot == text || dot + 1 == equals)
+    size_t name_length = strcspn(text, "=");
+    const char *dot = memrchr(text, '.', name_length);
+    if (!text[name_length] || !dot || dot == text || dot + 1 == text + name_length)
         return FAIL(error, BP_INVALID, "--set %s: write it as SECTION.KEY=VALUE", text);
+
     /* A pattern has dots of its own. */
     if (strncasecmp(text, "placement.", strlen("placement.")) == 0)
         dot = strchr(text, '.');
-    char section[256], key[256];
-    format_into(section, sizeof section, "%.*s", (int)(dot - text), text);
-    format_into(key, sizeof key, "%.*s", (int)(equals - dot - 1), dot + 1);
-    return settings_assign(all, section, key, equals + 1 + strspn(equals + 1, " \t"), NULL, 0,
-                           error);
+
+    char *parts = strdup(text);
+    if (!parts)
+        return NO_MEMORY(error);
+    char *key = parts + (dot - text) + 1;
+    char *value = parts + name_length + 1;
+    key[-1] = value[-1] = 0;
+
+    ini_entry entry = {.section = parts, .key = key, .value = value + strspn(value, " \t")};
+    bp_status status = assign(all, &entry, error);
+    free(parts);
+    return status;
 }
 
-/* By hand, because strtod follows the caller's locale. */
-static bool parse_size(const char *text, int64_t *bytes) {
-    *bytes = 0;
-    if (strcasecmp(text, "auto") == 0)
-        return true;
-    double amount = 0, place = 1;
-    size_t digits = 0;
-    for (; isdigit((unsigned char)*text); text++, digits++)
-        amount = amount * 10 + (*text - '0');
-    bool fraction = *text == '.';
-    for (text += fraction; fraction && isdigit((unsigned char)*text); text++, digits++) {
-        amount = amount * 10 + (*text - '0');
-        place *= 10;
-    }
-    text += strspn(text, " \t");
-    static const char prefixes[] = "KkMmGgTt";
-    const char *prefix = *text ? strchr(prefixes, *text) : NULL;
-    if (prefix) {
-        text++;
-        bool decimal = strcasecmp(text, "b") == 0;
-        if (!decimal && *text && strcasecmp(text, "ib") != 0 && strcasecmp(text, "i") != 0)
-            return false;
-        for (ptrdiff_t power = 0; power <= (prefix - prefixes) / 2; power++)
-            amount *= decimal ? 1000 : 1024;
-    } else if (fraction || (*text && strcasecmp(text, "b") != 0)) {
-        return false;
-    }
-    if (!digits || !(amount / place < 0x1p62))
-        return false;
-    *bytes = (int64_t)(amount / place);
-    return true;
-}
+/* Declaring ---------------------------------------------------------------------------------- */
 
-static bp_status parse_number(const bp_setting *key, const char *text, int64_t *number,
-                              bp_error *error) {
-    *number = 0;
-    switch (key->type) {
-    case BP_SETTING_BOOL:
-        *number = list_has("yes,true,on,1", text);
-        if (!*number && !list_has("no,false,off,0", text))
-            return FAIL(error, BP_INVALID, "expected yes or no");
-        return BP_OK;
-    case BP_SETTING_INTEGER: {
-        char *end;
-        errno = 0;
-        *number = strtoll(text, &end, 10);
-        if (errno || end == text || *end)
-            return FAIL(error, BP_INVALID, "expected a whole number");
-        if ((key->minimum || key->maximum) && (*number < key->minimum || *number > key->maximum))
-            return FAIL(error, BP_INVALID, "expected a number from %" PRId64 " to %" PRId64,
-                        key->minimum, key->maximum);
-        return BP_OK;
-    }
-    case BP_SETTING_SIZE:
-        if (!parse_size(text, number))
-            return FAIL(error, BP_INVALID, "expected a size such as 1.5 GiB or 1536 MiB");
-        return BP_OK;
-    case BP_SETTING_CHOICE: {
-        const char *list = key->choices;
-        for (char item[128]; next_list_item(&list, ",", item, sizeof item); ++*number)
-            if (strcasecmp(item, text) == 0)
-                return BP_OK;
-        return FAIL(error, BP_INVALID, "expected one of: %s", key->choices);
-    }
-    default: return BP_OK;
-    }
+static bool assigns(const assignment *entry, const char *section, const char *key) {
+    return section && strcmp(entry->section, section) == 0 && strcmp(entry->key, key) == 0;
 }
 
 bp_status setting_check_declaration(const bp_setting *key, bp_error *error) {
     if (!key->key || !key->default_value || !key->help ||
         (key->type == BP_SETTING_CHOICE && !key->choices))
         return FAIL(error, BP_INVALID, "a setting lacks its key, default, help or choices");
+
     int64_t number;
-    return WITH_CONTEXT(parse_number(key, key->default_value, &number, error), error,
-                        "the default of setting '%s'", key->key);
+    bp_status status = parse_value(key, key->default_value, &number, error);
+    if (status != BP_OK)
+        prefix_error(error, "the default of setting '%s'", key->key);
+    return status;
 }
 
-static char *absolute_paths(const char *folder, const char *list) {
-    char *joined = strdup("");
-    for (char item[PATH_MAX]; joined && next_list_item(&list, ":", item, sizeof item);) {
-        char *path = absolute_path(folder, item), *before = joined;
-        joined = path ? format_string("%s%s%s", before, *before ? ":" : "", path) : NULL;
-        free(path);
-        free(before);
-    }
-    return joined;
+/* With no winner, the key has its default. */
+static bp_status add_setting(settings *all, const char *section, const bp_setting *key,
+                             const assignment *winner, bp_error *error) {
+    if (!RESERVE(all->declared, all->declared_capacity, all->declared_count + 1))
+        return NO_MEMORY(error);
+
+    setting *added = &all->declared[all->declared_count++];
+    const char *value = winner ? winner->value : key->default_value;
+    added->is_assigned = winner != NULL;
+    added->section = strdup(section);
+    if (winner && key->type == BP_SETTING_PATHS)
+        added->value = absolute_paths(winner->folder, value, key->default_value);
+    else
+        added->value = strdup(value);
+    if (!added->section || !added->value)
+        return NO_MEMORY(error);
+
+    added->report = (bp_setting_report){.section = added->section,
+                                        .key = key->key,
+                                        .value = added->value,
+                                        .origin = winner ? winner->origin : "default",
+                                        .help = key->help};
+    return parse_value(key, value, &added->number, error);
 }
 
 bp_status settings_declare(settings *all, const char *section, const char *alias,
                            const bp_setting *key, bp_error *error) {
-    int64_t number;
     const assignment *winner = NULL;
-    TRY(parse_number(key, key->default_value, &number, error));
     for (size_t i = 0; i < all->assignment_count; i++) {
         assignment *entry = &all->assignments[i];
-        bool here =
-            strcmp(entry->section, section) == 0 || (alias && strcmp(entry->section, alias) == 0);
-        if (!here || strcmp(entry->key, key->key) != 0)
+        if (!assigns(entry, section, key->key) && !assigns(entry, alias, key->key))
             continue;
-        entry->claimed = true;
+
+        /* A bad value is an error even if a later layer replaces it. */
+        int64_t number;
+        bp_status status = parse_value(key, entry->value, &number, error);
+        if (status != BP_OK) {
+            prefix_error(error, "%s: bad value '%s' for %s.%s", entry->origin, entry->value,
+                         entry->section, entry->key);
+            return status;
+        }
+
+        entry->is_claimed = true;
         winner = entry;
-        TRY(WITH_CONTEXT(parse_number(key, entry->value, &number, error), error,
-                         "%s: bad value '%s' for %s.%s", entry->origin, entry->value,
-                         entry->section, entry->key));
     }
-    if (!RESERVE(all->declared, all->declared_capacity, all->declared_count + 1))
+    return add_setting(all, section, key, winner, error);
+}
+
+static int by_position(const void *a, const void *b) {
+    const assignment *first = *(const assignment *const *)a;
+    const assignment *second = *(const assignment *const *)b;
+    return (first > second) - (first < second);
+}
+
+static int by_key_and_position(const void *a, const void *b) {
+    int order = strcmp((*(const assignment *const *)a)->key, (*(const assignment *const *)b)->key);
+    if (order)
+        return order;
+    return by_position(a, b);
+}
+
+/* Leaves the last mention of each key, in order, and returns how many there are. It sorts, since a
+ * generated file may have a line for each of many thousands of tensors. */
+static size_t keep_last_mentions(const assignment **entries, size_t count) {
+    qsort((void *)entries, count, sizeof(const assignment *), by_key_and_position);
+
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (i + 1 == count || strcmp(entries[i]->key, entries[i + 1]->key) != 0)
+            entries[kept++] = entries[i];
+
+    qsort((void *)entries, kept, sizeof(const assignment *), by_position);
+    return kept;
+}
+
+bp_status settings_declare_all(settings *all, const char *section, const char *help,
+                               bp_error *error) {
+    const assignment **entries = NEW_ARRAY(const assignment *, all->assignment_count);
+    if (!entries)
         return NO_MEMORY(error);
-    setting *result = &all->declared[all->declared_count++];
-    result->number = number;
-    result->section = strdup(section);
-    result->value = winner && key->type == BP_SETTING_PATHS
-                        ? absolute_paths(winner->folder, winner->value)
-                        : strdup(winner ? winner->value : key->default_value);
-    result->report = (bp_setting_report){result->section, key->key, result->value,
-                                         winner ? winner->origin : "default", key->help};
-    return result->section && result->value ? BP_OK : NO_MEMORY(error);
-}
 
-bool settings_peek_bool(settings *all, const char *section, const char *key) {
-    int64_t is_on = 0;
-    for (size_t i = 0; i < all->assignment_count; i++) {
-        assignment *entry = &all->assignments[i];
-        if (strcmp(entry->section, section) == 0 && strcmp(entry->key, key) == 0)
-            entry->claimed |= parse_number(&(bp_setting){.type = BP_SETTING_BOOL}, entry->value,
-                                           &is_on, NULL) == BP_OK;
-    }
-    return is_on;
-}
-
-void settings_claim_section(settings *all, const char *section) {
+    size_t count = 0;
     for (size_t i = 0; i < all->assignment_count; i++)
-        all->assignments[i].claimed |= strcmp(all->assignments[i].section, section) == 0;
+        if (strcmp(all->assignments[i].section, section) == 0)
+            entries[count++] = &all->assignments[i];
+    count = keep_last_mentions(entries, count);
+
+    bp_status status = BP_OK;
+    for (size_t i = 0; i < count && status == BP_OK; i++) {
+        bp_setting key = {.key = entries[i]->key, .default_value = "", .help = help};
+        status = add_setting(all, section, &key, entries[i], error);
+    }
+    free((void *)entries);
+    return status;
 }
 
 const setting *settings_find(const settings *all, const char *section, const char *key) {
@@ -247,46 +217,21 @@ const setting *settings_find(const settings *all, const char *section, const cha
     return NULL;
 }
 
-stray_kind settings_describe_stray(const settings *all, const assignment *stray, bp_error *text) {
-    const bp_setting_report *nearest = NULL, *elsewhere = NULL;
-    size_t section_distance = SIZE_MAX, key_distance = SIZE_MAX, length = strlen(stray->section);
-    for (size_t i = 0; i < all->declared_count; i++) {
-        const bp_setting_report *real = &all->declared[i].report;
-        bool by_plugin = starts_with(real->section, stray->section) && real->section[length] == ':';
-        size_t sections = by_plugin ? 0 : edit_distance(stray->section, real->section);
-        size_t keys = edit_distance(stray->key, real->key);
-        if (keys == 0 && !elsewhere)
-            elsewhere = real;
-        if (sections < section_distance || (sections == section_distance && keys < key_distance)) {
-            nearest = real;
-            section_distance = sections;
-            key_distance = keys;
-        }
+bool settings_peek_bool(settings *all, const char *section, const char *key) {
+    static const bp_setting any_bool = {.type = BP_SETTING_BOOL};
+
+    int64_t is_on = 0;
+    for (size_t i = 0; i < all->assignment_count; i++) {
+        assignment *entry = &all->assignments[i];
+        if (assigns(entry, section, key) &&
+            parse_value(&any_bool, entry->value, &is_on, NULL) == BP_OK)
+            entry->is_claimed = true;
     }
-    if (!nearest)
-        return STRAY_HARMLESS;
-    if (section_distance == 0) {
-        if (elsewhere)
-            nearest = elsewhere;
-        bp_fail(text, BP_INVALID, "%s: unknown key '%s' in [%s]; did you mean '%s' in [%s]?",
-                stray->origin, stray->key, stray->section, nearest->key, nearest->section);
-        return STRAY_WRONG;
-    }
-    if (starts_with(stray->section, "plugin.") || starts_with(stray->section, "device.")) {
-        /* One file may serve many machines, so a section for what is absent here is normal. */
-        bp_fail(text, BP_INVALID,
-                "%s: %s.%s has no effect, as there is no such %.6s here; the nearest is [%s]",
-                stray->origin, stray->section, stray->key, stray->section, nearest->section);
-        return !stray->folder || section_distance == 1 ? STRAY_SUSPECT : STRAY_HARMLESS;
-    }
-    if (elsewhere)
-        nearest = elsewhere;
-    if (length == 0)
-        bp_fail(text, BP_INVALID,
-                "%s: key '%s' stands before any section; did you mean '%s' in [%s]?", stray->origin,
-                stray->key, nearest->key, nearest->section);
-    else
-        bp_fail(text, BP_INVALID, "%s: unknown section [%s]; did you mean '%s' in [%s]?",
-                stray->origin, stray->section, nearest->key, nearest->section);
-    return STRAY_WRONG;
+    return is_on;
+}
+
+void settings_claim_section(settings *all, const char *section) {
+    for (size_t i = 0; i < all->assignment_count; i++)
+        if (strcmp(all->assignments[i].section, section) == 0)
+            all->assignments[i].is_claimed = true;
 }

@@ -7,16 +7,20 @@
 
 #include "support/util.h"
 
+/* One line of a file, or one override. */
 typedef struct {
-    char *section, *key, *value, *origin;
-    char *folder; /* of its file; null for an override */
-    bool claimed;
+    char *section, *key, *value;
+    char *origin;    /* "FILE:LINE" or "--set" */
+    char *folder;    /* of its file; null for an override */
+    bool is_claimed; /* some owner knows its key */
 } assignment;
 
+/* A declared key, with the value that won. */
 typedef struct {
     bp_setting_report report;
     char *section, *value;
     int64_t number;
+    bool is_assigned; /* rather than left at its default */
 } setting;
 
 typedef struct {
@@ -27,32 +31,26 @@ typedef struct {
 } settings;
 
 void settings_free(settings *all);
-/* `file` is null for an override. */
-bp_status settings_assign(settings *all, const char *section, const char *key, const char *value,
-                          const char *file, unsigned line, bp_error *error);
-bp_status settings_override(settings *all, const char *text, bp_error *error);
-/* BP_NOT_FOUND if there is no such file. In ini.c. */
-bp_status settings_read_file(settings *all, const char *path, bp_error *error);
 
-/* Assignments under `alias`, if given, count too. The strings of `key` must outlive the settings.
- */
-bp_status settings_declare(settings *all, const char *section, const char *alias,
-                           const bp_setting *key, bp_error *error);
+/* BP_NOT_FOUND if there is no such file. */
+bp_status settings_read_file(settings *all, const char *path, bp_error *error);
+/* Takes "SECTION.KEY=VALUE". */
+bp_status settings_override(settings *all, const char *text, bp_error *error);
+
 /* Whether a declaration is complete, and its default valid. */
 bp_status setting_check_declaration(const bp_setting *key, bp_error *error);
+/* Assignments under `alias`, if given, count too. The key's strings must outlive the settings. */
+bp_status settings_declare(settings *all, const char *section, const char *alias,
+                           const bp_setting *key, bp_error *error);
+/* For a section whose keys the user makes up: declares each, in the order of its last mention. */
+bp_status settings_declare_all(settings *all, const char *section, const char *help,
+                               bp_error *error);
 /* Valid until the next declaration. Null if it isn't declared. */
 const setting *settings_find(const settings *all, const char *section, const char *key);
 
-/* Whether an undeclared key was last set to yes. Claims it. */
+/* Whether a key that isn't declared yet was last set to yes. Claims it. */
 bool settings_peek_bool(settings *all, const char *section, const char *key);
+/* Keeps every key of a section from being reported as unknown. */
 void settings_claim_section(settings *all, const char *section);
-
-typedef enum { STRAY_HARMLESS, STRAY_SUSPECT, STRAY_WRONG } stray_kind;
-/* Describes an assignment that nobody claimed, with the nearest real name. */
-stray_kind settings_describe_stray(const settings *all, const assignment *stray, bp_error *text);
-
-/* Copies the next item of a list, trimmed, and advances. False at the end. */
-bool next_list_item(const char **list, const char *separators, char *item, size_t size);
-bool list_has(const char *list, const char *name);
 
 #endif

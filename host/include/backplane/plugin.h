@@ -382,6 +382,14 @@ typedef struct bp_offer {
     /* Checks the nodes and views of a graph that came from outside, but not slots, scratch offsets
      * or what a layout means. BP_UNSUPPORTED if its strides are those of a later version. */
     bp_status (*validate)(void *context, const bp_partition *graph, bp_error *error);
+
+    /* Since 1.1. The plugin's `supports` and its packing extension's `choose`, for an acquired
+     * device and a valid graph. Use these rather than the plugin's own: they keep from an older
+     * plugin what it is too old for. */
+    bp_status (*supports)(void *context, uint32_t index, const bp_partition *graph,
+                          bp_verdict *verdicts, uint32_t verdict_stride, bp_error *error);
+    bp_status (*choose_packings)(void *context, uint32_t index, const bp_partition *graph,
+                                 bp_packing *packings, bp_error *error);
 } bp_offer;
 
 typedef struct bp_serving_extension {
