@@ -20,7 +20,8 @@
 extern "C" {
 #endif
 
-/* Frees what bp_pull, bp_tokenize and bp_chat_render return. */
+/* Frees memory that this library handed to the caller, such as what bp_pull, bp_tokenize and
+ * bp_chat_render return. Null is allowed, and any thread may call it. */
 BP_EXPORT void bp_free(void *memory);
 
 #ifdef __cplusplus

@@ -1,49 +1,70 @@
-/* GPT-2: learned positions, layer norms, and a feed-forward with no gate. */
-#include "host/model/layers/architecture.h"
+/* GPT-2: learned positions, layer norms, and a feed-forward part with no gate. */
+#include "architecture.h"
 
-static void read_sizes(builder *b, model_sizes *s) {
-    const json_t *config = b->net->config;
-    s->layers = b_read_count(b, NAMES("block_count", "n_layer"), REQUIRED);
-    s->width = b_read_count(b, NAMES("embedding_length", "n_embd"), REQUIRED);
-    s->ffn = b_read_count(b, NAMES("feed_forward_length", "n_inner"), 4 * s->width);
-    s->heads = s->kv_heads = b_read_count(b, NAMES("attention.head_count", "n_head"), REQUIRED);
-    s->trained_length = b_read_count(b, NAMES("context_length", "n_positions"), 1024);
-    s->key_size = s->value_size = s->width / s->heads;
-    s->length_is_fixed = true;
-    s->epsilon =
-        (float)b_read_real(b, NAMES("attention.layer_norm_epsilon", "layer_norm_epsilon"), 1e-5);
-    if (strcmp(json_text_at(config, "activation_function"), "gelu_pytorch_tanh") != 0)
-        b_require_text(b, "activation_function", "gelu_new");
-    if (json_is_true(json_object_get(config, "scale_attn_by_inverse_layer_idx")) ||
-        json_is_false(json_object_get(config, "scale_attn_weights")))
-        REFUSE(b, BP_UNSUPPORTED, "gpt2 with an unusual scaling of attention isn't supported");
+/* Transformers also takes Llama's name for each of GPT-2's sizes, and prefers it. */
+static const char *folder_key(const settings *from, const char *own, const char *alias) {
+    return find_setting(from, KEY(NULL, alias)) ? alias : own;
 }
 
-static bp_value build(builder *b) {
-    const model_sizes *s = b->sizes;
-    const names table = {"token_embd", "wte"};
-    const weight_request joined = {.name = {"attn_qkv", "attn.c_attn"}, .rows = 3 * s->width};
-    bp_value x = embed(b, table);
-    bp_value places = matrix_of(b, NAMES("position_embd", "wpe"), s->trained_length, s->width);
-    x = add(b, x, bp_get_rows(b->graph, places, b->positions));
-    EACH_LAYER (b, x) {
-        bp_value h = layer_norm(b, x, NAMES("attn_norm", "ln_1")), parts[3];
-        for (int i = 0; i < 3; i++)
-            parts[i] = linear_part(b, h, joined, i * s->width, s->width);
-        h = attend(b, split_heads(b, parts[0], parts[1], parts[2]),
-                   NAMES("attn_output", "attn.c_proj"));
-        x = add(b, keep_needed(b, x), h);
+static bp_status read_sizes(const settings *from, model_description *model) {
+    TRY(read_layer_count(from, folder_key(from, "n_layer", "num_hidden_layers"), 12, model));
+    TRY(read_count(from, KEY("embedding_length", folder_key(from, "n_embd", "hidden_size")),
+                   folder_default(from, 768), &model->width));
+    TRY(read_count(from, KEY("feed_forward_length", "n_inner"), 4 * model->width,
+                   &model->feed_forward.size));
+    const char *length_key = folder_key(from, "n_positions", "max_position_embeddings");
+    TRY(read_count(from, KEY("context_length", length_key), 1024, &model->trained_length));
 
-        h = layer_norm(b, x, NAMES("ffn_norm", "ln_2"));
-        h = bp_unary(b->graph, BP_OP_GELU_TANH, linear(b, h, NAMES("ffn_up", "mlp.c_fc"), s->ffn));
-        x = add(b, x, linear(b, h, NAMES("ffn_down", "mlp.c_proj"), s->width));
-    }
-    return project_logits(b, layer_norm(b, x, NAMES("output_norm", "ln_f")), table);
+    attention_description *attention = &model->attention;
+    const char *heads_key = folder_key(from, "n_head", "num_attention_heads");
+    TRY(read_count(from, KEY("attention.head_count", heads_key), folder_default(from, 12),
+                   &attention->heads));
+    if (model->width % attention->heads)
+        return FAIL(from->error, BP_INVALID, "its width of %jd doesn't divide into %jd heads",
+                    (intmax_t)model->width, (intmax_t)attention->heads);
+
+    attention->kv_heads = attention->heads;
+    attention->key_size = model->width / attention->heads;
+    attention->value_size = attention->key_size;
+    return BP_OK;
 }
 
-const architecture gpt2_architecture = {.name = "gpt2",
-                                        .folder_roots = {"transformer."},
-                                        .folder_layers = "h.",
-                                        .folder_transposes = true,
-                                        .read_sizes = read_sizes,
-                                        .build = build};
+static bp_status describe(const settings *from, model_description *model) {
+    TRY(read_sizes(from, model));
+    set_all_layers(model,
+                   (layer_description){.feed_forward = FEED_FORWARD_PLAIN, .rope = ROPE_NONE});
+    model->has_learned_positions = true;
+    model->has_bias[TENSOR_QKV] = true;
+    model->has_bias[TENSOR_ATTENTION_OUTPUT] = true;
+    model->has_bias[TENSOR_UP] = true;
+    model->has_bias[TENSOR_DOWN] = true;
+
+    double epsilon;
+    TRY(read_real(from, KEY("attention.layer_norm_epsilon", "layer_norm_epsilon"), 1e-5, &epsilon));
+    model->norm = NORM_LAYER;
+    model->epsilon = (float)epsilon;
+
+    TRY(read_activation(from, "activation_function", ACTIVATION_GELU_TANH, model));
+    TRY(require_neutral(from, KEY(NULL, "scale_attn_weights"), 1, "unscaled attention scores"));
+    return require_neutral(from, KEY(NULL, "scale_attn_by_inverse_layer_idx"), 0,
+                           "attention scores that are scaled by depth");
+}
+
+const architecture gpt2_architecture = {
+    .name = "gpt2",
+    .layout.roots = {"transformer."},
+    .layout.layer_prefix = "h.",
+    .layout.names[TENSOR_EMBEDDING] = "wte",
+    .layout.names[TENSOR_POSITIONS] = "wpe",
+    .layout.names[TENSOR_OUTPUT_NORM] = "ln_f",
+    .layout.names[TENSOR_MIXER_NORM] = "ln_1",
+    .layout.names[TENSOR_QKV] = "attn.c_attn",
+    .layout.names[TENSOR_ATTENTION_OUTPUT] = "attn.c_proj",
+    .layout.names[TENSOR_FEED_FORWARD_NORM] = "ln_2",
+    .layout.names[TENSOR_UP] = "mlp.c_fc",
+    .layout.names[TENSOR_DOWN] = "mlp.c_proj",
+    .layout.transposes = true,
+    /* The causal mask, which older Transformers saved, and a head for another task. */
+    .layout.unused = {"*.attn.bias", "*.attn.masked_bias", "multiple_choice_head.*"},
+    .describe = describe,
+};

@@ -1,5 +1,12 @@
 host_libmodel_la_SOURCES += \
+	host/model/description/decoder.c \
+	host/model/description/description.h \
+	host/model/description/readers.h \
+	host/model/description/rope.c \
 	host/model/description/sampling.c \
 	host/model/description/sampling.h \
 	host/model/description/settings.c \
-	host/model/description/settings.h
+	host/model/description/settings.h \
+	host/model/description/tensors.h \
+	host/model/description/unsupported.c \
+	host/model/description/windows.c

@@ -136,7 +136,7 @@ static bp_status recommend(const bp_model *model, recommendation *advice, bp_err
         return status;
     }
 
-    settings from = {.values = values, .is_gguf = !model->config, .error = error};
+    settings from = {.model = model, .values = values, .is_gguf = !model->config, .error = error};
     status = read_recommendation(&from, advice);
     if (status == BP_OK)
         status = refuse_missing_steps(&from);

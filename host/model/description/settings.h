@@ -17,6 +17,7 @@ typedef struct {
 #define REQUIRED (-1)
 
 typedef struct {
+    const bp_model *model;
     const json_t *values;
     bool is_gguf;
     /* Gathers what is read, under GGUF's names. That is how a folder's settings are converted. */

@@ -19,16 +19,18 @@ static void add_name(const bp_model *model, gguf_header *header) {
     add_text_key(header, "general.name", name);
 }
 
-static void add_settings(const network *net, gguf_header *header) {
-    const char *key;
+static void add_settings(json_t *keys, gguf_header *header) {
+    const char *name;
     const json_t *value;
-    json_object_foreach (net->settings, key, value) {
-        char name[160];
-        format_into(name, sizeof name, "%s.%s", net->architecture->name, key);
+    json_object_foreach (keys, name, value) {
         if (json_is_string(value)) {
             add_text_key(header, name, json_string_value(value));
         } else if (json_is_boolean(value)) {
             add_flag_key(header, name, json_is_true(value));
+        } else if (json_is_array(value)) {
+            start_array(header, name, GGUF_BOOL, json_array_size(value));
+            for (size_t i = 0; i < json_array_size(value); i++)
+                put_bytes(header, &(bool){json_is_true(json_array_get(value, i))}, 1);
         } else if (json_is_integer(value)) {
             add_count_key(header, name, (uint32_t)json_integer_value(value));
         } else {
@@ -69,13 +71,12 @@ static void add_json_key(gguf_header *header, const char *name, const json_t *va
 }
 
 bp_status add_folder_metadata(const conversion *job, gguf_header *header, bp_error *error) {
-    add_text_key(header, "general.architecture", job->net.architecture->name);
+    add_settings(job->listing.keys, header);
     add_name(job->model, header);
-    add_settings(&job->net, header);
 
     /* Readers take the vocabulary's size from the list of tokens, so it has one for each logit. */
     json_t *keys;
-    TRY(describe_tokenizer(job->model, (size_t)job->net.vocabulary_size, &keys, error));
+    TRY(describe_tokenizer(job->model, (size_t)job->listing.vocabulary_size, &keys, error));
 
     const char *name;
     const json_t *value;

@@ -165,8 +165,12 @@ static bp_status apply_type(output_tensor *tensor, const char *name, bp_error *e
 
 static int64_t setting_of(const conversion *job, const char *key) {
     char name[160];
-    format_into(name, sizeof name, "%s.%s", job->model->architecture, key);
-    double value = json_number_or(job->net.settings, key, number_or(job->model, name, 0));
+    format_into(name, sizeof name, "%s.%s",
+                job->model->config ? job->listing.description.gguf_architecture
+                                   : job->model->architecture,
+                key);
+    double value =
+        number_or(job->model, name, json_number_value(json_object_get(job->listing.keys, name)));
     return value > 0 && value < INT32_MAX ? (int64_t)value : 0;
 }
 

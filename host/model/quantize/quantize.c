@@ -105,51 +105,42 @@ static bp_status convert_all(work_queue *queue) {
     return queue->status;
 }
 
-/* Building the graph finds and checks every weight that the model needs. */
-static bp_status list_folder(network *net, bp_error *error) {
-    builder b = {0};
-    bp_value logits;
-    net->converts = true;
-    TRY(open_network(net, NULL, error));
-    bp_status status = build_network(net, 1, 1, &b, &logits, error);
-    bp_graph_destroy(b.graph);
-    return status;
+static bp_status list_folder(conversion *job, bp_error *error) {
+    TRY(list_as_gguf(job->model, &job->listing, error));
+    job->tensors = NEW_ARRAY(output_tensor, job->listing.weight_count);
+    if (!job->tensors)
+        return NO_MEMORY(error);
+    for (size_t i = 0; i < job->listing.weight_count; i++)
+        job->tensors[job->tensor_count++] = (output_tensor){.name = job->listing.weights[i]->name,
+                                                            .source = job->listing.weights[i]};
+    return BP_OK;
 }
 
 /* A GGUF file may be of any architecture. */
-static bp_status list_gguf(network *net, bp_error *error) {
-    const bp_model *model = net->model;
+static bp_status list_gguf(conversion *job, bp_error *error) {
+    const bp_model *model = job->model;
     if (!model->tensor_count)
         return FAIL(error, BP_INVALID, "%s holds no weights, only a vocabulary", model->path);
-    net->weights = NEW_ARRAY(weight *, model->tensor_count);
+    job->tensors = NEW_ARRAY(output_tensor, model->tensor_count);
     for (const model_tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++) {
         if (!bp_block_values(t->type))
             return FAIL(error, BP_UNSUPPORTED,
                         "%s: the tensor %s has the type %s, which isn't supported; start from the "
                         "model's f16 or bf16 version",
                         model->path, t->report.name, t->report.type_name);
-        weight *whole = net->weights ? calloc(1, sizeof *whole + sizeof *whole->parts) : NULL;
+        weight *whole = job->tensors ? weight_of_tensor(model, t) : NULL;
         if (!whole)
             return NO_MEMORY(error);
-        whole->type = whole->stored_type = t->type;
-        whole->shape = t->report.shape;
-        whole->parts[whole->part_count++] = (stored_part){&model->files[t->file], t->offset};
-        net->weights[net->weight_count++] = whole;
+        job->tensors[job->tensor_count++] =
+            (output_tensor){.name = t->report.name, .source = whole};
     }
     return BP_OK;
 }
 
 static bp_status list_tensors(conversion *job, bp_error *error) {
-    const bp_model *model = job->model;
-    TRY((model->config ? list_folder : list_gguf)(&job->net, error));
-    job->tensors = NEW_ARRAY(output_tensor, job->net.weight_count);
-    if (!job->tensors)
-        return NO_MEMORY(error);
-    for (size_t i = 0; i < job->net.weight_count; i++)
-        job->tensors[job->tensor_count++] = (output_tensor){
-            .name = model->config ? job->net.weights[i]->name : model->tensors[i].report.name,
-            .source = job->net.weights[i]};
-    return BP_OK;
+    if (job->model->config)
+        return list_folder(job, error);
+    return list_gguf(job, error);
 }
 
 static bp_status refuse_own_file(const bp_model *model, const char *path, bp_error *error) {
@@ -197,13 +188,15 @@ bp_status bp_quantize(const bp_model *model, const char *path, const bp_quantize
     *file_bytes = 0;
     if (!job)
         return NO_MEMORY(error);
-    job->model = job->net.model = model;
+    job->model = model;
     bp_status status = copy_sized(&job->options, sizeof job->options, options, error);
     if (status == BP_OK)
         status = quantize(job, path, &header, file_bytes, error);
     free(header.bytes);
+    for (size_t i = 0; !model->config && i < job->tensor_count; i++)
+        free((void *)job->tensors[i].source);
     free(job->tensors);
-    close_network(&job->net);
+    free_listing(&job->listing);
     free(job);
     return status;
 }

@@ -3,7 +3,7 @@
 #ifndef QUANTIZE_QUANTIZE_H
 #define QUANTIZE_QUANTIZE_H
 
-#include "host/model/layers/architecture.h"
+#include "host/model/architectures/architectures.h"
 
 #define GGUF_ALIGNMENT 32
 
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     const bp_model *model;
     bp_quantize_options options;
-    network net; /* holds the weights; only a folder's has an architecture */
+    gguf_listing listing; /* of a folder */
     output_tensor *tensors;
     size_t tensor_count;
     uint32_t file_type; /* GGUF's number for the mix */

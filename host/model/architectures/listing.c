@@ -1,0 +1,65 @@
+/* Lists a folder's settings and weights as GGUF has them. Describing the model notes each setting,
+ * and building its graph finds each weight, so no architecture needs a converter of its own. */
+#include "architectures.h"
+#include "host/model/description/sampling.h"
+
+static bp_status add_settings(gguf_listing *listing, json_t *settings, bp_error *error) {
+    const char *architecture = listing->description.gguf_architecture;
+    if (json_object_set_new(listing->keys, "general.architecture", json_string(architecture)) != 0)
+        return NO_MEMORY(error);
+
+    const char *key;
+    json_t *value;
+    json_object_foreach (settings, key, value) {
+        char name[160];
+        format_into(name, sizeof name, "%s.%s", architecture, key);
+        if (json_object_set(listing->keys, name, value) != 0)
+            return NO_MEMORY(error);
+    }
+    return BP_OK;
+}
+
+static bp_status list_keys(const bp_model *folder, gguf_listing *listing, bp_error *error) {
+    listing->keys = json_object();
+    if (!listing->keys)
+        return NO_MEMORY(error);
+
+    json_t *settings = json_object();
+    if (!settings)
+        return NO_MEMORY(error);
+
+    bp_status status = describe_model(folder, &listing->description, settings, error);
+    if (status == BP_OK)
+        status = add_settings(listing, settings, error);
+    json_decref(settings);
+    TRY(status);
+
+    return add_sampling_keys(folder, listing->description.trained_length, listing->keys, error);
+}
+
+static bp_status list_weights(const bp_model *folder, gguf_listing *listing, bp_error *error) {
+    network *net = &listing->network;
+    network_options options = {.length = 1, .is_for_gguf = true};
+    TRY(open_network(net, folder, &listing->description, options, NULL, error));
+
+    network_graph built;
+    TRY(build_graph(net, 1, 1, &built, error));
+    bp_graph_destroy(built.graph);
+
+    listing->vocabulary_size = net->vocabulary_size;
+    listing->weights = net->weights.weights;
+    listing->weight_count = net->weights.count;
+    return BP_OK;
+}
+
+bp_status list_as_gguf(const bp_model *folder, gguf_listing *listing, bp_error *error) {
+    *listing = (gguf_listing){0};
+    TRY(list_keys(folder, listing, error));
+    return list_weights(folder, listing, error);
+}
+
+void free_listing(gguf_listing *listing) {
+    close_network(&listing->network);
+    free_description(&listing->description);
+    json_decref(listing->keys);
+}

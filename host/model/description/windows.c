@@ -1,0 +1,177 @@
+/* Reads which layers attend only to a sliding window of recent tokens, and its size. */
+#include "readers.h"
+
+#define GGUF_SIZE "attention.sliding_window"
+#define GGUF_PATTERN "attention.sliding_window_pattern"
+
+/* The last layer of each period sees everything. With a period of 0, none does. */
+static bool period_has_window(int64_t period, int64_t layer) {
+    return period == 0 || (layer + 1) % period != 0;
+}
+
+static void place_by_period(model_description *model, int64_t period) {
+    for (int64_t i = 0; i < model->layer_count; i++)
+        model->layers[i].has_window = period_has_window(period, i);
+}
+
+/* The pattern is a period, or a flag for each layer. */
+static bp_status read_gguf_windows(const settings *from, const window_rules *rules,
+                                   model_description *model) {
+    const setting_key pattern = KEY(GGUF_PATTERN, NULL);
+    TRY(read_count(from, KEY(GGUF_SIZE, NULL), 0, &model->attention.window));
+    if (!model->attention.window)
+        return BP_OK;
+
+    if (json_is_array(find_setting(from, pattern))) {
+        for (int64_t i = 0; i < model->layer_count; i++) {
+            double has_window;
+            TRY(read_item(from, pattern, (size_t)i, &has_window));
+            model->layers[i].has_window = has_window != 0;
+        }
+        return BP_OK;
+    }
+
+    int64_t period = rules->period;
+    if (find_setting(from, pattern))
+        TRY(read_count(from, pattern, 0, &period));
+    place_by_period(model, period);
+    return BP_OK;
+}
+
+/* A null turns the window off, while a folder without the setting gets the default. */
+static bp_status read_folder_size(const settings *from, const window_rules *rules, int64_t *size) {
+    const setting_key key = KEY(NULL, "sliding_window");
+    bool is_on = true;
+    if (rules->has_switch)
+        TRY(read_flag(from, KEY(NULL, "use_sliding_window"), false, &is_on));
+
+    *size = 0;
+    if (!is_on || setting_is_null(from, key))
+        return BP_OK;
+    if (find_setting(from, key))
+        return read_count(from, key, 0, size);
+
+    *size = rules->size;
+    return BP_OK;
+}
+
+static bp_status read_layer_types(const settings *from, const json_t *types,
+                                  model_description *model) {
+    if (json_array_size(types) != (size_t)model->layer_count)
+        return FAIL(from->error, BP_INVALID, "the setting layer_types must list %jd layers",
+                    (intmax_t)model->layer_count);
+
+    for (int64_t i = 0; i < model->layer_count; i++) {
+        const char *type = json_string_value(json_array_get(types, (size_t)i));
+        if (!type)
+            return FAIL(from->error, BP_INVALID, "the setting layer_types must list texts");
+
+        model->layers[i].has_window = strcmp(type, "sliding_attention") == 0;
+        if (!model->layers[i].has_window && strcmp(type, "full_attention") != 0)
+            return FAIL(from->error, BP_UNSUPPORTED,
+                        "the setting layer_types holds '%s', which isn't supported", type);
+        if (model->layers[i].has_window && !model->attention.window)
+            return FAIL(from->error, BP_INVALID,
+                        "the setting layer_types gives layer %jd a window, but sliding_window is "
+                        "unset or turned off",
+                        (intmax_t)i);
+    }
+    return BP_OK;
+}
+
+static bp_status place_from_a_layer_on(const settings *from, int64_t first,
+                                       model_description *model) {
+    const setting_key key = KEY(NULL, "max_window_layers");
+    if (find_setting(from, key))
+        TRY(read_count(from, key, 0, &first));
+
+    for (int64_t i = first; i < model->layer_count; i++)
+        model->layers[i].has_window = true;
+    return BP_OK;
+}
+
+static bp_status place_by_folder_period(const settings *from, int64_t usual_period,
+                                        model_description *model) {
+    int64_t period;
+    TRY(read_count(from, KEY(NULL, "sliding_window_pattern"), usual_period, &period));
+    if (!model->attention.window && period > 1)
+        return FAIL(from->error, BP_INVALID,
+                    "the setting sliding_window is null or 0, but some layers need a window");
+
+    place_by_period(model, period);
+    return BP_OK;
+}
+
+static bp_status read_folder_windows(const settings *from, const window_rules *rules,
+                                     model_description *model) {
+    if (rules->placement == WINDOWS_NOWHERE)
+        return BP_OK;
+    TRY(read_folder_size(from, rules, &model->attention.window));
+
+    const json_t *types = find_setting(from, KEY(NULL, "layer_types"));
+    if (types && rules->reads_layer_types)
+        return read_layer_types(from, types, model);
+    if (rules->placement == WINDOWS_BY_PERIOD)
+        return place_by_folder_period(from, rules->period, model);
+    if (!model->attention.window)
+        return BP_OK;
+    if (rules->placement == WINDOWS_FROM_A_LAYER_ON)
+        return place_from_a_layer_on(from, rules->first_layer, model);
+
+    for (int64_t i = 0; i < model->layer_count; i++)
+        model->layers[i].has_window =
+            rules->placement == WINDOWS_EVERYWHERE || model->layers[i].rope == ROPE_NONE;
+    return BP_OK;
+}
+
+/* Gives 0 if the windows follow no period, and one past the layers' count if all have one. */
+static int64_t find_period(const model_description *model) {
+    int64_t period = 1;
+    while (period <= model->layer_count && model->layers[period - 1].has_window)
+        period++;
+
+    for (int64_t i = 0; i < model->layer_count; i++)
+        if (model->layers[i].has_window != period_has_window(period, i))
+            return 0;
+    return period;
+}
+
+static bp_status note_windows(const settings *from, const window_rules *rules,
+                              const model_description *model) {
+    TRY(note_setting(from, GGUF_SIZE, json_integer(model->attention.window)));
+
+    int64_t period = find_period(model);
+    if (period > model->layer_count && !rules->period)
+        return BP_OK;
+    if (period)
+        return note_setting(from, GGUF_PATTERN, json_integer(period));
+
+    json_t *pattern = json_array();
+    for (int64_t i = 0; i < model->layer_count; i++) {
+        if (json_array_append_new(pattern, json_boolean(model->layers[i].has_window)) != 0) {
+            json_decref(pattern);
+            return NO_MEMORY(from->error);
+        }
+    }
+    return note_setting(from, GGUF_PATTERN, pattern);
+}
+
+bp_status read_windows(const settings *from, const window_rules *rules, model_description *model) {
+    if (from->is_gguf)
+        TRY(read_gguf_windows(from, rules, model));
+    else
+        TRY(read_folder_windows(from, rules, model));
+
+    bool is_used = false;
+    for (int64_t i = 0; i < model->layer_count; i++) {
+        layer_description *layer = &model->layers[i];
+        is_used |= layer->has_window;
+        if (layer->has_window && model->rope.local.dims)
+            layer->rope = ROPE_LOCAL;
+    }
+
+    if (is_used)
+        return note_windows(from, rules, model);
+    model->attention.window = 0;
+    return BP_OK;
+}

@@ -1,0 +1,83 @@
+/* Linear layers and norms. */
+#include "builder.h"
+
+int64_t features_of(const builder *b, bp_value x) {
+    return bp_graph_shape(b->graph, x).dim[3];
+}
+
+uint32_t precision_beside(const builder *b, const weight *matrix) {
+    bool is_quantized = matrix && bp_block_values(matrix->type) > 1;
+    switch (b->net->options.activations) {
+    case BP_ACTIVATIONS_F32: return BP_PRECISION_F32;
+    case BP_ACTIVATIONS_F16: return BP_PRECISION_F16;
+    case BP_ACTIVATIONS_Q8: return BP_PRECISION_Q8;
+    default: return is_quantized ? BP_PRECISION_Q8 : BP_PRECISION_F16;
+    }
+}
+
+bp_value add(builder *b, bp_value x, bp_value y) {
+    return bp_binary(b->graph, BP_OP_ADD, x, y);
+}
+
+bp_value multiply(builder *b, bp_value x, weight_request matrix, int64_t first, int64_t count) {
+    matrix.columns = features_of(b, x);
+    weight *whole = get_weight(b, matrix);
+    return bp_matmul(b->graph, x, use_rows(b, whole, first, count), precision_beside(b, whole));
+}
+
+bp_value use_bias(builder *b, weight_request matrix) {
+    bool is_folder = b->net->weights.files->config != NULL;
+    if (is_folder && !b->model->has_bias[matrix.role])
+        return 0;
+
+    /* Transformers starts a bias that it doesn't find at zero. */
+    matrix.is_bias = true;
+    matrix.is_optional = true;
+    return use_floats(b, matrix, 1, matrix.rows);
+}
+
+bp_value add_bias(builder *b, bp_value y, weight_request matrix, int64_t first) {
+    bp_value bias = use_bias(b, matrix);
+    if (!bias)
+        return y;
+
+    int64_t count = features_of(b, y);
+    if (count < matrix.rows)
+        bias = bp_slice(b->graph, bias, 3, first, count);
+    return add(b, y, bias);
+}
+
+bp_value linear_part(builder *b, bp_value x, weight_request matrix, int64_t first, int64_t count) {
+    return add_bias(b, multiply(b, x, matrix, first, count), matrix, first);
+}
+
+bp_value linear(builder *b, bp_value x, tensor_role role, int64_t outputs) {
+    return linear_part(b, x, (weight_request){.role = role, .rows = outputs}, 0, outputs);
+}
+
+bp_value rms_norm(builder *b, bp_value x, tensor_role role, float factor) {
+    weight_request scales = {
+        .role = role,
+        .changes = {.shift = b->model->layout->centres_norms ? 1 : 0, .factor = factor}};
+    return bp_rms_norm(b->graph, x, use_floats(b, scales, 1, features_of(b, x)), b->model->epsilon);
+}
+
+static bp_value layer_norm(builder *b, bp_value x, tensor_role role) {
+    int64_t size = features_of(b, x);
+    bp_value scales = use_floats(b, (weight_request){.role = role}, 1, size);
+    bp_value bias = use_floats(b, (weight_request){.role = role, .is_bias = true}, 1, size);
+    return bp_layer_norm(b->graph, x, scales, bias, b->model->epsilon);
+}
+
+bp_value norm(builder *b, bp_value x, tensor_role role) {
+    if (b->model->norm == NORM_LAYER)
+        return layer_norm(b, x, role);
+    return rms_norm(b, x, role, 0);
+}
+
+bp_value keep_needed(builder *b, bp_value x) {
+    int64_t tokens = b->ends->tokens, rows = b->ends->rows;
+    if (b->layer < b->model->layer_count - 1 || rows == tokens)
+        return x;
+    return bp_slice(b->graph, x, 2, tokens - rows, rows);
+}
