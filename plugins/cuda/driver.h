@@ -22,12 +22,23 @@ typedef uint64_t device_address;
 
 enum {
     DRIVER_OUT_OF_MEMORY = 2,
+    DRIVER_SHUT_DOWN = 4,
+    DRIVER_DEVICE_UNAVAILABLE = 46,
     DRIVER_NO_DEVICE = 100,
     DRIVER_BAD_IMAGE = 200,
     DRIVER_NO_BINARY = 209,
+    DRIVER_ECC_ERROR = 214,
     DRIVER_NOT_FOUND = 500,
-    DRIVER_NOT_READY = 600
+    DRIVER_NOT_READY = 600,
+    DRIVER_ILLEGAL_ADDRESS = 700,
+    DRIVER_LAUNCH_TIMEOUT = 702,
+    DRIVER_CONTEXT_DESTROYED = 709,
+    DRIVER_ALREADY_PINNED = 712,
+    DRIVER_NOT_PINNED = 713,
+    DRIVER_LAUNCH_FAILED = 719,
+    DRIVER_UNKNOWN_ERROR = 999
 };
+
 enum {
     STREAM_NON_BLOCKING = 1,
     EVENT_NO_TIMING = 2,
@@ -35,12 +46,14 @@ enum {
     REGISTER_PORTABLE = 1,
     LAUNCH_MAY_START_EARLY = 6
 };
+
 enum {
     FUNCTION_SOURCE_ARCHITECTURE = 5,
     FUNCTION_MOST_SHARED_BYTES = 8,
     FUNCTION_SHARED_CARVEOUT = 9
 };
 
+/* CUlaunchAttribute */
 typedef struct {
     int32_t id, padding;
     union {
@@ -49,6 +62,7 @@ typedef struct {
     } value;
 } launch_attribute;
 
+/* CUlaunchConfig */
 typedef struct {
     uint32_t grid[3], block[3], shared_bytes;
     void *stream;
@@ -113,7 +127,7 @@ typedef struct {
 
 typedef struct {
     int processors, clock_khz, memory_khz, bus_bits, is_integrated;
-    int multiply_adds; /* of a processor in a cycle */
+    int multiply_adds; /* that one processor does in a cycle */
     char target[32];   /* what the kernels must be built for */
 } card_facts;
 
@@ -128,7 +142,7 @@ typedef struct {
 
 typedef struct {
     void *functions[MOST_FUNCTIONS];
-    bool starts_early; /* a kernel may begin while the one before it ends */
+    bool starts_early; /* the card can start a kernel while the one before it ends */
 } card_kernels;
 
 static inline int find_kernel_function(const driver_calls *driver, void *module, const char *name,
@@ -138,14 +152,20 @@ static inline int find_kernel_function(const driver_calls *driver, void *module,
     return driver->function(function, module, symbol);
 }
 
-/* Each vendor's file has the rest: nvidia.c, or ../hip/amd.c. */
+/* Each vendor's file defines the rest: nvidia.c, or ../hip/amd.c. */
 
-/* BP_NOT_FOUND says why there is no usable driver. */
+/* The compiled kernels, for load_module. */
+extern const char kernel_image[];
+
+/* Loads the driver and fills the table. BP_NOT_FOUND says why there is no usable driver. */
 bp_status open_driver(driver_calls *driver, bp_error *error);
+
+/* What the driver can't answer is left 0. */
 card_facts describe_card(const driver_calls *driver, int handle);
-/* Adds the vendor's own kernels to the shared ones, and tells the backend what they take. */
+
+/* Adds the vendor's own kernels to the shared ones, and gives the backend their sizes. Returns the
+ * driver's error code. */
 int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend);
-extern const char kernel_image[];
 
 #endif

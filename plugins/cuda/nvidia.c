@@ -1,4 +1,4 @@
-/* What the shared body of C needs to know of NVIDIA's driver and cards. */
+/* The part of the CUDA plugin that HIP doesn't share: NVIDIA's driver, cards and own kernels. */
 #include "hopper.h"
 #include "plugins/common/runtime/embed.h"
 #include "plugins/common/runtime/library.h"
@@ -15,64 +15,124 @@ enum {
     ATTRIBUTE_MINOR = 76
 };
 
+enum { AMPERE = 80, HOPPER = 90 };
+
+#define QUAD_BYTES 16
+#define SHARED_MEMORY_PERCENT 50
+
+#define REQUIRED_SYMBOL(ours, theirs, parameters) {#theirs, offsetof(driver_calls, ours), false},
+
 bp_status open_driver(driver_calls *driver, bp_error *error) {
-#define SYMBOL(ours, theirs, parameters) {#theirs, offsetof(driver_calls, ours), false},
-    static const library_symbol symbols[] = {DRIVER_CALLS(SYMBOL)};
-    TRY(load_library((const char *[]){"libcuda.so.1", NULL}, symbols, COUNT_OF(symbols), driver,
-                     error));
+    static const library_symbol symbols[] = {DRIVER_CALLS(REQUIRED_SYMBOL)};
+    static const char *const sonames[] = {"libcuda.so.1", NULL};
+    TRY(load_library(sonames, symbols, COUNT_OF(symbols), driver, error));
+
     int version = 0;
     driver->version(&version);
-    if (version / 1000 < TOOLKIT_MAJOR)
+    int major = version / 1000, minor = version % 1000 / 10;
+    if (major < TOOLKIT_MAJOR)
         return FAIL(error, BP_NOT_FOUND,
                     "the driver is too old: it runs CUDA %d.%d, but the kernels were built with "
                     "CUDA %d; upgrade it",
-                    version / 1000, version % 1000 / 10, TOOLKIT_MAJOR);
+                    major, minor, TOOLKIT_MAJOR);
     return BP_OK;
+}
+
+/* The f16 multiply-adds that one processor's tensor cores do in a cycle. */
+static int tensor_core_width(int major, int minor) {
+    bool is_for_data_centres = minor == 0 && major <= 10;
+    if (!is_for_data_centres)
+        return 256;
+    return major >= 9 ? 2048 : 1024;
 }
 
 card_facts describe_card(const driver_calls *driver, int handle) {
     card_facts facts = {0};
-    int major = 0, minor = 0;
     driver->attribute(&facts.processors, ATTRIBUTE_MULTIPROCESSORS, handle);
     driver->attribute(&facts.clock_khz, ATTRIBUTE_CLOCK_KHZ, handle);
     driver->attribute(&facts.memory_khz, ATTRIBUTE_MEMORY_KHZ, handle);
     driver->attribute(&facts.bus_bits, ATTRIBUTE_BUS_BITS, handle);
     driver->attribute(&facts.is_integrated, ATTRIBUTE_INTEGRATED, handle);
+
+    int major = 0, minor = 0;
     driver->attribute(&major, ATTRIBUTE_MAJOR, handle);
     driver->attribute(&minor, ATTRIBUTE_MINOR, handle);
-    /* In f16 on tensor cores. Data-centre parts have minor version 0. */
-    facts.multiply_adds = minor || major > 10 ? 256 : major >= 9 ? 2048 : 1024;
+    facts.multiply_adds = tensor_core_width(major, minor);
     format_into(facts.target, sizeof facts.target, "%d%d", major, minor);
     return facts;
 }
 
-int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
-                       gpu_backend *backend) {
-    static const char *const names[] = {"matrix_tiles", "flash_64", "flash_128"};
-    void **own = &kernels->functions[KERNEL_matrix_tiles];
-    int code = 0, architecture = 0;
-    for (size_t i = 0; !code && i < COUNT_OF(names); i++)
-        code = find_kernel_function(driver, module, names[i], &own[i]);
-    if (!code)
-        code = driver->function_attribute(&architecture, FUNCTION_SOURCE_ARCHITECTURE, *own);
-    kernels->starts_early = architecture >= 90;
-    backend->matvec_groups = 1;
-    /* Its tiles come in one size, so they pay later than usual. */
+static int find_tensor_core_kernels(const driver_calls *driver, void *module,
+                                    card_kernels *kernels) {
+    static const struct {
+        int function;
+        const char *name;
+    } wanted[] = {{KERNEL_matrix_tiles, "matrix_tiles"},
+                  {KERNEL_flash, "flash_64"},
+                  {KERNEL_flash_128, "flash_128"}};
+
+    int code = 0;
+    for (size_t i = 0; i < COUNT_OF(wanted) && !code; i++)
+        code = find_kernel_function(driver, module, wanted[i].name,
+                                    &kernels->functions[wanted[i].function]);
+    return code;
+}
+
+static void describe_kernels(int architecture, gpu_backend *backend) {
+    /* The tiles come in only one size, so they need more tokens than usual to pay off. */
     backend->matvec_tokens = 6 * MOST_PASS_TOKENS;
+    backend->matvec_groups = 1;
+
+    uint32_t stages = architecture >= AMPERE ? 3 : 2;
     backend->matrix_tiles.threads = GEMM_THREADS;
     backend->matrix_tiles.tokens = GEMM_TILE;
     backend->matrix_tiles.pairs = GEMM_TILE / 2;
-    backend->matrix_tiles.shared_quads = (architecture >= 80 ? 3 : 2) * GEMM_STAGE_QUADS;
+    backend->matrix_tiles.shared_quads = stages * GEMM_STAGE_QUADS;
+
     backend->flash.threads = FLASH_THREADS;
+    backend->flash.rows = FLASH_TILE;
+    backend->flash.keys = FLASH_TILE;
     backend->flash.beats_few_rows = true;
-    backend->flash.rows = backend->flash.keys = FLASH_TILE;
-    /* A multiprocessor must drain before its memory is divided anew, so keep to one division. */
-    for (int i = 0; !code && i < KERNEL_stream; i++)
-        code = !kernels->functions[i] ? 0
-               : i == KERNEL_matrix_tiles
-                   ? driver->set_function_attribute(*own, FUNCTION_MOST_SHARED_BYTES,
-                                                    16 * (int)backend->matrix_tiles.shared_quads)
-                   : driver->set_function_attribute(kernels->functions[i], FUNCTION_SHARED_CARVEOUT,
-                                                    50);
-    return code ? code : add_hopper_kernels(driver, module, kernels, backend);
+}
+
+/* A processor divides its fast memory between cache and shared memory, and must run empty before it
+ * can divide it anew. So all kernels ask for the same division, but for the tiles, which need more.
+ */
+static int divide_shared_memory(const driver_calls *driver, const card_kernels *kernels,
+                                const gpu_backend *backend) {
+    int tile_bytes = QUAD_BYTES * (int)backend->matrix_tiles.shared_quads;
+    int code = 0;
+    for (int i = 0; i < KERNEL_stream && !code; i++) {
+        void *function = kernels->functions[i];
+        if (!function)
+            continue;
+
+        if (i == KERNEL_matrix_tiles)
+            code = driver->set_function_attribute(function, FUNCTION_MOST_SHARED_BYTES, tile_bytes);
+        else
+            code = driver->set_function_attribute(function, FUNCTION_SHARED_CARVEOUT,
+                                                  SHARED_MEMORY_PERCENT);
+    }
+    return code;
+}
+
+int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
+                       gpu_backend *backend) {
+    int code = find_tensor_core_kernels(driver, module, kernels);
+    if (code)
+        return code;
+
+    /* What the kernels can do depends on their own target, which may be older than the card. */
+    int architecture = 0;
+    code = driver->function_attribute(&architecture, FUNCTION_SOURCE_ARCHITECTURE,
+                                      kernels->functions[KERNEL_matrix_tiles]);
+    if (code)
+        return code;
+    kernels->starts_early = architecture >= HOPPER;
+    describe_kernels(architecture, backend);
+
+    code = divide_shared_memory(driver, kernels, backend);
+    if (code)
+        return code;
+    return add_hopper_kernels(driver, module, kernels, backend);
 }

@@ -1,39 +1,61 @@
-/* Decides how soon each kernel may start, and works out what it may read before it has waited. */
+/* On Hopper and later, a kernel may start while those before it still run, and wait for them only
+ * when it needs their results. This decides which kernels do, and what each may read at once. */
 #include "gpu.h"
 
-static bool is_indexed(const launch *call) {
+static bool launches_kernel(const launch_list *list, int function) {
+    for (size_t i = 0; i < list->count; i++)
+        if ((int)list->launches[i].key.function == function)
+            return true;
+    return false;
+}
+
+static bool is_indexed_product(const launch *call) {
     return call->key.function == KERNEL_stream && call->arguments.product.experts;
 }
 
+/* Whether the next kernel may start before this one has done its own waiting. An indexed product
+ * may not, as it gains more from finding its ids or its activations already written. */
+static bool lets_next_run_ahead(const launch_list *list, size_t index) {
+    return index + 1 < list->count && !is_indexed_product(&list->launches[index + 1]);
+}
+
+static uint32_t base_in_slot(const launch_list *list, const launch *call, int slot) {
+    return list->tensors[call->tensors[slot]].base;
+}
+
 bp_status plan_overlaps(const launch_list *list, launch_overlap **overlaps, bp_error *error) {
-    /* By base tensor: how many launches there are up to its last writer. */
-    size_t *written_by = NEW_ARRAY(size_t, list->tensor_count), ended = 0;
+    /* For each base tensor: how many launches must have ended for it to be fully written. */
+    size_t *settled_after = NEW_ARRAY(size_t, list->tensor_count);
     *overlaps = NEW_ARRAY(launch_overlap, list->count + 1);
-    if (!written_by || !*overlaps) {
-        free(written_by);
+    if (!settled_after || !*overlaps) {
+        free(settled_after);
         return NO_MEMORY(error);
     }
-    /* Tiles that start early crowd onto the first free multiprocessors. Hopper's are too large to,
-     * if the kernels between them don't run far ahead. */
-    bool may_crowd = false, has_tiles = false;
-    for (const launch *call = list->launches; call < list->launches + list->count; call++) {
-        may_crowd |= call->key.function == KERNEL_matrix_tiles;
-        has_tiles |= call->key.function == KERNEL_to_panels;
-    }
+
+    /* Tiles that start early crowd onto the first processors to fall free. Hopper's tiles are too
+     * large to do so, provided that the kernels between them don't run far ahead. */
+    bool tiles_would_crowd = launches_kernel(list, KERNEL_matrix_tiles);
+    bool has_hopper_tiles = launches_kernel(list, KERNEL_to_panels);
+
+    size_t surely_ended = 0;
     for (size_t i = 0; i < list->count; i++) {
         const launch *call = &list->launches[i];
         launch_overlap *overlap = &(*overlaps)[i];
-        overlap->starts_early = i > 0 && !may_crowd;
-        /* An indexed product gains most from finding its ids or its activations settled. */
-        overlap->releases_at_once = !has_tiles && i + 1 < list->count && !is_indexed(call + 1);
+        overlap->starts_early = i > 0 && !tiles_would_crowd;
+        overlap->releases_at_once = !has_hopper_tiles && lets_next_run_ahead(list, i);
+
         for (int slot = 0; slot < MOST_SLOTS; slot++)
-            if (written_by[list->tensors[call->tensors[slot]].base] > ended)
+            if (settled_after[base_in_slot(list, call, slot)] > surely_ended)
                 overlap->unsettled_slots |= 1U << slot;
+
         for (int slot = 0; slot < MOST_SLOTS; slot++)
-            if (call->written >> slot & 1)
-                written_by[list->tensors[call->tensors[slot]].base] = i + 1;
-        ended = overlap->releases_at_once ? ended : i;
+            if (call->written & (1U << slot))
+                settled_after[base_in_slot(list, call, slot)] = i + 1;
+
+        if (!overlap->releases_at_once)
+            surely_ended = i;
     }
-    free(written_by);
+
+    free(settled_after);
     return BP_OK;
 }

@@ -1,12 +1,16 @@
-/* The table of the CUDA and HIP plugins: cards, devices and memory. */
+/* The entry point of the CUDA and HIP plugins, with their settings, cards, devices and memory. */
 #include "gpu.h"
 #include "plugins/common/lowering/split_layout.h"
 #include "plugins/common/runtime/link.h"
 #include "plugins/common/runtime/partition.h"
 #include "plugins/common/runtime/probe.h"
 
-/* What every card gives a block without being asked for more. */
+/* The shared memory that every card gives a group without being asked for more. */
 #define SHARED_BYTES (48 * KIB)
+
+/* The bytes a second that 16 lanes carry in practice. */
+#define PCIE_4_RATE 20000000000U
+#define PCIE_5_RATE 45000000000U
 
 static const bp_setting gpu_settings[] = {
     {.key = "graphs",
@@ -30,17 +34,21 @@ static const bp_setting gpu_settings[] = {
 #endif
 };
 
+/* The driver and its cards ------------------------------------------------------------------- */
+
 static bp_status gpu_open(const bp_services *services, bp_instance **result, uint32_t *device_count,
                           bp_error *error) {
     driver_calls driver;
-    int count = 0;
     TRY(open_driver(&driver, error));
     if (driver_status(&driver, driver.init(0), "starting the driver", error) != BP_OK)
         return BP_NOT_FOUND;
+
+    int count = 0;
     TRY(driver_status(&driver, driver.device_count(&count), "counting the cards", error));
     if (count <= 0)
         return FAIL(error, BP_NOT_FOUND, "the driver lists no card");
-    bp_instance *instance = *result = calloc(1, sizeof *instance + (size_t)count * sizeof(card));
+
+    bp_instance *instance = calloc(1, sizeof *instance + (size_t)count * sizeof(card));
     if (!instance)
         return NO_MEMORY(error);
     instance->driver = driver;
@@ -49,143 +57,177 @@ static bp_status gpu_open(const bp_services *services, bp_instance **result, uin
     instance->fusion = services->setting_number(services->context, "fusion");
     instance->early_start = services->setting_number(services->context, "early_start");
     instance->tile_choice = (size_t)services->setting_number(services->context, "tile_tokens");
-    *device_count = instance->card_count = (uint32_t)count;
+    instance->card_count = (uint32_t)count;
+
+    *result = instance;
+    *device_count = instance->card_count;
     return BP_OK;
 }
 
 static void gpu_close(bp_instance *instance) {
     const driver_calls *driver = &instance->driver;
-    for (const card *each = instance->cards; each < instance->cards + instance->card_count;
-         each++) {
-        if (each->module && driver->push_context(each->context) == 0) {
-            driver->unload_module(each->module);
-            driver->pop_context(&(void *){NULL});
+    for (uint32_t i = 0; i < instance->card_count; i++) {
+        const card *gpu = &instance->cards[i];
+        if (gpu->module && driver->push_context(gpu->context) == 0) {
+            driver->unload_module(gpu->module);
+            leave_context(driver);
         }
-        if (each->context)
-            driver->release_context(each->handle);
+        if (gpu->context)
+            driver->release_context(gpu->handle);
     }
     free(instance);
 }
 
-/* Only a context can say how much memory is free, and whether our kernels suit the card. */
-static bp_status load_kernels(const driver_calls *driver, card *chosen, size_t *free_bytes,
-                              bp_error *error) {
-    if (!chosen->context)
-        TRY(driver_status(driver, driver->retain_context(&chosen->context, chosen->handle),
+/* Gives the card a context and loads the kernels, unless that has been done. Nothing less can tell
+ * whether the kernels suit the card, or how much of its memory is free. */
+static bp_status open_card(const driver_calls *driver, card *gpu, size_t *free_bytes,
+                           bp_error *error) {
+    if (!gpu->context)
+        TRY(driver_status(driver, driver->retain_context(&gpu->context, gpu->handle),
                           "opening the card", error));
-    TRY(driver_status(driver, driver->push_context(chosen->context), "opening the card", error));
-    int code = chosen->module ? 0 : driver->load_module(&chosen->module, kernel_image);
+    TRY(driver_status(driver, driver->push_context(gpu->context), "opening the card", error));
+
+    int code = 0;
+    size_t total_bytes = 0;
+    if (!gpu->module)
+        code = driver->load_module(&gpu->module, kernel_image);
     if (!code)
-        code = driver->free_memory(free_bytes, &(size_t){0});
-    driver->pop_context(&(void *){NULL});
+        code = driver->free_memory(free_bytes, &total_bytes);
+    leave_context(driver);
+
     if (code == DRIVER_NO_BINARY || code == DRIVER_BAD_IMAGE)
         return FAIL(error, BP_UNSUPPORTED,
                     "the kernels were built for " TARGETS
                     ", but the card needs %s; see configure's --with-" PLUGIN_NAME "-targets",
-                    describe_card(driver, chosen->handle).target);
+                    describe_card(driver, gpu->handle).target);
     return driver_status(driver, code, "loading the kernels", error);
+}
+
+static void estimate_rates(const card_facts *facts, bp_device_info *info) {
+    /* Memory moves data twice in a cycle. */
+    uint64_t memory_hz = (uint64_t)facts->memory_khz * 1000;
+    info->memory_rate = memory_hz * 2 * (uint64_t)facts->bus_bits / 8;
+
+    /* Decoding weights on the way leaves about a third of the peak. */
+    uint64_t clock_hz = (uint64_t)facts->clock_khz * 1000;
+    info->compute_rate =
+        (uint64_t)facts->multiply_adds * (uint64_t)facts->processors * clock_hz / 3;
+
+    /* The cards with the widest tensor cores have PCIe 5. */
+    uint64_t likely_link_rate = facts->multiply_adds >= 2048 ? PCIE_5_RATE : PCIE_4_RATE;
+    info->link_rate = link_rate_of(info->pci_address, likely_link_rate);
 }
 
 static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_device_info *info,
                                  bp_error *error) {
     const driver_calls *driver = &instance->driver;
-    card *chosen = &instance->cards[index];
-    size_t total = 0, free_bytes = 0;
-    TRY(driver_status(driver, driver->device(&chosen->handle, (int)index), "finding the card",
-                      error));
-    driver->name(info->description, sizeof info->description, chosen->handle);
-    driver->pci_address(info->pci_address, sizeof info->pci_address, chosen->handle);
-    driver->uuid(info->uuid, chosen->handle);
-    driver->total_memory(&total, chosen->handle);
-    if (load_kernels(driver, chosen, &free_bytes, error) != BP_OK)
+    card *gpu = &instance->cards[index];
+    TRY(driver_status(driver, driver->device(&gpu->handle, (int)index), "finding the card", error));
+    driver->name(info->description, sizeof info->description, gpu->handle);
+    driver->pci_address(info->pci_address, sizeof info->pci_address, gpu->handle);
+    driver->uuid(info->uuid, gpu->handle);
+
+    size_t total_bytes = 0, free_bytes = 0;
+    driver->total_memory(&total_bytes, gpu->handle);
+    if (open_card(driver, gpu, &free_bytes, error) != BP_OK)
         format_into(info->unusable, sizeof info->unusable, "%s", error->message);
-    card_facts facts = describe_card(driver, chosen->handle);
-    info->memory_is_host = facts.is_integrated != 0;
-    info->kind = info->memory_is_host ? BP_KIND_INTEGRATED : BP_KIND_DISCRETE;
-    info->memory_total = total;
+    info->memory_total = total_bytes;
     info->memory_free = free_bytes;
     info->alignment = GPU_ALIGNMENT;
-    info->memory_rate = (uint64_t)facts.memory_khz * 1000 * 2 * (uint64_t)facts.bus_bits / 8;
-    /* Decoding weights on the way leaves about a third of the peak. */
-    info->compute_rate = (uint64_t)facts.multiply_adds * (uint64_t)facts.processors *
-                         (uint64_t)facts.clock_khz * 1000 / 3;
-    /* The cards with the widest tensor cores have PCIe 5. */
-    info->link_rate =
-        link_rate_of(info->pci_address, facts.multiply_adds >= 2048 ? 45000000000U : 20000000000U);
+
+    card_facts facts = describe_card(driver, gpu->handle);
+    info->memory_is_host = facts.is_integrated != 0;
+    info->kind = facts.is_integrated ? BP_KIND_INTEGRATED : BP_KIND_DISCRETE;
+    estimate_rates(&facts, info);
     return BP_OK;
 }
 
-static bp_status create_objects(bp_device *device, void *module, bp_error *error) {
-    for (kernel i = 0; i < KERNEL_code_tiles; i++)
-        TRY(device_status(device,
-                          find_kernel_function(device->driver, module, kernel_name(i),
-                                               &device->kernels.functions[i]),
-                          "loading the kernels", error));
-    TRY(device_status(device,
-                      find_kernel_function(device->driver, module, "matvec_passes",
-                                           &device->kernels.functions[KERNEL_matvec_passes]),
-                      "loading the kernels", error));
-    TRY(device_status(
-        device, add_vendor_kernels(device->driver, module, &device->kernels, &device->backend),
-        "loading the kernels", error));
-    TRY(open_staging(device, error));
-    for (queue *line = device->queues; line < device->queues + 2; line++) {
-        TRY(DRIVER(device, create_stream, error, &line->stream, STREAM_NON_BLOCKING));
-        for (int i = 0; i < EVENT_RING; i++)
-            TRY(DRIVER(device, create_event, error, &line->events[i], EVENT_NO_TIMING));
-    }
+/* Devices ------------------------------------------------------------------------------------ */
+
+/* Returns the driver's error code. */
+static int find_kernels(bp_device *device, void *module) {
+    const driver_calls *driver = device->driver;
+    void **functions = device->kernels.functions;
+
+    int code = 0;
+    for (kernel shared = 0; shared < KERNEL_code_tiles && !code; shared++)
+        code = find_kernel_function(driver, module, kernel_name(shared), &functions[shared]);
+    if (!code)
+        code =
+            find_kernel_function(driver, module, "matvec_passes", &functions[KERNEL_matvec_passes]);
+    if (!code)
+        code = add_vendor_kernels(driver, module, &device->kernels, &device->backend);
+    return code;
+}
+
+static bp_status create_driver_objects(bp_device *device, void *module, bp_error *error) {
+    TRY(device_status(device, find_kernels(device, module), "loading the kernels", error));
+    TRY(open_queues(device, error));
+
+    /* Only a vendor's own kernels have groups that meet. */
     if (device->backend.add_own_product) {
-        TRY(DRIVER(device, allocate, error, &device->meetings, MOST_MEETINGS * sizeof(uint32_t)));
-        TRY(DRIVER(device, fill, error, device->meetings, 0, MOST_MEETINGS * sizeof(uint32_t),
+        size_t bytes = MOST_MEETINGS * sizeof(uint32_t);
+        TRY(DRIVER(device, allocate, error, &device->meetings, bytes));
+        TRY(DRIVER(device, fill, error, device->meetings, 0, bytes,
                    device->queues[BP_QUEUE_COMPUTE].stream));
     }
+
     return DRIVER(device, create_stream, error, &device->capture_stream, STREAM_NON_BLOCKING);
 }
 
-static bp_status destroy_objects(bp_device *device) {
+static void destroy_driver_objects(bp_device *device) {
     if (device->meetings)
         device->driver->deallocate(device->meetings);
-    if (device->staging.memory)
-        device->driver->free_pinned(device->staging.memory);
-    for (const queue *line = device->queues; line < device->queues + 2 && line->stream; line++) {
-        for (int i = 0; i < EVENT_RING && line->events[i]; i++)
-            device->driver->destroy_event(line->events[i]);
-        device->driver->destroy_stream(line->stream);
-    }
-    return device->capture_stream ? DRIVER(device, destroy_stream, NULL, device->capture_stream)
-                                  : BP_OK;
+    close_queues(device);
+    if (device->capture_stream)
+        device->driver->destroy_stream(device->capture_stream);
 }
 
 static void gpu_device_close(bp_device *device) {
-    IN_CONTEXT(device, NULL, destroy_objects(device));
+    if (enter_context(device, NULL) == BP_OK) {
+        destroy_driver_objects(device);
+        leave_context(device->driver);
+    }
     free(device->pinned);
     free(device);
 }
 
+/* What holds for every card. add_vendor_kernels fills in the rest. */
+static gpu_backend describe_backend(bp_device *device, const card *gpu) {
+    card_facts facts = describe_card(device->driver, gpu->handle);
+    return (gpu_backend){.processors = (uint32_t)MAX(facts.processors, 1),
+                         .most_threads = MOST_MATVEC_THREADS,
+                         .team = TEAM_THREADS,
+                         .shared_bytes = SHARED_BYTES,
+                         .matvec_threads = MOST_MATVEC_THREADS,
+                         .input_step = 1,
+                         .most_span = UINT64_MAX,
+                         .has_shuffles = true,
+                         .fuses = device->instance->fusion,
+                         .device = device};
+}
+
 static bp_status gpu_device_open(bp_instance *instance, uint32_t index, bp_device **result,
                                  bp_error *error) {
-    card *chosen = &instance->cards[index];
-    TRY(load_kernels(&instance->driver, chosen, &(size_t){0}, error));
+    card *gpu = &instance->cards[index];
+    size_t free_bytes = 0;
+    TRY(open_card(&instance->driver, gpu, &free_bytes, error));
+
     bp_device *device = NEW_ARRAY(bp_device, 1);
     if (!device)
         return NO_MEMORY(error);
-    *device =
-        (bp_device){.instance = instance,
-                    .driver = &instance->driver,
-                    .context = chosen->context,
-                    .captures_graphs = instance->graphs,
-                    .backend = {.processors = (uint32_t)MAX(
-                                    describe_card(&instance->driver, chosen->handle).processors, 1),
-                                .most_threads = MOST_MATVEC_THREADS,
-                                .team = TEAM_THREADS,
-                                .shared_bytes = SHARED_BYTES,
-                                .matvec_threads = MOST_MATVEC_THREADS,
-                                .input_step = 1,
-                                .most_span = UINT64_MAX,
-                                .has_shuffles = true,
-                                .fuses = instance->fusion,
-                                .device = device}};
-    bp_status status = IN_CONTEXT(device, error, create_objects(device, chosen->module, error));
+    device->instance = instance;
+    device->driver = &instance->driver;
+    device->context = gpu->context;
+    device->captures_graphs = instance->graphs;
+    device->backend = describe_backend(device, gpu);
+
+    bp_status status = enter_context(device, error);
+    if (status == BP_OK) {
+        status = create_driver_objects(device, gpu->module, error);
+        leave_context(device->driver);
+    }
+
     if (status == BP_OK)
         *result = device;
     else
@@ -198,17 +240,27 @@ static bp_status gpu_alloc(bp_device *device, uint64_t bytes, bp_buffer **result
     if (!buffer)
         return NO_MEMORY(error);
     buffer->serial = ++device->allocations;
-    bp_status status =
-        IN_CONTEXT(device, error, DRIVER(device, allocate, error, &buffer->address, bytes));
-    if (status == BP_OK)
-        *result = buffer;
-    else
+
+    bp_status status = enter_context(device, error);
+    if (status == BP_OK) {
+        status = DRIVER(device, allocate, error, &buffer->address, bytes);
+        leave_context(device->driver);
+    }
+    if (status != BP_OK) {
         free(buffer);
-    return WITH_CONTEXT(status, error, "%s", format_size(bytes).text);
+        prefix_error(error, "%s", format_size(bytes).text);
+        return status;
+    }
+
+    *result = buffer;
+    return BP_OK;
 }
 
 static void gpu_free(bp_device *device, bp_buffer *buffer) {
-    IN_CONTEXT(device, NULL, DRIVER(device, deallocate, NULL, buffer->address));
+    if (enter_context(device, NULL) == BP_OK) {
+        DRIVER(device, deallocate, NULL, buffer->address);
+        leave_context(device->driver);
+    }
     free(buffer);
 }
 
@@ -217,19 +269,26 @@ static bp_status gpu_supports(bp_device *device, const bp_partition *partition,
     return judge_launches(&device->backend, partition, verdicts, verdict_stride, error);
 }
 
-static bp_status count_used_memory(bp_device *device, uint64_t *used) {
-    size_t free_bytes = 0, total = 0;
-    TRY(DRIVER(device, free_memory, NULL, &free_bytes, &total));
-    *used = total - free_bytes;
-    return BP_OK;
+/* Extensions --------------------------------------------------------------------------------- */
+
+/* By all processes together; 0 if the driver can't say. */
+static uint64_t card_bytes_in_use(bp_device *device) {
+    if (enter_context(device, NULL) != BP_OK)
+        return 0;
+
+    size_t free_bytes = 0, total_bytes = 0;
+    bp_status status = DRIVER(device, free_memory, NULL, &free_bytes, &total_bytes);
+    leave_context(device->driver);
+    return status == BP_OK ? total_bytes - free_bytes : 0;
 }
 
 static const char *gpu_counter(bp_device *device, uint32_t index, uint64_t *value) {
     static const char *const names[] = {"captures", "replays", "live_graphs", "card_bytes_in_use"};
-    uint64_t values[] = {device->captures, device->replays, device->live_graphs, 0};
     if (index >= COUNT_OF(names))
         return NULL;
-    IN_CONTEXT(device, NULL, count_used_memory(device, &values[3]));
+
+    const uint64_t values[] = {device->captures, device->replays, device->live_graphs,
+                               card_bytes_in_use(device)};
     *value = values[index];
     return names[index];
 }
@@ -245,6 +304,7 @@ static const void *gpu_extension(bp_device *device, const char *name) {
     static const bp_timing_extension timing = {gpu_measure};
     static const bp_limits_extension limits = {gpu_limits};
     static const bp_counters_extension counters = {gpu_counter};
+
     static const named_extension all[] = {{BP_PIN_EXTENSION, &pin},
                                           {BP_PACKING_EXTENSION, &split_packing},
                                           {BP_TIMING_EXTENSION, &timing},

@@ -9,6 +9,7 @@
 
 EMBED(kernel_image, "plugins/hip/kernels.hsaco");
 
+/* The shared code uses NVIDIA's numbers, which HIP copied. */
 #define SAME(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #theirs " has changed")
 SAME(DRIVER_OUT_OF_MEMORY, hipErrorOutOfMemory);
 SAME(DRIVER_NO_DEVICE, hipErrorNoDevice);
@@ -19,6 +20,7 @@ SAME(STREAM_NON_BLOCKING, hipStreamNonBlocking);
 SAME(EVENT_NO_TIMING, hipEventDisableTiming);
 SAME(CAPTURE_THIS_THREAD, hipStreamCaptureModeThreadLocal);
 SAME(REGISTER_PORTABLE, hipHostRegisterPortable);
+
 /* As in ROCm 5.2, 5.7, 6.2 and 7.1, so the runtime needn't be that of these headers. */
 SAME(5, hipDeviceAttributeClockRate);
 SAME(16, hipDeviceAttributeIntegrated);
@@ -57,14 +59,18 @@ typedef struct {
 static hip_calls hip;
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
 
-/* HIP has a current device rather than a stack of contexts. The plugin nests them at most twice. */
-static _Thread_local int earlier_devices[4], depth;
+/* HIP has a current device rather than a stack of contexts, so the stack is kept here. The plugin
+ * nests at most two. A context is a device's number plus one, as null means none. */
+static _Thread_local int earlier_devices[4];
+static _Thread_local int depth;
 
 static int push_context(void *context) {
-    int code = hip.hipGetDevice(&earlier_devices[depth]);
-    code = code ? code : (int)hip.hipSetDevice((int)(uintptr_t)context - 1);
-    depth += !code;
-    return code;
+    hipError_t code = hip.hipGetDevice(&earlier_devices[depth]);
+    if (code == hipSuccess)
+        code = hip.hipSetDevice((int)(uintptr_t)context - 1);
+    if (code == hipSuccess)
+        depth++;
+    return (int)code;
 }
 
 static int pop_context(void **context) {
@@ -90,6 +96,7 @@ static int error_text(int code, const char **text) {
 static int start_kernel(const launch_config *config, void *function, void **parameters,
                         void **unused) {
     (void)unused;
+
     /* ROCm 5 documents only this way to pass parameters. */
     size_t size = sizeof(launch_block);
     void *extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, *parameters, HIP_LAUNCH_PARAM_BUFFER_SIZE,
@@ -102,7 +109,7 @@ static void *pointer_to(device_address address) {
     return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
 }
 
-/* Our name and parameters, and HIP's call. */
+/* The calls that differ only in their types: our name and parameters, and HIP's call. */
 // clang-format off
 #define PLAIN_CALLS(X) \
     X(init, (unsigned flags), hipInit(flags)) \
@@ -161,21 +168,24 @@ static void *pointer_to(device_address address) {
     }
 PLAIN_CALLS(DEFINE_CALL)
 
+#define REQUIRED_SYMBOL(name) {#name, offsetof(hip_calls, name), false},
+#define LIST_CALL(ours, parameters, call) .ours = call_##ours,
+
 bp_status open_driver(driver_calls *driver, bp_error *error) {
-#define SYMBOL(name) {#name, offsetof(hip_calls, name), false},
     static const library_symbol symbols[] = {
         {"hipGetDeviceProperties", offsetof(hip_calls, old_properties), true},
         {"hipGetDevicePropertiesR0600", offsetof(hip_calls, new_properties), true},
-        HIP_CALLS(SYMBOL)};
+        HIP_CALLS(REQUIRED_SYMBOL)};
     static const char *const sonames[] = {"libamdhip64.so.7", "libamdhip64.so.6",
                                           "libamdhip64.so.5", NULL};
     hip_calls found;
     TRY(load_library(sonames, symbols, COUNT_OF(symbols), &found, error));
+
     pthread_mutex_lock(&loading);
     if (!hip.hipInit)
         hip = found;
     pthread_mutex_unlock(&loading);
-#define LIST_CALL(ours, parameters, call) .ours = call_##ours,
+
     *driver = (driver_calls){.error_text = error_text,
                              .retain_context = retain_context,
                              .release_context = release_context,
@@ -186,6 +196,21 @@ bp_status open_driver(driver_calls *driver, bp_error *error) {
     return BP_OK;
 }
 
+static void read_target(int handle, card_facts *facts) {
+    _Alignas(16) char properties[MOST_PROPERTIES_BYTES] = "";
+    const char *target = "";
+    if (hip.new_properties) {
+        hip.new_properties(properties, handle);
+        target = properties + NEW_TARGET_OFFSET;
+    } else if (hip.old_properties) {
+        hip.old_properties(properties, handle);
+        target = properties + OLD_TARGET_OFFSET;
+    }
+
+    /* Features follow a colon, as in gfx90a:xnack-. */
+    format_into(facts->target, sizeof facts->target, "%.*s", (int)strcspn(target, ":"), target);
+}
+
 card_facts describe_card(const driver_calls *driver, int handle) {
     card_facts facts = {.multiply_adds = 64};
     driver->attribute(&facts.processors, hipDeviceAttributeMultiprocessorCount, handle);
@@ -193,20 +218,16 @@ card_facts describe_card(const driver_calls *driver, int handle) {
     driver->attribute(&facts.memory_khz, hipDeviceAttributeMemoryClockRate, handle);
     driver->attribute(&facts.bus_bits, hipDeviceAttributeMemoryBusWidth, handle);
     driver->attribute(&facts.is_integrated, hipDeviceAttributeIntegrated, handle);
-    _Alignas(16) char properties[MOST_PROPERTIES_BYTES] = "";
-    if (hip.new_properties || hip.old_properties)
-        (hip.new_properties ? hip.new_properties : hip.old_properties)(properties, handle);
-    /* Features follow a colon, as in gfx90a:xnack-. */
-    const char *target = properties + (hip.new_properties ? NEW_TARGET_OFFSET : OLD_TARGET_OFFSET);
-    format_into(facts.target, sizeof facts.target, "%.*s", (int)strcspn(target, ":"), target);
+    read_target(handle, &facts);
     return facts;
 }
 
 int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend) {
-    /* Cards without the instruction lack the kernel. */
-    backend->has_dot = !find_kernel_function(driver, module, kernel_name(KERNEL_code_tiles),
-                                             &kernels->functions[KERNEL_code_tiles]);
+    /* This kernel is compiled only for cards with an instruction for dot products. */
+    int code = find_kernel_function(driver, module, kernel_name(KERNEL_code_tiles),
+                                    &kernels->functions[KERNEL_code_tiles]);
+    backend->has_dot = code == 0;
     backend->matvec_groups = 2;
     return 0;
 }

@@ -1,4 +1,5 @@
-/* The OpenCL plugin's insides. */
+/* What the files of the OpenCL plugin share. An adapter is a device of some platform, and what it
+ * can do. The driver compiles each kernel from source when a plan first needs it. */
 #ifndef OPENCL_OPENCL_H
 #define OPENCL_OPENCL_H
 
@@ -35,7 +36,9 @@ typedef struct {
     bp_device_info info;
     char identity[512]; /* the device, its platform and its driver, for the cache */
     char variant[200];  /* compiler options for the faster kernels; empty if it has none */
-    bool has_subgroups, has_shuffles, accelerates_dot;
+    bool has_subgroups; /* of an extension */
+    bool has_shuffles;  /* through those, or through NVIDIA's PTX */
+    bool accelerates_dot;
     uint32_t processors, most_threads, shared_bytes, team;
 } adapter;
 
@@ -46,14 +49,15 @@ struct bp_instance {
     size_t adapter_count, adapter_capacity;
 };
 
+#define QUEUES 2
 #define EVENT_RING 64
 
 /* Event N is in slot N % EVENT_RING. If that has been reused, waiting for it only waits longer. */
 typedef struct {
     cl_command_queue handle;
     cl_event events[EVENT_RING];
-    uint64_t count;
-} queue;
+    uint64_t last_event;
+} work_queue;
 
 struct bp_device {
     const opencl_calls *cl;
@@ -61,12 +65,16 @@ struct bp_device {
     const adapter *adapter;
     cl_context context;
     gpu_backend backend;
-    queue queues[2];
-    pthread_mutex_t lock; /* for the queues' events */
-    bool lost;
+
+    work_queue queues[QUEUES];
+    pthread_mutex_t lock; /* for the queues' events, as event_wait may overlap other calls */
+    bool lost;            /* atomic */
+
     staging_ring staging;
     cl_mem staging_buffer;
-    uint64_t allocations, compilations, argument_settings;
+
+    uint64_t allocations;                     /* numbers the buffers */
+    uint64_t compilations, argument_settings; /* for the counters extension */
 };
 
 struct bp_buffer {
@@ -74,13 +82,17 @@ struct bp_buffer {
     cl_mem handle;
 };
 
+/* `call` is the function's name without "cl", for the message. */
 bp_status opencl_status(cl_int code, const char *call, bp_error *error);
+
+/* Calls a function that returns an error code, and gives a status. */
 #define CL(device, call, error, ...) opencl_status((device)->cl->call(__VA_ARGS__), #call, error)
 
 /* adapters.c. BP_NOT_FOUND says why there is no device. */
 bp_status find_adapters(bp_instance *instance, bp_error *error);
 
 /* programs.c */
+/* The backend's `build`. */
 bp_status build_program(bp_device *device, const kernel_key *key, void **built, bp_error *error);
 bp_status create_kernel(bp_device *device, cl_program program, kernel function, cl_kernel *made,
                         bp_error *error);
@@ -88,13 +100,22 @@ bp_status create_kernel(bp_device *device, cl_program program, kernel function, 
 void report_failed_build(const bp_services *services, const adapter *card);
 
 /* queues.c */
+/* Close them even after a failure. */
 bp_status open_queues(bp_device *device, bp_error *error);
 void close_queues(bp_device *device);
-/* Sets `event` to one of the other queue that must come first, and counts those: 0 or 1. */
-cl_uint events_before(bp_device *device, uint32_t index, bp_event after, const cl_event **event);
+
+typedef struct {
+    cl_uint count;
+    const cl_event *events;
+} wait_list;
+
+/* What work on a queue must wait for, to come after an event. Empty if that is of the same queue.
+ */
+wait_list wait_list_for(bp_device *device, uint32_t index, bp_event after);
 /* Keeps the event that ends a call's work. If the call failed, waits for whatever it queued. */
 bp_status queue_mark(bp_device *device, uint32_t index, bp_status status, cl_event event,
                      bp_event *done, bp_error *error);
+
 bp_status opencl_set_tensor(bp_device *device, const bp_transfer *transfer, const void *source,
                             bp_event *done, bp_error *error);
 bp_status opencl_get_tensor(bp_device *device, const bp_transfer *transfer, void *target,

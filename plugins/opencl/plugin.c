@@ -1,4 +1,4 @@
-/* The OpenCL plugin's table, settings, devices and memory. */
+/* The OpenCL plugin's entry point, settings, devices and memory. */
 #include "opencl.h"
 #include "plugins/common/lowering/split_layout.h"
 #include "plugins/common/runtime/partition.h"
@@ -29,6 +29,7 @@ static bp_status opencl_open(const bp_services *services, bp_instance **result,
     if (!instance)
         return NO_MEMORY(error);
     instance->services = services;
+
     bp_status status = find_adapters(instance, error);
     *device_count = (uint32_t)instance->adapter_count;
     if (status == BP_OK)
@@ -52,44 +53,61 @@ static void opencl_device_close(bp_device *device) {
             device->cl->ReleaseProgram(device->backend.kernels[i].built);
     if (device->context)
         device->cl->ReleaseContext(device->context);
+
     free(device->backend.kernels);
     free(device);
+}
+
+static gpu_backend describe_backend(bp_device *device) {
+    const adapter *card = device->adapter;
+    const bp_services *services = device->services;
+    bool is_software = card->info.kind == BP_KIND_SOFTWARE;
+    bool is_integrated = card->info.memory_is_host && !is_software;
+
+    /* A CPU gains nothing from large groups. */
+    uint32_t useful_threads = is_software ? 64 : 256;
+    uint32_t threads = MIN(useful_threads, card->most_threads);
+    uint32_t kept_by_driver = MIN(card->shared_bytes, 256);
+
+    return (gpu_backend){.processors = card->processors,
+                         .most_threads = threads,
+                         .team = card->team,
+                         .shared_bytes = card->shared_bytes - kept_by_driver,
+                         .matvec_threads = threads,
+                         .matvec_groups = is_software ? 1 : 2,
+                         .input_step = is_integrated ? 64 : 256,
+                         .most_span = UINT64_MAX,
+                         .has_shuffles = card->has_shuffles,
+                         .has_dot = card->accelerates_dot,
+                         .fuses = services->setting_number(services->context, "fusion"),
+                         .build = build_program,
+                         .device = device};
+}
+
+static bp_status create_context(bp_device *device, bp_error *error) {
+    const adapter *card = device->adapter;
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                                (cl_context_properties)card->platform, 0};
+    cl_int code;
+    device->context = device->cl->CreateContext(properties, 1, &card->id, NULL, NULL, &code);
+    return opencl_status(code, "CreateContext", error);
 }
 
 static bp_status opencl_device_open(bp_instance *instance, uint32_t index, bp_device **result,
                                     bp_error *error) {
     const adapter *card = &instance->adapters[index];
-    const bp_services *services = instance->services;
     if (*card->info.unusable)
         return FAIL(error, BP_UNSUPPORTED, "%s", card->info.unusable);
+
     bp_device *device = NEW_ARRAY(bp_device, 1);
     if (!device)
         return NO_MEMORY(error);
-    bool is_software = card->info.kind == BP_KIND_SOFTWARE;
-    *device =
-        (bp_device){.cl = &instance->cl,
-                    .services = services,
-                    .adapter = card,
-                    .backend = {.processors = card->processors,
-                                /* A processor gains nothing from large groups. */
-                                .most_threads = MIN(is_software ? 64 : 256, card->most_threads),
-                                .team = card->team,
-                                /* Drivers keep a little for themselves. */
-                                .shared_bytes = card->shared_bytes - MIN(card->shared_bytes, 256),
-                                .matvec_threads = MIN(is_software ? 64 : 256, card->most_threads),
-                                .matvec_groups = is_software ? 1 : 2,
-                                .input_step = card->info.memory_is_host && !is_software ? 64 : 256,
-                                .most_span = UINT64_MAX,
-                                .has_shuffles = card->has_shuffles,
-                                .has_dot = card->accelerates_dot,
-                                .fuses = services->setting_number(services->context, "fusion"),
-                                .build = build_program,
-                                .device = device}};
-    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
-                                                (cl_context_properties)card->platform, 0};
-    cl_int code;
-    device->context = device->cl->CreateContext(properties, 1, &card->id, NULL, NULL, &code);
-    bp_status status = opencl_status(code, "CreateContext", error);
+    device->cl = &instance->cl;
+    device->services = instance->services;
+    device->adapter = card;
+    device->backend = describe_backend(device);
+
+    bp_status status = create_context(device, error);
     if (status == BP_OK)
         status = open_queues(device, error);
     if (status == BP_OK)
@@ -105,10 +123,21 @@ static void opencl_free(bp_device *device, bp_buffer *buffer) {
     free(buffer);
 }
 
-/* Drivers find a buffer's memory at its first use, which is too late to say that there is none. */
-static cl_int touch(bp_device *device, cl_mem buffer) {
-    return device->cl->EnqueueWriteBuffer(device->queues[BP_QUEUE_TRANSFER].handle, buffer, CL_TRUE,
-                                          0, 1, "", 0, NULL, NULL);
+static bp_status allocate_memory(bp_device *device, uint64_t bytes, cl_mem *handle,
+                                 bp_error *error) {
+    cl_int code;
+    *handle = device->cl->CreateBuffer(device->context, CL_MEM_READ_WRITE, bytes, NULL, &code);
+
+    /* Drivers find a buffer's memory at its first use, which would be too late to say that there is
+     * none. So one byte is written now. */
+    if (code == CL_SUCCESS)
+        code = device->cl->EnqueueWriteBuffer(device->queues[BP_QUEUE_TRANSFER].handle, *handle,
+                                              CL_TRUE, 0, 1, "", 0, NULL, NULL);
+
+    /* Here, the vaguest of the errors can mean only one thing. */
+    if (code == CL_OUT_OF_RESOURCES)
+        code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    return opencl_status(code, "CreateBuffer", error);
 }
 
 static bp_status opencl_alloc(bp_device *device, uint64_t bytes, bp_buffer **result,
@@ -117,22 +146,21 @@ static bp_status opencl_alloc(bp_device *device, uint64_t bytes, bp_buffer **res
     if (bytes > cap)
         return FAIL(error, BP_OUT_OF_MEMORY, "%s passes the driver's cap of %s on one allocation",
                     format_size(bytes).text, format_size(cap).text);
+
     bp_buffer *buffer = NEW_ARRAY(bp_buffer, 1);
     if (!buffer)
         return NO_MEMORY(error);
-    cl_int code;
-    *buffer = (bp_buffer){
-        ++device->allocations,
-        device->cl->CreateBuffer(device->context, CL_MEM_READ_WRITE, bytes, NULL, &code)};
-    code = code == CL_SUCCESS ? touch(device, buffer->handle) : code;
-    if (code == CL_SUCCESS)
-        *result = buffer;
-    else
+    buffer->serial = ++device->allocations;
+
+    bp_status status = allocate_memory(device, bytes, &buffer->handle, error);
+    if (status != BP_OK) {
         opencl_free(device, buffer);
-    return WITH_CONTEXT(
-        opencl_status(code == CL_OUT_OF_RESOURCES ? CL_MEM_OBJECT_ALLOCATION_FAILURE : code,
-                      "CreateBuffer", error),
-        error, "%s", format_size(bytes).text);
+        prefix_error(error, "%s", format_size(bytes).text);
+        return status;
+    }
+
+    *result = buffer;
+    return BP_OK;
 }
 
 static bp_status opencl_supports(bp_device *device, const bp_partition *partition,
@@ -148,10 +176,13 @@ static bp_status opencl_limits(bp_device *device, uint64_t *memory_rate, uint64_
 
 static const char *opencl_counter(bp_device *device, uint32_t index, uint64_t *value) {
     static const char *const names[] = {"compilations", "argument_settings", "kernels"};
+    if (index >= COUNT_OF(names))
+        return NULL;
+
     const uint64_t values[] = {device->compilations, device->argument_settings,
                                device->backend.kernel_count};
-    *value = index < COUNT_OF(values) ? values[index] : 0;
-    return index < COUNT_OF(names) ? names[index] : NULL;
+    *value = values[index];
+    return names[index];
 }
 
 static const void *opencl_extension(bp_device *device, const char *name) {
@@ -159,6 +190,7 @@ static const void *opencl_extension(bp_device *device, const char *name) {
     static const bp_timing_extension timing = {opencl_measure};
     static const bp_limits_extension limits = {opencl_limits};
     static const bp_counters_extension counters = {opencl_counter};
+
     static const named_extension all[] = {{BP_PACKING_EXTENSION, &split_packing},
                                           {BP_TIMING_EXTENSION, &timing},
                                           {BP_LIMITS_EXTENSION, &limits},

@@ -1,10 +1,25 @@
-/* Finds out what a physical device can do, and makes a device with just that. */
+/* Finds out what a physical device can do, and makes a logical device with just that. */
 #include <unistd.h>
 
 #include "vulkan.h"
 
 #define MOST_FAMILIES 32
 #define MOST_MATRIX_SHAPES 128
+#define BILLION 1000000000U
+
+/* Spelled out, as older headers lack them. */
+#define COOPERATIVE_MATRIX_EXTENSION "VK_KHR_cooperative_matrix"
+#define PORTABILITY_SUBSET_EXTENSION "VK_KHR_portability_subset"
+
+/* Puts a struct into the pNext chain that starts at `head`. */
+static void chain(void *head, void *added, VkStructureType type) {
+    VkBaseOutStructure *first = head, *link = added;
+    link->sType = type;
+    link->pNext = first->pNext;
+    first->pNext = link;
+}
+
+/* Features ----------------------------------------------------------------------------------- */
 
 /* The optional features that some variant uses. */
 typedef struct {
@@ -18,222 +33,322 @@ typedef struct {
 #endif
 } features;
 
-static void chain(void *head, void *added, VkStructureType type) {
-    VkBaseOutStructure *first = head, *link = added;
-    link->sType = type;
-    link->pNext = first->pNext;
-    first->pNext = link;
+#ifdef HAVE_MATRICES
+static void list_matrix_features(features *wanted) {
+    wanted->halves.shaderFloat16 = VK_TRUE;
+    chain(wanted, &wanted->halves,
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES_KHR);
+
+    /* The kernels' atomics have the device as their scope. */
+    wanted->memory_model.vulkanMemoryModel = VK_TRUE;
+    wanted->memory_model.vulkanMemoryModelDeviceScope = VK_TRUE;
+    chain(wanted, &wanted->memory_model,
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES_KHR);
+
+    wanted->matrices.cooperativeMatrix = VK_TRUE;
+    chain(wanted, &wanted->matrices,
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
 }
 
-/* Chains the structs of the variants that the adapter has, and asks for their features. */
+static bool has_matrix_features(const features *present) {
+    return present->halves.shaderFloat16 && present->memory_model.vulkanMemoryModel &&
+           present->memory_model.vulkanMemoryModelDeviceScope &&
+           present->matrices.cooperativeMatrix;
+}
+
+static bool is_8_or_16(uint32_t size) {
+    return size == 8 || size == 16;
+}
+
+/* The kernels multiply f16 into f32 sums, in shapes that their tiles divide into. */
+static bool suits_kernels(const VkCooperativeMatrixPropertiesKHR *shape, uint32_t subgroup_size) {
+    bool has_types = shape->AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+                     shape->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+                     shape->CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+                     shape->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+                     !shape->saturatingAccumulation;
+    bool has_sizes =
+        is_8_or_16(shape->MSize) && is_8_or_16(shape->NSize) && is_8_or_16(shape->KSize);
+    bool suits_subgroup = shape->scope == VK_SCOPE_SUBGROUP_KHR &&
+                          subgroup_size >= MAX(shape->MSize, shape->NSize) &&
+                          subgroup_size <= 4 * shape->MSize;
+    return has_types && has_sizes && suits_subgroup;
+}
+
+/* Takes the largest shape that suits. False if none does. */
+static bool choose_matrix_shape(const vulkan_api *vk, adapter *card) {
+    VkCooperativeMatrixPropertiesKHR shapes[MOST_MATRIX_SHAPES];
+    uint32_t count = MOST_MATRIX_SHAPES;
+    for (uint32_t i = 0; i < count; i++)
+        shapes[i] = (VkCooperativeMatrixPropertiesKHR){
+            .sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+
+    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list_shapes =
+        EXTENSION_CALL(vk, GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
+    if (!list_shapes || list_shapes(card->handle, &count, shapes) < 0)
+        return false;
+
+    uint32_t largest = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        const VkCooperativeMatrixPropertiesKHR *shape = &shapes[i];
+        uint32_t volume = shape->MSize * shape->NSize * shape->KSize;
+        if (volume <= largest || !suits_kernels(shape, card->subgroup_size))
+            continue;
+
+        largest = volume;
+        card->matrix[0] = shape->MSize;
+        card->matrix[1] = shape->NSize;
+        card->matrix[2] = shape->KSize;
+    }
+    return largest > 0;
+}
+
+static bool set_up_matrices(const vulkan_api *vk, adapter *card, const features *present) {
+    return has_matrix_features(present) && choose_matrix_shape(vk, card) &&
+           card->properties.limits.maxComputeSharedMemorySize >= 32 * KIB;
+}
+#else
+/* The headers or the shader compiler were too old for cooperative matrices. */
+static void list_matrix_features(features *wanted) {
+    (void)wanted;
+}
+
+static bool set_up_matrices(const vulkan_api *vk, adapter *card, const features *present) {
+    (void)vk;
+    (void)card;
+    (void)present;
+    return false;
+}
+#endif
+
+/* Chains and turns on the features of the variants that the adapter has. The same chain serves for
+ * asking the driver about them, and for enabling them. */
 static void list_features(const adapter *card, features *wanted) {
     *wanted = (features){.all.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                          .subgroups.computeFullSubgroups = VK_TRUE,
                          .dot.shaderIntegerDotProduct = VK_TRUE};
+
     if (card->has_subgroups)
         chain(wanted, &wanted->subgroups,
               VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT);
     if (card->has_dot)
         chain(wanted, &wanted->dot,
               VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR);
-#ifdef HAVE_MATRICES
-    if (!card->has_matrices)
-        return;
-    wanted->halves.shaderFloat16 = wanted->memory_model.vulkanMemoryModel =
-        wanted->matrices.cooperativeMatrix = VK_TRUE;
-    /* The kernels' atomics have the device as their scope. */
-    wanted->memory_model.vulkanMemoryModelDeviceScope = VK_TRUE;
-    chain(wanted, &wanted->halves,
-          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES_KHR);
-    chain(wanted, &wanted->memory_model,
-          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES_KHR);
-    chain(wanted, &wanted->matrices,
-          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
-#endif
+    if (card->has_matrices)
+        list_matrix_features(wanted);
 }
 
-#ifdef HAVE_MATRICES
-static bool is_8_or_16(uint32_t size) {
-    return size == 8 || size == 16;
+static void enable_extension(adapter *card, const char *name) {
+    card->extensions[card->extension_count++] = name;
 }
 
-/* The largest f16 product that the kernels' tiles divide into. */
-static bool choose_matrices(const vulkan_api *vk, adapter *card) {
-    VkCooperativeMatrixPropertiesKHR shapes[MOST_MATRIX_SHAPES];
-    uint32_t count = MOST_MATRIX_SHAPES, best = 0;
-    for (uint32_t i = 0; i < count; i++)
-        shapes[i] = (VkCooperativeMatrixPropertiesKHR){
-            .sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
-    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list =
-        (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vk->look_up(
-            vk->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
-    if (!list || list(card->handle, &count, shapes) < 0)
-        return false;
-    for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
-        if (s->AType != VK_COMPONENT_TYPE_FLOAT16_KHR || s->BType != s->AType ||
-            s->CType != VK_COMPONENT_TYPE_FLOAT32_KHR || s->ResultType != s->CType ||
-            s->scope != VK_SCOPE_SUBGROUP_KHR || s->saturatingAccumulation)
-            continue;
-        if (is_8_or_16(s->MSize) && is_8_or_16(s->NSize) && is_8_or_16(s->KSize) &&
-            card->subgroup_size >= MAX(s->MSize, s->NSize) && card->subgroup_size <= 4 * s->MSize &&
-            s->MSize * s->NSize * s->KSize > best) {
-            best = s->MSize * s->NSize * s->KSize;
-            memcpy(card->matrix, (uint32_t[]){s->MSize, s->NSize, s->KSize}, sizeof card->matrix);
-        }
+static void choose_extensions(adapter *card, const extension_list *offered) {
+    if (card->has_subgroups)
+        enable_extension(card, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
+    if (card->has_dot)
+        enable_extension(card, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
+    if (card->has_matrices) {
+        enable_extension(card, COOPERATIVE_MATRIX_EXTENSION);
+        enable_extension(card, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME);
+        enable_extension(card, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME);
     }
-    return best && card->properties.limits.maxComputeSharedMemorySize >= 32 * KIB;
-}
-#endif
 
-static void enable(adapter *card, bool wanted, const char *extension) {
-    if (wanted)
-        card->extensions[card->extension_count++] = extension;
+    /* The specification demands this one of any program, if the driver offers it. */
+    if (has_extension(offered, PORTABILITY_SUBSET_EXTENSION))
+        enable_extension(card, PORTABILITY_SUBSET_EXTENSION);
 }
 
-#define OFFERS(name) lists_extension(offered, count, name)
-
+/* A variant needs the setting's leave, its extensions, and then those extensions' features. */
 static void choose_variants(const bp_instance *instance, adapter *card,
-                            const VkExtensionProperties *offered, uint32_t count) {
+                            const extension_list *offered) {
+    /* Only its extension promises that subgroups are full, and of the size that was reported. */
     int64_t most = setting_of(instance->services, "variant");
-    /* Only this extension promises that subgroups are full, and of the size that was reported. */
-    card->has_subgroups &=
-        most >= VARIANT_SUBGROUPS && OFFERS(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
-    card->has_dot = most >= VARIANT_DOT && OFFERS(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
-    card->has_matrices = most >= VARIANT_MATRICES && OFFERS("VK_KHR_cooperative_matrix") &&
-                         OFFERS(VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME) &&
-                         OFFERS(VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME);
+    card->has_subgroups = card->has_subgroups && most >= VARIANT_SUBGROUPS &&
+                          has_extension(offered, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
+    card->has_dot = most >= VARIANT_DOT &&
+                    has_extension(offered, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
+    card->has_matrices = most >= VARIANT_MATRICES &&
+                         has_extension(offered, COOPERATIVE_MATRIX_EXTENSION) &&
+                         has_extension(offered, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME) &&
+                         has_extension(offered, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME);
+
     features present;
     list_features(card, &present);
     instance->vk.GetPhysicalDeviceFeatures2(card->handle, &present.all);
-    card->has_subgroups &= present.subgroups.computeFullSubgroups;
-    card->has_dot &= card->has_subgroups && present.dot.shaderIntegerDotProduct;
-#ifdef HAVE_MATRICES
-    card->has_matrices = card->has_matrices && card->has_subgroups &&
-                         present.halves.shaderFloat16 && present.memory_model.vulkanMemoryModel &&
-                         present.memory_model.vulkanMemoryModelDeviceScope &&
-                         present.matrices.cooperativeMatrix && choose_matrices(&instance->vk, card);
-#else
-    card->has_matrices = false;
-#endif
-    enable(card, card->has_subgroups, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
-    enable(card, card->has_dot, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
-    enable(card, card->has_matrices, "VK_KHR_cooperative_matrix");
-    enable(card, card->has_matrices, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME);
-    enable(card, card->has_matrices, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME);
-    enable(card, OFFERS("VK_KHR_portability_subset"), "VK_KHR_portability_subset");
+
+    card->has_subgroups = card->has_subgroups && present.subgroups.computeFullSubgroups;
+    card->has_dot = card->has_dot && card->has_subgroups && present.dot.shaderIntegerDotProduct;
+    card->has_matrices =
+        card->has_matrices && card->has_subgroups && set_up_matrices(&instance->vk, card, &present);
 }
 
-static void read_properties(const vulkan_api *vk, adapter *card,
-                            const VkExtensionProperties *offered, uint32_t count) {
-    VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
-    VkPhysicalDeviceIDProperties id = {0};
-    VkPhysicalDeviceSubgroupProperties subgroups = {0};
-    VkPhysicalDeviceMaintenance3Properties sizes = {0};
-    VkPhysicalDevicePCIBusInfoPropertiesEXT pci = {0};
-    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {0};
-    VkPhysicalDeviceShaderCoreProperties2AMD amd = {0};
-    VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR dot = {0};
-    chain(&all, &id, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES);
-    chain(&all, &subgroups, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
-    chain(&all, &sizes, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
-    if (OFFERS(VK_EXT_PCI_BUS_INFO_EXTENSION_NAME))
-        chain(&all, &pci, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT);
-    if (OFFERS(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
-        chain(&all, &nvidia, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
-    if (OFFERS(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
-        chain(&all, &amd, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
-    if (OFFERS(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME))
-        chain(&all, &dot,
+/* Properties --------------------------------------------------------------------------------- */
+
+/* Those of an extension that the driver lacks stay zero. */
+typedef struct {
+    VkPhysicalDeviceProperties2 all;
+    VkPhysicalDeviceIDProperties id;
+    VkPhysicalDeviceSubgroupProperties subgroups;
+    VkPhysicalDeviceMaintenance3Properties sizes;
+    VkPhysicalDevicePCIBusInfoPropertiesEXT pci;
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
+    VkPhysicalDeviceShaderCoreProperties2AMD amd;
+    VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR dot;
+} extended_properties;
+
+static void ask_for_properties(const vulkan_api *vk, const adapter *card,
+                               const extension_list *offered, extended_properties *found) {
+    *found = (extended_properties){.all.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+    chain(found, &found->id, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES);
+    chain(found, &found->subgroups, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
+    chain(found, &found->sizes, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
+
+    if (has_extension(offered, VK_EXT_PCI_BUS_INFO_EXTENSION_NAME))
+        chain(found, &found->pci, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT);
+    if (has_extension(offered, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
+        chain(found, &found->nvidia,
+              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
+    if (has_extension(offered, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
+        chain(found, &found->amd, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
+    if (has_extension(offered, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME))
+        chain(found, &found->dot,
               VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR);
-    vk->GetPhysicalDeviceProperties2(card->handle, &all);
+
+    vk->GetPhysicalDeviceProperties2(card->handle, &found->all);
+}
+
+/* Only NVIDIA's and AMD's drivers say, so for the rest this is a guess. */
+static uint32_t count_processors(const extended_properties *found, uint32_t kind) {
+    uint32_t reported = MAX(found->nvidia.shaderSMCount, found->amd.activeComputeUnitCount);
+    if (reported)
+        return reported;
+
+    if (kind == BP_KIND_SOFTWARE) {
+        long cores = sysconf(_SC_NPROCESSORS_ONLN);
+        return (uint32_t)MAX(cores, 2);
+    }
+    return kind == BP_KIND_DISCRETE ? 32 : 8;
+}
+
+static bool can_shuffle(const VkPhysicalDeviceSubgroupProperties *subgroups) {
+    return subgroups->subgroupSize >= 4 &&
+           (subgroups->supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+           (subgroups->supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT);
+}
+
+static void read_properties(const vulkan_api *vk, adapter *card, const extension_list *offered) {
+    extended_properties found;
+    ask_for_properties(vk, card, offered, &found);
 
     bp_device_info *info = &card->info;
-    memcpy(info->uuid, id.deviceUUID, sizeof info->uuid);
-    if (pci.sType)
-        format_into(info->pci_address, sizeof info->pci_address, "%04x:%02x:%02x.%x", pci.pciDomain,
-                    pci.pciBus, pci.pciDevice, pci.pciFunction);
-    info->max_allocation = sizes.maxMemoryAllocationSize / GPU_ALIGNMENT * GPU_ALIGNMENT;
-    card->subgroup_size = subgroups.subgroupSize;
-    card->has_subgroups = subgroups.subgroupSize >= 4 &&
-                          subgroups.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT &&
-                          subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
-    /* A software device counts, so that the kernels which need it get tested. */
+    memcpy(info->uuid, found.id.deviceUUID, sizeof info->uuid);
+    if (has_extension(offered, VK_EXT_PCI_BUS_INFO_EXTENSION_NAME))
+        format_into(info->pci_address, sizeof info->pci_address, "%04x:%02x:%02x.%x",
+                    found.pci.pciDomain, found.pci.pciBus, found.pci.pciDevice,
+                    found.pci.pciFunction);
+    info->max_allocation = found.sizes.maxMemoryAllocationSize / GPU_ALIGNMENT * GPU_ALIGNMENT;
+
+    card->processors = count_processors(&found, info->kind);
+    card->subgroup_size = found.subgroups.subgroupSize;
+    card->has_subgroups = can_shuffle(&found.subgroups);
+    card->has_budget = has_extension(offered, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+
+    /* A software device counts too, so that the kernels which need it get tested. */
     card->accelerates_dot =
-        dot.integerDotProduct4x8BitPackedSignedAccelerated || info->kind == BP_KIND_SOFTWARE;
-    card->has_budget = OFFERS(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
-    card->processors = MAX(nvidia.shaderSMCount, amd.activeComputeUnitCount);
-    if (!card->processors)
-        card->processors = info->kind == BP_KIND_SOFTWARE
-                               ? (uint32_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 2)
-                           : info->kind == BP_KIND_DISCRETE ? 32
-                                                            : 8;
+        found.dot.integerDotProduct4x8BitPackedSignedAccelerated || info->kind == BP_KIND_SOFTWARE;
 }
 
-/* Every family that computes can also copy, whether or not it says so. One that doesn't draw keeps
- * out of the desktop's way. */
+/* Every family that computes can also copy, whether or not it says so. One that doesn't draw is
+ * preferred, as it keeps out of the desktop's way. */
 static bool choose_family(const vulkan_api *vk, adapter *card) {
     VkQueueFamilyProperties families[MOST_FAMILIES];
     uint32_t count = MOST_FAMILIES;
-    bool found = false;
     vk->GetPhysicalDeviceQueueFamilyProperties(card->handle, &count, families);
+
+    bool has_family = false;
     for (uint32_t i = count; i-- > 0;) {
-        if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) ||
-            (found && families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT))
+        bool computes = families[i].queueFlags & VK_QUEUE_COMPUTE_BIT;
+        bool draws = families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT;
+        if (!computes || (draws && has_family))
             continue;
+
         card->family = i;
         card->timestamp_bits = families[i].timestampValidBits;
-        found = true;
+        has_family = true;
     }
-    return found;
+    return has_family;
 }
 
-static void describe_adapter(adapter *card) {
-    bp_device_info *info = &card->info;
+static void write_description(adapter *card) {
     char subgroups[32] = "baseline";
     if (card->has_subgroups)
         format_into(subgroups, sizeof subgroups, "subgroups of %u", card->subgroup_size);
-    format_into(info->description, sizeof info->description, "%.80s (%s%s%s)",
+
+    format_into(card->info.description, sizeof card->info.description, "%.80s (%s%s%s)",
                 card->properties.deviceName, subgroups, card->has_dot ? ", dot" : "",
                 card->has_matrices ? ", matrices" : "");
-    /* Vulkan reports no rates, so these are of a modest device with so many processors. */
-    uint64_t each = info->kind == BP_KIND_SOFTWARE ? 1 : info->kind == BP_KIND_DISCRETE ? 10 : 4;
-    info->memory_rate = card->processors * each * 1000000000U;
-    info->compute_rate =
-        card->processors * each * each * (card->has_matrices ? 4000000000U : 1000000000U);
-    info->link_rate = info->memory_is_host ? info->memory_rate : 10000000000U;
+}
+
+/* Vulkan reports no rates, so these are of a modest device with that many processors. */
+static void estimate_rates(adapter *card) {
+    bp_device_info *info = &card->info;
+    uint64_t strength = 4; /* of a processor, in cores of a software device */
+    if (info->kind == BP_KIND_SOFTWARE)
+        strength = 1;
+    else if (info->kind == BP_KIND_DISCRETE)
+        strength = 10;
+
+    info->memory_rate = card->processors * strength * BILLION;
+    info->compute_rate = info->memory_rate * strength * (card->has_matrices ? MATRIX_SPEEDUP : 1);
+    info->link_rate = info->memory_is_host ? info->memory_rate : (uint64_t)10 * BILLION;
+}
+
+static uint32_t kind_of(VkPhysicalDeviceType type) {
+    switch (type) {
+    case VK_PHYSICAL_DEVICE_TYPE_CPU: return BP_KIND_SOFTWARE;
+    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: return BP_KIND_INTEGRATED;
+    default: return BP_KIND_DISCRETE;
+    }
+}
+
+/* The caller frees the items. After a failure the list is empty, and the baseline still works. */
+static extension_list list_extensions(const vulkan_api *vk, VkPhysicalDevice handle) {
+    extension_list offered = {0};
+    vk->EnumerateDeviceExtensionProperties(handle, NULL, &offered.count, NULL);
+
+    offered.items = NEW_ARRAY(VkExtensionProperties, offered.count);
+    if (!offered.items ||
+        vk->EnumerateDeviceExtensionProperties(handle, NULL, &offered.count, offered.items) < 0)
+        offered.count = 0;
+    return offered;
 }
 
 void examine_adapter(const bp_instance *instance, adapter *card) {
     const vulkan_api *vk = &instance->vk;
     bp_device_info *info = &card->info;
     vk->GetPhysicalDeviceProperties(card->handle, &card->properties);
-    VkPhysicalDeviceType type = card->properties.deviceType;
     card->quirks = quirks_of(&card->properties);
-    info->kind = type == VK_PHYSICAL_DEVICE_TYPE_CPU              ? BP_KIND_SOFTWARE
-                 : type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ? BP_KIND_INTEGRATED
-                                                                  : BP_KIND_DISCRETE;
+    info->kind = kind_of(card->properties.deviceType);
     info->memory_is_host = info->kind != BP_KIND_DISCRETE;
     info->alignment = GPU_ALIGNMENT;
-    uint32_t count = 0;
-    vk->EnumerateDeviceExtensionProperties(card->handle, NULL, &count, NULL);
-    VkExtensionProperties *offered = NEW_ARRAY(VkExtensionProperties, count);
-    /* Without the list, the baseline still works. */
-    if (!offered || vk->EnumerateDeviceExtensionProperties(card->handle, NULL, &count, offered) < 0)
-        count = 0;
+
+    extension_list offered = list_extensions(vk, card->handle);
     if (card->properties.apiVersion < VK_API_VERSION_1_1) {
         format_into(info->unusable, sizeof info->unusable,
                     "its driver has only Vulkan 1.0; upgrade it");
     } else if (!choose_family(vk, card)) {
         format_into(info->unusable, sizeof info->unusable, "it has no queue that computes");
     } else {
-        read_properties(vk, card, offered, count);
-        choose_variants(instance, card, offered, count);
+        read_properties(vk, card, &offered);
+        choose_variants(instance, card, &offered);
+        choose_extensions(card, &offered);
     }
-    free(offered);
-    describe_adapter(card);
+    free(offered.items);
+
+    write_description(card);
+    estimate_rates(card);
 }
 
-/* An integrated GPU may split the host's memory into several heaps, all of which serve. */
 void count_memory(const vulkan_api *vk, const adapter *card, bp_device_info *info) {
     VkPhysicalDeviceMemoryProperties2 all = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
@@ -241,18 +356,24 @@ void count_memory(const vulkan_api *vk, const adapter *card, bp_device_info *inf
     if (card->has_budget)
         chain(&all, &budget, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT);
     vk->GetPhysicalDeviceMemoryProperties2(card->handle, &all);
+
     for (uint32_t i = 0; i < all.memoryProperties.memoryHeapCount; i++) {
         const VkMemoryHeap *heap = &all.memoryProperties.memoryHeaps[i];
-        uint64_t allowed = MIN(budget.heapBudget[i], heap->size);
-        uint64_t unused =
-            card->has_budget ? allowed - MIN(budget.heapUsage[i], allowed) : heap->size;
+        uint64_t free_bytes = heap->size;
+        if (card->has_budget) {
+            uint64_t allowed = MIN(budget.heapBudget[i], heap->size);
+            free_bytes = allowed - MIN(budget.heapUsage[i], allowed);
+        }
+
+        /* An integrated GPU may split the host's memory into several heaps, all of which serve. Of
+         * a discrete card's, only the largest local one does. */
+        bool is_local = heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT;
         if (info->memory_is_host) {
             info->memory_total += heap->size;
-            info->memory_free += unused;
-        } else if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT &&
-                   heap->size > info->memory_total) {
+            info->memory_free += free_bytes;
+        } else if (is_local && heap->size > info->memory_total) {
             info->memory_total = heap->size;
-            info->memory_free = unused;
+            info->memory_free = free_bytes;
         }
     }
 }
@@ -261,10 +382,12 @@ bp_status create_device(const vulkan_api *vk, const adapter *card, VkDevice *han
                         bp_error *error) {
     features wanted;
     list_features(card, &wanted);
+
+    const float priority = 0.5F;
     VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                      .queueFamilyIndex = card->family,
                                      .queueCount = 1,
-                                     .pQueuePriorities = &(float){0.5F}};
+                                     .pQueuePriorities = &priority};
     VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                .pNext = &wanted,
                                .queueCreateInfoCount = 1,

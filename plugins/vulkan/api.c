@@ -23,53 +23,50 @@ bp_status vulkan_status(VkResult result, const char *call, bp_error *error) {
     }
 }
 
-bool lists_extension(const VkExtensionProperties *extensions, uint32_t count, const char *name) {
-    for (uint32_t i = 0; i < count; i++)
-        if (strcmp(extensions[i].extensionName, name) == 0)
+bool has_extension(const extension_list *offered, const char *name) {
+    for (uint32_t i = 0; i < offered->count; i++)
+        if (strcmp(offered->items[i].extensionName, name) == 0)
             return true;
     return false;
 }
 
-static VKAPI_ATTR VkBool32 VKAPI_CALL pass_on(VkDebugUtilsMessageSeverityFlagBitsEXT severity,
-                                              VkDebugUtilsMessageTypeFlagsEXT types,
-                                              const VkDebugUtilsMessengerCallbackDataEXT *data,
-                                              void *user) {
-    (void)severity;
-    (void)types;
-    const bp_services *services = user;
-    services->log(services->context, BP_LOG_WARNING, data->pMessage);
-    return VK_FALSE;
+static bool loader_offers(const vulkan_api *vk, const char *name) {
+    VkExtensionProperties items[MOST_INSTANCE_EXTENSIONS];
+    extension_list offered = {items, COUNT_OF(items)};
+    if (vk->EnumerateInstanceExtensionProperties(NULL, &offered.count, items) < 0)
+        return false;
+    return has_extension(&offered, name);
 }
 
 static bp_status create_instance(vulkan_api *vk, bool validates, bp_error *error) {
-    VkExtensionProperties offered[MOST_INSTANCE_EXTENSIONS];
-    uint32_t count = MOST_INSTANCE_EXTENSIONS;
-    if (vk->EnumerateInstanceExtensionProperties(NULL, &count, offered) < 0)
-        count = 0;
-    const char *extensions[3], *layer = VALIDATION_LAYER;
+    const char *extensions[3];
     VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                      .pEngineName = "Backplane",
                                      .apiVersion = VK_API_VERSION_1_1};
-    VkValidationFeatureEnableEXT synchronisation =
+    VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                 .pApplicationInfo = &application,
+                                 .ppEnabledExtensionNames = extensions};
+
+    static const char *const layer = VALIDATION_LAYER;
+    static const VkValidationFeatureEnableEXT synchronisation =
         VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
     VkValidationFeaturesEXT checks = {.sType = VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT,
                                       .enabledValidationFeatureCount = 1,
                                       .pEnabledValidationFeatures = &synchronisation};
-    VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
-                                 .pNext = validates ? &checks : NULL,
-                                 .pApplicationInfo = &application,
-                                 .enabledLayerCount = validates,
-                                 .ppEnabledLayerNames = &layer,
-                                 .ppEnabledExtensionNames = extensions};
     if (validates) {
+        info.pNext = &checks;
+        info.enabledLayerCount = 1;
+        info.ppEnabledLayerNames = &layer;
         extensions[info.enabledExtensionCount++] = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;
         extensions[info.enabledExtensionCount++] = VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME;
     }
-    /* Without this the loader hides drivers that aren't fully conformant. */
-    if (lists_extension(offered, count, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
+
+    /* Without this, the loader hides drivers that aren't fully conformant. */
+    if (loader_offers(vk, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
         extensions[info.enabledExtensionCount++] = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;
         info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
     }
+
     VkInstance instance;
     VkResult result = vk->CreateInstance(&info, NULL, &instance);
     if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
@@ -78,44 +75,75 @@ static bp_status create_instance(vulkan_api *vk, bool validates, bp_error *error
         return FAIL(error, BP_INVALID,
                     "validation is on, but " VALIDATION_LAYER " isn't installed");
     TRY(vulkan_status(result, "CreateInstance", error));
+
     vk->instance = instance;
     return BP_OK;
 }
 
-bp_status open_vulkan(vulkan_api *vk, const bp_services *services, bp_error *error) {
-    static const library_symbol entry = {"vkGetInstanceProcAddr", offsetof(vulkan_api, look_up),
-                                         false};
-    bool validates = services->setting_number(services->context, "validation"), is_complete = true;
-    TRY(load_library((const char *[]){"libvulkan.so.1", NULL}, &entry, 1, vk, error));
-#define LOOK_UP(name)                                                                              \
-    vk->name = (PFN_vk##name)vk->look_up(vk->instance, "vk" #name);                                \
-    is_complete &= vk->name != NULL;
-    LOADER_CALLS(LOOK_UP)
-    if (is_complete) {
-        TRY(create_instance(vk, validates, error));
-        INSTANCE_CALLS(LOOK_UP)
+/* Looks all of them up even if one is missing, so that close_vulkan has what it needs. */
+static bp_status find_calls(vulkan_api *vk, const library_symbol *calls, size_t count,
+                            bp_error *error) {
+    bool has_all = true;
+    for (size_t i = 0; i < count; i++) {
+        PFN_vkVoidFunction function = vk->look_up(vk->instance, calls[i].name);
+        memcpy((char *)vk + calls[i].offset, &function, sizeof function);
+        has_all = has_all && function;
     }
-    if (!is_complete)
+
+    if (!has_all)
         return FAIL(error, BP_NOT_FOUND, "the Vulkan loader is older than 1.1; upgrade it");
-    if (!validates)
-        return BP_OK;
+    return BP_OK;
+}
+
+static VKAPI_ATTR VkBool32 VKAPI_CALL log_finding(VkDebugUtilsMessageSeverityFlagBitsEXT severity,
+                                                  VkDebugUtilsMessageTypeFlagsEXT types,
+                                                  const VkDebugUtilsMessengerCallbackDataEXT *data,
+                                                  void *user) {
+    (void)severity;
+    (void)types;
+    const bp_services *services = user;
+    services->log(services->context, BP_LOG_WARNING, data->pMessage);
+    return VK_FALSE;
+}
+
+/* Sends what the validation layer finds to the host's log. */
+static bp_status create_messenger(vulkan_api *vk, const bp_services *services, bp_error *error) {
     VkDebugUtilsMessengerCreateInfoEXT info = {
         .sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
         .messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT |
                            VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
         .messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT,
-        .pfnUserCallback = pass_on,
+        .pfnUserCallback = log_finding,
         .pUserData = (void *)services};
-    PFN_vkCreateDebugUtilsMessengerEXT create = (PFN_vkCreateDebugUtilsMessengerEXT)vk->look_up(
-        vk->instance, "vkCreateDebugUtilsMessengerEXT");
-    return vulkan_status(create(vk->instance, &info, NULL, &vk->messenger),
-                         "CreateDebugUtilsMessengerEXT", error);
+
+    VkResult result =
+        EXTENSION_CALL(vk, CreateDebugUtilsMessengerEXT)(vk->instance, &info, NULL, &vk->messenger);
+    return vulkan_status(result, "CreateDebugUtilsMessengerEXT", error);
+}
+
+#define REQUIRED_SYMBOL(name) {"vk" #name, offsetof(vulkan_api, name), false},
+
+bp_status open_vulkan(vulkan_api *vk, const bp_services *services, bp_error *error) {
+    static const char *const sonames[] = {"libvulkan.so.1", NULL};
+    static const library_symbol entry = {"vkGetInstanceProcAddr", offsetof(vulkan_api, look_up),
+                                         false};
+    static const library_symbol loader_calls[] = {LOADER_CALLS(REQUIRED_SYMBOL)};
+    static const library_symbol instance_calls[] = {INSTANCE_CALLS(REQUIRED_SYMBOL)};
+    bool validates = services->setting_number(services->context, "validation");
+
+    TRY(load_library(sonames, &entry, 1, vk, error));
+    TRY(find_calls(vk, loader_calls, COUNT_OF(loader_calls), error));
+    TRY(create_instance(vk, validates, error));
+    TRY(find_calls(vk, instance_calls, COUNT_OF(instance_calls), error));
+
+    if (validates)
+        TRY(create_messenger(vk, services, error));
+    return BP_OK;
 }
 
 void close_vulkan(vulkan_api *vk) {
     if (vk->messenger)
-        ((PFN_vkDestroyDebugUtilsMessengerEXT)vk->look_up(
-            vk->instance, "vkDestroyDebugUtilsMessengerEXT"))(vk->instance, vk->messenger, NULL);
+        EXTENSION_CALL(vk, DestroyDebugUtilsMessengerEXT)(vk->instance, vk->messenger, NULL);
     if (vk->DestroyInstance)
         vk->DestroyInstance(vk->instance, NULL);
 }

@@ -37,11 +37,21 @@ typedef struct {
     VkDebugUtilsMessengerEXT messenger;
 } vulkan_api;
 
+/* A function of an extension, which is looked up where it is used. It may be null. */
+#define EXTENSION_CALL(api, name) ((PFN_vk##name)(api)->look_up((api)->instance, "vk" #name))
+
 /* Makes an instance. BP_NOT_FOUND says why there is no usable driver. Close it even then. */
 bp_status open_vulkan(vulkan_api *vk, const bp_services *services, bp_error *error);
 void close_vulkan(vulkan_api *vk);
+
+/* `call` is the function's name without "vk", for the message. */
 bp_status vulkan_status(VkResult result, const char *call, bp_error *error);
 
-bool lists_extension(const VkExtensionProperties *extensions, uint32_t count, const char *name);
+typedef struct {
+    VkExtensionProperties *items;
+    uint32_t count;
+} extension_list;
+
+bool has_extension(const extension_list *offered, const char *name);
 
 #endif

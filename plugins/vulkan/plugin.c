@@ -1,4 +1,4 @@
-/* The Vulkan plugin's table, settings and devices. */
+/* The Vulkan plugin's entry point, settings and devices. */
 #include "plugins/common/lowering/split_layout.h"
 #include "plugins/common/runtime/partition.h"
 #include "plugins/common/runtime/probe.h"
@@ -49,11 +49,13 @@ static void vulkan_close(bp_instance *instance) {
 }
 
 static bp_status find_adapters(bp_instance *instance, uint32_t *count, bp_error *error) {
+    TRY(open_vulkan(&instance->vk, instance->services, error));
+
     VkPhysicalDevice handles[MOST_ADAPTERS];
     *count = MOST_ADAPTERS;
-    TRY(open_vulkan(&instance->vk, instance->services, error));
     if (instance->vk.EnumeratePhysicalDevices(instance->vk.instance, count, handles) < 0 || !*count)
         return FAIL(error, BP_NOT_FOUND, "no Vulkan driver finds a device");
+
     instance->adapters = NEW_ARRAY(adapter, *count);
     if (!instance->adapters)
         return NO_MEMORY(error);
@@ -70,6 +72,7 @@ static bp_status vulkan_open(const bp_services *services, bp_instance **result,
     if (!instance)
         return NO_MEMORY(error);
     instance->services = services;
+
     bp_status status = find_adapters(instance, device_count, error);
     if (status == BP_OK)
         *result = instance;
@@ -81,9 +84,11 @@ static bp_status vulkan_open(const bp_services *services, bp_instance **result,
 static bp_status vulkan_device_info(bp_instance *instance, uint32_t index, bp_device_info *info,
                                     bp_error *error) {
     (void)error;
-    bp_device_info known = instance->adapters[index].info;
+    const adapter *card = &instance->adapters[index];
+    bp_device_info known = card->info;
     if (!*known.unusable)
-        count_memory(&instance->vk, &instance->adapters[index], &known);
+        count_memory(&instance->vk, card, &known);
+
     give_device_info(info, known);
     return BP_OK;
 }
@@ -91,6 +96,7 @@ static bp_status vulkan_device_info(bp_instance *instance, uint32_t index, bp_de
 static void vulkan_device_close(bp_device *device) {
     if (device->queue.handle && device->queue.failure == BP_OK)
         device->vk->QueueWaitIdle(device->queue.handle);
+
     close_queue(device);
     close_pipelines(device);
     if (device->staging_buffer)
@@ -100,41 +106,56 @@ static void vulkan_device_close(bp_device *device) {
 }
 
 static uint64_t setting_or(const bp_services *services, const char *key, uint64_t fallback) {
-    return setting_of(services, key) ? (uint64_t)setting_of(services, key) : fallback;
+    uint64_t value = (uint64_t)setting_of(services, key);
+    return value ? value : fallback;
+}
+
+/* The driver's usual budget, with whatever the settings change. */
+static submit_budget choose_budget(const bp_services *services, const driver_quirks *quirks) {
+    submit_budget budget = {
+        .dispatches = setting_or(services, "submit_dispatches", quirks->budget.dispatches),
+        .bytes = setting_or(services, "submit_bytes", quirks->budget.bytes),
+        .microseconds = setting_or(services, "submit_us", quirks->budget.microseconds)};
+
+    char message[300];
+    format_into(message, sizeof message,
+                "a command buffer holds at most %ju kernels, %s and %ju us: %s",
+                (uintmax_t)budget.dispatches, format_size(budget.bytes).text,
+                (uintmax_t)budget.microseconds, quirks->reason);
+    services->log(services->context, BP_LOG_DEBUG, message);
+    return budget;
+}
+
+static VkPhysicalDeviceMemoryProperties read_memory_types(const vulkan_api *vk,
+                                                          const adapter *card) {
+    VkPhysicalDeviceMemoryProperties2 memory = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
+    vk->GetPhysicalDeviceMemoryProperties2(card->handle, &memory);
+    return memory.memoryProperties;
 }
 
 static bp_status vulkan_device_open(bp_instance *instance, uint32_t index, bp_device **result,
                                     bp_error *error) {
     const adapter *card = &instance->adapters[index];
-    const bp_services *services = instance->services;
-    const submit_budget *budget = &card->quirks->budget;
     if (*card->info.unusable)
         return FAIL(error, BP_UNSUPPORTED, "%s", card->info.unusable);
+
     bp_device *device = NEW_ARRAY(bp_device, 1);
     if (!device)
         return NO_MEMORY(error);
-    VkPhysicalDeviceMemoryProperties2 memory = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
-    instance->vk.GetPhysicalDeviceMemoryProperties2(card->handle, &memory);
-    *device = (bp_device){.vk = &instance->vk,
-                          .services = services,
-                          .adapter = card,
-                          .memory = memory.memoryProperties,
-                          .budget = {setting_or(services, "submit_dispatches", budget->dispatches),
-                                     setting_or(services, "submit_bytes", budget->bytes),
-                                     setting_or(services, "submit_us", budget->microseconds)},
-                          .staging = {.device = device, .wait = wait_for_queue}};
-    char message[300];
-    format_into(message, sizeof message,
-                "a command buffer holds at most %ju kernels, %s and %ju us: %s",
-                (uintmax_t)device->budget.dispatches, format_size(device->budget.bytes).text,
-                (uintmax_t)device->budget.microseconds, card->quirks->reason);
-    services->log(services->context, BP_LOG_DEBUG, message);
-    bp_status status = create_device(&instance->vk, card, &device->handle, error);
+    device->vk = &instance->vk;
+    device->services = instance->services;
+    device->adapter = card;
+    device->memory = read_memory_types(device->vk, card);
+    device->budget = choose_budget(device->services, card->quirks);
+    device->staging = (staging_ring){.device = device, .wait = wait_for_queue};
+
+    bp_status status = create_device(device->vk, card, &device->handle, error);
     if (status != BP_OK) {
         free(device);
         return status;
     }
+
     status = open_queue(device, error);
     if (status == BP_OK)
         status = open_pipelines(device, error);
@@ -159,16 +180,20 @@ static bp_status vulkan_limits(bp_device *device, uint64_t *memory_rate, uint64_
 static const char *vulkan_counter(bp_device *device, uint32_t index, uint64_t *value) {
     static const char *const names[] = {"live_command_buffers", "staging_bytes", "recordings",
                                         "barriers", "kernels"};
+    if (index >= COUNT_OF(names))
+        return NULL;
+
     const uint64_t values[] = {device->command_buffers, device->staging_buffer ? STAGING_BYTES : 0,
                                device->recordings, device->barriers, device->backend.kernel_count};
-    *value = index < COUNT_OF(values) ? values[index] : 0;
-    return index < COUNT_OF(names) ? names[index] : NULL;
+    *value = values[index];
+    return names[index];
 }
 
 static const void *vulkan_extension(bp_device *device, const char *name) {
     static const bp_timing_extension timing = {vulkan_measure};
     static const bp_limits_extension limits = {vulkan_limits};
     static const bp_counters_extension counters = {vulkan_counter};
+
     const named_extension all[] = {
         {BP_PACKING_EXTENSION, &split_packing},
         {BP_TIMING_EXTENSION, device->adapter->timestamp_bits ? &timing : NULL},

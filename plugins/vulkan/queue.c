@@ -3,10 +3,11 @@
 
 #include "vulkan.h"
 
-/* A larger copy starts at once, so that it overlaps filling the next. */
+/* A larger copy is submitted at once, so that it runs while the next is being staged. */
 #define MOST_GATHERED_BYTES (256 * KIB)
-#define MOST_GATHERED 32
-/* Sleeping on a fence costs a discrete card tens of microseconds a token. */
+#define MOST_GATHERED_TRANSFERS 32
+
+/* Sleeping on a discrete card's fence costs tens of microseconds a token, so a wait spins first. */
 #define SPIN_NS 10000000
 
 void add_barrier(const vulkan_api *vk, VkCommandBuffer commands, VkPipelineStageFlags earlier,
@@ -16,32 +17,38 @@ void add_barrier(const vulkan_api *vk, VkCommandBuffer commands, VkPipelineStage
         barrier.srcAccessMask |= VK_ACCESS_SHADER_WRITE_BIT;
     if (earlier & VK_PIPELINE_STAGE_TRANSFER_BIT)
         barrier.srcAccessMask |= VK_ACCESS_TRANSFER_WRITE_BIT;
-    if (later & VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT)
-        barrier.dstAccessMask |=
-            VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT |
-            (earlier & VK_PIPELINE_STAGE_TRANSFER_BIT ? VK_ACCESS_UNIFORM_READ_BIT : 0);
+
+    if (later & VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT) {
+        barrier.dstAccessMask |= VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT;
+        /* Only a transfer writes the launches' uniform blocks. */
+        if (earlier & VK_PIPELINE_STAGE_TRANSFER_BIT)
+            barrier.dstAccessMask |= VK_ACCESS_UNIFORM_READ_BIT;
+    }
     if (later & VK_PIPELINE_STAGE_TRANSFER_BIT)
         barrier.dstAccessMask |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
     if (later & VK_PIPELINE_STAGE_HOST_BIT)
         barrier.dstAccessMask |= VK_ACCESS_HOST_READ_BIT;
+
     vk->CmdPipelineBarrier(commands, earlier, later, 0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
 bp_status open_queue(bp_device *device, bp_error *error) {
     work_queue *queue = &device->queue;
     device->vk->GetDeviceQueue(device->handle, device->adapter->family, 0, &queue->handle);
+
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                     .queueFamilyIndex = device->adapter->family};
     TRY(VK(device, CreateCommandPool, error, &pool, NULL, &queue->pool));
+
     VkCommandBufferAllocateInfo buffer = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                           .commandPool = queue->pool,
                                           .commandBufferCount = 1};
     VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    for (submission *slot = queue->ring; slot < queue->ring + SUBMISSIONS; slot++) {
-        TRY(VK(device, AllocateCommandBuffers, error, &buffer, &slot->commands));
+    for (int i = 0; i < SUBMISSIONS; i++) {
+        TRY(VK(device, AllocateCommandBuffers, error, &buffer, &queue->ring[i].commands));
         device->command_buffers++;
-        TRY(VK(device, CreateFence, error, &fence, NULL, &slot->fence));
+        TRY(VK(device, CreateFence, error, &fence, NULL, &queue->ring[i].fence));
     }
     return BP_OK;
 }
@@ -52,44 +59,39 @@ void close_queue(bp_device *device) {
     device->vk->DestroyCommandPool(device->handle, device->queue.pool, NULL);
 }
 
-/* Work that already has an event can't be taken back, so any failure ends the queue. What was
- * submitted must still stop before its memory goes. */
-static bp_status note_failure(bp_device *device, bp_status status, bp_error *error) {
-    work_queue *queue = &device->queue;
-    if (status == BP_OK || status == BP_PENDING)
-        return status;
-    if (queue->failure == BP_OK) {
-        queue->failure = BP_DEVICE_LOST;
-        queue->cause = *error;
-        device->vk->QueueWaitIdle(queue->handle);
+static bp_status wait_for_fence(bp_device *device, VkFence fence, uint64_t timeout_ns,
+                                bp_error *error) {
+    const vulkan_api *vk = device->vk;
+    VkResult result = vk->GetFenceStatus(device->handle, fence);
+
+    uint64_t spin_ns = 0;
+    if (!device->adapter->info.memory_is_host)
+        spin_ns = MIN(timeout_ns, SPIN_NS);
+    uint64_t start = now_ns();
+    while (result == VK_NOT_READY && now_ns() - start < spin_ns)
+        result = vk->GetFenceStatus(device->handle, fence);
+
+    if (result == VK_NOT_READY && timeout_ns > spin_ns) {
+        uint64_t sleep_ns = timeout_ns == BP_WAIT_FOREVER ? timeout_ns : timeout_ns - spin_ns;
+        result = vk->WaitForFences(device->handle, 1, &fence, VK_TRUE, sleep_ns);
     }
-    *error = queue->cause;
-    return queue->failure;
+
+    if (result == VK_NOT_READY || result == VK_TIMEOUT)
+        return BP_PENDING;
+    return vulkan_status(result, "WaitForFences", error);
 }
 
-static bp_status watch_fence(bp_device *device, VkFence fence, uint64_t timeout_ns,
-                             bp_error *error) {
-    VkResult result = device->vk->GetFenceStatus(device->handle, fence);
-    uint64_t start = now_ns(),
-             spin = device->adapter->info.memory_is_host ? 0 : MIN(timeout_ns, SPIN_NS);
-    while (result == VK_NOT_READY && now_ns() - start < spin)
-        result = device->vk->GetFenceStatus(device->handle, fence);
-    if (result == VK_NOT_READY && timeout_ns > spin)
-        result = device->vk->WaitForFences(device->handle, 1, &fence, VK_TRUE,
-                                           timeout_ns == BP_WAIT_FOREVER ? timeout_ns
-                                                                         : timeout_ns - spin);
-    return result == VK_NOT_READY || result == VK_TIMEOUT
-               ? BP_PENDING
-               : vulkan_status(result, "WaitForFences", error);
-}
+/* From here on, the static functions are called with the queue's lock held. */
 
-/* Lets go of the lock meanwhile. */
+/* Lets go of the lock while it waits. */
 static bp_status await_submission(bp_device *device, submission *slot, uint64_t timeout_ns,
                                   bp_error *error) {
     work_queue *queue = &device->queue;
     slot->waiters++;
     pthread_mutex_unlock(&queue->lock);
-    bp_status status = watch_fence(device, slot->fence, timeout_ns, error);
+
+    bp_status status = wait_for_fence(device, slot->fence, timeout_ns, error);
+
     pthread_mutex_lock(&queue->lock);
     slot->waiters--;
     if (status == BP_OK)
@@ -97,63 +99,85 @@ static bp_status await_submission(bp_device *device, submission *slot, uint64_t 
     return status;
 }
 
-/* The next submission, once its last use has ended. */
-static bp_status claim_submission(bp_device *device, submission **claimed, bp_error *error) {
+/* Gives the slot of the next submission, once its last use has ended. */
+static bp_status claim_slot(bp_device *device, submission **claimed, bp_error *error) {
     work_queue *queue = &device->queue;
-    submission *slot = *claimed = &queue->ring[queue->submitted % SUBMISSIONS];
-    if (queue->failure != BP_OK || !slot->last_event)
-        return queue->failure;
+    submission *slot = &queue->ring[queue->submission_count % SUBMISSIONS];
+    *claimed = slot;
+    TRY(queue->failure);
+    if (!slot->last_event)
+        return BP_OK;
+
     TRY(await_submission(device, slot, BP_WAIT_FOREVER, error));
     while (slot->waiters) {
         pthread_mutex_unlock(&queue->lock);
         sched_yield();
         pthread_mutex_lock(&queue->lock);
     }
+
     slot->last_event = 0;
     return VK(device, ResetFences, error, 1, &slot->fence);
 }
 
-/* Sends the gathered transfers, and then the list. */
+static bp_status submit_batch(bp_device *device, const VkCommandBuffer *batch, uint32_t size,
+                              VkFence fence, bp_error *error) {
+    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                         .commandBufferCount = size,
+                         .pCommandBuffers = batch};
+    VkResult result = device->vk->QueueSubmit(device->queue.handle, 1, &info, fence);
+    return vulkan_status(result, "QueueSubmit", error);
+}
+
+/* Sends the gathered transfers, and then the list, which may be empty. */
 static bp_status submit(bp_device *device, const VkCommandBuffer *list, size_t count,
                         bp_error *error) {
     const vulkan_api *vk = device->vk;
     work_queue *queue = &device->queue;
     submission *slot;
-    TRY(claim_submission(device, &slot, error));
-    VkCommandBuffer batch[2] = {slot->commands};
-    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                         .commandBufferCount = queue->is_recording,
-                         .pCommandBuffers = batch};
+    TRY(claim_slot(device, &slot, error));
+
+    /* The transfers go in one batch with the first of the list. */
+    VkCommandBuffer batch[2] = {0};
+    uint32_t batch_size = 0;
     if (queue->is_recording) {
         add_barrier(vk, slot->commands, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT);
         TRY(vulkan_status(vk->EndCommandBuffer(slot->commands), "EndCommandBuffer", error));
+        batch[batch_size++] = slot->commands;
     }
     queue->is_recording = false;
-    queue->gathered = 0;
-    for (size_t i = 0; i < MAX(count, 1); i++, info.commandBufferCount = 0) {
-        if (count)
-            batch[info.commandBufferCount++] = list[i];
-        TRY(vulkan_status(
-            vk->QueueSubmit(queue->handle, 1, &info, i + 1 >= count ? slot->fence : VK_NULL_HANDLE),
-            "QueueSubmit", error));
-    }
-    slot->last_event = queue->last_event += count > 0;
-    queue->submitted++;
+    queue->gathered_transfers = 0;
+    if (count > 0)
+        batch[batch_size++] = list[0];
+
+    /* Only the last batch signals the fence. */
+    TRY(submit_batch(device, batch, batch_size, count <= 1 ? slot->fence : VK_NULL_HANDLE, error));
+    for (size_t i = 1; i < count; i++)
+        TRY(submit_batch(device, &list[i], 1, i + 1 == count ? slot->fence : VK_NULL_HANDLE,
+                         error));
+
+    /* The transfers got their events as they were gathered. */
+    if (count > 0)
+        queue->last_event++;
+    slot->last_event = queue->last_event;
+    queue->submission_count++;
     return BP_OK;
 }
 
-static bp_status gather(bp_device *device, VkBuffer from, VkBuffer to, VkBufferCopy range,
-                        bp_error *error) {
+static bp_status gather_transfer(bp_device *device, VkBuffer from, VkBuffer to, VkBufferCopy range,
+                                 bp_error *error) {
     const vulkan_api *vk = device->vk;
     work_queue *queue = &device->queue;
     submission *slot;
-    TRY(claim_submission(device, &slot, error));
-    VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
-                                      .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
-    if (!queue->is_recording)
+    TRY(claim_slot(device, &slot, error));
+
+    if (!queue->is_recording) {
+        VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                          .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
         TRY(vulkan_status(vk->BeginCommandBuffer(slot->commands, &begin), "BeginCommandBuffer",
                           error));
-    queue->is_recording = true;
+        queue->is_recording = true;
+    }
+
     add_barrier(vk, slot->commands,
                 VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT,
                 VK_PIPELINE_STAGE_TRANSFER_BIT);
@@ -162,11 +186,59 @@ static bp_status gather(bp_device *device, VkBuffer from, VkBuffer to, VkBufferC
     else
         vk->CmdFillBuffer(slot->commands, to, range.dstOffset, range.size, 0);
     queue->last_event++;
-    return ++queue->gathered < MOST_GATHERED && range.size <= MOST_GATHERED_BYTES
-               ? BP_OK
-               : submit(device, NULL, 0, error);
+    queue->gathered_transfers++;
+
+    if (queue->gathered_transfers >= MOST_GATHERED_TRANSFERS || range.size > MOST_GATHERED_BYTES)
+        return submit(device, NULL, 0, error);
+    return BP_OK;
 }
 
+/* The earliest submission whose fence covers an event, or null. */
+static submission *submission_with(work_queue *queue, uint64_t event) {
+    submission *earliest = NULL;
+    for (int i = 0; i < SUBMISSIONS; i++) {
+        submission *slot = &queue->ring[i];
+        if (slot->last_event >= event && (!earliest || slot->last_event < earliest->last_event))
+            earliest = slot;
+    }
+    return earliest;
+}
+
+static bp_status await_event(bp_device *device, uint64_t event, uint64_t timeout_ns,
+                             bp_error *error) {
+    work_queue *queue = &device->queue;
+    TRY(queue->failure);
+    if (event <= queue->completed_event)
+        return BP_OK;
+
+    uint64_t last_submitted_event = queue->last_event - queue->gathered_transfers;
+    if (event > last_submitted_event)
+        TRY(submit(device, NULL, 0, error));
+
+    submission *slot = submission_with(queue, event);
+    if (!slot)
+        return BP_OK;
+    return await_submission(device, slot, timeout_ns, error);
+}
+
+/* Work that already has an event can't be taken back, so any failure ends the queue for good. */
+static bp_status note_failure(bp_device *device, bp_status status, bp_error *error) {
+    work_queue *queue = &device->queue;
+    if (status == BP_OK || status == BP_PENDING)
+        return status;
+
+    if (queue->failure == BP_OK) {
+        queue->failure = BP_DEVICE_LOST;
+        queue->cause = *error;
+        /* What was submitted must still stop before its memory is freed. */
+        device->vk->QueueWaitIdle(queue->handle);
+    }
+
+    *error = queue->cause;
+    return queue->failure;
+}
+
+/* Gives the call its event, if it wants one, and lets go of the lock. */
 static bp_status end_call(bp_device *device, bp_status status, bp_event *done, bp_error *error) {
     status = note_failure(device, status, error);
     if (status == BP_OK && done)
@@ -178,31 +250,19 @@ static bp_status end_call(bp_device *device, bp_status status, bp_event *done, b
 bp_status queue_transfer(bp_device *device, VkBuffer from, VkBuffer to, VkBufferCopy range,
                          bp_event *done, bp_error *error) {
     pthread_mutex_lock(&device->queue.lock);
-    return end_call(device, gather(device, from, to, range, error), done, error);
+    bp_status status = gather_transfer(device, from, to, range, error);
+    return end_call(device, status, done, error);
 }
 
 bp_status queue_commands(bp_device *device, const VkCommandBuffer *list, size_t count,
                          bp_event *done, bp_error *error) {
     pthread_mutex_lock(&device->queue.lock);
-    return end_call(device, submit(device, list, count, error), done, error);
-}
-
-static bp_status await_event(bp_device *device, uint64_t count, uint64_t timeout_ns,
-                             bp_error *error) {
-    work_queue *queue = &device->queue;
-    TRY(queue->failure);
-    if (count <= queue->completed_event)
-        return BP_OK;
-    if (count > queue->last_event - queue->gathered)
-        TRY(submit(device, NULL, 0, error));
-    submission *first = NULL;
-    for (submission *slot = queue->ring; slot < queue->ring + SUBMISSIONS; slot++)
-        if (slot->last_event >= count && (!first || slot->last_event < first->last_event))
-            first = slot;
-    return first ? await_submission(device, first, timeout_ns, error) : BP_OK;
+    bp_status status = submit(device, list, count, error);
+    return end_call(device, status, done, error);
 }
 
 bp_status wait_for_queue(bp_device *device, bp_event event, uint64_t timeout_ns, bp_error *error) {
     pthread_mutex_lock(&device->queue.lock);
-    return end_call(device, await_event(device, event.count, timeout_ns, error), NULL, error);
+    bp_status status = await_event(device, event.count, timeout_ns, error);
+    return end_call(device, status, NULL, error);
 }

@@ -1,5 +1,5 @@
-/* The Vulkan plugin's insides. Both of a device's queues are one VkQueue, and fences mark its
- * progress. */
+/* What the files of the Vulkan plugin share. An adapter is a physical device, and what it can do. A
+ * device's compute and transfer queues are one VkQueue, whose progress fences mark. */
 #ifndef VULKAN_VULKAN_H
 #define VULKAN_VULKAN_H
 
@@ -10,21 +10,23 @@
 /* Each variant of a kernel needs what those before it need. */
 typedef enum { VARIANT_BASELINE, VARIANT_SUBGROUPS, VARIANT_DOT, VARIANT_MATRICES } variant;
 
-/* What one command buffer may hold; it always gets one dispatch. */
+/* How much work one command buffer may hold, so that the driver's watchdog doesn't take it for a
+ * hang. It gets at least one dispatch, however large. */
 typedef struct {
     uint64_t dispatches, bytes, microseconds;
 } submit_budget;
 
 typedef struct {
-    uint32_t vendor; /* 0 for any other */
-    bool is_software;
+    uint32_t vendor; /* its PCI number */
     submit_budget budget;
     uint32_t matvec_threads, matvec_groups;
     bool has_many_registers; /* enough for 128 threads to hold a tile of cooperative matrices */
-    const char *reason;
+    const char *reason;      /* for the budget */
 } driver_quirks;
 
 #define MOST_DEVICE_EXTENSIONS 8
+/* How many times faster cooperative matrices are taken to multiply. */
+#define MATRIX_SPEEDUP 4
 
 /* What a physical device offers, less what the settings turn off. */
 typedef struct {
@@ -32,9 +34,13 @@ typedef struct {
     VkPhysicalDeviceProperties properties;
     bp_device_info info;
     const driver_quirks *quirks;
-    uint32_t family, timestamp_bits, processors, subgroup_size;
-    bool has_subgroups, has_dot, accelerates_dot, has_matrices, has_budget;
-    uint32_t matrix[3];                             /* M, N and K */
+
+    uint32_t family; /* of the queue to use */
+    uint32_t timestamp_bits, processors, subgroup_size;
+    bool has_subgroups, has_dot, accelerates_dot, has_matrices;
+    bool has_budget;    /* the driver says how much memory is free */
+    uint32_t matrix[3]; /* M, N and K of its cooperative matrices */
+
     const char *extensions[MOST_DEVICE_EXTENSIONS]; /* to enable */
     uint32_t extension_count;
 } adapter;
@@ -49,17 +55,17 @@ struct bp_buffer {
     uint64_t serial;
     VkBuffer handle;
     VkDeviceMemory memory;
-    char *mapped; /* if the host can reach it */
-    bool is_cached;
+    char *mapped;   /* if the host can reach it */
+    bool is_cached; /* by the host's processor */
 };
 
 #define SUBMISSIONS 16
 
 typedef struct {
-    VkCommandBuffer commands; /* the transfers that go before it */
+    VkCommandBuffer commands; /* the transfers that go first */
     VkFence fence;
-    uint64_t last_event;
-    uint32_t waiters;
+    uint64_t last_event; /* that the fence stands for; 0 if the slot is free */
+    uint32_t waiters;    /* threads that wait for the fence, which can't be reset meanwhile */
 } submission;
 
 /* Every call gets an event. Small transfers gather in the next submission's command buffer, until
@@ -69,11 +75,13 @@ typedef struct {
     VkCommandPool pool;
     pthread_mutex_t lock; /* for all of this struct */
     submission ring[SUBMISSIONS];
-    uint64_t submitted; /* submissions */
+    uint64_t submission_count;
     uint64_t last_event, completed_event;
+
     bool is_recording;
-    uint32_t gathered;
-    bp_status failure; /* which stays */
+    uint32_t gathered_transfers;
+
+    bp_status failure; /* every call gives it, once there is one */
     bp_error cause;
 } work_queue;
 
@@ -85,14 +93,18 @@ struct bp_device {
     const adapter *adapter;
     VkDevice handle;
     VkPhysicalDeviceMemoryProperties memory;
+
     VkDescriptorSetLayout set_layouts[LAYOUTS]; /* null where the device has too few bindings */
     VkPipelineLayout pipeline_layouts[LAYOUTS];
     gpu_backend backend;
+
     submit_budget budget;
     work_queue queue;
     staging_ring staging;
     bp_buffer *staging_buffer; /* made when it is first needed */
-    uint64_t allocations, command_buffers, recordings, barriers;
+
+    uint64_t allocations;                           /* numbers the buffers */
+    uint64_t command_buffers, recordings, barriers; /* for the counters extension */
 };
 
 /* Calls a function that takes the device first, and gives a status. */
@@ -104,7 +116,9 @@ static inline int64_t setting_of(const bp_services *services, const char *key) {
 }
 
 /* adapters.c */
-void examine_adapter(const bp_instance *instance, adapter *found);
+/* Fills in an adapter that has only its handle. */
+void examine_adapter(const bp_instance *instance, adapter *card);
+/* Adds the total and free memory, as they are now. */
 void count_memory(const vulkan_api *vk, const adapter *card, bp_device_info *info);
 bp_status create_device(const vulkan_api *vk, const adapter *card, VkDevice *handle,
                         bp_error *error);
@@ -123,6 +137,7 @@ bp_status vulkan_event_wait(bp_device *device, bp_event event, uint64_t timeout_
                             bp_error *error);
 
 /* queue.c */
+/* Close it even after a failure. */
 bp_status open_queue(bp_device *device, bp_error *error);
 void close_queue(bp_device *device);
 /* A copy, or with no `from` a fill of whole words with zeros. */
@@ -132,7 +147,8 @@ bp_status queue_transfer(bp_device *device, VkBuffer from, VkBuffer to, VkBuffer
 bp_status queue_commands(bp_device *device, const VkCommandBuffer *list, size_t count,
                          bp_event *done, bp_error *error);
 bp_status wait_for_queue(bp_device *device, bp_event event, uint64_t timeout_ns, bp_error *error);
-/* Orders all earlier work before what these stages do next. */
+/* Makes the `later` stages wait for all work so far in the `earlier` ones, and see what it wrote.
+ */
 void add_barrier(const vulkan_api *vk, VkCommandBuffer commands, VkPipelineStageFlags earlier,
                  VkPipelineStageFlags later);
 
@@ -155,10 +171,13 @@ void vulkan_release(bp_device *device, bp_plan *plan);
 typedef struct {
     VkCommandPool pool;
     VkCommandBuffer *buffers;
-    size_t count, allocated, capacity;
+    size_t count;     /* that are recorded */
+    size_t allocated; /* from the pool, and kept for the next recording */
+    size_t capacity;
 } command_list;
 
-/* With `timestamps`, writes one before each launch and one after the last. */
+/* Replaces what `commands` held. With `timestamps`, writes one at the start, and one after each
+ * launch. */
 bp_status record_launches(bp_device *device, const launch_list *list, const VkDescriptorSet *sets,
                           VkQueryPool timestamps, command_list *commands, bp_error *error);
 void free_commands(bp_device *device, command_list *commands);

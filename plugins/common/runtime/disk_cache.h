@@ -1,12 +1,13 @@
-/* Compiled kernels on disk. The cache only saves time, so nothing here can fail: a file that is
- * missing, damaged or another's is a miss, and a folder that can't be written stays as it is. */
+/* Keeps compiled kernels on disk between runs. The cache only saves time, so nothing here can fail:
+ * an entry that is missing or damaged is a miss, and one that can't be written is dropped.
+ *
+ * `key` is a text that names all that went into the entry. A null `folder` turns the cache off. */
 #ifndef COMMON_DISK_CACHE_H
 #define COMMON_DISK_CACHE_H
 
 #include "support/util.h"
 
-/* `key` is text that names all that went into the entry. `folder` may be null. The caller frees the
- * result, which is null on a miss. */
+/* The caller frees the result, which is null on a miss. */
 void *read_cached(const char *folder, const char *key, size_t *bytes);
 void write_cached(const char *folder, const char *key, const void *data, size_t bytes);
 

@@ -2,20 +2,8 @@
 
 #include <dlfcn.h>
 
-bp_status load_library(const char *const *sonames, const library_symbol *symbols, size_t count,
-                       void *table, bp_error *error) {
-    void *library = NULL;
-    const char *soname = NULL;
-    char reasons[800] = "";
-    while (!library && *sonames) {
-        soname = *sonames++;
-        library = dlopen(soname, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-        if (!library)
-            format_into(reasons + strlen(reasons), sizeof reasons - strlen(reasons), "%s%s",
-                        *reasons ? "; " : "", dlerror());
-    }
-    if (!library)
-        return FAIL(error, BP_NOT_FOUND, "the driver isn't installed (%s)", reasons);
+static bp_status find_symbols(void *library, const char *soname, const library_symbol *symbols,
+                              size_t count, void *table, bp_error *error) {
     for (size_t i = 0; i < count; i++) {
         void *address = dlsym(library, symbols[i].name);
         if (!address && !symbols[i].optional)
@@ -24,4 +12,18 @@ bp_status load_library(const char *const *sonames, const library_symbol *symbols
         memcpy((char *)table + symbols[i].offset, &address, sizeof address);
     }
     return BP_OK;
+}
+
+bp_status load_library(const char *const *sonames, const library_symbol *symbols, size_t count,
+                       void *table, bp_error *error) {
+    char reasons[800] = "";
+    for (size_t i = 0; sonames[i]; i++) {
+        void *library = dlopen(sonames[i], RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+        if (library)
+            return find_symbols(library, sonames[i], symbols, count, table, error);
+
+        size_t used = strlen(reasons);
+        format_into(reasons + used, sizeof reasons - used, "%s%s", used ? "; " : "", dlerror());
+    }
+    return FAIL(error, BP_NOT_FOUND, "the driver isn't installed (%s)", reasons);
 }

@@ -1,10 +1,10 @@
-/* How fast a card's link to the host is. */
+/* The speed of the PCIe link between a card and the host. */
 #ifndef COMMON_LINK_H
 #define COMMON_LINK_H
 
 #include "support/util.h"
 
-/* Bytes a second; `usual` where the system doesn't say. */
-uint64_t link_rate_of(const char *pci_address, uint64_t usual);
+/* In bytes a second. Gives `fallback` where the kernel doesn't report the link. */
+uint64_t link_rate_of(const char *pci_address, uint64_t fallback);
 
 #endif

@@ -3,107 +3,143 @@
 #include "plugins/common/lowering/split_layout.h"
 #include "support/threads.h"
 
-/* Small enough that filling one piece overlaps sending those before it. */
-#define PIECE_BYTES (STAGING_BYTES / 2)
-/* One core fills the ring far more slowly than the link empties it. */
+/* Less than the ring, so that one piece is filled while the one before it is sent. */
+#define MOST_PIECE_BYTES (STAGING_BYTES / 2)
+#define PIECE_ALIGNMENT 256
+
+/* One core fills the ring far more slowly than the link empties it, so several share a piece. */
 #define MOST_FILLERS 8
 #define LEAST_FILLER_BYTES MIB
-#define PIECE_ALIGNMENT 256
 
 static staging_piece *piece_at(staging_ring *ring, uint64_t number) {
     return &ring->pieces[number % STAGING_PIECES];
 }
 
+/* Hands a finished read to its caller. */
 static void deliver(staging_ring *ring, staging_piece *piece) {
     if (piece->target)
         memcpy(piece->target, ring->memory + piece->offset, piece->bytes);
     piece->target = NULL;
 }
 
-static void abandon_reads(staging_ring *ring, uint64_t first) {
-    for (uint64_t i = MAX(first, ring->oldest); i < ring->next; i++)
-        piece_at(ring, i)->target = NULL;
+static bool has_room_at(staging_ring *ring, uint64_t offset, uint64_t bytes) {
+    for (uint64_t number = ring->oldest; number < ring->next; number++) {
+        const staging_piece *piece = piece_at(ring, number);
+        if (piece->offset < offset + bytes && offset < piece->offset + piece->bytes)
+            return false;
+    }
+    return ring->next - ring->oldest < STAGING_PIECES;
 }
 
-static bool is_taken(staging_ring *ring, uint64_t offset, uint64_t bytes) {
-    for (uint64_t i = ring->oldest; i < ring->next; i++)
-        if (piece_at(ring, i)->offset < offset + bytes &&
-            offset < piece_at(ring, i)->offset + piece_at(ring, i)->bytes)
-            return true;
-    return ring->next - ring->oldest == STAGING_PIECES;
-}
-
+/* Finds the place for the next piece, and waits for the older pieces that are in its way. */
 static bp_status make_room(staging_ring *ring, uint64_t bytes, uint64_t *offset, bp_error *error) {
-    const staging_piece *last = piece_at(ring, ring->next - 1);
-    *offset = ROUND_UP(last->offset + last->bytes, PIECE_ALIGNMENT);
+    const staging_piece *newest = piece_at(ring, ring->next - 1);
+    *offset = ROUND_UP(newest->offset + newest->bytes, PIECE_ALIGNMENT);
     if (*offset + bytes > STAGING_BYTES)
         *offset = 0;
-    for (; is_taken(ring, *offset, bytes); ring->oldest++) {
-        staging_piece *piece = piece_at(ring, ring->oldest);
-        TRY(ring->wait(ring->device, piece->done, BP_WAIT_FOREVER, error));
-        deliver(ring, piece);
+
+    while (!has_room_at(ring, *offset, bytes)) {
+        staging_piece *oldest = piece_at(ring, ring->oldest);
+        TRY(ring->wait(ring->device, oldest->done, BP_WAIT_FOREVER, error));
+        deliver(ring, oldest);
+        ring->oldest++;
     }
     return BP_OK;
 }
 
-/* A unit is a row of a packed weight, and otherwise a byte. */
+/* A transfer is cut between units: rows of a packed weight, and otherwise single bytes. */
 typedef struct {
-    const bp_tensor *weight;
+    const bp_tensor *weight; /* null unless it is packed */
+    uint64_t host_bytes, staged_bytes;
+} transfer_unit;
+
+static transfer_unit unit_of(const bp_transfer *transfer) {
+    const bp_tensor *weight = transfer->packed;
+    if (!weight)
+        return (transfer_unit){.host_bytes = 1, .staged_bytes = 1};
+
+    return (transfer_unit){.weight = weight,
+                           .host_bytes = (uint64_t)weight->stride[2],
+                           .staged_bytes = (uint64_t)split_row_bytes(weight)};
+}
+
+typedef struct {
+    transfer_unit unit;
+    uint64_t unit_count;
     const char *source;
-    char *target;
-    uint64_t units, source_unit, staged_unit;
+    char *staged;
     uint32_t parts;
-} filling;
+} fill_job;
 
 static void fill_part(void *context, uint32_t part) {
-    const filling *job = context;
-    uint64_t first = job->units * part / job->parts,
-             count = job->units * (part + 1) / job->parts - first;
-    const char *from = job->source + first * job->source_unit;
-    char *to = job->target + first * job->staged_unit;
-    if (job->weight)
-        split_rows(job->weight, from, count, to);
+    const fill_job *job = context;
+    uint64_t first = job->unit_count * part / job->parts;
+    uint64_t end = job->unit_count * (part + 1) / job->parts;
+    const char *from = job->source + first * job->unit.host_bytes;
+    char *to = job->staged + first * job->unit.staged_bytes;
+
+    if (job->unit.weight)
+        split_rows(job->unit.weight, from, end - first, to);
     else
-        memcpy(to, from, count);
+        memcpy(to, from, end - first);
 }
 
-static void fill(filling job) {
-    job.parts = (uint32_t)MIN(job.units * job.staged_unit / LEAST_FILLER_BYTES, MOST_FILLERS);
-    if (job.parts > 1) {
-        uint32_t cores = usable_cores();
-        job.parts = MIN(job.parts, cores);
-        run_parts(job.parts, fill_part, &job);
-    } else {
-        job.parts = 1;
+static void fill_piece(transfer_unit unit, uint64_t unit_count, const char *source, char *staged) {
+    fill_job job = {unit, unit_count, source, staged, .parts = 1};
+    uint64_t fillers = MIN(unit_count * unit.staged_bytes / LEAST_FILLER_BYTES, MOST_FILLERS);
+
+    /* The small transfers of every step must not pay for system calls. */
+    if (fillers <= 1) {
         fill_part(&job, 0);
+        return;
     }
+
+    uint32_t cores = usable_cores();
+    job.parts = (uint32_t)MIN(fillers, cores);
+    run_parts(job.parts, fill_part, &job);
 }
 
+/* A write has a `source`, and a read a `target`. */
 static bp_status queue_pieces(staging_ring *ring, const bp_transfer *transfer, const char *source,
                               char *target, bp_event *done, bp_error *error) {
-    const bp_tensor *weight = transfer->packed;
-    uint64_t unit = weight ? (uint64_t)weight->stride[2] : 1,
-             staged_unit = weight ? (uint64_t)split_row_bytes(weight) : 1;
+    transfer_unit unit = unit_of(transfer);
+    uint64_t total_units = transfer->bytes / unit.host_bytes;
     bp_transfer range = {.size = sizeof range,
                          .queue = transfer->queue,
                          .after = transfer->after,
                          .buffer = transfer->buffer,
-                         .offset = transfer->offset +
-                                   (weight ? transfer->packed_position / unit * staged_unit : 0)};
-    for (uint64_t at = 0, total = transfer->bytes / unit; at < total;) {
-        uint64_t units = MIN(total - at, PIECE_BYTES / staged_unit), offset;
-        range.bytes = units * staged_unit;
-        TRY(make_room(ring, range.bytes, &offset, error));
+                         .offset = transfer->offset};
+    if (unit.weight)
+        range.offset += transfer->packed_position / unit.host_bytes * unit.staged_bytes;
+
+    for (uint64_t first = 0; first < total_units;) {
+        uint64_t units = MIN(total_units - first, MOST_PIECE_BYTES / unit.staged_bytes);
+        staging_piece piece = {.bytes = units * unit.staged_bytes};
+        TRY(make_room(ring, piece.bytes, &piece.offset, error));
+
         if (source)
-            fill((filling){weight, source + at * unit, ring->memory + offset, units, unit,
-                           staged_unit, 0});
-        TRY(ring->copy(ring->device, &range, offset, source != NULL, done, error));
-        *piece_at(ring, ring->next++) =
-            (staging_piece){offset, range.bytes, source ? NULL : target + at, *done};
-        range.offset += range.bytes;
-        at += units;
+            fill_piece(unit, units, source + first * unit.host_bytes, ring->memory + piece.offset);
+        else
+            piece.target = target + first;
+
+        range.bytes = piece.bytes;
+        TRY(ring->copy(ring->device, &range, piece.offset, source != NULL, done, error));
+        piece.done = *done;
+        *piece_at(ring, ring->next++) = piece;
+
+        range.offset += piece.bytes;
+        first += units;
     }
     return BP_OK;
+}
+
+/* A call that fails must leave nothing queued, and must not touch its caller's memory later. */
+static void abandon_pieces_from(staging_ring *ring, uint64_t first) {
+    bp_error ignored = {""};
+    ring->wait(ring->device, piece_at(ring, ring->next - 1)->done, BP_WAIT_FOREVER, &ignored);
+
+    for (uint64_t number = MAX(first, ring->oldest); number < ring->next; number++)
+        piece_at(ring, number)->target = NULL;
 }
 
 static bp_status transfer_through(staging_ring *ring, const bp_transfer *transfer,
@@ -112,20 +148,16 @@ static bp_status transfer_through(staging_ring *ring, const bp_transfer *transfe
     pthread_mutex_lock(&ring->lock);
     uint64_t first = ring->next;
     bp_status status = queue_pieces(ring, transfer, source, target, done, error);
-    /* A call that fails must leave nothing queued. */
-    if (status != BP_OK && ring->next > first) {
-        ring->wait(ring->device, piece_at(ring, ring->next - 1)->done, BP_WAIT_FOREVER,
-                   &(bp_error){""});
-        abandon_reads(ring, first);
-    }
+    if (status != BP_OK && ring->next > first)
+        abandon_pieces_from(ring, first);
     pthread_mutex_unlock(&ring->lock);
     return status;
 }
 
 bp_status refuse_packed(const bp_transfer *transfer, bp_error *error) {
-    return transfer->packed
-               ? FAIL(error, BP_UNSUPPORTED, "a packed weight can't be read back or zeroed")
-               : BP_OK;
+    if (transfer->packed)
+        return FAIL(error, BP_UNSUPPORTED, "a packed weight can't be read back or zeroed");
+    return BP_OK;
 }
 
 bp_status staged_write(staging_ring *ring, const bp_transfer *transfer, const void *source,
@@ -143,13 +175,15 @@ bp_status staged_wait(staging_ring *ring, bp_event event, uint64_t timeout_ns, b
     bp_status status = ring->wait(ring->device, event, timeout_ns, error);
     if (status == BP_PENDING)
         return status;
+
+    /* After a failure the caller may free its targets, so those reads are dropped. */
     pthread_mutex_lock(&ring->lock);
-    for (uint64_t i = ring->oldest; i < ring->next; i++) {
-        staging_piece *piece = piece_at(ring, i);
-        bool is_covered = piece->done.queue == event.queue && piece->done.count <= event.count;
-        if (status == BP_OK && is_covered)
+    for (uint64_t number = ring->oldest; number < ring->next; number++) {
+        staging_piece *piece = piece_at(ring, number);
+        bool was_awaited = piece->done.queue == event.queue && piece->done.count <= event.count;
+        if (status == BP_OK && was_awaited)
             deliver(ring, piece);
-        else if (is_covered || status == BP_DEVICE_LOST)
+        else if (was_awaited || status == BP_DEVICE_LOST)
             piece->target = NULL;
     }
     pthread_mutex_unlock(&ring->lock);
