@@ -20,7 +20,6 @@ include etc/Makefile.inc
 include man/Makefile.inc
 include examples/Makefile.inc
 include support/Makefile.inc
-support_libsupport_la_SOURCES += support/hash.c support/output_file.c support/output_file.h
 include host/Makefile.inc
 include plugins/common/Makefile.inc
 include plugins/cpu/Makefile.inc

@@ -143,6 +143,16 @@ bp_status open_output_file(output_file *file, const char *name, bp_error *error)
     return attach_stream(file, open(name, O_WRONLY | O_CLOEXEC | O_NOCTTY), error);
 }
 
+bool find_output_target(const char *name, char path[PATH_MAX]) {
+    output_file file;
+    int descriptor;
+    if (start_file(&file, name, NULL) != BP_OK || follow_links(&file, &descriptor, NULL) != BP_OK)
+        return false;
+
+    memcpy(path, file.path, PATH_MAX);
+    return descriptor < 0 && !is_special_file(name);
+}
+
 static bp_status reserve_space(const output_file *file, uint64_t bytes, bp_error *error) {
     int descriptor = fileno(file->stream);
     bool has_room = !bytes || fallocate(descriptor, 0, 0, (off_t)bytes) == 0 || errno == EOPNOTSUPP;

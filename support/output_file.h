@@ -41,6 +41,10 @@ bp_status open_sized_output_file(output_file *file, const char *name, uint64_t b
  * user may read them and the file, and closing doesn't wait for the disk. */
 bp_status open_cache_output_file(output_file *file, const char *name, bp_error *error);
 
+/* The path that open_output_file would replace for `name`, after following links, which may
+ * dangle. False if it would write in place, or fail. */
+bool find_output_target(const char *name, char path[PATH_MAX]);
+
 /* Several threads may call it at once. */
 bp_status write_output_file_at(const output_file *file, uint64_t offset, const void *bytes,
                                uint64_t count, bp_error *error);

@@ -69,6 +69,11 @@ TEST(a_failure_leaves_the_old_file_and_no_other) {
 TEST(links_and_permissions_are_kept) {
     assert_int_equal(mkdir("sub", 0777), 0);
     assert_int_equal(symlink("target", "sub/link"), 0);
+    char target[PATH_MAX];
+    assert_true(find_output_target("sub/link", target));
+    assert_string_equal(target, "sub/target");
+    assert_false(find_output_target("/dev/null", target));
+
     assert_ok(write_text("sub/link", "first", BP_OK));
     assert_holds("sub/target", "first");
 

@@ -2,43 +2,73 @@
  * named by STUB_FAILS returns STUB_CODE, and STUB_VERSION is the driver's version. */
 #include "plugins/cuda/driver.h"
 
+enum { CARDS = 2, NAME_BYTES = 16, UUID_BYTES = 16 };
+enum { ATTRIBUTE_CLOCK_KHZ = 13, ATTRIBUTE_MEMORY_KHZ = 36 };
+
 static int number_in(const char *variable, int fallback) {
     const char *text = getenv(variable);
-    return text ? (int)strtol(text, NULL, 10) : fallback;
+    if (!text)
+        return fallback;
+    return (int)strtol(text, NULL, 10);
+}
+
+static int as_number(const void *argument) {
+    return (int)(intptr_t)argument;
+}
+
+static bool is(const char *call, const char *name) {
+    return strcmp(call, name) == 0;
+}
+
+/* With no clocks a card states no speed, so the planner doesn't find the CPU faster. */
+static int value_of_attribute(int attribute) {
+    bool is_clock = attribute == ATTRIBUTE_CLOCK_KHZ || attribute == ATTRIBUTE_MEMORY_KHZ;
+    return is_clock ? 0 : 6;
+}
+
+static void describe_cards(const char *call, void *result, void *second, void *third) {
+    if (is(call, "version"))
+        *(int *)result = number_in("STUB_VERSION", 99000);
+    else if (is(call, "device_count"))
+        *(int *)result = CARDS;
+    else if (is(call, "device"))
+        *(int *)result = as_number(second);
+    else if (is(call, "name"))
+        format_into(result, NAME_BYTES, "Stub card");
+    else if (is(call, "pci_address"))
+        format_into(result, NAME_BYTES, "0000:0%d:00.0", as_number(third) + 1);
+    else if (is(call, "uuid"))
+        memset(result, as_number(second) + 1, UUID_BYTES);
+    else if (is(call, "attribute"))
+        *(int *)result = value_of_attribute(as_number(second));
+    else if (is(call, "total_memory") || is(call, "free_memory"))
+        *(size_t *)result = GIB;
+}
+
+static void pretend_to_work(const char *call, void *first, void *second, void *third) {
+    /* Only pinned memory has to be real. Any number but 0 will do for the other handles. */
+    if (is(call, "allocate_pinned"))
+        *(void **)first = malloc((size_t)second);
+    else if (is(call, "free_pinned"))
+        free(first);
+    else if (is(call, "retain_context"))
+        *(intptr_t *)first = as_number(second) + 1;
+    else if (starts_with(call, "create_") || is(call, "allocate") || is(call, "instantiate"))
+        *(uint64_t *)first = GIB;
+    else if (is(call, "download"))
+        memset(first, 0, (size_t)third);
+    else if (is(call, "error_text"))
+        *(const char **)second = "stubbed failure";
 }
 
 /* Every call's arguments are integers or pointers, so one signature serves them all. */
 static int answer(const char *call, void *first, void *second, void *third) {
     const char *failing = getenv("STUB_FAILS");
-    if (failing && strcmp(call, failing) == 0)
+    if (failing && is(call, failing))
         return number_in("STUB_CODE", 1);
-    if (strcmp(call, "version") == 0)
-        *(int *)first = number_in("STUB_VERSION", 99000);
-    else if (strcmp(call, "device_count") == 0)
-        *(int *)first = 2;
-    else if (strcmp(call, "device") == 0)
-        *(int *)first = (int)(intptr_t)second;
-    else if (strcmp(call, "name") == 0)
-        format_into(first, 16, "Stub card");
-    else if (strcmp(call, "pci_address") == 0)
-        format_into(first, 16, "0000:0%d:00.0", (int)(intptr_t)third + 1);
-    else if (strcmp(call, "uuid") == 0)
-        memset(first, (int)(intptr_t)second + 1, 16);
-    else if (strcmp(call, "attribute") == 0)
-        *(int *)first = 6;
-    else if (strcmp(call, "error_text") == 0)
-        *(const char **)second = "stubbed failure";
-    else if (strcmp(call, "allocate_pinned") == 0)
-        *(void **)first = malloc((size_t)second);
-    else if (strcmp(call, "free_pinned") == 0)
-        free(first);
-    else if (strcmp(call, "retain_context") == 0)
-        *(intptr_t *)first = (intptr_t)second + 1;
-    else if (strcmp(call, "download") == 0)
-        memset(first, 0, (size_t)third);
-    else if (ends_with(call, "_memory") || starts_with(call, "create_") ||
-             strcmp(call, "allocate") == 0 || strcmp(call, "instantiate") == 0)
-        *(uint64_t *)first = GIB;
+
+    describe_cards(call, first, second, third);
+    pretend_to_work(call, first, second, third);
     return 0;
 }
 

@@ -16,11 +16,12 @@ static _Thread_local int current_device;
     }
 #define ADDRESS(pointer) ((device_address)(uintptr_t)(pointer))
 
+#define REQUIRED_SYMBOL(ours, theirs, parameters) {#theirs, offsetof(driver_calls, ours), false},
+
 hipError_t hipInit(unsigned flags) {
-#define SYMBOL(ours, theirs, parameters) {#theirs, offsetof(driver_calls, ours), false},
-    static const library_symbol symbols[] = {DRIVER_CALLS(SYMBOL)};
-    if (load_library((const char *[]){"libcuda.so.1", NULL}, symbols, COUNT_OF(symbols), &cuda,
-                     NULL) != BP_OK)
+    static const char *const sonames[] = {"libcuda.so.1", NULL};
+    static const library_symbol symbols[] = {DRIVER_CALLS(REQUIRED_SYMBOL)};
+    if (load_library(sonames, symbols, COUNT_OF(symbols), &cuda, NULL) != BP_OK)
         return hipErrorNoDevice;
     return (hipError_t)cuda.init(flags);
 }
@@ -37,29 +38,43 @@ hipError_t hipGetDevice(int *device) {
     return hipSuccess;
 }
 
+/* A thread keeps the context of its current device pushed. */
 hipError_t hipSetDevice(int device) {
     static void *contexts[16];
     static _Thread_local void *pushed;
-    int code = contexts[device] ? 0 : cuda.retain_context(&contexts[device], device);
     current_device = device;
-    if (!code && pushed != contexts[device]) {
-        if (pushed)
-            cuda.pop_context(&pushed);
-        code = cuda.push_context(pushed = contexts[device]);
+
+    if (!contexts[device]) {
+        int code = cuda.retain_context(&contexts[device], device);
+        if (code)
+            return (hipError_t)code;
     }
-    return (hipError_t)code;
+    if (pushed == contexts[device])
+        return hipSuccess;
+
+    if (pushed)
+        cuda.pop_context(&pushed);
+    pushed = contexts[device];
+    return (hipError_t)cuda.push_context(pushed);
 }
 
 hipError_t hipDeviceGetAttribute(int *value, hipDeviceAttribute_t which, int device) {
-    int theirs = which == hipDeviceAttributeClockRate             ? 13
-                 : which == hipDeviceAttributeMultiprocessorCount ? 16
-                 : which == hipDeviceAttributeIntegrated          ? 18
-                 : which == hipDeviceAttributeMemoryClockRate     ? 36
-                 : which == hipDeviceAttributeMemoryBusWidth      ? 37
-                                                                  : 0;
-    return theirs ? (hipError_t)cuda.attribute(value, theirs, device) : hipErrorInvalidValue;
+    static const struct {
+        hipDeviceAttribute_t hip;
+        int cuda;
+    } attributes[] = {{hipDeviceAttributeClockRate, 13},
+                      {hipDeviceAttributeMultiprocessorCount, 16},
+                      {hipDeviceAttributeIntegrated, 18},
+                      {hipDeviceAttributeMemoryClockRate, 36},
+                      {hipDeviceAttributeMemoryBusWidth, 37}};
+
+    for (size_t i = 0; i < COUNT_OF(attributes); i++)
+        if (attributes[i].hip == which)
+            return (hipError_t)cuda.attribute(value, attributes[i].cuda, device);
+    return hipErrorInvalidValue;
 }
 
+/* The other bytes are spoiled, so that reading the name from a wrong offset shows. */
 hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
     memset(properties, 0xff, sizeof *properties);
     format_into(properties->gcnArchName, sizeof properties->gcnArchName, "gfx99%d:xnack-", device);
@@ -67,13 +82,18 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
 }
 
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
-    static char kernels[64 * MIB];
     const char *path = getenv("HIP_OVER_CUDA_KERNELS");
-    FILE *file = path ? fopen(path, "rb") : NULL;
-    bool is_read = file && fread(kernels, 1, sizeof kernels, file) > 0;
-    if (file)
-        (void)fclose(file);
-    if (!is_read || !starts_with(image, "__CLANG_OFFLOAD_BUNDLE__"))
+    if (!path || !starts_with(image, "__CLANG_OFFLOAD_BUNDLE__"))
+        return hipErrorInvalidValue;
+
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return hipErrorInvalidValue;
+    static char kernels[64 * MIB];
+    size_t bytes = fread(kernels, 1, sizeof kernels, file);
+    (void)fclose(file);
+
+    if (!bytes)
         return hipErrorInvalidValue;
     return (hipError_t)cuda.load_module((void **)module, kernels);
 }
@@ -86,15 +106,19 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
         extra[2] != HIP_LAUNCH_PARAM_BUFFER_SIZE || *(size_t *)extra[3] != sizeof(launch_block) ||
         extra[4] != HIP_LAUNCH_PARAM_END)
         return hipErrorInvalidValue;
-    launch_config config = {
-        {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, NULL, 0};
+
+    launch_config config = {.grid = {grid_x, grid_y, grid_z},
+                            .block = {block_x, block_y, block_z},
+                            .shared_bytes = shared_bytes,
+                            .stream = stream};
     return (hipError_t)cuda.launch(&config, function, &extra[1], NULL);
 }
 
 hipError_t hipGraphInstantiate(hipGraphExec_t *made, hipGraph_t graph, hipGraphNode_t *culprit,
                                char *log, size_t log_size) {
-    return culprit || log || log_size ? hipErrorInvalidValue
-                                      : (hipError_t)cuda.instantiate((void **)made, graph, 0);
+    if (culprit || log || log_size)
+        return hipErrorInvalidValue;
+    return (hipError_t)cuda.instantiate((void **)made, graph, 0);
 }
 
 /* ROCm 7 made the source const. */

@@ -2,9 +2,11 @@
  * STUB_PLATFORM is its platform's version. */
 #include "plugins/opencl/opencl.h"
 
+/* Null for a question that the stub can't answer. */
 static const char *text_for(const char *call, uintptr_t question) {
     if (strcmp(call, "GetPlatformInfo") == 0)
         return getenv("STUB_PLATFORM");
+
     switch (question) {
     case CL_DEVICE_NAME:
     case CL_DRIVER_VERSION: return "Stub";
@@ -15,14 +17,19 @@ static const char *text_for(const char *call, uintptr_t question) {
 }
 
 static cl_int answer(const char *call, void *const arguments[5]) {
+    /* Both lists have one item, and their last argument takes the count. */
     if (ends_with(call, "IDs")) {
-        *(cl_uint *)arguments[strcmp(call, "GetPlatformIDs") == 0 ? 2 : 4] = 1;
+        int last = strcmp(call, "GetPlatformIDs") == 0 ? 2 : 4;
+        *(cl_uint *)arguments[last] = 1;
         return CL_SUCCESS;
     }
+
+    /* The rest take an object, a question, a size and a place for the answer. */
     const char *text = text_for(call, (cl_uint)(uintptr_t)arguments[1]);
-    if (text)
-        format_into(arguments[3], (size_t)arguments[2], "%s", text);
-    return text ? CL_SUCCESS : CL_INVALID_VALUE;
+    if (!text)
+        return CL_INVALID_VALUE;
+    format_into(arguments[3], (size_t)arguments[2], "%s", text);
+    return CL_SUCCESS;
 }
 
 /* The arguments are integers or pointers, so one signature serves every call. The header's

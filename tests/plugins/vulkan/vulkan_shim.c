@@ -16,7 +16,13 @@
 #include "support/util.h"
 
 #define PHONE_GROUPS 64
-#define TYPE_CONSTANT 3
+#define PHONE_THREADS 128
+#define PHONE_SHARED_BYTES (16 * KIB)
+
+/* The numbers of the specialization constants in pipelines.c. */
+enum { THREADS_CONSTANT = 0, TYPE_CONSTANT = 3, WORDS_CONSTANT = 4, QUADS_CONSTANT = 5 };
+/* The class of arguments.h with which a plain kernel decodes every block type. */
+#define ANY_BLOCK_TYPE 1001
 
 static PFN_vkGetInstanceProcAddr look_up;
 static VkInstance instance;
@@ -27,9 +33,16 @@ static uint64_t knob(const char *name) {
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
+/* A knob that isn't set is no limit. */
+static uint64_t limit_of(const char *name) {
+    uint64_t limit = knob(name);
+    return limit ? limit : UINT64_MAX;
+}
+
 static void demand(bool condition, const char *what) {
     if (condition)
         return;
+
     (void)fprintf(stderr, "shim: %s\n", what);
     abort();
 }
@@ -43,8 +56,9 @@ static void shim_GetPhysicalDeviceProperties(VkPhysicalDevice card,
         found->limits.maxStorageBufferRange = (uint32_t)knob("SHIM_BINDING");
     if (!knob("SHIM_PHONE"))
         return;
-    found->limits.maxComputeSharedMemorySize = 16 * KIB;
-    found->limits.maxComputeWorkGroupInvocations = 128;
+
+    found->limits.maxComputeSharedMemorySize = PHONE_SHARED_BYTES;
+    found->limits.maxComputeWorkGroupInvocations = PHONE_THREADS;
     for (int i = 0; i < 3; i++)
         found->limits.maxComputeWorkGroupCount[i] = PHONE_GROUPS;
 }
@@ -52,19 +66,23 @@ static void shim_GetPhysicalDeviceProperties(VkPhysicalDevice card,
 static void shim_GetPhysicalDeviceProperties2(VkPhysicalDevice card,
                                               VkPhysicalDeviceProperties2 *found) {
     REAL(GetPhysicalDeviceProperties2)(card, found);
+    uint64_t cap = knob("SHIM_ALLOCATION");
+    if (!cap)
+        return;
+
     for (VkBaseOutStructure *link = found->pNext; link; link = link->pNext)
-        if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES &&
-            knob("SHIM_ALLOCATION"))
-            ((VkPhysicalDeviceMaintenance3Properties *)link)->maxMemoryAllocationSize =
-                knob("SHIM_ALLOCATION");
+        if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES)
+            ((VkPhysicalDeviceMaintenance3Properties *)link)->maxMemoryAllocationSize = cap;
 }
 
 static VkResult shim_EnumerateDeviceExtensionProperties(VkPhysicalDevice card, const char *layer,
                                                         uint32_t *count,
                                                         VkExtensionProperties *found) {
-    VkResult result = REAL(EnumerateDeviceExtensionProperties)(card, layer, count, found);
-    *count = knob("SHIM_PHONE") ? 0 : *count;
-    return knob("SHIM_PHONE") ? VK_SUCCESS : result;
+    if (!knob("SHIM_PHONE"))
+        return REAL(EnumerateDeviceExtensionProperties)(card, layer, count, found);
+
+    *count = 0;
+    return VK_SUCCESS;
 }
 
 static void shim_GetPhysicalDeviceQueueFamilyProperties(VkPhysicalDevice card, uint32_t *count,
@@ -72,23 +90,26 @@ static void shim_GetPhysicalDeviceQueueFamilyProperties(VkPhysicalDevice card, u
     REAL(GetPhysicalDeviceQueueFamilyProperties)(card, count, found);
     if (!knob("SHIM_PHONE") || !found)
         return;
-    *count = found->queueCount = 1;
+
+    *count = 1;
+    found->queueCount = 1;
     found->queueFlags = VK_QUEUE_GRAPHICS_BIT | VK_QUEUE_COMPUTE_BIT;
 }
 
 static VkResult shim_CreateDevice(VkPhysicalDevice card, const VkDeviceCreateInfo *info,
                                   const VkAllocationCallbacks *allocator, VkDevice *made) {
     const VkPhysicalDeviceFeatures2 *features = info->pNext;
-    demand(!knob("SHIM_PHONE") ||
-               (!info->enabledExtensionCount && !info->pEnabledFeatures && !features->pNext &&
-                all_zero(&features->features, sizeof features->features)),
-           "an optional feature is enabled");
+    bool is_baseline = !info->enabledExtensionCount && !info->pEnabledFeatures &&
+                       !features->pNext && all_zero(&features->features, sizeof features->features);
+    if (knob("SHIM_PHONE"))
+        demand(is_baseline, "an optional feature is enabled");
+
     return REAL(CreateDevice)(card, info, allocator, made);
 }
 
 static VkResult shim_AllocateMemory(VkDevice device, const VkMemoryAllocateInfo *info,
                                     const VkAllocationCallbacks *allocator, VkDeviceMemory *made) {
-    demand(info->allocationSize - 1 <= knob("SHIM_ALLOCATION") - 1, "an allocation passes the cap");
+    demand(info->allocationSize <= limit_of("SHIM_ALLOCATION"), "an allocation passes the cap");
     return REAL(AllocateMemory)(device, info, allocator, made);
 }
 
@@ -96,28 +117,37 @@ static void shim_UpdateDescriptorSets(VkDevice device, uint32_t count,
                                       const VkWriteDescriptorSet *writes, uint32_t copy_count,
                                       const VkCopyDescriptorSet *copies) {
     for (uint32_t i = 0; i < count; i++)
-        demand(writes[i].pBufferInfo->range - 1 <= knob("SHIM_BINDING") - 1,
+        demand(writes[i].pBufferInfo->range <= limit_of("SHIM_BINDING"),
                "a binding passes the cap");
     REAL(UpdateDescriptorSets)(device, count, writes, copy_count, copies);
+}
+
+static bool refuses_pipeline(uint32_t type) {
+    static uint64_t refusals;
+    uint64_t refused_type = knob("SHIM_REFUSE");
+    if (!refused_type || (type != refused_type && type != ANY_BLOCK_TYPE))
+        return false;
+
+    refusals++;
+    return refusals <= limit_of("SHIM_ACCEPT");
 }
 
 static VkResult shim_CreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
                                             const VkComputePipelineCreateInfo *info,
                                             const VkAllocationCallbacks *allocator,
                                             VkPipeline *made) {
-    static uint64_t refusals;
     const uint32_t *constants = info->stage.pSpecializationInfo->pData;
-    demand(!knob("SHIM_PHONE") ||
-               (constants[0] <= 128 && 4 * constants[4] + 16 * constants[5] <= 16 * KIB),
-           "a group is too large");
-    /* The plain kernels decode every block type. */
-    bool decodes =
-        constants[TYPE_CONSTANT] == knob("SHIM_REFUSE") || constants[TYPE_CONSTANT] == 1001;
-    if (knob("SHIM_REFUSE") && decodes && refusals++ <= knob("SHIM_ACCEPT") - 1)
+    uint32_t shared_bytes = 4 * constants[WORDS_CONSTANT] + 16 * constants[QUADS_CONSTANT];
+    if (knob("SHIM_PHONE"))
+        demand(constants[THREADS_CONSTANT] <= PHONE_THREADS && shared_bytes <= PHONE_SHARED_BYTES,
+               "a group is too large");
+
+    if (refuses_pipeline(constants[TYPE_CONSTANT]))
         return VK_ERROR_UNKNOWN;
     return REAL(CreateComputePipelines)(device, cache, count, info, allocator, made);
 }
 
+/* In the command buffer that is being recorded. */
 static uint64_t dispatches;
 
 static VkResult shim_EndCommandBuffer(VkCommandBuffer commands) {
@@ -126,49 +156,67 @@ static VkResult shim_EndCommandBuffer(VkCommandBuffer commands) {
 }
 
 static void shim_CmdDispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
-    demand(!knob("SHIM_PHONE") || MAX(MAX(x, y), z) <= PHONE_GROUPS, "a grid passes the cap");
-    demand(dispatches++ <= knob("SHIM_DISPATCHES") - 1, "a command buffer is too long");
+    if (knob("SHIM_PHONE"))
+        demand(MAX(MAX(x, y), z) <= PHONE_GROUPS, "a grid passes the cap");
+
+    dispatches++;
+    demand(dispatches <= limit_of("SHIM_DISPATCHES"), "a command buffer is too long");
     REAL(CmdDispatch)(commands, x, y, z);
 }
 
 static bool is_lost(void) {
     static uint64_t calls;
-    return __atomic_add_fetch(&calls, 1, __ATOMIC_RELAXED) > knob("SHIM_LOSE") - 1;
+    return __atomic_add_fetch(&calls, 1, __ATOMIC_RELAXED) >= limit_of("SHIM_LOSE");
 }
 
 static VkResult shim_QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *info,
                                  VkFence fence) {
-    return is_lost() ? VK_ERROR_DEVICE_LOST : REAL(QueueSubmit)(queue, count, info, fence);
+    if (is_lost())
+        return VK_ERROR_DEVICE_LOST;
+    return REAL(QueueSubmit)(queue, count, info, fence);
 }
 
-/* It waits, so that the same calls come in every run. */
 static VkResult shim_GetFenceStatus(VkDevice device, VkFence fence) {
-    return knob("SHIM_LOSE")
-               ? (is_lost() ? VK_ERROR_DEVICE_LOST
-                            : REAL(WaitForFences)(device, 1, &fence, VK_TRUE, UINT64_MAX))
-               : REAL(GetFenceStatus)(device, fence);
+    if (!knob("SHIM_LOSE"))
+        return REAL(GetFenceStatus)(device, fence);
+    if (is_lost())
+        return VK_ERROR_DEVICE_LOST;
+
+    /* Waiting keeps the plugin from polling, so that every run makes the same calls. */
+    return REAL(WaitForFences)(device, 1, &fence, VK_TRUE, UINT64_MAX);
 }
+
+#define REPLACED(call)                                                                             \
+    { "vk" #call, (PFN_vkVoidFunction)shim_##call }
+
+static const struct {
+    const char *name;
+    PFN_vkVoidFunction function;
+} replacements[] = {
+    REPLACED(GetPhysicalDeviceProperties),
+    REPLACED(GetPhysicalDeviceProperties2),
+    REPLACED(EnumerateDeviceExtensionProperties),
+    REPLACED(GetPhysicalDeviceQueueFamilyProperties),
+    REPLACED(CreateDevice),
+    REPLACED(AllocateMemory),
+    REPLACED(UpdateDescriptorSets),
+    REPLACED(CreateComputePipelines),
+    REPLACED(EndCommandBuffer),
+    REPLACED(CmdDispatch),
+    REPLACED(QueueSubmit),
+    REPLACED(GetFenceStatus),
+};
 
 PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance asked, const char *name);
 
 PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance asked, const char *name) {
-    void *found = dlsym(dlopen(getenv("SHIM_LOADER"), RTLD_NOW), "vkGetInstanceProcAddr");
+    void *loader = dlopen(getenv("SHIM_LOADER"), RTLD_NOW);
+    void *found = dlsym(loader, "vkGetInstanceProcAddr");
     memcpy(&look_up, &found, sizeof look_up);
     instance = asked;
-#define REPLACE(call)                                                                              \
-    if (strcmp(name, "vk" #call) == 0)                                                             \
-    return (PFN_vkVoidFunction)shim_##call
-    REPLACE(GetPhysicalDeviceProperties);
-    REPLACE(GetPhysicalDeviceProperties2);
-    REPLACE(EnumerateDeviceExtensionProperties);
-    REPLACE(GetPhysicalDeviceQueueFamilyProperties);
-    REPLACE(CreateDevice);
-    REPLACE(AllocateMemory);
-    REPLACE(UpdateDescriptorSets);
-    REPLACE(CreateComputePipelines);
-    REPLACE(EndCommandBuffer);
-    REPLACE(CmdDispatch);
-    REPLACE(QueueSubmit);
-    REPLACE(GetFenceStatus);
+
+    for (size_t i = 0; i < COUNT_OF(replacements); i++)
+        if (strcmp(name, replacements[i].name) == 0)
+            return replacements[i].function;
     return look_up(asked, name);
 }
