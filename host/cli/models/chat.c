@@ -11,7 +11,6 @@
 
 typedef struct {
     bool renders;
-    const char *pre_tokenizer;
     conversation_choices conversation;
     context_choices context;
     generation_choices generation;
@@ -139,7 +138,7 @@ static bp_status converse(chat_state *state, bp_error *error) {
 
 static bp_status open_text_tools(const command_line *line, const chat_choices *choices,
                                  chat_state *state, bp_error *error) {
-    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
+    TRY(open_tokenizer(&state->runner, choices->context.pre_tokenizer, error));
     return open_template(&state->talk, &choices->conversation, state->runner.tokenizer,
                          line->model_name, error);
 }
@@ -188,7 +187,7 @@ static bp_status read_choices(command_line *line, chat_choices *choices, bp_erro
                                "start from this JSON list of {role, content}"},
                               {0, "render", NULL, OPTION_FLAG, &choices->renders,
                                "print the exact prompt for those, and stop"},
-                              PRE_TOKENIZER_OPTION(choices->pre_tokenizer),
+                              PRE_TOKENIZER_OPTION(choices->context.pre_tokenizer),
                               {'n', "tokens", "N", OPTION_LIMIT, &choices->generation.limit,
                                "the most tokens in a reply; -1 is no limit (-1)"},
                               {'c', "context", "N", OPTION_COUNT, &choices->context.length,

@@ -11,7 +11,6 @@
 
 typedef struct {
     text_source source;
-    const char *pre_tokenizer;
     context_choices context;
 } perplexity_choices;
 
@@ -93,7 +92,7 @@ static bp_status prepare_scoring(const command_line *line, const perplexity_choi
                                  scoring *state, bp_error *error) {
     TRY(read_one_text(line, choices->source, &state->text, error));
     TRY(open_runner(line, &choices->context, BP_PULL_TO_TOKENIZE, &state->runner, error));
-    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
+    TRY(open_tokenizer(&state->runner, choices->context.pre_tokenizer, error));
 
     TRY(bp_tokenize(state->runner.tokenizer, state->text.bytes, state->text.length, BP_TOKENIZE_BOS,
                     &state->tokens.ids, &state->tokens.count, error));
@@ -128,7 +127,7 @@ static bp_status perplexity(command_line *line, bp_error *error) {
         {'f', "file", "FILE", OPTION_INPUT_FILE, &choices.source.file,
          "the text, of any length (standard input)"},
         {'p', "prompt", "TEXT", OPTION_PROMPT, &choices.source.words, "or give it here"},
-        PRE_TOKENIZER_OPTION(choices.pre_tokenizer),
+        PRE_TOKENIZER_OPTION(choices.context.pre_tokenizer),
         {'c', "context", "N", OPTION_COUNT, &choices.context.length,
          "tokens in a window (the model's own, up to 4096)"},
         CONTEXT_OPTIONS(choices.context),

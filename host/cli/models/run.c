@@ -12,7 +12,7 @@
 
 typedef struct {
     text_source source;
-    const char *ids, *pre_tokenizer, *logits_path, *trace_path;
+    const char *ids, *logits_path, *trace_path;
     bool chats, verifies;
     conversation_choices conversation;
     context_choices context;
@@ -39,7 +39,7 @@ static bp_status read_choices(command_line *line, run_choices *choices, bp_error
         {0, "chat", NULL, OPTION_FLAG, &choices->chats,
          "send it as a user's message, and print the reply"},
         CONVERSATION_OPTIONS(choices->conversation),
-        PRE_TOKENIZER_OPTION(choices->pre_tokenizer),
+        PRE_TOKENIZER_OPTION(choices->context.pre_tokenizer),
         {'n', "tokens", "N", OPTION_LIMIT, &choices->generation.limit,
          "the most tokens to generate; -1 is no limit (256)"},
         {'c', "context", "N", OPTION_COUNT, &choices->context.length,
@@ -106,7 +106,7 @@ static bp_status prepare_ids(const command_line *line, const run_choices *choice
     TRY(open_runner(line, &choices->context, 0, &state->runner, error));
 
     /* Ids can be run and compared even without a tokenizer. */
-    bp_status status = open_tokenizer(&state->runner, choices->pre_tokenizer, error);
+    bp_status status = open_tokenizer(&state->runner, choices->context.pre_tokenizer, error);
     if (status != BP_UNSUPPORTED && status != BP_NOT_FOUND)
         return status;
 
@@ -118,7 +118,7 @@ static bp_status prepare_text(const command_line *line, const run_choices *choic
                               run_state *state, bp_error *error) {
     TRY(read_prompt(line, choices->source, &state->text, error));
     TRY(open_runner(line, &choices->context, BP_PULL_TO_TOKENIZE, &state->runner, error));
-    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
+    TRY(open_tokenizer(&state->runner, choices->context.pre_tokenizer, error));
 
     TRY(bp_tokenize(state->runner.tokenizer, state->text.bytes, state->text.length,
                     BP_TOKENIZE_BOS | BP_TOKENIZE_EOS | BP_TOKENIZE_SPECIAL, &state->prompt.ids,
@@ -141,7 +141,7 @@ static bp_status prepare_question(const command_line *line, const run_choices *c
     TRY(add_message(talk, "user", state->text.bytes, state->text.length, error));
 
     TRY(open_runner(line, &choices->context, conversation_pull_flags(talk), &state->runner, error));
-    TRY(open_tokenizer(&state->runner, choices->pre_tokenizer, error));
+    TRY(open_tokenizer(&state->runner, choices->context.pre_tokenizer, error));
     TRY(open_template(talk, &choices->conversation, state->runner.tokenizer, line->model_name,
                       error));
 

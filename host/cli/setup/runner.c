@@ -41,6 +41,10 @@ bp_status open_runner(const command_line *line, const context_choices *choices, 
     if (choices->cache)
         TRY(choose_cache(choices->cache, &options->cache, error));
 
+    /* A download would try the tokenizer as the file describes it, which the user overrides. */
+    if (choices->pre_tokenizer)
+        pull_flags &= ~(uint32_t)(BP_PULL_TO_TOKENIZE | BP_PULL_TO_CHAT);
+
     /* The model comes last, so that no mistake in the settings waits for a download. */
     TRY(open_host(line, 0, &opened->host, error));
     return open_model(line->model_name, BP_PULL_TO_RUN | pull_flags, &opened->model, error);

@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     uint32_t length, batch;
     bool no_mmap, all_logits;
-    const char *precision, *cache;
+    const char *precision, *cache, *pre_tokenizer;
 } context_choices;
 
 // clang-format off
