@@ -14,7 +14,8 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 plugin_LTLIBRARIES =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md build-aux/install-packages debian docs quickstart rpm
+EXTRA_DIST = LICENSE build-aux/install-packages build-aux/list-cards debian docs quickstart rpm \
+	$(wildcard $(srcdir)/*.md)
 
 include etc/Makefile.inc
 include man/Makefile.inc
@@ -39,5 +40,14 @@ all-local: $(plugin_LTLIBRARIES) $(lib_LTLIBRARIES)
 	  $(LN_S) ../../../../plugins/.libs/$$(basename $$plugin .la).so $(built_plugins)/; \
 	done
 
+# Whatever belongs to the source in these folders is shipped, whether or not a rule names it. The
+# build may write to the same folders, so files are told apart by their names.
+source_folders = host plugins support tests
+source_patterns = *.c *.h *.cu *.cuh *.cl *.glsl *.py *.md *.sh
+built_paths = tests/installed tests/models tests/driver-cache plugins/common/numbers.h \
+	plugins/opencl/source.cl $(nodist_host_libmodel_la_SOURCES)
 dist-hook:
+	cd $(srcdir) && find $(source_folders) $(built_paths:%=-path % -prune -o) \
+	  -type f \( $(source_patterns:%=-name '%' -o) -false \) \
+	  -exec cp -p -f --parents -t '$(abspath $(distdir))' {} +
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -4,7 +4,8 @@ AC_CONFIG_SRCDIR([host/core/load/host.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
-AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall])
+dnl The makefiles find files with GNU make's functions.
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 AC_CANONICAL_HOST
 
@@ -28,7 +29,7 @@ BP_REQUIRE([INIH], [inih], [libinih-dev])
 BP_REQUIRE([JANSSON], [jansson >= 2.14], [libjansson-dev])
 BP_REQUIRE([PCRE2], [libpcre2-8], [libpcre2-dev])
 BP_REQUIRE([UTF8PROC], [libutf8proc], [libutf8proc-dev])
-BP_REQUIRE([CURL], [libcurl], [libcurl4-openssl-dev])
+BP_REQUIRE([CURL], [libcurl >= 7.87], [libcurl4-openssl-dev])
 BP_REQUIRE([EDIT], [libedit], [libedit-dev])
 BP_REQUIRE([MD], [libmd], [libmd-dev])
 BP_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])

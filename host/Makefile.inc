@@ -1,24 +1,9 @@
-pkginclude_HEADERS = \
-	host/include/backplane/backplane.h \
-	host/include/backplane/model.h \
-	host/include/backplane/ops.h \
-	host/include/backplane/plugin.h
+public_headers = $(srcdir)/host/include/backplane
 coreincludedir = $(pkgincludedir)/core
-coreinclude_HEADERS = \
-	host/include/backplane/core/graph.h \
-	host/include/backplane/core/host.h \
-	host/include/backplane/core/inspect.h \
-	host/include/backplane/core/nodes.h \
-	host/include/backplane/core/session.h
 modelincludedir = $(pkgincludedir)/model
-modelinclude_HEADERS = \
-	host/include/backplane/model/chat.h \
-	host/include/backplane/model/context.h \
-	host/include/backplane/model/files.h \
-	host/include/backplane/model/hub.h \
-	host/include/backplane/model/quantize.h \
-	host/include/backplane/model/sampling.h \
-	host/include/backplane/model/tokens.h
+pkginclude_HEADERS = $(wildcard $(public_headers)/*.h)
+coreinclude_HEADERS = $(wildcard $(public_headers)/core/*.h)
+modelinclude_HEADERS = $(wildcard $(public_headers)/model/*.h)
 
 # Both libraries are also archives, so that tests can link them with a failing allocator.
 noinst_LTLIBRARIES += host/libcore.la host/libmodel.la host/libreference.la host/libcheck.la

@@ -24,3 +24,17 @@ AC_DEFUN([BP_PLUGIN], [
   `printf '%-8s' $1:` $plugin_verdict"
   AM_CONDITIONAL([PLUGIN_]m4_toupper([$1]), [test -z "$plugin_problem"])
 ])
+
+dnl BP_WANTED_TARGETS(NAME, VENDOR): for a PROBE. Sets wanted_targets from --with-NAME-targets; empty
+dnl means the usual ones. "native" means this machine's cards. With none of those, the plugin is left
+dnl out, unless --enable-NAME demands it.
+AC_DEFUN([BP_WANTED_TARGETS], [
+  wanted_targets=`echo $with_$1_targets | tr , ' '`
+  targets_note=
+  AS_IF([test "$wanted_targets" = native], [
+    wanted_targets=`$SHELL "$srcdir/build-aux/list-cards" $1`
+    AS_IF([test -n "$wanted_targets"],
+      [targets_note="; only for this machine's cards; --with-$1-targets= builds for all"],
+      [test "$enable_$1" != yes],
+      [plugin_problem="no $2 card with a driver was found; --enable-$1 builds it anyway"])])
+])

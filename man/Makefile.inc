@@ -12,17 +12,6 @@ man/backplane.ini.5: man/backplane.ini.5.in Makefile
 man/backplane-plugin.7: man/backplane-plugin.7.in Makefile
 	$(AM_V_GEN)$(fill_man_page)
 
-dist_doc_DATA = \
-	docs/abi.md \
-	docs/architecture.md \
-	docs/clusters.md \
-	docs/commands.md \
-	docs/gpus.md \
-	docs/installing.md \
-	docs/library.md \
-	docs/models.md \
-	docs/ops.md \
-	docs/performance.md \
-	docs/plugins.md \
-	docs/settings.md \
-	docs/splitting.md
+doc_DATA = $(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.svg $(srcdir)/CHANGELOG.md)
+contributingdir = $(docdir)/contributing
+contributing_DATA = $(wildcard $(srcdir)/docs/contributing/*.md)

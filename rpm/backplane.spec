@@ -23,7 +23,7 @@ License:        MIT
 Source0:        %{name}-%{tarball_version}.tar.gz
 
 BuildRequires:  gcc make
-BuildRequires:  pkgconfig(inih) pkgconfig(jansson) >= 2.14 pkgconfig(libcurl) pkgconfig(libedit)
+BuildRequires:  pkgconfig(inih) pkgconfig(jansson) >= 2.14 pkgconfig(libcurl) >= 7.87 pkgconfig(libedit)
 BuildRequires:  pkgconfig(libmd) pkgconfig(libpcre2-8) pkgconfig(libutf8proc)
 BuildRequires:  pkgconfig(libxxhash) >= 0.8
 %{?with_cuda:BuildRequires: cuda-toolkit >= 12}
@@ -31,7 +31,7 @@ BuildRequires:  pkgconfig(libxxhash) >= 0.8
 %{?with_mpi:BuildRequires: openmpi-devel}
 %{?with_opencl:BuildRequires: opencl-headers}
 %{?with_vulkan:BuildRequires: glslc vulkan-headers >= 1.3.208}
-%{?with_check:BuildRequires: pkgconfig(cmocka) python3-pytest}
+%{?with_check:BuildRequires: pkgconfig(cmocka) python3-pytest python3-pytest-xdist}
 Requires:       backplane-cpu%{?_isa} = %{version}-%{release}
 Requires:       libbackplane-model%{?_isa} = %{version}-%{release}
 

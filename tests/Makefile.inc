@@ -1,11 +1,5 @@
-# Naming a folder that the build also writes to would ship its objects.
-EXTRA_DIST += tests/abi $(srcdir)/tests/bench/*.py $(srcdir)/tests/bench/*.sh tests/cli tests/cross \
-	tests/conftest.py tests/install $(srcdir)/tests/support/*.py $(srcdir)/tests/check/*.py \
-	$(srcdir)/tests/*/*/*.py \
-	tests/fixtures tests/fuzz tests/support/altered.c tests/plugins/cuda/cuda_stub.c \
-	tests/plugins/cuda/hip_over_cuda.c tests/plugins/opencl/opencl_stub.c \
-	tests/plugins/vulkan/vulkan_shim.c \
-	tests/run-check tests/run-cli tests/run-opencl tests/run-packages tests/run-tsan tests/run-vulkan
+# Scripts and data. Makefile.am's dist-hook ships the C and the Python.
+EXTRA_DIST += tests/abi tests/fixtures tests/fuzz/run tests/pytest.ini $(wildcard $(srcdir)/tests/run-*)
 
 EXTRA_PROGRAMS = tests/alternate tests/planning tests/soak
 tests_alternate_SOURCES = tests/bench/alternate.c
@@ -22,7 +16,7 @@ if PLUGIN_CUDA
 gpu_tools += tests/hip/libamdhip64.so.7 tests/hip/kernels.fatbin
 endif
 endif
-.PHONY: gpu-tools check-libraries
+.PHONY: gpu-tools check-libraries check-quick
 gpu-tools: all $(gpu_tools)
 tests/hip/libamdhip64.so.7: tests/plugins/cuda/hip_over_cuda.c plugins/cuda/driver.h
 	$(AM_V_CC)$(MKDIR_P) tests/hip && $(CC) $(AM_CPPFLAGS) $(HIP_CPPFLAGS) -shared -fPIC -o $@ \
@@ -78,8 +72,7 @@ include tests/plugins/remote/Makefile.inc
 include tests/model/text/Makefile.inc
 
 check_DATA = tests/models/stamp $(EXTRA_PROGRAMS)
-tests/models/stamp: tests/support/tiny_models.py tests/support/tiny_families.py tests/support/formats.py \
-	tests/fixtures/tokenizers.json
+tests/models/stamp: $(wildcard $(srcdir)/tests/support/*.py) tests/fixtures/tokenizers.json
 	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/support/tiny_models.py tests/models && \
 	  $(PYTHON) -B $(srcdir)/tests/support/tiny_families.py tests/models && touch $@
 
@@ -96,13 +89,17 @@ CLEANFILES += tests/install.log
 check-libraries:
 	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(check_PROGRAMS)'
 
-TESTS = tests/run-vulkan tests/run-cli tests/run-opencl tests/run-check $(check_PROGRAMS)
+check-quick:
+	$(MAKE) $(AM_MAKEFLAGS) check PYTEST_ADDOPTS='-m "not slow"'
+
+TESTS = tests/run-pytest $(check_PROGRAMS)
 LOG_DRIVER = AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = CMOCKA_MESSAGE_OUTPUT=TAP PYTHON='$(PYTHON)' BUILD_DIR='$(abs_builddir)'; \
 	export CMOCKA_MESSAGE_OUTPUT PYTHON BUILD_DIR;
 else
+check-quick: check-local
 check-local:
-	@echo "The tests need cmocka, pytest and the cpu plugin; see configure's summary." >&2; exit 1
+	@echo "The tests need cmocka, pytest, pytest-xdist and the cpu plugin." >&2; exit 1
 endif
 
 clean-local:

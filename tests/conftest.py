@@ -1,4 +1,4 @@
-"""Isolates each test from the user's settings, and reports in TAP as well."""
+"""Isolates each test from the user's settings, orders the tests, and reports in TAP for make."""
 
 import os
 import sys
@@ -30,6 +30,16 @@ def isolated(monkeypatch, tmp_path):
     assert (BUILD / "tests/models/stamp").exists(), "run the tests through `make check` first"
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, so that no core is left waiting for one at the end."""
+
+    def expected_seconds(item):
+        marker = item.get_closest_marker("slow")
+        return marker.kwargs.get("seconds", 1) if marker else 0
+
+    items.sort(key=expected_seconds, reverse=True)
+
+
 def pytest_runtest_logreport(report):
     if outcomes.get(report.nodeid, "passed") == "passed":
         outcomes[report.nodeid] = report.outcome
@@ -38,8 +48,6 @@ def pytest_runtest_logreport(report):
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(f"1..{len(outcomes)}")
     for number, (name, outcome) in enumerate(outcomes.items(), 1):
-        verdict, skip = (
-            "not ok" if outcome == "failed" else "ok",
-            " # SKIP" * (outcome == "skipped"),
-        )
-        terminalreporter.write_line(f"{verdict} {number} - {name.replace('#', '?')}{skip}")
+        verdict = "not ok" if outcome == "failed" else "ok"
+        directive = " # SKIP" if outcome == "skipped" else ""
+        terminalreporter.write_line(f"{verdict} {number} - {name.replace('#', '?')}{directive}")

@@ -1,5 +1,5 @@
-/* Times sets of settings, such as two builds of a plugin, against the first. They take short turns
- * in one process, so that a machine's drift cancels in each round's ratio. */
+/* Times several sets of settings, such as two builds of a plugin, against the first. They take
+ * short turns in one process, so that a machine's drift cancels out in each round's ratio. */
 #include <backplane/model.h>
 #include <math.h>
 
@@ -13,80 +13,117 @@
 /* A GPU's plugin replays a plan only once it has run it. */
 #define WARM_FEEDS 2
 
+enum { MODEL_ARGUMENT = 1, ROUNDS_ARGUMENT, TOKENS_ARGUMENT, FIRST_SETTING };
+
 typedef struct {
     bp_host *host;
     bp_context *context;
     const float *logits;
-    double rates[MOST_ROUNDS], ratios[MOST_ROUNDS];
+    double rates[MOST_ROUNDS];  /* tokens a second */
+    double ratios[MOST_ROUNDS]; /* to the first variant's rate in the same round */
 } variant;
 
 typedef struct {
     bp_model *model;
     variant variants[MOST_VARIANTS];
-    uint32_t count, rounds;
+    uint32_t variant_count, rounds;
     int32_t ids[MOST_TOKENS];
-    bp_error error;
 } contest;
 
-static bp_status add_variant(contest *c, const char *const *settings) {
-    if (c->count == MOST_VARIANTS)
-        return FAIL(&c->error, BP_INVALID, "there are more than %d variants", MOST_VARIANTS);
-    variant *v = &c->variants[c->count++];
-    const bp_host_options host = {.size = sizeof host, .settings = settings};
+static bp_status add_variant(contest *all, char **settings, bp_error *error) {
+    if (all->variant_count == MOST_VARIANTS)
+        return FAIL(error, BP_INVALID, "there are more than %d variants", MOST_VARIANTS);
+    variant *added = &all->variants[all->variant_count++];
+
+    const bp_host_options host = {.size = sizeof host, .settings = (const char *const *)settings};
     const bp_context_options context = {
         .size = sizeof context, .length = MOST_TOKENS, .batch = MOST_TOKENS};
-    TRY(bp_host_open(&host, &v->host, &c->error));
-    TRY(bp_context_create(v->host, c->model, &context, &v->context, &c->error));
-    for (uint32_t remaining = 1; remaining;)
-        TRY(bp_session_pack(bp_context_session(v->context), UINT64_MAX, &remaining, &c->error));
+    TRY(bp_host_open(&host, &added->host, error));
+    TRY(bp_context_create(added->host, all->model, &context, &added->context, error));
+
+    /* Weights that were packed during the timing would spoil it. */
+    uint32_t unpacked = 1;
+    while (unpacked)
+        TRY(bp_session_pack(bp_context_session(added->context), UINT64_MAX, &unpacked, error));
     return BP_OK;
 }
 
-static bp_status feed(contest *c, variant *v, uint32_t tokens) {
-    TRY(bp_context_rewind(v->context, 0, &c->error));
-    return bp_context_feed(v->context, c->ids, tokens, 1, &v->logits, &c->error);
-}
+/* Each "--" is replaced by the null that ends a variant's settings. */
+static bp_status add_variants(contest *all, char **words, bp_error *error) {
+    char **settings = words;
+    for (; *words; words++) {
+        if (strcmp(*words, "--") != 0)
+            continue;
 
-static bp_status take_turn(contest *c, variant *v, uint32_t tokens, double *rate) {
-    uint64_t start = now_ns(), taken = 0, fed = 0;
-    for (; taken < TURN_NS; taken = now_ns() - start, fed += tokens)
-        TRY(feed(c, v, tokens));
-    *rate = (double)fed * 1e9 / (double)taken;
-    return BP_OK;
-}
-
-/* Shows that a faster variant still computes the same. */
-static double logit_error(const contest *c, const variant *v) {
-    const float *first = c->variants[0].logits;
-    double misses = 0, squares = 0;
-    for (uint32_t i = 0; i < bp_context_about(v->context)->vocabulary_size; i++) {
-        misses += pow(v->logits[i] - first[i], 2);
-        squares += pow(first[i], 2);
+        *words = NULL;
+        TRY(add_variant(all, settings, error));
+        settings = words + 1;
     }
-    return sqrt(misses / squares);
+    return add_variant(all, settings, error);
 }
 
-static void print_variant(contest *c, uint32_t index, uint32_t tokens) {
-    variant *v = &c->variants[index];
-    uint32_t middle = c->rounds / 2, quarter = c->rounds / 4;
-    sort_ascending(v->rates, c->rounds);
-    sort_ascending(v->ratios, c->rounds);
-    printf("%6u %7u %9.1f %6.2f %5.2f-%.2f %7.2f%%\n", tokens, index + 1, v->rates[middle],
-           v->ratios[middle], v->ratios[quarter], v->ratios[c->rounds - 1 - quarter],
-           100 * logit_error(c, v));
+static uint32_t vocabulary_size(const contest *all) {
+    return bp_context_about(all->variants[0].context)->vocabulary_size;
+}
+
+static bp_status feed(const contest *all, variant *runner, uint32_t tokens, bp_error *error) {
+    TRY(bp_context_rewind(runner->context, 0, error));
+    return bp_context_feed(runner->context, all->ids, tokens, 1, &runner->logits, error);
+}
+
+static bp_status take_turn(const contest *all, variant *runner, uint32_t tokens, double *rate,
+                           bp_error *error) {
+    uint64_t start = now_ns(), elapsed = 0, fed = 0;
+    while (elapsed < TURN_NS) {
+        TRY(feed(all, runner, tokens, error));
+        fed += tokens;
+        elapsed = now_ns() - start;
+    }
+
+    *rate = (double)fed * 1e9 / (double)elapsed;
+    return BP_OK;
+}
+
+/* Relative to the first variant's logits, to show that a faster one still computes the same. */
+static double logit_error(const contest *all, const variant *runner) {
+    const float *first = all->variants[0].logits;
+    double squared_error = 0, squared_length = 0;
+    for (uint32_t i = 0; i < vocabulary_size(all); i++) {
+        squared_error += pow(runner->logits[i] - first[i], 2);
+        squared_length += pow(first[i], 2);
+    }
+    return sqrt(squared_error / squared_length);
+}
+
+static void print_variant(contest *all, uint32_t index, uint32_t tokens) {
+    variant *runner = &all->variants[index];
+    sort_ascending(runner->rates, all->rounds);
+    sort_ascending(runner->ratios, all->rounds);
+
+    uint32_t median = all->rounds / 2;
+    uint32_t lower_quartile = all->rounds / 4;
+    uint32_t upper_quartile = all->rounds - 1 - lower_quartile;
+    printf("%6u %7u %9.1f %6.2f %5.2f-%.2f %7.2f%%\n", tokens, index + 1, runner->rates[median],
+           runner->ratios[median], runner->ratios[lower_quartile], runner->ratios[upper_quartile],
+           100 * logit_error(all, runner));
     (void)fflush(stdout);
 }
 
-static bp_status time_batch(contest *c, uint32_t tokens) {
-    for (uint32_t i = 0; i < WARM_FEEDS * c->count; i++)
-        TRY(feed(c, &c->variants[i % c->count], tokens));
-    for (uint32_t round = 0; round < c->rounds; round++)
-        for (variant *v = c->variants; v < c->variants + c->count; v++) {
-            TRY(take_turn(c, v, tokens, &v->rates[round]));
-            v->ratios[round] = v->rates[round] / c->variants[0].rates[round];
+static bp_status time_batch(contest *all, uint32_t tokens, bp_error *error) {
+    for (int warm_feed = 0; warm_feed < WARM_FEEDS; warm_feed++)
+        for (uint32_t i = 0; i < all->variant_count; i++)
+            TRY(feed(all, &all->variants[i], tokens, error));
+
+    for (uint32_t round = 0; round < all->rounds; round++) {
+        for (uint32_t i = 0; i < all->variant_count; i++) {
+            variant *runner = &all->variants[i];
+            TRY(take_turn(all, runner, tokens, &runner->rates[round], error));
+            runner->ratios[round] = runner->rates[round] / all->variants[0].rates[round];
         }
-    for (uint32_t i = 0; i < c->count; i++)
-        print_variant(c, i, tokens);
+    }
+
+    for (uint32_t i = 0; i < all->variant_count; i++)
+        print_variant(all, i, tokens);
     return BP_OK;
 }
 
@@ -94,48 +131,48 @@ static bp_status parse_count(const char *text, unsigned long most, uint32_t *cou
                              bp_error *error) {
     char *end;
     unsigned long value = strtoul(text, &end, 10);
-    REFUSE_UNLESS(!*end && value >= 1 && value <= most, "'%s' is no count from 1 to %lu", text,
-                  most);
+    if (*end || value < 1 || value > most)
+        return FAIL(error, BP_INVALID, "'%s' is no count from 1 to %lu", text, most);
+
     *count = (uint32_t)value;
     return BP_OK;
 }
 
-static bp_status run(contest *c, char **arguments) {
-    TRY(parse_count(arguments[2], MOST_ROUNDS, &c->rounds, &c->error));
-    TRY(bp_model_open(arguments[1], &c->model, &c->error));
-    for (char **first = arguments + 4, **at = first; first; at++)
-        if (!*at || strcmp(*at, "--") == 0) {
-            char **next = *at ? at + 1 : NULL;
-            *at = NULL;
-            TRY(add_variant(c, (const char *const *)first));
-            first = next;
-        }
+static bp_status run_contest(contest *all, char **arguments, bp_error *error) {
+    TRY(parse_count(arguments[ROUNDS_ARGUMENT], MOST_ROUNDS, &all->rounds, error));
+    TRY(bp_model_open(arguments[MODEL_ARGUMENT], &all->model, error));
+    TRY(add_variants(all, arguments + FIRST_SETTING, error));
+
     uint64_t random = 1;
     for (uint32_t i = 0; i < MOST_TOKENS; i++)
-        c->ids[i] = (int32_t)(next_random(&random) %
-                              bp_context_about(c->variants[0].context)->vocabulary_size);
+        all->ids[i] = (int32_t)(next_random(&random) % vocabulary_size(all));
+
     puts("tokens variant  a second  ratio  quartiles   logits");
-    for (char *rest = arguments[3], *word; (word = strsep(&rest, ","));) {
+    char *batches = arguments[TOKENS_ARGUMENT];
+    while (batches) {
         uint32_t tokens;
-        TRY(parse_count(word, MOST_TOKENS, &tokens, &c->error));
-        TRY(time_batch(c, tokens));
+        TRY(parse_count(strsep(&batches, ","), MOST_TOKENS, &tokens, error));
+        TRY(time_batch(all, tokens, error));
     }
     return BP_OK;
 }
 
 int main(int count, char **arguments) {
-    static contest c;
-    if (count < 5) {
+    if (count <= FIRST_SETTING) {
         (void)fputs(USAGE, stderr);
         return 2;
     }
-    bp_status status = run(&c, arguments);
+
+    static contest all;
+    bp_error error;
+    bp_status status = run_contest(&all, arguments, &error);
     if (status != BP_OK)
-        (void)fprintf(stderr, "alternate: %s\n", c.error.message);
-    for (uint32_t i = 0; i < c.count; i++) {
-        bp_context_destroy(c.variants[i].context);
-        bp_host_close(c.variants[i].host);
+        (void)fprintf(stderr, "alternate: %s\n", error.message);
+
+    for (uint32_t i = 0; i < all.variant_count; i++) {
+        bp_context_destroy(all.variants[i].context);
+        bp_host_close(all.variants[i].host);
     }
-    bp_model_close(c.model);
+    bp_model_close(all.model);
     return status != BP_OK;
 }

@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 /* Takes the bytes up to the next zero off the front of `rest`. */
 span next_part(span *rest);
-/* Into the working folder. */
+/* Writes a file in the working folder. */
 void save(const char *name, span content);
 /* Does all that can be done with a model short of running it. */
 void exercise_model(const char *path, span text);

@@ -6,6 +6,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv);
 
 static bp_host *host;
 
+/* The mock warns when it is called against the rules, which the serving side must prevent. */
 static void stop_on_violation(void *user, uint32_t level, const char *message) {
     (void)user;
     if (level == BP_LOG_WARNING) {
@@ -15,7 +16,9 @@ static void stop_on_violation(void *user, uint32_t level, const char *message) {
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-const-parameter)
-    (void)argc, (void)argv;
+    (void)argc;
+    (void)argv;
+
     const char *const settings[] = {"host.plugin_path=../mock.so", "plugin.mock.memory=64 KiB",
                                     NULL};
     bp_host_options options = {.size = sizeof options,
@@ -24,6 +27,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-co
                                .log = stop_on_violation};
     if (bp_host_open(&options, &host, NULL) != BP_OK)
         abort();
+
+    /* A session that breaks no rule is the first input. */
     script lines = sound_script();
     frame seed = write_script(&lines);
     save("inputs/sound", (span){seed.data, seed.size});
@@ -33,6 +38,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-co
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     player stage;
-    play(&stage, data, size, bp_host_offer(host), &(bp_error){""});
+    bp_error error = {""};
+    play(&stage, data, size, bp_host_offer(host), &error);
     return 0;
 }

@@ -49,6 +49,7 @@ def test_generate_gives_the_programs_text(built):
     assert "nothing.gguf" in built("generate nothing.gguf a", status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("device", "scale", "margin"),
     [("cpu", 1, 0), ("cpu", 2, 30), ("vulkan", 1, 0), ("opencl", 1, 0)],

@@ -37,7 +37,7 @@ def test_the_plugin_guide(installed):
     needs(shutil.which("dpkg-deb"), "dpkg-deb")
     os.symlink(MODELS / "llama-q8_0.gguf", "model.gguf")
     steps = "\n".join(commands_of(SOURCE / "docs/plugins.md"))
-    author = {"DEBFULLNAME": "Tests", "DEBEMAIL": "tests@backplane.example"}
+    author = {"DEBFULLNAME": "Tests", "DEBEMAIL": "tests@backplane.invalid"}
     output = installed.shell(steps, MODEL=os.path.abspath("model.gguf"), **author).stdout
     assert int(re.search(r"passed (\d+), failed 0,", output)[1]) > 100
     assert re.search(r"(?m)^example:0 +accelerator", output)

@@ -1,4 +1,4 @@
-"""Runs the program that was built."""
+"""What the Python tests share: running the program that was built, and setting up drivers."""
 
 import base64
 import json
@@ -40,14 +40,15 @@ def environment():
 
 
 def run(*arguments, status=0, stdin=b"", through=(), program=PROGRAM):
+    """`status` is the exit status to expect, or a tuple of them. `through` is a launcher."""
     command = [*through, program, *map(str, arguments)]
     result = subprocess.run(
         command, input=stdin, capture_output=True, env=environment(), timeout=900
     )
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")
-    assert result.returncode in (status if isinstance(status, tuple) else [status]), (
-        result.stdout + result.stderr
-    )
+
+    allowed = status if isinstance(status, tuple) else (status,)
+    assert result.returncode in allowed, result.stdout + result.stderr
     return result
 
 
@@ -63,8 +64,11 @@ def error_of(*arguments, status=1):
 
 def needs(available, what):
     """CI installs everything that tests need, so there a skip would hide a failure."""
-    if not available:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    if available:
+        return
+    if os.environ.get("CI"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}")
 
 
 def fixture(name):
@@ -83,6 +87,7 @@ def logits_of(model, ids, *options):
 
 
 def distance(row, exact):
+    """The length of the error, relative to that of the exact row."""
     return math.dist(row, exact) / math.hypot(*exact)
 
 
@@ -95,6 +100,7 @@ def build_library(path, *sources, flags=()):
 
 
 def build_altered(statement, *flags):
+    """Compiles bad.so: the mock plugin, with a C statement that spoils its table."""
     source, include = SOURCE / "tests/support/altered.c", SOURCE / "host/include"
     defines = [f"-DALTER={statement}", f'-DMOCK_PATH="{MOCK}"']
     subprocess.run(
@@ -103,8 +109,13 @@ def build_altered(statement, *flags):
     )
 
 
-def with_plugin(name):
-    plugin = BUILD / f"plugins/.libs/{name}.so"
+def built_plugin(name):
+    return BUILD / f"plugins/.libs/{name}.so"
+
+
+def with_plugin(name, plugin=None):
+    """Options that load only that plugin and the CPU's. `plugin` replaces the file of the build."""
+    plugin = plugin or built_plugin(name)
     needs(plugin.exists(), f"the {name} plugin")
     return ["--config", "/dev/null", "--set", f"host.plugin_path={plugin}:{CPU}"]
 
@@ -132,9 +143,9 @@ def use_pocl(monkeypatch, tmp_path):
     monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0:use_sigaltstack=0")
 
 
-def soak(name, *counts):
+def soak(name, *counts, plugin=None):
     """Fails if the plugin's counters grow; gives their last values."""
-    settings = [with_plugin(name)[-1], f"host.devices={name}", "host.disable="]
+    settings = [with_plugin(name, plugin)[-1], f"host.devices={name}", "host.disable="]
     report = run(MODELS / "llama-f16.gguf", *counts, *settings, program=BUILD / "tests/.libs/soak")
     last = report.stdout.splitlines()[-1].split()
     return {key: int(value) for key, value in (word.split("=") for word in last if "=" in word)}
@@ -152,6 +163,5 @@ def assert_logits_match_the_cpu(model, *options):
     ids, exact = range(3, 23), ["--precision", "f16"]
     wanted = logits_of(MODELS / model, ids, *exact, "--device", "cpu")
     for batch in (20, 1):
-        assert (
-            distance(logits_of(MODELS / model, ids, *exact, "-b", batch, *options), wanted) < 3e-3
-        )
+        found = logits_of(MODELS / model, ids, *exact, "-b", batch, *options)
+        assert distance(found, wanted) < 3e-3

@@ -2,22 +2,65 @@
 
 import json
 import re
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
-from helpers import BUILD, MODELS, build_library, error_of, run, run_json, soak, with_plugin
+from helpers import (
+    BUILD,
+    MODELS,
+    SOURCE,
+    build_library,
+    built_plugin,
+    error_of,
+    run,
+    run_json,
+    soak,
+    with_plugin,
+)
+
+pytestmark = pytest.mark.xdist_group("stub drivers")
 
 
-@pytest.fixture(scope="module", params=["cuda", "hip"])
-def plugin(request):
-    return request.param
+class Plugin(NamedTuple):
+    name: str
+    file: Path
+
+    @property
+    def options(self):
+        return with_plugin(self.name, self.file)
+
+
+@pytest.fixture(scope="module")
+def cuda(tmp_path_factory):
+    """The stub runs no kernels. So where the build has none, the plugin's C is tested without."""
+    if built_plugin("cuda").exists():
+        return Plugin("cuda", built_plugin("cuda"))
+
+    folder = tmp_path_factory.mktemp("cuda")
+    (folder / "plugins/cuda").mkdir(parents=True)
+    (folder / "plugins/cuda/kernels.fatbin").touch()
+
+    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-DTOOLKIT_MAJOR=12", '-DTARGETS="nothing"']
+    includes = [f"-I{SOURCE}", f"-I{SOURCE}/host/include"]
+    inputs = [*SOURCE.glob("plugins/cuda/*.c"), BUILD / "plugins/common/.libs/libgpu.a", "-lm"]
+    subprocess.run(["cc", *flags, *includes, *inputs, "-o", "cuda.so"], cwd=folder, check=True)
+    return Plugin("cuda", folder / "cuda.so")
+
+
+# HIP needs AMD's compiler and headers, which the quick tier doesn't.
+@pytest.fixture(scope="module", params=["cuda", pytest.param("hip", marks=pytest.mark.slow)])
+def plugin(request, cuda):
+    return cuda if request.param == "cuda" else Plugin("hip", built_plugin("hip"))
 
 
 @pytest.fixture(scope="module")
 def stub_folder(plugin, tmp_path_factory):
-    with_plugin(plugin)
+    with_plugin(*plugin)
     folder = tmp_path_factory.mktemp("driver")
     build_library(folder / "libcuda.so.1", "tests/plugins/cuda/cuda_stub.c")
-    if plugin == "hip":
+    if plugin.name == "hip":
         flags = re.search(r"^HIP_CPPFLAGS = (.*)", (BUILD / "Makefile").read_text(), re.M)[1]
         sources = ["tests/plugins/cuda/hip_over_cuda.c", "plugins/common/runtime/library.c"]
         build_library(folder / "libamdhip64.so.7", *sources, flags=flags.split())
@@ -37,28 +80,19 @@ def fail(stub_folder, monkeypatch):
 
 
 def generation(plugin):
-    return [
-        "run",
-        MODELS / "llama-q6_k.gguf",
-        "-p",
-        "a",
-        "-n",
-        4,
-        "--ignore-eos",
-        *with_plugin(plugin),
-    ]
+    return ["run", MODELS / "llama-q6_k.gguf", "-p", "a", "-n", 4, "--ignore-eos", *plugin.options]
 
 
 def assert_goes_on_without(plugin, reason):
-    assert reason in run("doctor", *with_plugin(plugin)).stdout
+    assert reason in run("doctor", *plugin.options).stdout
     assert run_json(*generation(plugin))["devices"] == ["cpu:0"]
 
 
 def test_cards_are_listed_and_take_a_whole_model(plugin):
-    first, second, _ = run_json("devices", *with_plugin(plugin))["devices"]
+    first, second, _ = run_json("devices", *plugin.options)["devices"]
     assert (first["pci_address"], second["uuid"]) == ("0000:01:00.0", "02" * 16)
-    assert run_json(*generation(plugin))["devices"] == [f"{plugin}:0"]
-    assert run_json(*generation(plugin), "--device", "02:00.0")["devices"] == [f"{plugin}:1"]
+    assert run_json(*generation(plugin))["devices"] == [f"{plugin.name}:0"]
+    assert run_json(*generation(plugin), "--device", "02:00.0")["devices"] == [f"{plugin.name}:1"]
 
 
 def test_a_driver_that_cannot_be_loaded(plugin, monkeypatch, tmp_path):
@@ -69,7 +103,7 @@ def test_a_driver_that_cannot_be_loaded(plugin, monkeypatch, tmp_path):
 
 
 def test_an_old_driver(plugin, monkeypatch, tmp_path):
-    if plugin == "cuda":
+    if plugin.name == "cuda":
         monkeypatch.setenv("STUB_VERSION", "11040")
         assert_goes_on_without(plugin, "it runs CUDA 11.4, but the kernels were built with CUDA")
     else:
@@ -81,13 +115,15 @@ def test_an_old_driver(plugin, monkeypatch, tmp_path):
 def test_no_card(plugin, fail):
     fail("init", 100)
     assert_goes_on_without(
-        plugin, f"starting the driver: stubbed failure ({plugin.upper()} error 100)"
+        plugin, f"starting the driver: stubbed failure ({plugin.name.upper()} error 100)"
     )
 
 
 def test_no_code_for_the_card(plugin, fail):
     fail("load_module", 209)
-    assert_goes_on_without(plugin, f"but the card needs {'66' if plugin == 'cuda' else 'gfx990'};")
+    assert_goes_on_without(
+        plugin, f"but the card needs {'66' if plugin.name == 'cuda' else 'gfx990'};"
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,7 +139,7 @@ def test_no_code_for_the_card(plugin, fail):
 )
 def test_a_failing_call_is_survived_or_an_error(plugin, fail, call, code):
     fail(call, code)
-    message = f"{call}: stubbed failure ({plugin.upper()} error {code})"
+    message = f"{call}: stubbed failure ({plugin.name.upper()} error {code})"
     result = run(*generation(plugin), "--json", status=int(call == "instantiate"))
     assert message in result.stderr
     if code != 2:
@@ -113,23 +149,25 @@ def test_a_failing_call_is_survived_or_an_error(plugin, fail, call, code):
 def test_graphs_can_be_turned_off_and_are_dropped_if_they_fail(plugin, fail):
     fail("begin_capture", 1)
     for setting, warnings in [("no", 0), ("yes", 1)]:
-        result = run(*generation(plugin), "--json", "--set", f"plugin.{plugin}.graphs={setting}")
+        result = run(
+            *generation(plugin), "--json", "--set", f"plugin.{plugin.name}.graphs={setting}"
+        )
         assert len(json.loads(result.stdout)["ids"]) == 4
         assert result.stderr.count("going on without graphs") == warnings
 
 
 def test_tokens_capture_nothing_anew_and_no_prompt_needs_more_scratch(plugin):
-    counters = soak(plugin, 100, 100, 255)
+    counters = soak(plugin.name, 100, 100, 255, plugin=plugin.file)
     assert counters["live_graphs"] == 1 and counters["replays"] > 100
 
 
-def test_a_card_that_two_plugins_reach_is_used_once(plugin, stub_folder):
-    paths = ":".join(with_plugin(name)[-1].split("=")[1] for name in ("hip", "cuda"))
-    devices = run_json("devices", "--config", "/dev/null", "--set", f"host.plugin_path={paths}")[
-        "devices"
-    ]
+@pytest.mark.slow
+def test_a_card_that_two_plugins_reach_is_used_once(plugin, cuda):
+    both = f"{with_plugin('hip')[-1]}:{cuda.file}"
+    devices = run_json("devices", "--config", "/dev/null", "--set", both)["devices"]
     used = [device["name"] for device in devices if device["used_by_default"]]
     assert sorted(used) == ["cpu:0", "cuda:0", "cuda:1"]
-    assert sum("the same card as cuda" in device["reason"] for device in devices) == 2 * (
-        plugin == "hip"
-    )
+
+    # Only beside HIP's stand-in does that plugin find the stub's cards.
+    duplicates = sum("the same card as cuda" in device["reason"] for device in devices)
+    assert duplicates == (2 if plugin.name == "hip" else 0)

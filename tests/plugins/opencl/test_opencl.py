@@ -20,7 +20,9 @@ from helpers import (
     with_plugin,
 )
 
-# A small case of each kernel that OpenCL runs.
+pytestmark = pytest.mark.slow
+
+# A small case of each kernel that OpenCL runs. A case's sizes come from its name and the seed.
 KERNELS = {
     "elementwise": "unary/0",
     "rope": "rope/0",
@@ -64,6 +66,7 @@ def check(*arguments, **how):
     return run("check", "--json", *options(), *arguments, **how)
 
 
+@pytest.mark.slow(seconds=400)
 def test_check(shared_cache):
     # PoCL takes seconds to compile each kernel, so the run under sanitizers samples the cases.
     assert_check_passes(
@@ -99,21 +102,8 @@ def test_the_cache(monkeypatch, tmp_path):
 
 def test_a_failed_build_declines_the_node_and_keeps_the_log(shared_cache):
     broken = [*options("opencl,cpu"), "--set", "plugin.opencl.build_options=-Dkernel_copy=@"]
-    generate = [
-        "run",
-        MODELS / "llama-f16.gguf",
-        "--ids",
-        5,
-        "-n",
-        2,
-        "-b",
-        1,
-        "-c",
-        8,
-        "--temp",
-        0,
-        "--json",
-    ]
+    few_tokens = "--ids 5 -n 2 -b 1 -c 8 --temp 0 --json"
+    generate = ["run", MODELS / "llama-f16.gguf", *few_tokens.split()]
     result = run(*generate, *broken, "-v")
     assert "get_rows runs on cpu:0" in result.stderr and "error" in result.stderr
     assert json.loads(result.stdout)["devices"] == ["opencl:0", "cpu:0"]

@@ -20,6 +20,8 @@ from helpers import (
     with_plugin,
 )
 
+pytestmark = pytest.mark.slow
+
 Q4_K = 12
 # Lavapipe takes a second to compile each kernel, so the run under sanitizers samples the cases.
 CASES, CASE_COUNT = (["--case", "self_attention/5"], 1) if SANITIZED else ([], 1200)
@@ -60,29 +62,15 @@ def check(*arguments, **settings):
 
 
 def generate(*arguments, model="llama-q4_k.gguf", status=0):
-    fixed = [
-        "--ids",
-        "5",
-        "-n",
-        3,
-        "--temp",
-        0,
-        "-b",
-        1,
-        "-c",
-        8,
-        "--precision",
-        "f16",
-        "--ignore-eos",
-        "--json",
-    ]
-    return run("run", MODELS / model, *fixed, *arguments, status=status)
+    fixed = "--ids 5 -n 3 --temp 0 -b 1 -c 8 --precision f16 --ignore-eos --json"
+    return run("run", MODELS / model, *fixed.split(), *arguments, status=status)
 
 
 def ids_of(result):
     return json.loads(result.stdout)["ids"]
 
 
+@pytest.mark.slow(seconds=200)
 def test_check_with_every_feature():
     result = check(*CASES)
     assert "subgroups of 8, dot" in result.stderr
@@ -124,6 +112,7 @@ def test_tiles_of_codes_need_a_dot_product_in_hardware(simulate, discrete, kerne
     assert f"built {kernel} for q4_k" in check("--case", "matmul_large/69", "-v").stderr
 
 
+@pytest.mark.slow(seconds=200)
 def test_check_on_a_phone_through_staging(simulate):
     simulate(phone=1, discrete=1, dispatches=2)
     result = check(*CASES, "--seed", 1, submit_dispatches=2)

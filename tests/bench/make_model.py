@@ -1,0 +1,306 @@
+#!/usr/bin/env python3
+"""Write a GGUF file with a well-known model's shapes and seeded random weights.
+
+Speed depends on shapes and types, not on what the weights mean, so these files let any two GGUF
+runtimes be timed on the same work with no download. The text that they generate is noise. Needs
+NumPy.
+
+    tests/bench/make_model.py llama-8b q4_k_m llama-8b-q4_k_m.gguf
+"""
+
+import argparse
+import math
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+WEIGHT_DEVIATION = 0.02
+
+# Weights are cut from a pool of random runs of values, as drawing billions would take minutes. The
+# number of runs is prime, so that no two rows of a tensor start alike.
+POOL_RUNS = 100_003
+RUN_VALUES = 256
+
+GGUF_VERSION = 3
+GGUF_ALIGNMENT = 32
+GGUF_UINT32, GGUF_INT32, GGUF_FLOAT32, GGUF_STRING, GGUF_ARRAY = 4, 5, 6, 8, 9
+NORMAL_TOKEN, UNKNOWN_TOKEN, CONTROL_TOKEN, BYTE_TOKEN = 1, 2, 3, 6
+
+Value = int | float | str | list[int] | list[float] | list[str]
+Pool = NDArray[np.uint8]
+
+
+class Shape(NamedTuple):
+    architecture: str
+    layers: int
+    width: int
+    ffn_width: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocabulary: int
+    is_tied: bool = False  # The token embedding is the output head too.
+    experts: int = 0
+    experts_used: int = 0
+
+
+SHAPES = {
+    "llama-tiny": Shape("llama", 4, 256, 768, 4, 2, 64, 512),
+    "llama-1b": Shape("llama", 16, 2048, 8192, 32, 8, 64, 128256, is_tied=True),
+    "llama-8b": Shape("llama", 32, 4096, 14336, 32, 8, 128, 128256),
+    "qwen3moe-tiny": Shape("qwen3moe", 4, 256, 256, 4, 2, 64, 512, experts=8, experts_used=2),
+    "qwen3moe-30b": Shape(
+        "qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, experts=128, experts_used=8
+    ),
+}
+
+
+class WeightType(NamedTuple):
+    number: int
+    block_values: int
+    block_bytes: int
+    # The byte offset and the value of each f16 scale in a block. They give the block's other,
+    # random, bytes a mean near 0 and a deviation near WEIGHT_DEVIATION.
+    scales: tuple[tuple[int, float], ...] = ()
+
+
+TYPES = {
+    "f32": WeightType(0, 1, 4),
+    "f16": WeightType(1, 1, 2),
+    "q4_0": WeightType(2, 32, 18, ((0, WEIGHT_DEVIATION / 4.6),)),
+    "q8_0": WeightType(8, 32, 34, ((0, WEIGHT_DEVIATION / 74),)),
+    "q4_k": WeightType(
+        12, 256, 144, ((0, WEIGHT_DEVIATION / 258), (2, 7.5 * WEIGHT_DEVIATION / 258))
+    ),
+    "q6_k": WeightType(14, 256, 210, ((208, WEIGHT_DEVIATION / 1365),)),
+}
+
+
+class Mix(NamedTuple):
+    """The types that a published file of this name gives its matrices."""
+
+    file_type: int
+    usual: str
+    head: str
+    sensitive: str  # for V and the down projection, in half of the layers
+
+
+MIXES = {
+    "f16": Mix(1, usual="f16", head="f16", sensitive="f16"),
+    "q4_0": Mix(2, usual="q4_0", head="q6_k", sensitive="q4_0"),
+    "q8_0": Mix(7, usual="q8_0", head="q8_0", sensitive="q8_0"),
+    "q4_k_m": Mix(15, usual="q4_k", head="q6_k", sensitive="q6_k"),
+}
+
+
+class Tensor(NamedTuple):
+    name: str
+    sizes: tuple[int, ...]  # Innermost first, as GGUF stores them.
+    type: str
+
+    @property
+    def byte_count(self) -> int:
+        weight_type = TYPES[self.type]
+        return math.prod(self.sizes) // weight_type.block_values * weight_type.block_bytes
+
+
+def is_sensitive_layer(layer: int, layers: int) -> bool:
+    """The first and the last eighth of the layers, and every third of the rest."""
+    eighth = layers // 8
+    return layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
+
+
+def layer_tensors(shape: Shape, mix: Mix, layer: int) -> Iterator[Tensor]:
+    def tensor(name: str, type_name: str, *sizes: int) -> Tensor:
+        return Tensor(f"blk.{layer}.{name}.weight", sizes, type_name)
+
+    sensitive = mix.sensitive if is_sensitive_layer(layer, shape.layers) else mix.usual
+    query_width = shape.heads * shape.head_size
+    kv_width = shape.kv_heads * shape.head_size
+
+    yield tensor("attn_norm", "f32", shape.width)
+    yield tensor("attn_q", mix.usual, shape.width, query_width)
+    yield tensor("attn_k", mix.usual, shape.width, kv_width)
+    yield tensor("attn_v", sensitive, shape.width, kv_width)
+    yield tensor("attn_output", mix.usual, query_width, shape.width)
+    yield tensor("ffn_norm", "f32", shape.width)
+
+    if not shape.experts:
+        yield tensor("ffn_gate", mix.usual, shape.width, shape.ffn_width)
+        yield tensor("ffn_up", mix.usual, shape.width, shape.ffn_width)
+        yield tensor("ffn_down", sensitive, shape.ffn_width, shape.width)
+        return
+
+    yield tensor("ffn_gate_exps", mix.usual, shape.width, shape.ffn_width, shape.experts)
+    yield tensor("ffn_up_exps", mix.usual, shape.width, shape.ffn_width, shape.experts)
+    yield tensor("ffn_down_exps", sensitive, shape.ffn_width, shape.width, shape.experts)
+    yield tensor("attn_q_norm", "f32", shape.head_size)
+    yield tensor("attn_k_norm", "f32", shape.head_size)
+    yield tensor("ffn_gate_inp", "f32", shape.width, shape.experts)
+
+
+def model_tensors(shape: Shape, mix: Mix) -> Iterator[Tensor]:
+    table_sizes = (shape.width, shape.vocabulary)
+    yield Tensor("token_embd.weight", table_sizes, mix.head if shape.is_tied else mix.usual)
+    yield Tensor("output_norm.weight", (shape.width,), "f32")
+    if not shape.is_tied:
+        yield Tensor("output.weight", table_sizes, mix.head)
+
+    for layer in range(shape.layers):
+        yield from layer_tensors(shape, mix, layer)
+
+
+def architecture_metadata(shape: Shape) -> dict[str, Value]:
+    values: dict[str, Value] = {
+        "context_length": 131072,
+        "block_count": shape.layers,
+        "embedding_length": shape.width,
+        "feed_forward_length": shape.ffn_width,
+        "attention.head_count": shape.heads,
+        "attention.head_count_kv": shape.kv_heads,
+        "attention.key_length": shape.head_size,
+        "attention.value_length": shape.head_size,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+        "rope.dimension_count": shape.head_size,
+        "rope.freq_base": 500000.0,
+    }
+    if shape.experts:
+        values["expert_count"] = shape.experts
+        values["expert_used_count"] = shape.experts_used
+        values["expert_feed_forward_length"] = shape.ffn_width
+    return {f"{shape.architecture}.{key}": value for key, value in values.items()}
+
+
+def tokenizer_metadata(vocabulary: int) -> dict[str, Value]:
+    """Three special tokens, one for each byte, and then made-up words."""
+    tokens = ["<unk>", "<s>", "</s>"] + [f"<0x{byte:02X}>" for byte in range(256)]
+    kinds = [UNKNOWN_TOKEN, CONTROL_TOKEN, CONTROL_TOKEN] + [BYTE_TOKEN] * 256
+    words = [f"\u2581w{number}" for number in range(len(tokens), vocabulary)]
+
+    return {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": tokens + words,
+        "tokenizer.ggml.scores": [0.0] * vocabulary,
+        "tokenizer.ggml.token_type": kinds + [NORMAL_TOKEN] * len(words),
+        "tokenizer.ggml.unknown_token_id": 0,
+        "tokenizer.ggml.bos_token_id": 1,
+        "tokenizer.ggml.eos_token_id": 2,
+    }
+
+
+def model_metadata(name: str, shape: Shape, mix: Mix) -> dict[str, Value]:
+    return {
+        "general.architecture": shape.architecture,
+        "general.name": f"{name} (random weights)",
+        "general.file_type": mix.file_type,
+        "general.quantization_version": 2,
+        **architecture_metadata(shape),
+        **tokenizer_metadata(shape.vocabulary),
+    }
+
+
+def encode_string(text: str) -> bytes:
+    encoded = text.encode()
+    return struct.pack("<Q", len(encoded)) + encoded
+
+
+def encode_value(value: Value, in_array: bool = False) -> tuple[int, bytes]:
+    """Return GGUF's number for the value's type, and its bytes."""
+    if isinstance(value, str):
+        return GGUF_STRING, encode_string(value)
+    if isinstance(value, float):
+        return GGUF_FLOAT32, struct.pack("<f", value)
+    if isinstance(value, int):
+        # Readers expect sizes to be unsigned, but the kinds of tokens to be signed.
+        return (GGUF_INT32 if in_array else GGUF_UINT32), struct.pack("<i", value)
+
+    items = [encode_value(item, in_array=True) for item in value]
+    item_type = items[0][0]
+    body = b"".join(encoded for _, encoded in items)
+    return GGUF_ARRAY, struct.pack("<IQ", item_type, len(items)) + body
+
+
+def padding_after(position: int) -> int:
+    return -position % GGUF_ALIGNMENT
+
+
+def write_header(out: BinaryIO, metadata: dict[str, Value], tensors: list[Tensor]) -> None:
+    out.write(b"GGUF" + struct.pack("<IQQ", GGUF_VERSION, len(tensors), len(metadata)))
+    for key, value in metadata.items():
+        value_type, body = encode_value(value)
+        out.write(encode_string(key) + struct.pack("<I", value_type) + body)
+
+    offset = 0
+    for tensor in tensors:
+        rank = len(tensor.sizes)
+        out.write(encode_string(tensor.name))
+        out.write(struct.pack(f"<I{rank}Q", rank, *tensor.sizes))
+        out.write(struct.pack("<IQ", TYPES[tensor.type].number, offset))
+        offset += tensor.byte_count + padding_after(tensor.byte_count)
+
+
+def make_pool(type_name: str, random: np.random.Generator) -> Pool:
+    """Return a row of bytes for each run of values."""
+    weight_type = TYPES[type_name]
+    if not weight_type.scales:
+        values = random.standard_normal((POOL_RUNS, RUN_VALUES), dtype=np.float32)
+        return (values * WEIGHT_DEVIATION).astype(f"<f{weight_type.block_bytes}").view(np.uint8)
+
+    count = POOL_RUNS * (RUN_VALUES // weight_type.block_values)
+    blocks = random.integers(0, 256, (count, weight_type.block_bytes), dtype=np.uint8)
+
+    # Random codes have a mean that is off centre. A block with two scales has its own offset to
+    # cancel that, and for one with a single scale, a random sign does.
+    has_offset = len(weight_type.scales) > 1
+    signs = np.ones(count) if has_offset else random.choice([-1.0, 1.0], count)
+    for offset, scale in weight_type.scales:
+        halves = (signs * scale).astype("<f2")
+        blocks[:, offset : offset + 2] = halves.view(np.uint8).reshape(-1, 2)
+    return blocks.reshape(POOL_RUNS, -1)
+
+
+def write_matrix(out: BinaryIO, byte_count: int, pool: Pool, random: np.random.Generator) -> None:
+    while byte_count:
+        first_run = random.integers(POOL_RUNS // 2)
+        piece = pool[first_run:].reshape(-1)[:byte_count]
+        out.write(piece.data)
+        byte_count -= len(piece)
+
+
+def write_weights(out: BinaryIO, tensors: list[Tensor], seed: int) -> None:
+    random = np.random.default_rng(seed)
+    type_names = sorted({tensor.type for tensor in tensors})
+    pools = {name: make_pool(name, random) for name in type_names}
+
+    out.write(bytes(padding_after(out.tell())))
+    for tensor in tensors:
+        is_norm = len(tensor.sizes) == 1
+        if is_norm:
+            out.write(random.uniform(0.8, 1.2, tensor.sizes[0]).astype("<f4").tobytes())
+        else:
+            write_matrix(out, tensor.byte_count, pools[tensor.type], random)
+        out.write(bytes(padding_after(out.tell())))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("mix", choices=MIXES)
+    parser.add_argument("path")
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+
+    shape, mix = SHAPES[args.shape], MIXES[args.mix]
+    tensors = list(model_tensors(shape, mix))
+    with open(args.path, "wb") as out:
+        write_header(out, model_metadata(args.shape, shape, mix), tensors)
+        write_weights(out, tensors, args.seed)
+
+
+if __name__ == "__main__":
+    main()
