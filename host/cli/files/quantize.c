@@ -3,104 +3,129 @@
 
 #include "files.h"
 
+/* What the library has planned. */
 typedef struct {
-    bool lists;
-    json_t *tensors;
+    bool prints_tensors;
+    json_t *tensors; /* null unless they are wanted as JSON */
     uint64_t values;
-} watcher;
+} plan_summary;
 
-static int on_progress(void *user, uint64_t done, uint64_t total) {
+static void add_planned_tensor(void *user, const bp_tensor_report *tensor) {
+    plan_summary *plan = user;
+    const int64_t *dim = tensor->shape.dim;
+    plan->values += (uint64_t)(dim[0] * dim[1] * dim[2] * dim[3]);
+
+    if (plan->tensors)
+        json_array_append_new(plan->tensors, json_tensor(tensor));
+    else if (plan->prints_tensors)
+        print_tensor(tensor);
+}
+
+static int show_quantizing(void *user, uint64_t done, uint64_t total) {
     (void)user;
     show_progress("quantizing", (double)done / (double)total, "");
     return interrupted();
 }
 
-static void on_tensor(void *user, const bp_tensor_report *tensor) {
-    watcher *seen = user;
-    const int64_t *dim = tensor->shape.dim;
-    seen->values += (uint64_t)(dim[0] * dim[1] * dim[2] * dim[3]);
-    if (seen->tensors)
-        json_array_append_new(seen->tensors, json_tensor(tensor));
-    else if (seen->lists)
-        print_tensor(tensor);
+/* A medium mix may go without its "_m". */
+static bool names_mix(const char *name, const char *mix) {
+    size_t length = strlen(name);
+    return strncasecmp(name, mix, length) == 0 && (!mix[length] || strcmp(mix + length, "_m") == 0);
 }
 
+/* The library checks it too, but only after the model has been downloaded. */
 static bp_status check_mix(const char *name, bp_error *error) {
     char known[256] = "";
     for (uint32_t i = 0; bp_quantize_mix(i); i++) {
-        const char *mix = bp_quantize_mix(i);
-        bool is_short_form = ends_with(mix, "_m") && strlen(name) + 2 == strlen(mix);
-        if (strncasecmp(name, mix, strlen(mix) + 1 - (is_short_form ? 3 : 0)) == 0)
+        if (names_mix(name, bp_quantize_mix(i)))
             return BP_OK;
-        format_into(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
-                    mix);
+
+        size_t used = strlen(known);
+        format_into(known + used, sizeof known - used, "%s%s", i ? ", " : "", bp_quantize_mix(i));
     }
     return FAIL(error, CLI_USAGE, "the type '%s' isn't supported; these are: %s", name, known);
 }
 
-static void print_types(void) {
-    enum { TYPES_ON_A_LINE = 11 };
+static void print_mixes(void) {
+    enum { MIXES_ON_A_LINE = 11 };
     print_part("TYPE is one of these; q4_k_m suits most uses:");
     for (uint32_t i = 0; bp_quantize_mix(i); i++)
-        printf("%s%s%s", i % TYPES_ON_A_LINE ? " " : "\n  ", bp_quantize_mix(i),
+        printf("%s%s%s", i % MIXES_ON_A_LINE ? " " : "\n  ", bp_quantize_mix(i),
                bp_quantize_mix(i + 1) ? "," : "\n");
 }
 
-static bp_status quantize(command_line *line, bp_error *error) {
-    bool pure = false, dry_run = false;
-    text_list rules = {0};
-    watcher seen = {0};
-    bp_quantize_options how = {.size = sizeof how,
-                               .tensor_types = rules.items,
-                               .progress = on_progress,
-                               .log = print_log,
-                               .planned = on_tensor,
-                               .user = &seen};
-    const option options[] = {{0, "tensor-type", "REGEX=TYPE", OPTION_LIST, &rules,
+static bp_status read_choices(command_line *line, bp_quantize_options *choices, text_list *rules,
+                              bp_error *error) {
+    bool is_pure = false, is_dry_run = false;
+    const option options[] = {{0, "tensor-type", "REGEX=TYPE", OPTION_LIST, rules,
                                "a type for the matrices that match; the first match decides"},
-                              {0, "output-tensor-type", "T", OPTION_TEXT, &how.output_type,
+                              {0, "output-tensor-type", "T", OPTION_TEXT, &choices->output_type,
                                "a type for the output matrix"},
-                              {0, "token-embedding-type", "T", OPTION_TEXT, &how.embedding_type,
-                               "a type for the embedding table"},
-                              {0, "pure", NULL, OPTION_FLAG, &pure,
+                              {0, "token-embedding-type", "T", OPTION_TEXT,
+                               &choices->embedding_type, "a type for the embedding table"},
+                              {0, "pure", NULL, OPTION_FLAG, &is_pure,
                                "give all other matrices one type, not a mix such as q4_k_m"},
-                              {0, "dry-run", NULL, OPTION_FLAG, &dry_run,
+                              {0, "dry-run", NULL, OPTION_FLAG, &is_dry_run,
                                "list the tensors and the size, and write nothing"},
                               {0}};
     TRY(parse_options(line, options, error));
+
+    choices->mix = line->operands[1];
+    choices->tensor_types = rules->items;
+    choices->threads = line->threads == NOT_GIVEN ? 0 : line->threads;
+    choices->flags = (is_pure ? BP_QUANTIZE_PURE : 0) | (is_dry_run ? BP_QUANTIZE_DRY_RUN : 0);
+    return check_mix(choices->mix, error);
+}
+
+static bp_status write_model(const command_line *line, const bp_model *model,
+                             const bp_quantize_options *choices, bp_error *error) {
     const char *path = line->operands[0];
-    how.mix = line->operands[1];
-    how.threads = line->threads == NOT_GIVEN ? 0 : line->threads;
-    how.flags = (pure ? BP_QUANTIZE_PURE : 0) | (dry_run ? BP_QUANTIZE_DRY_RUN : 0);
-    TRY(check_mix(how.mix, error));
+    TRY(check_outputs(line, NULL, model, &(named_file){"OUT", path}, 1, error));
+
+    uint64_t start_ns = now_ns(), bytes = 0;
+    defer_interrupts(NULL);
+    TRY(stop_deferring_interrupts(bp_quantize(model, path, choices, &bytes, error)));
+
+    const plan_summary *plan = choices->user;
+    double bits = 8.0 * (double)bytes / (double)MAX(plan->values, 1);
+    if (line->json)
+        TRY(print_json(json_pack("{so sI sf sO}", "path", json_text(path), "file_bytes",
+                                 (json_int_t)bytes, "bits_per_weight", bits, "tensors",
+                                 plan->tensors),
+                       error));
+
+    bool is_dry_run = choices->flags & BP_QUANTIZE_DRY_RUN;
+    note("%s %s: %s, %.2f bits a weight, in %.1f s", is_dry_run ? "would write" : "wrote", path,
+         format_size(bytes).text, bits, (double)(now_ns() - start_ns) * 1e-9);
+    return BP_OK;
+}
+
+static bp_status quantize(command_line *line, bp_error *error) {
+    plan_summary plan = {0};
+    text_list rules = {0};
+    bp_quantize_options choices = {.size = sizeof choices,
+                                   .planned = add_planned_tensor,
+                                   .progress = show_quantizing,
+                                   .log = print_log,
+                                   .user = &plan};
+    TRY(read_choices(line, &choices, &rules, error));
+
     bp_model *model;
     TRY(open_model(line->model_name, BP_PULL_TO_QUANTIZE, &model, error));
-    seen.lists = dry_run;
-    seen.tensors = line->json ? json_array() : NULL;
-    uint64_t start = now_ns(), bytes = 0;
-    bp_status status = check_outputs(line, NULL, model, &(named_file){"OUT", path}, 1, error);
-    if (status == BP_OK) {
-        defer_interrupts(NULL);
-        status = stop_deferring_interrupts(bp_quantize(model, path, &how, &bytes, error));
-    }
+    plan.prints_tensors = choices.flags & BP_QUANTIZE_DRY_RUN;
+    if (line->json)
+        plan.tensors = json_array();
+
+    bp_status status = write_model(line, model, &choices, error);
+    json_decref(plan.tensors);
     bp_model_close(model);
-    double bits = 8.0 * (double)bytes / (double)MAX(seen.values, 1);
-    if (status == BP_OK && line->json)
-        status = print_json(json_pack("{so sI sf sO}", "path", json_text(path), "file_bytes",
-                                      (json_int_t)bytes, "bits_per_weight", bits, "tensors",
-                                      seen.tensors),
-                            error);
-    json_decref(seen.tensors);
-    TRY(status);
-    note("%s %s: %s, %.2f bits a weight, in %.1f s", dry_run ? "would write" : "wrote", path,
-         format_size(bytes).text, bits, (double)(now_ns() - start) * 1e-9);
-    return BP_OK;
+    return status;
 }
 
 const command quantize_command = {
     .name = "quantize",
     .operands = "MODEL OUT TYPE",
     .summary = "write a model as GGUF, in fewer bits",
-    .print_details = print_types,
+    .print_details = print_mixes,
     .run = quantize,
 };

@@ -1,9 +1,12 @@
 host_libmodel_la_SOURCES += \
-	host/model/quantize/blocks.c \
+	host/model/quantize/choices.c \
+	host/model/quantize/conversion.h \
 	host/model/quantize/fit.c \
+	host/model/quantize/formats.c \
+	host/model/quantize/formats.h \
 	host/model/quantize/header.c \
-	host/model/quantize/metadata.c \
+	host/model/quantize/input.c \
 	host/model/quantize/mixes.c \
-	host/model/quantize/output_file.c \
 	host/model/quantize/quantize.c \
-	host/model/quantize/quantize.h
+	host/model/quantize/quantize.h \
+	host/model/quantize/weights.c

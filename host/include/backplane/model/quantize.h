@@ -1,4 +1,4 @@
-/* Quantizing. Programs include <backplane/model.h>.
+/* Writing a model as GGUF, in fewer bits. Programs include <backplane/model.h>.
  * SPDX-License-Identifier: MIT */
 #ifndef BACKPLANE_MODEL_QUANTIZE_H
 #define BACKPLANE_MODEL_QUANTIZE_H
@@ -14,31 +14,42 @@ enum {
     BP_QUANTIZE_DRY_RUN = 2 /* plan, but write nothing */
 };
 
-/* Names of types and mixes may be in either case. The callbacks are optional, and are called on the
- * caller's thread. */
+/* Names of types and mixes may be in either case. Nothing here is kept after the call. The
+ * callbacks are optional, and are called on the caller's thread. */
 typedef struct bp_quantize_options {
-    uint32_t size;
-    uint32_t flags;
-    uint32_t threads; /* the default is one for each processor */
-    uint32_t reserved;
-    const char *mix;
-    /* These override the mix: first the two types, and then the first "REGEX=TYPE" that matches a
-     * matrix's GGUF name. That list ends with a null; a pattern that matches nothing is an error.
-     */
-    const char *output_type;
-    const char *embedding_type;
+    uint32_t size;     /* sizeof this struct */
+    uint32_t flags;    /* BP_QUANTIZE_* */
+    uint32_t threads;  /* 0 for one on each processor; the file is the same for any number */
+    uint32_t reserved; /* must be 0 */
+    const char *mix;   /* one of bp_quantize_mix's; it says which type each matrix gets */
+
+    /* The next three may be null. They override the mix, and the first two override the third. */
+    const char *output_type;    /* for the output matrix, or the embedding table if they are tied */
+    const char *embedding_type; /* for the embedding table */
+    /* Rules like "attn_q=q8_0", and then a null. The first whose regular expression matches a
+     * matrix's GGUF name decides. One that matches nothing is an error. */
     const char *const *tensor_types;
-    /* Each tensor of the new file, before any is written. */
+
+    /* Gets each tensor of the new file, before any is written. The report lasts for the call. */
     void (*planned)(void *user, const bp_tensor_report *tensor);
-    /* Return nonzero to stop with BP_CANCELLED. */
+    /* Counts values. Return nonzero to stop with BP_CANCELLED. */
     int (*progress)(void *user, uint64_t done, uint64_t total);
+    /* Gets warnings, as of a tensor that can't have the type that was chosen. */
     void (*log)(void *user, uint32_t level, const char *message);
-    void *user;
+    void *user; /* passed to all three */
 } bp_quantize_options;
 
-/* The mixes, such as "q4_k_m" and "f16"; null past the last. */
+/* The names of the mixes, such as "q4_k_m" and "f16"; null past the last. The strings are static,
+ * and any thread may ask. */
 BP_EXPORT const char *bp_quantize_mix(uint32_t index);
-/* Writes a GGUF file. It appears whole or not at all, and only then replaces an older one. */
+
+/* Writes the model as one GGUF file, and sets *file_bytes to its size. The file appears whole or
+ * not at all, and only then replaces an older one. Other threads may use the model meanwhile.
+ *
+ * BP_INVALID: `path` is one of the model's own files, a rule is wrong, or a value isn't finite or
+ * is too large for its new type. BP_UNSUPPORTED: a type is unknown, or GGUF can't say what the
+ * model's files do. BP_FAILED: the file can't be written, or the model changed while it was read.
+ */
 BP_EXPORT bp_status bp_quantize(const bp_model *model, const char *path,
                                 const bp_quantize_options *options, uint64_t *file_bytes,
                                 bp_error *error);

@@ -1,0 +1,125 @@
+/* Lists a model's tensors and metadata as GGUF names them. A folder goes through its architecture,
+ * which says what each tensor and setting means. A GGUF file needs no such knowledge. */
+#include <limits.h>
+
+#include "conversion.h"
+#include "host/model/text/text.h"
+#include "quantize.h"
+
+static bp_status check_tensor_types(const bp_model *model, bp_error *error) {
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const model_tensor *tensor = &model->tensors[i];
+        if (!bp_block_values(tensor->type))
+            return FAIL(error, BP_UNSUPPORTED,
+                        "%s: the tensor %s has the type %s, which isn't supported; start from the "
+                        "model's f16 or bf16 version",
+                        model->path, tensor->report.name, tensor->report.type_name);
+    }
+    return BP_OK;
+}
+
+bp_status check_quantizable(const bp_model *model, bp_error *error) {
+    if (!model->config)
+        return check_tensor_types(model, error);
+    TRY(check_runnable(model, error));
+
+    /* Only its refusals matter here, and none depends on the number of logits. */
+    json_t *keys = NULL;
+    bp_status status = describe_tokenizer(model, 0, &keys, error);
+    json_decref(keys);
+    return status;
+}
+
+/* The folder's own name, or the repository's for one in the download cache. */
+static bp_status add_model_name(const bp_model *model, json_t *keys, bp_error *error) {
+    char path[PATH_MAX];
+    if (!realpath(model->path, path))
+        return BP_OK;
+
+    char *repository = strstr(path, "/models--");
+    char *snapshots = repository ? strstr(repository, "/snapshots/") : NULL;
+    if (snapshots)
+        *snapshots = 0;
+
+    const char *name = strrchr(path, '/') + 1;
+    while (snapshots && strstr(name, "--"))
+        name = strstr(name, "--") + strlen("--");
+
+    if (json_object_set_new(keys, "general.name", json_string_nocheck(name)) != 0)
+        return NO_MEMORY(error);
+    return BP_OK;
+}
+
+static void add_output_tensor(tensor_list *tensors, const char *name, const weight *source) {
+    tensors->items[tensors->count++] =
+        (output_tensor){.name = name, .source = source, .type = source->type};
+}
+
+static bp_status list_folder(model_input *input, bp_error *error) {
+    const gguf_listing *folder = &input->folder;
+    TRY(list_as_gguf(input->model, &input->folder, error));
+    input->keys = folder->keys;
+    TRY(add_model_name(input->model, input->keys, error));
+
+    json_t *text_keys;
+    TRY(describe_tokenizer(input->model, (size_t)folder->vocabulary_size, &text_keys, error));
+    if (json_object_update_new(input->keys, text_keys) != 0)
+        return NO_MEMORY(error);
+
+    input->tensors.items = NEW_ARRAY(output_tensor, folder->weight_count);
+    if (!input->tensors.items)
+        return NO_MEMORY(error);
+    for (size_t i = 0; i < folder->weight_count; i++)
+        add_output_tensor(&input->tensors, folder->weights[i]->name, folder->weights[i]);
+    return BP_OK;
+}
+
+static bp_status list_gguf(model_input *input, bp_error *error) {
+    const bp_model *model = input->model;
+    if (!model->tensor_count)
+        return FAIL(error, BP_INVALID, "%s holds no weights, only a vocabulary", model->path);
+    TRY(check_tensor_types(model, error));
+
+    input->stored = NEW_ARRAY(weight *, model->tensor_count + 1);
+    input->tensors.items = NEW_ARRAY(output_tensor, model->tensor_count);
+    if (!input->stored || !input->tensors.items)
+        return NO_MEMORY(error);
+
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        input->stored[i] = weight_of_tensor(model, &model->tensors[i]);
+        if (!input->stored[i])
+            return NO_MEMORY(error);
+        add_output_tensor(&input->tensors, model->tensors[i].report.name, input->stored[i]);
+    }
+    return BP_OK;
+}
+
+bp_status open_input(const bp_model *model, model_input *input, bp_error *error) {
+    *input = (model_input){.model = model};
+    if (model->config)
+        return list_folder(input, error);
+    return list_gguf(input, error);
+}
+
+void close_input(model_input *input) {
+    free_listing(&input->folder);
+    for (size_t i = 0; input->stored && input->stored[i]; i++)
+        free(input->stored[i]);
+    free((void *)input->stored);
+    free(input->tensors.items);
+}
+
+int64_t read_input_count(const model_input *input, const char *key) {
+    const char *prefix = input->model->architecture;
+    if (input->keys)
+        prefix = json_text_at(input->keys, "general.architecture");
+
+    char name[160];
+    format_into(name, sizeof name, "%s.%s", prefix, key);
+    double count;
+    if (input->keys)
+        count = json_number_value(json_object_get(input->keys, name));
+    else
+        count = number_or(input->model, name, 0);
+    return count > 0 && count < INT32_MAX ? (int64_t)count : 0;
+}
