@@ -6,8 +6,10 @@ backplane_SOURCES = \
 	host/cli/command/values.c \
 	host/cli/files/files.h \
 	host/cli/files/inspect.c \
+	host/cli/files/list.c \
 	host/cli/files/pull.c \
 	host/cli/files/quantize.c \
+	host/cli/files/remove.c \
 	host/cli/files/tokenize.c \
 	host/cli/generation/conversation.c \
 	host/cli/generation/conversation.h \

@@ -17,6 +17,8 @@ static const command *const commands[] = {
     &chat_command,
     &quantize_command,
     &pull_command,
+    &list_command,
+    &remove_command,
     &inspect_command,
     &tokenize_command,
     &perplexity_command,

@@ -8,6 +8,8 @@ extern const command inspect_command;
 extern const command tokenize_command;
 extern const command quantize_command;
 extern const command pull_command;
+extern const command list_command;
+extern const command remove_command;
 
 /* A row of `inspect`'s list, which `quantize` shows too. */
 json_t *json_tensor(const bp_tensor_report *tensor);

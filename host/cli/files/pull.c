@@ -13,8 +13,7 @@ static bp_status print_path(const char *path, bool as_json, bp_error *error) {
 static bp_status pull(command_line *line, bp_error *error) {
     TRY(parse_options(line, NULL, error));
     if (!starts_with(line->model_name, "hf:"))
-        return FAIL(error, CLI_USAGE, "pull takes hf:OWNER/NAME[/FILE], not '%s'",
-                    line->model_name);
+        return FAIL(error, CLI_USAGE, "pull takes hf:OWNER/NAME, not '%s'", line->model_name);
 
     char *path;
     TRY(pull_model(line->model_name, BP_PULL_REFRESH, &path, error));
@@ -25,7 +24,7 @@ static bp_status pull(command_line *line, bp_error *error) {
 
 const command pull_command = {
     .name = "pull",
-    .operands = "hf:OWNER/NAME[/FILE]",
+    .operands = "hf:OWNER/NAME[@REVISION][:TYPE|/FILE]",
     .summary = "download a model, and print its path",
     .run = pull,
 };

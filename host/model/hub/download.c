@@ -1,244 +1,333 @@
-#include "download.h"
-
+/* Brings one file into a snapshot. Its blob gets its name only once its checksum is right. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sha1.h>
 #include <sha2.h>
-#include <strings.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
-#define MOST_FRUITLESS_TRIES 3
+#include "pull.h"
 
-static int on_progress(void *user, curl_off_t total, curl_off_t done, curl_off_t to_send,
-                       curl_off_t sent) {
-    (void)total;
-    (void)to_send;
-    (void)sent;
-    const hub_client *client = user;
-    return client->options->progress &&
-           client->options->progress(client->options->user, client->label,
-                                     client->total ? client->offset + (uint64_t)done : 0,
-                                     client->total);
-}
+/* The preview sees the file at this size, and each time that it has doubled. */
+#define FIRST_PREVIEW_BYTES (32 * KIB)
+/* One restart gets rid of a bad start from an earlier run, and another of damage on the way. */
+#define MOST_WRONG_CHECKSUMS 2
 
-bp_status hub_open(hub_client *client, const char *token, const bp_pull_options *options,
-                   bp_error *error) {
-    *client = (hub_client){.curl = curl_easy_init(), .options = options, .label = ""};
-    char header[1024];
-    format_into(header, sizeof header, "Authorization: Bearer %.*s", (int)strcspn(token, " \t\r\n"),
-                token);
-    /* libcurl drops this header when a redirect leaves the host. */
-    client->headers = *token ? curl_slist_append(NULL, header) : NULL;
-    return client->curl && (client->headers || !*token) ? BP_OK : NO_MEMORY(error);
-}
-
-void hub_close(hub_client *client) {
-    curl_easy_cleanup(client->curl);
-    curl_slist_free_all(client->headers);
-}
-
-static void start_request(hub_client *client, const char *url) {
-    CURL *curl = client->curl;
-    curl_easy_reset(curl);
-    client->problem[0] = 0;
-    client->total = 0;
-    curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "backplane/" PACKAGE_VERSION);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, client->headers);
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
-    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 20L);
-    /* A mirror may be silent while it fetches a large file for itself. */
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 180L);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->problem);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client);
-    const char *authorities = secure_getenv("SSL_CERT_FILE");
-    if (authorities && *authorities)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
-}
-
-static bp_status outcome(hub_client *client, const char *url, CURLcode code, bp_error *error) {
-    long answer = 0;
-    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &answer);
-    client->unreachable = false;
-    if (code == CURLE_OK)
-        return BP_OK;
-    if (code == CURLE_ABORTED_BY_CALLBACK)
-        return FAIL(error, BP_CANCELLED, "cancelled; the download will resume next time");
-    if (answer == 401 || answer == 403)
-        return FAIL(error, BP_NOT_FOUND,
-                    "%s: access was refused (HTTP %ld); check the name, and for a gated or private "
-                    "model set HF_TOKEN",
-                    url, answer);
-    if (answer == 404)
-        return FAIL(error, BP_NOT_FOUND, "%s: not found (HTTP 404); check the name", url);
-    client->unreachable = true;
-    return FAIL(error, BP_FAILED, "%s: %s; check the network and HF_ENDPOINT", url,
-                *client->problem ? client->problem : curl_easy_strerror(code));
-}
-
-typedef struct {
-    char *bytes;
-    size_t length, capacity;
-} body;
-
-static size_t collect(char *data, size_t size, size_t count, void *user) {
-    body *text = user;
-    count *= size;
-    if (!count || text->length + count > LARGEST_JSON ||
-        !RESERVE(text->bytes, text->capacity, text->length + count))
-        return 0;
-    memcpy(text->bytes + text->length, data, count);
-    text->length += count;
-    return count;
-}
-
-bp_status hub_get_json(hub_client *client, const char *url, json_t **root, bp_error *error) {
-    body text = {0};
-    start_request(client, url);
-    curl_easy_setopt(client->curl, CURLOPT_WRITEFUNCTION, collect);
-    curl_easy_setopt(client->curl, CURLOPT_WRITEDATA, &text);
-    bp_status status = outcome(client, url, curl_easy_perform(client->curl), error);
-    *root =
-        status == BP_OK ? json_loadb(text.bytes, text.length, JSON_DECODE_INT_AS_REAL, NULL) : NULL;
-    free(text.bytes);
-    if (status == BP_OK && !*root) {
-        client->unreachable = true;
-        return FAIL(error, BP_FAILED, "%s: the answer isn't JSON; check HF_ENDPOINT and any proxy",
-                    url);
-    }
-    return status;
-}
-
-typedef struct {
-    remote_file linked, plain;
-} file_headers;
-
-/* A large file is a redirect whose X-Linked headers describe the real one. */
-static size_t read_header(char *data, size_t size, size_t count, void *user) {
-    file_headers *seen = user;
-    char line[256];
-    format_into(line, sizeof line, "%.*s", (int)MIN(size * count, sizeof line), data);
-    bool linked = strncasecmp(line, "x-linked-", 9) == 0;
-    const char *name = line + (linked ? 9 : 0), *value = line + strcspn(line, ":");
-    remote_file *file = linked ? &seen->linked : &seen->plain;
-    value += strspn(value, ": \tW/\"");
-    if (strncasecmp(name, "etag:", 5) == 0)
-        format_into(file->hash, sizeof file->hash, "%.*s", (int)strcspn(value, "\"\r\n"), value);
-    if (strncasecmp(name, linked ? "size:" : "content-length:", linked ? 5 : 15) == 0)
-        file->size = strtoull(value, NULL, 10);
-    return size * count;
-}
-
-bp_status hub_describe(hub_client *client, const char *url, remote_file *file, bp_error *error) {
-    file_headers seen = {0};
-    start_request(client, url);
-    curl_easy_setopt(client->curl, CURLOPT_NOBODY, 1L);
-    curl_easy_setopt(client->curl, CURLOPT_HEADERFUNCTION, read_header);
-    curl_easy_setopt(client->curl, CURLOPT_HEADERDATA, &seen);
-    TRY(outcome(client, url, curl_easy_perform(client->curl), error));
-    *file = *seen.linked.hash ? seen.linked : seen.plain;
-    file->size = seen.linked.size ? seen.linked.size : seen.plain.size;
-    if (!is_hex(file->hash, 40) && !is_hex(file->hash, 64))
-        return FAIL(error, BP_FAILED,
-                    "%s: the server gave no checksum for it; check HF_ENDPOINT and any proxy", url);
-    return BP_OK;
-}
-
-static bool matches_hash(int descriptor, const remote_file *file) {
-    uint8_t block[1 << 16];
-    bool is_git = strlen(file->hash) == 40;
+static bp_status hash_file(int descriptor, const remote_file *file, const bp_pull_options *options,
+                           char digest[HASH_TEXT_SIZE], bp_error *error) {
+    uint64_t size = (uint64_t)lseek(descriptor, 0, SEEK_END);
+    bool is_git_hash = strlen(file->hash) == 2 * (size_t)SHA1_DIGEST_LENGTH;
     SHA1_CTX sha1;
     SHA2_CTX sha256;
     SHA1Init(&sha1);
     SHA256Init(&sha256);
-    format_into((char *)block, sizeof block, "blob %ju", (uintmax_t)lseek(descriptor, 0, SEEK_END));
-    SHA1Update(&sha1, block, strlen((char *)block) + 1);
-    ssize_t count;
-    for (off_t at = 0; (count = pread(descriptor, block, sizeof block, at)) > 0; at += count) {
-        if (is_git)
+
+    /* git hashes a short heading, with its zero byte, before the contents. */
+    char heading[32];
+    format_into(heading, sizeof heading, "blob %ju", (uintmax_t)size);
+    SHA1Update(&sha1, (const uint8_t *)heading, strlen(heading) + 1);
+
+    uint8_t block[64 * KIB];
+    for (uint64_t done = 0; done < size;) {
+        ssize_t count = pread(descriptor, block, sizeof block, (off_t)done);
+        if (count <= 0)
+            break;
+
+        if (is_git_hash)
             SHA1Update(&sha1, block, (size_t)count);
         else
             SHA256Update(&sha256, block, (size_t)count);
+        done += (uint64_t)count;
+        TRY(report_pull_progress(options, file->name, done, size, error));
     }
-    char digest[SHA256_DIGEST_STRING_LENGTH];
-    return count == 0 &&
-           strcmp(is_git ? SHA1End(&sha1, digest) : SHA256End(&sha256, digest), file->hash) == 0;
+
+    if (is_git_hash)
+        SHA1End(&sha1, digest);
+    else
+        SHA256End(&sha256, digest);
+    return BP_OK;
 }
 
-typedef struct {
-    int descriptor;
-    int failure; /* errno */
-} sink;
+bp_status compare_checksum(const char *path, const remote_file *file,
+                           const bp_pull_options *options, bool *matches, bp_error *error) {
+    *matches = false;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return BP_OK;
 
-static size_t append(char *data, size_t size, size_t count, void *user) {
-    sink *out = user;
-    for (size_t done = 0; done < size * count;) {
-        ssize_t written = write(out->descriptor, data + done, size * count - done);
-        if (written < 0 && errno != EINTR) {
-            out->failure = errno;
-            return 0;
-        }
-        done += (size_t)MAX(written, 0);
-    }
-    return size * count;
-}
-
-static bp_status fetch_rest(hub_client *client, const char *url, const remote_file *file, sink *out,
-                            const char *partial, bp_error *error) {
-    bp_status status = BP_OK;
-    bool resumes = true;
-    for (int fruitless = 0; fruitless < MOST_FRUITLESS_TRIES; fruitless++) {
-        uint64_t held = (uint64_t)lseek(out->descriptor, 0, SEEK_END);
-        CURLcode code = CURLE_OK;
-        if (held < file->size || !held) {
-            start_request(client, url);
-            client->offset = held;
-            client->total = file->size;
-            curl_easy_setopt(client->curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)held);
-            curl_easy_setopt(client->curl, CURLOPT_WRITEFUNCTION, append);
-            curl_easy_setopt(client->curl, CURLOPT_WRITEDATA, out);
-            code = curl_easy_perform(client->curl);
-        }
-        if (out->failure)
-            return FAIL(error, BP_FAILED, "%s: %s; make room, and the download will resume",
-                        partial, strerror(out->failure));
-        status = outcome(client, url, code, error);
-        if (status != BP_OK && !client->unreachable)
-            return status;
-        if (status == BP_OK && matches_hash(out->descriptor, file))
-            return fsync(out->descriptor) == 0
-                       ? BP_OK
-                       : FAIL(error, BP_FAILED, "%s: %s", partial, strerror(errno));
-        if (status == BP_OK)
-            status = FAIL(error, BP_FAILED,
-                          "%s: the download doesn't match its checksum; try again later", url);
-        /* Start over if the bytes are wrong, or if the server can't resume. Progress that may be
-         * thrown away again earns no more tries. */
-        if (code == CURLE_OK || code == CURLE_RANGE_ERROR) {
-            resumes = false;
-            if (ftruncate(out->descriptor, 0) != 0)
-                return FAIL(error, BP_FAILED, "%s: %s", partial, strerror(errno));
-        }
-        if (resumes && (uint64_t)lseek(out->descriptor, 0, SEEK_END) > held)
-            fruitless = -1;
-    }
+    char digest[HASH_TEXT_SIZE] = "";
+    bp_status status = hash_file(descriptor, file, options, digest, error);
+    close(descriptor);
+    *matches = strcmp(digest, file->hash) == 0;
     return status;
 }
 
-bp_status hub_download(hub_client *client, const char *url, const char *label,
-                       const remote_file *file, const char *partial, bp_error *error) {
-    sink out = {.descriptor = open(partial, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)};
-    if (out.descriptor < 0)
-        return FAIL(error, BP_FAILED, "%s: %s", partial, strerror(errno));
-    client->label = label;
-    bp_status status = fetch_rest(client, url, file, &out, partial, error);
-    client->label = "";
-    close(out.descriptor);
+/* A blob on its way in. */
+typedef struct {
+    hub_client *client;
+    const remote_file *file;
+    hub_path path; /* HASH.incomplete */
+    int descriptor;
+    uint64_t held;
+
+    download_preview *preview;
+    uint64_t next_preview;
+
+    /* Why receive_bytes ended the transfer. */
+    bp_status status;
+    bp_error cause;
+} transfer;
+
+static bool is_stopped(const download_preview *preview) {
+    return preview && preview->verdict == PREVIEW_STOP;
+}
+
+static bp_status show_preview(transfer *blob, bp_error *error) {
+    download_preview *preview = blob->preview;
+    if (!preview || preview->verdict != PREVIEW_NEEDS_MORE || blob->held < blob->next_preview)
+        return BP_OK;
+
+    blob->next_preview = 2 * blob->held;
+    return preview->judge(preview->user, blob->path.text, &preview->verdict, error);
+}
+
+static bp_status start_over(transfer *blob, bp_error *error) {
+    blob->held = 0;
+    blob->next_preview = FIRST_PREVIEW_BYTES;
+    if (blob->preview)
+        blob->preview->verdict = PREVIEW_NEEDS_MORE;
+
+    if (ftruncate(blob->descriptor, 0) != 0)
+        return cache_failure(blob->path.text, error);
+    return BP_OK;
+}
+
+static bp_status append_bytes(transfer *blob, const char *bytes, size_t count, bp_error *error) {
+    if (count > blob->file->limit - blob->held) {
+        TRY(start_over(blob, error));
+        return FAIL(error, BP_FAILED,
+                    "%s: the server sent more than the %ju bytes that were expected; check "
+                    "HF_ENDPOINT and any proxy",
+                    blob->file->name, (uintmax_t)blob->file->limit);
+    }
+
+    for (size_t done = 0; done < count;) {
+        ssize_t written = write(blob->descriptor, bytes + done, count - done);
+        if (written < 0 && errno != EINTR)
+            return FAIL(error, BP_FAILED, "%s: %s; make room, and the download will resume",
+                        blob->path.text, strerror(errno));
+        done += (size_t)MAX(written, 0);
+    }
+    blob->held += count;
+    return show_preview(blob, error);
+}
+
+static size_t receive_bytes(char *bytes, size_t size, size_t count, void *user) {
+    transfer *blob = user;
+    blob->status = append_bytes(blob, bytes, size * count, &blob->cause);
+    if (blob->status != BP_OK || is_stopped(blob->preview))
+        return 0;
+    return size * count;
+}
+
+/* Goes on from what is held, until the server has no more to send. */
+static bp_status receive_rest(transfer *blob, bp_error *error) {
+    hub_client *client = blob->client;
+    uint64_t furthest = blob->held;
+    int retries = 0;
+    while (blob->held < blob->file->size && !is_stopped(blob->preview)) {
+        uint64_t start = blob->held;
+        bp_status status = request_contents(client, blob->file, start, receive_bytes, blob, error);
+        if (blob->status != BP_OK) {
+            client->is_unavailable = false;
+            return FAIL(error, blob->status, "%s", blob->cause.message);
+        }
+        if (status == BP_OK || is_stopped(blob->preview))
+            return BP_OK;
+
+        /* Only new ground earns new tries, or a server that can't resume could go on for ever. */
+        if (status == BP_UNSUPPORTED && start) {
+            TRY(start_over(blob, error));
+        } else if (client->may_recover && blob->held > furthest) {
+            furthest = blob->held;
+            retries = 0;
+        } else {
+            TRY(wait_before_retry(client, retries++, status, error));
+        }
+    }
+    return BP_OK;
+}
+
+static bp_status check_room(const transfer *blob, bp_error *error) {
+    struct statvfs disk;
+    if (blob->file->size == UNKNOWN_SIZE || fstatvfs(blob->descriptor, &disk) != 0)
+        return BP_OK;
+
+    /* Some network file systems report no blocks at all. */
+    uint64_t needed = blob->file->size - blob->held;
+    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    if (needed <= available || !disk.f_blocks)
+        return BP_OK;
+    return FAIL(error, BP_FAILED,
+                "%s needs %s more, but the cache's disk has %s free; make room, or set HF_HOME",
+                blob->file->name, format_size(needed).text, format_size(available).text);
+}
+
+static bp_status complete_blob(transfer *blob, bp_error *error) {
+    blob->held = (uint64_t)lseek(blob->descriptor, 0, SEEK_END);
+    if (blob->held > blob->file->limit)
+        TRY(start_over(blob, error));
+    TRY(show_preview(blob, error));
+    if (!blob->preview || !blob->preview->wants_only_start)
+        TRY(check_room(blob, error));
+
+    for (int wrong = 0; wrong <= MOST_WRONG_CHECKSUMS; wrong++) {
+        TRY(receive_rest(blob, error));
+        if (is_stopped(blob->preview))
+            return BP_OK;
+
+        bool matches;
+        TRY(compare_checksum(blob->path.text, blob->file, blob->client->options, &matches, error));
+        if (matches && fsync(blob->descriptor) != 0)
+            return cache_failure(blob->path.text, error);
+        if (matches)
+            return BP_OK;
+        TRY(start_over(blob, error));
+    }
+    return FAIL(error, BP_FAILED, "%s: the download doesn't match its checksum; try again later",
+                blob->file->name);
+}
+
+/* One file, and where it goes. */
+typedef struct {
+    hub_client *client;
+    const remote_file *file;
+    download_preview *preview;
+    bool verifies;
+    hub_path blob;
+    hub_path entry; /* in the snapshot */
+} placement;
+
+static bp_status fetch_blob(const placement *place, bp_error *error) {
+    transfer blob = {.client = place->client,
+                     .file = place->file,
+                     .path = hub_path_of("%s.incomplete", place->blob.text),
+                     .preview = place->preview,
+                     .next_preview = FIRST_PREVIEW_BYTES};
+    TRY(make_cache_folders(blob.path.text, error));
+    blob.descriptor = open(blob.path.text, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (blob.descriptor < 0)
+        return cache_failure(blob.path.text, error);
+
+    bp_status status = complete_blob(&blob, error);
+    close(blob.descriptor);
+    if (status != BP_OK && !blob.held)
+        unlink(blob.path.text);
+    TRY(status);
+
+    if (!is_stopped(place->preview) && rename(blob.path.text, place->blob.text) != 0)
+        return cache_failure(place->blob.text, error);
+    return BP_OK;
+}
+
+static bp_status check_copy(const placement *place, const char *path, bool *is_good,
+                            bp_error *error) {
+    struct stat about;
+    *is_good = stat(path, &about) == 0 &&
+               (place->file->size == UNKNOWN_SIZE || place->file->size == (uint64_t)about.st_size);
+    if (!*is_good || !place->verifies)
+        return BP_OK;
+    return compare_checksum(path, place->file, place->client->options, is_good, error);
+}
+
+/* Relative, so that the cache can be moved. */
+static hub_path link_target(const remote_file *file) {
+    hub_path target = hub_path_of("../../blobs/%s", file->hash);
+    for (const char *slash = strchr(file->name, '/'); slash; slash = strchr(slash + 1, '/'))
+        target = hub_path_of("../%s", target.text);
+    return target;
+}
+
+/* Replaces any older entry in one step, so that a reader never finds none. */
+static bp_status link_blob(const placement *place, bool is_new, bp_error *error) {
+    hub_path target = link_target(place->file);
+    hub_path temporary = hub_path_of("%s.link", place->blob.text);
+    TRY(make_cache_folders(place->entry.text, error));
+    unlink(temporary.text);
+
+    /* Without symbolic links the snapshot holds the file itself. An older blob must stay for the
+     * snapshots that link to it. */
+    bool is_linked = !hub_variable_is_true("HF_HUB_DISABLE_SYMLINKS") &&
+                     symlink(target.text, temporary.text) == 0;
+    if (!is_linked && !is_new)
+        is_linked =
+            linkat(AT_FDCWD, place->blob.text, AT_FDCWD, temporary.text, AT_SYMLINK_FOLLOW) == 0;
+
+    if (rename(is_linked ? temporary.text : place->blob.text, place->entry.text) != 0)
+        return cache_failure(place->entry.text, error);
+    return BP_OK;
+}
+
+static bp_status place_file(const placement *place, bp_error *error) {
+    bool had_blob = access(place->blob.text, F_OK) == 0, is_good;
+    TRY(check_copy(place, place->blob.text, &is_good, error));
+    if (had_blob && !is_good)
+        warn_of_pull(place->client->options, "the cached %s is damaged, so it is fetched again",
+                     place->file->name);
+
+    if (!is_good)
+        TRY(fetch_blob(place, error));
+    if (is_stopped(place->preview))
+        return BP_OK;
+    return link_blob(place, !had_blob, error);
+}
+
+/* huggingface_hub takes the same lock, so no two processes fetch one blob. */
+static bp_status wait_for_lock(const placement *place, int lock, bool *has_waited,
+                               bp_error *error) {
+    const bp_pull_options *options = place->client->options;
+    *has_waited = false;
+    while (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        if (!*has_waited)
+            warn_of_pull(options, "waiting for another process that is fetching %s",
+                         place->file->name);
+        *has_waited = true;
+        TRY(pause_pull(options, place->file->name, error));
+    }
+    return BP_OK;
+}
+
+static bp_status place_under_lock(const placement *place, int lock, bp_error *error) {
+    bool has_waited, is_good = false;
+    TRY(wait_for_lock(place, lock, &has_waited, error));
+    if (has_waited)
+        TRY(check_copy(place, place->entry.text, &is_good, error));
+
+    if (is_good)
+        return BP_OK;
+    return place_file(place, error);
+}
+
+bp_status download_file(hub_client *client, const cached_repository *repository,
+                        const remote_file *file, bool verifies, download_preview *preview,
+                        bp_error *error) {
+    hub_path folder = snapshot_folder(repository, file->commit);
+    placement place = {.client = client,
+                       .file = file,
+                       .preview = preview,
+                       .verifies = verifies,
+                       .blob = hub_path_of("%s/blobs/%s", repository->folder.text, file->hash),
+                       .entry = hub_path_of("%s/%s", folder.text, file->name)};
+    bool is_good;
+    TRY(check_copy(&place, place.entry.text, &is_good, error));
+    if (is_good)
+        return BP_OK;
+
+    int lock;
+    TRY(open_cache_lock(repository, file->hash, &lock, error));
+    bp_status status = place_under_lock(&place, lock, error);
+    close(lock);
     return status;
 }
