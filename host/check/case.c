@@ -122,10 +122,18 @@ static void fill_distinct(check_case *c, filling fill, int32_t *row, int64_t cou
         row[i] = (int32_t)((int64_t)fill.low + at);
 }
 
+/* Every other row has the largest size, which is the one that sets a case's tolerance. */
+static double pick_row_size(check_case *c, filling fill, int64_t row) {
+    if (row % 2 == 0)
+        return exp2(fill.high);
+    return exp2((double)pick(c, (int64_t)fill.low, (int64_t)fill.high));
+}
+
 void fill_feed(check_case *c, const feed *source) {
     const bp_tensor *tensor = bp_tensor_at(bp_graph_contents(c->graph), source->base);
     filling fill = source->fill;
     double extreme = 0;
+    double row_size = 0;
     int64_t columns = tensor->shape[3], block = bp_block_values(tensor->type);
     for (int64_t i = 0; i < bp_tensor_values(tensor); i += block) {
         uint8_t *bytes = (uint8_t *)source->bytes + bp_row_bytes(tensor->type, i);
@@ -134,6 +142,10 @@ void fill_feed(check_case *c, const feed *source) {
         } else if (fill.kind == FILL_DISTINCT) {
             if (i % columns == 0)
                 fill_distinct(c, fill, (int32_t *)bytes, columns);
+        } else if (fill.kind == FILL_ROW_SIZES) {
+            if (i % columns == 0)
+                row_size = pick_row_size(c, fill, i / columns);
+            reference_encode(tensor->type, &(double){uniform(c, -row_size, row_size)}, 1, bytes);
         } else if (fill.kind == FILL_EXTREME) {
             if (i % columns % 32 == 0)
                 extreme = one_in(c, 2) ? fill.low : fill.high;

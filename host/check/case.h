@@ -9,17 +9,20 @@
 
 typedef struct {
     enum {
-        FILL_UNIFORM,  /* from low to high; for block types, about that size */
-        FILL_WHOLE,    /* whole numbers from low to high, inclusive */
-        FILL_DISTINCT, /* the same, without repeats in a row */
-        FILL_CODES,    /* values that 8-bit blocks of 32 hold exactly */
-        FILL_EXTREME   /* runs of 32 at low or at high; for block types, mostly one code */
+        FILL_UNIFORM,   /* from low to high; for block types, about that size */
+        FILL_WHOLE,     /* whole numbers from low to high, inclusive */
+        FILL_DISTINCT,  /* the same, without repeats in a row */
+        FILL_CODES,     /* values that 8-bit blocks of 32 hold exactly */
+        FILL_ROW_SIZES, /* each row is uniform within plus or minus 2^n, for an n from low to high
+                         */
+        FILL_EXTREME    /* runs of 32 at low or at high; for block types, mostly one code */
     } kind;
     double low, high;
 } filling;
 
 #define UNIFORM(low, high) ((filling){FILL_UNIFORM, low, high})
 #define WHOLE(low, high) ((filling){FILL_WHOLE, (double)(low), (double)(high)})
+#define ROW_SIZES(low, high) ((filling){FILL_ROW_SIZES, low, high})
 #define DISTINCT(low, high) ((filling){FILL_DISTINCT, (double)(low), (double)(high)})
 
 /* An input, weight or state, with the host's copy of its bytes. */

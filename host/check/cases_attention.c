@@ -67,6 +67,7 @@ typedef struct {
     int64_t sequences, pages, page_rows, pages_each;
     uint32_t key_type, value_type, precision;
     bool has_mask, has_sinks, has_views;
+    bool is_loud; /* queries beyond f16's range, and a cache near its end */
     bp_attention_params params;
 } attention_case;
 
@@ -74,13 +75,18 @@ static void build(check_case *c, attention_case a) {
     bp_value (*tensor)(check_case *, uint32_t, uint32_t, bp_shape, filling) =
         a.has_views ? row_tensor : whole_tensor;
     int64_t heads = a.cache_heads * a.group;
-    bp_value q = tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape3(a.tokens, heads, a.key_size),
-                        UNIFORM(-3, 3));
+    double cache_size = a.is_loud ? 0x1p14 : 1;
+    double query_size = a.is_loud ? 0x1p18 : 1;
+    filling queries = a.is_loud ? ROW_SIZES(17, 20) : UNIFORM(-3, 3);
+
+    bp_value q =
+        tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape3(a.tokens, heads, a.key_size), queries);
     bp_value k = tensor(c, BP_ROLE_STATE, a.key_type,
-                        bp_shape4(a.pages, a.cache_heads, a.page_rows, a.key_size), UNIFORM(-2, 2));
-    bp_value v =
-        tensor(c, BP_ROLE_STATE, a.value_type,
-               bp_shape4(a.pages, a.cache_heads, a.page_rows, a.value_size), UNIFORM(-1, 1));
+                        bp_shape4(a.pages, a.cache_heads, a.page_rows, a.key_size),
+                        UNIFORM(-2 * cache_size, 2 * cache_size));
+    bp_value v = tensor(c, BP_ROLE_STATE, a.value_type,
+                        bp_shape4(a.pages, a.cache_heads, a.page_rows, a.value_size),
+                        UNIFORM(-cache_size, cache_size));
     bp_value table = tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape2(a.sequences, 3 + a.pages_each),
                             WHOLE(0, 0));
     int64_t masked = pick(c, CEIL_DIV(a.pages_each * a.page_rows, 2), a.pages_each * a.page_rows);
@@ -91,15 +97,16 @@ static void build(check_case *c, attention_case a) {
     bp_value sinks =
         a.has_sinks ? whole_tensor(c, BP_ROLE_WEIGHT, BP_TYPE_F32, bp_shape1(heads), UNIFORM(-2, 4))
                     : 0;
-    a.params.scale = 1 / sqrtf((float)a.key_size);
+    a.params.scale = 1 / sqrtf((float)a.key_size) / (float)(cache_size * query_size);
     bp_graph_output(c->graph,
                     bp_attention(c->graph, q, k, v, table, mask, sinks, a.params, a.precision));
     c->allowed = tolerance_for(a.precision);
+    c->allowed.floor *= cache_size;
     c->adjust = write_sequences;
 }
 
 /* One statement for each draw: the order within an initializer is the compiler's to choose. */
-static void any_attention(check_case *c) {
+static attention_case draw_any_case(check_case *c) {
     attention_case a = {.has_views = true};
     a.key_type = weight_types[c->index % 5];
     a.value_type = one_in(c, 4) ? weight_types[pick(c, 0, 4)] : a.key_type;
@@ -121,11 +128,11 @@ static void any_attention(check_case *c) {
     a.params.causal = !one_in(c, 4);
     a.params.window = one_in(c, 3) ? (uint32_t)pick(c, 1, 40) : 0;
     a.params.soft_cap = one_in(c, 4) ? 3 : 0;
-    build(c, a);
+    return a;
 }
 
 /* The shapes that language models use, which plugins have their fastest kernels for. */
-static void model_attention(check_case *c) {
+static attention_case draw_model_case(check_case *c) {
     static const int64_t sizes[][2] = {{1, 70},   {1, 700},  {1, 2500},  {3, 300},
                                        {16, 200}, {67, 150}, {130, 200}, {513, 513}};
     const int64_t *size = sizes[c->index % COUNT_OF(sizes)];
@@ -145,8 +152,32 @@ static void model_attention(check_case *c) {
     a.pages = a.pages_each = CEIL_DIV(size[1], a.page_rows);
     a.sequences += paged;
     a.params.window = paged && one_in(c, 2) ? 100 : 0;
+    return a;
+}
+
+static void any_attention(check_case *c) {
+    build(c, draw_any_case(c));
+}
+
+static void model_attention(check_case *c) {
+    build(c, draw_model_case(c));
+}
+
+static void loud_attention(check_case *c) {
+    attention_case a = draw_any_case(c);
+    a.is_loud = true;
     build(c, a);
 }
 
-const case_family attention_families[] = {
-    {"attention", 70, any_attention}, {"model_attention", 36, model_attention}, {0}};
+static void loud_model_attention(check_case *c) {
+    attention_case a = draw_model_case(c);
+    a.is_loud = true;
+    a.params.soft_cap = c->index % 3 == 2 ? 3 : 0;
+    build(c, a);
+}
+
+const case_family attention_families[] = {{"attention", 70, any_attention},
+                                          {"model_attention", 36, model_attention},
+                                          {"loud_attention", 10, loud_attention},
+                                          {"loud_model_attention", 36, loud_model_attention},
+                                          {0}};

@@ -84,6 +84,18 @@ static void feed_forward(check_case *c) {
     bp_graph_output(c->graph, project(&state, normed(&state, x), state.type, 70, false));
 }
 
+/* The norm's weights take its result beyond f16's range, and the gate then squares that. */
+static void loud_feed_forward(check_case *c) {
+    chain state = start_chain(c, true);
+    bp_value loud_weights = vector(&state, state.width, UNIFORM(0.5e5, 1.5e5));
+    bp_value h = bp_rms_norm(c->graph, activations(&state), loud_weights, 1e-5F);
+
+    bp_value gate = project(&state, h, state.type, 256, false);
+    bp_value up = project(&state, h, state.type, 256, false);
+    h = bp_binary(c->graph, BP_OP_SWIGLU, gate, up);
+    bp_graph_output(c->graph, project(&state, h, state.type, state.width, false));
+}
+
 #define CACHE_LENGTH 96
 
 /* The first feeds of a self_attention case are its positions and its sequence. */
@@ -187,5 +199,6 @@ static void tangle(check_case *c) {
 const case_family chain_families[] = {{"feed_forward", 64, feed_forward},
                                       {"self_attention", 48, self_attention},
                                       {"experts", 64, experts},
+                                      {"loud_feed_forward", 48, loud_feed_forward},
                                       {"tangle", 12, tangle},
                                       {0}};

@@ -1,4 +1,6 @@
 /* matmul and matmul_indexed. */
+#include <math.h>
+
 #include "case.h"
 
 static uint32_t type_of_case(const check_case *c) {
@@ -99,6 +101,48 @@ static void matmul_indexed(check_case *c) {
     bp_graph_output(c->graph, bp_matmul_indexed(c->graph, x, weights, ids, pick_precision(c)));
 }
 
+/* Activations outside f16's range, which a precision never excuses. Rows differ in size, so each
+ * needs a scale of its own. */
+static filling loud_or_quiet_rows(check_case *c) {
+    filling fill = c->index % 5 == 4 ? ROW_SIZES(-24, -21) : ROW_SIZES(14, 20);
+
+    /* Errors count against the results of the largest rows, as they would for those rows alone. */
+    c->allowed.floor = exp2(fill.high);
+    return fill;
+}
+
+static uint32_t pick_rounding_precision(check_case *c) {
+    uint32_t precision = (uint32_t)pick(c, BP_PRECISION_F16, BP_PRECISION_Q8);
+    c->allowed = tolerance_for(precision);
+    return precision;
+}
+
+static void loud_matmul(check_case *c) {
+    static const int64_t sizes[][2] = {{1, 256}, {3, 512}, {26, 2048}, {140, 256}};
+    int64_t tokens = sizes[c->index / WEIGHT_TYPE_COUNT][0];
+    int64_t columns = sizes[c->index / WEIGHT_TYPE_COUNT][1];
+    uint32_t precision = pick_rounding_precision(c);
+
+    bp_value x = whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape2(tokens, columns),
+                              loud_or_quiet_rows(c));
+    product(c, x, 64, precision);
+}
+
+static void loud_matmul_indexed(check_case *c) {
+    enum { EXPERTS = 4, USED = 3, ROWS = 64, COLUMNS = 256 };
+    int64_t tokens = c->index < WEIGHT_TYPE_COUNT ? 1 : 70;
+    int64_t inputs = one_in(c, 2) ? USED : 1;
+    uint32_t precision = pick_rounding_precision(c);
+
+    bp_value x = whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape3(tokens, inputs, COLUMNS),
+                              loud_or_quiet_rows(c));
+    bp_value weights = whole_tensor(c, BP_ROLE_WEIGHT, type_of_case(c),
+                                    bp_shape3(EXPERTS, ROWS, COLUMNS), weight_filling(COLUMNS));
+    bp_value ids =
+        whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape2(tokens, USED), WHOLE(0, EXPERTS - 1));
+    bp_graph_output(c->graph, bp_matmul_indexed(c->graph, x, weights, ids, precision));
+}
+
 /* An embedding table that is also the output matrix must serve both in one layout. */
 static void tied_table(check_case *c) {
     int64_t columns = pick_columns(c, type_of_case(c)), rows = PICK_FROM(c, 64, 99, 128),
@@ -119,4 +163,6 @@ const case_family product_families[] = {{"matmul", 320, matmul},
                                         {"matmul_batched", 48, matmul_batched},
                                         {"matmul_indexed", 64, matmul_indexed},
                                         {"tied_table", 32, tied_table},
+                                        {"loud_matmul", 64, loud_matmul},
+                                        {"loud_matmul_indexed", 32, loud_matmul_indexed},
                                         {0}};

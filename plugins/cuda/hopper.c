@@ -185,8 +185,8 @@ static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, ui
                      .written = 1U << SLOT_RESULT,
                      .arguments = call->arguments};
     memcpy(panels.own, &shape, sizeof shape);
-    TRY(add_temporary(work, (int64_t)2 * shape.steps * shape.panel_rows * PANEL_BYTES,
-                      &panels.tensors[SLOT_RESULT]));
+    int64_t row_bytes = (int64_t)2 * shape.steps * PANEL_BYTES + (int64_t)sizeof(float);
+    TRY(add_temporary(work, shape.panel_rows * row_bytes, &panels.tensors[SLOT_RESULT]));
     /* Short rows get fewer threads, so that more of them are under way together. */
     kernel_key key =
         key_for(KERNEL_to_panels, (uint32_t)MIN(ROUND_UP(8 * shape.steps, 32), MOST_PLAIN_THREADS),

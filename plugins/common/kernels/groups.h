@@ -146,6 +146,28 @@ DEVICE float add_dot(float sum, float4 a, float4 b) {
     return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
 }
 
+/* The largest magnitude so far. As bits, so that a NaN wins and reaches the result. */
+DEVICE uint largest_size(uint largest, float4 v) {
+    return max(max(largest, max(float_bits(v.x) & 0x7fffffffU, float_bits(v.y) & 0x7fffffffU)),
+               max(float_bits(v.z) & 0x7fffffffU, float_bits(v.w) & 0x7fffffffU));
+}
+
+/* Tensor cores take f16, which ends at 65,504 and loses digits below 2^-14. So a row is divided by
+ * this before it is rounded, and its results are multiplied by it. A power of two loses nothing.
+ * `largest` is from largest_size. The scale is 1 for a row that is safe as it is. */
+DEVICE float f16_row_scale(uint largest) {
+    int exponent = INT(largest >> 23) - 127;
+    bool is_safe = exponent >= -8 && exponent < 15;
+    bool is_beyond_help = largest == 0U || exponent == 128; /* zeros, an infinity or a NaN */
+    int shift = is_safe || is_beyond_help ? 0 : max(exponent - 14, -64);
+    return bits_float(UINT(127 + shift) << 23);
+}
+
+/* Exact, where a device's own division may not be. */
+DEVICE float invert_power_of_two(float power) {
+    return bits_float((254U << 23) - float_bits(power));
+}
+
 DEVICE float pick_float(float4 v, int index) {
     return index == 0 ? v.x : index == 1 ? v.y : index == 2 ? v.z : v.w;
 }

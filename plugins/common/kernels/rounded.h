@@ -37,12 +37,6 @@ DEVICE int dot_codes(uint a, uint b, int sum) {
 }
 #endif
 
-/* As bits, so that a NaN wins and reaches the result through the scale. */
-DEVICE uint largest_size(uint largest, float4 v) {
-    return max(max(largest, max(float_bits(v.x) & 0x7fffffffU, float_bits(v.y) & 0x7fffffffU)),
-               max(float_bits(v.z) & 0x7fffffffU, float_bits(v.w) & 0x7fffffffU));
-}
-
 /* Adding 1.5 * 2^23 leaves a small float's nearest integer in the low bits. */
 DEVICE uint round_to_codes(float4 v, float inverse) {
     uint codes = 0U;

@@ -137,16 +137,40 @@ DEVICE void run_join_tiles(context k) {
     finish_pair(k, at.branch, 0, token, at.pair, sum);
 }
 
+/* After the rows of f16 comes a float for each output row: the f16_row_scale of its input. */
+DEVICE place row_scales(context k, int slot) {
+    int rows = PRODUCT.tokens / PRODUCT.outputs_per_input;
+    return after(slot_start(k, slot), times(rows, UINT(PRODUCT.columns) * 2U));
+}
+
+/* Writes this thread's share of the group's row, and returns the largest_size of that share. */
+DEVICE uint write_halves(context k, place x, float factor) {
+    place halves = after(slot_start(k, SLOT_RESULT), times(GROUP, UINT(PRODUCT.columns) * 2U));
+    uint largest = 0U;
+    PARTLY_UNROLLED EACH_THREAD (i, PRODUCT.columns / 4) {
+        float4 v = scale_floats(weighted_input(k, x, i), factor);
+        largest = largest_size(largest, v);
+        store_pair(after(halves, times(i, 8U)),
+                   make_uint2(pack_halves(v.x, v.y), pack_halves(v.z, v.w)));
+    }
+    return largest;
+}
+
 /* Makes the normed activations f16, for tensor cores. A group for each row. */
 DEVICE void run_to_halves(context k) {
     wait_for_earlier_kernels();
     place x = after(slot_start(k, SLOT_X), times(GROUP, PRODUCT.x_stride));
-    place halves = after(slot_start(k, SLOT_RESULT), times(GROUP, UINT(PRODUCT.columns) * 2U));
     float factor = norm_factor(k, sum_squares(k, x));
-    PARTLY_UNROLLED EACH_THREAD (i, PRODUCT.columns / 4) {
-        float4 v = scale_floats(weighted_input(k, x, i), factor);
-        store_pair(after(halves, times(i, 8U)),
-                   make_uint2(pack_halves(v.x, v.y), pack_halves(v.z, v.w)));
+
+    /* Few rows need a scale, so it is quicker to write those twice than to read all twice. */
+    uint largest = fold_group(k, FOLD_MAX_BITS, write_halves(k, x, factor));
+    float scale = f16_row_scale(largest);
+    if (scale != 1.0F)
+        write_halves(k, x, factor * invert_power_of_two(scale));
+
+    EACH_THREAD (i, PRODUCT.outputs_per_input) {
+        int token = GROUP * PRODUCT.outputs_per_input + i;
+        store_float(after(row_scales(k, SLOT_RESULT), times(token, 4U)), scale);
     }
 }
 

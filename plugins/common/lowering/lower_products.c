@@ -151,9 +151,10 @@ static bp_status prepare_tiles(lowering *work, const product_group *group, group
         bool is_coded = chosen->key.function == KERNEL_code_tiles;
         int64_t row_bytes =
             is_coded ? (int64_t)a->columns / 32 * 16 * CODED_QUADS : 2 * (int64_t)a->columns;
+        int64_t scale_bytes = is_coded ? 0 : 4 * (int64_t)a->tokens;
         if (!made->narrowed)
             TRY(add_prelude(work, is_coded ? KERNEL_to_codes : KERNEL_to_halves, made->first,
-                            SLOT_X, rows, rows * row_bytes, call, &made->narrowed));
+                            SLOT_X, rows, rows * row_bytes + scale_bytes, call, &made->narrowed));
         call->tensors[SLOT_X] = made->narrowed;
         a->x_stride = (uint)row_bytes;
     } else if (group->norm) {

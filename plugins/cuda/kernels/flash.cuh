@@ -26,8 +26,27 @@ DEVICE void load_cache_tile(context k, cache_tile<size> &tile, int slot, attenti
 /* What a lane knows of one of its two query rows. */
 struct flash_row {
     query_row query;
+    float scale; /* its f16_row_scale */
     float largest = LOWEST, total = 0;
 };
+
+/* Puts this lane's quarter of a query into the upper or the lower rows of each tile. */
+template <int size>
+DEVICE void load_query(context k, flash_row &row, int lower, uint4 (&tiles)[size / 16]) {
+    const place start = row_start(k, SLOT_QUERIES, row_of(0, row.query.token, row.query.head));
+    const float2 *q = (const float2 *)start + lane_id() % 4;
+    float4 values[size / 16];
+    UNROLLED (part, size / 16) {
+        const float2 near = q[8 * part], far = q[8 * part + 4];
+        values[part] = {near.x, near.y, far.x, far.y};
+    }
+
+    row.scale = scale_query(values);
+    UNROLLED (part, size / 16) {
+        (lower ? tiles[part].y : tiles[part].x) = pack_halves(values[part].x, values[part].y);
+        (lower ? tiles[part].w : tiles[part].z) = pack_halves(values[part].z, values[part].w);
+    }
+}
 
 /* Turns a tile's scores for one row into weights, and scales down what was summed before. */
 template <int size>
@@ -36,14 +55,16 @@ DEVICE void weigh_scores(context k, flash_row &row, int lower, int first,
     const bool is_capped = NODE.attention.soft_cap > 0;
     if (is_capped)
         UNROLLED (i, FLASH_TILE / 4)
-            scores[i / 2][2 * lower + i % 2] = scaled_score(k, scores[i / 2][2 * lower + i % 2]);
+            scores[i / 2][2 * lower + i % 2] =
+                scaled_score(k, scores[i / 2][2 * lower + i % 2] * row.scale);
+    const float factor = is_capped ? 1 : NODE.attention.scale * row.scale;
+
     float raised = row.largest;
     UNROLLED (i, FLASH_TILE / 4) {
         int position = first + i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
         float &score = scores[i / 2][2 * lower + i % 2];
-        score = position >= row.query.seen.start && position < row.query.seen.end
-                    ? score * (is_capped ? 1 : NODE.attention.scale)
-                    : -INFINITY;
+        score = position >= row.query.seen.start && position < row.query.seen.end ? score * factor
+                                                                                  : -INFINITY;
         raised = fmaxf(raised, score);
     }
     raised = fold_lanes<1, 2>(FOLD_MAX, raised);
@@ -87,16 +108,8 @@ template <int size> DEVICE void flash(context k) {
     flash_row rows[2];
     uint4 queries[size / 16];
     UNROLLED (lower, 2) {
-        query_row query = rows[lower].query =
-            locate_query(k, block, warp_row + lane_id() / 4 + 8 * lower);
-        const float2 *q =
-            (const float2 *)row_start(k, SLOT_QUERIES, row_of(0, query.token, query.head)) +
-            lane_id() % 4;
-        UNROLLED (part, size / 16) {
-            float2 near = q[8 * part], far = q[8 * part + 4];
-            (lower ? queries[part].y : queries[part].x) = pack_halves(near.x, near.y);
-            (lower ? queries[part].w : queries[part].z) = pack_halves(far.x, far.y);
-        }
+        rows[lower].query = locate_query(k, block, warp_row + lane_id() / 4 + 8 * lower);
+        load_query<size>(k, rows[lower], lower, queries);
     }
 
     const bool has_rows = block.first_row + warp_row < SIZE(SLOT_OUT, 1) * heads_per_cache_head(k);

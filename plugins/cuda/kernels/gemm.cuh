@@ -103,12 +103,18 @@ KERNEL(matrix_tiles, GEMM_THREADS, 2) {
     auto result_at = [&](int token, int pair) -> float2 & {
         return ((float2 *)shared_memory)[token * tile_pairs + (pair ^ token % 8 * 4)];
     };
+    auto own_token = [&](int i) { return first_warp_token() + lane_id() / 4 + 8 * i; };
+    float scales[4];
+    UNROLLED (i, 4)
+        scales[i] = nth_float(row_scales(k, SLOT_X), tile_token(k, tile, own_token(i)));
     __syncthreads();
     UNROLLED (part, 16)
-        UNROLLED (lower, 2)
-            result_at(first_warp_token() + part / 8 * 16 + lane_id() / 4 + 8 * lower,
-                      first_warp_row() / 2 + part % 8 * 4 +
-                          lane_id() % 4) = {sums[part][2 * lower], sums[part][2 * lower + 1]};
+        UNROLLED (lower, 2) {
+            const int i = part / 8 * 2 + lower;
+            const int pair = first_warp_row() / 2 + part % 8 * 4 + lane_id() % 4;
+            result_at(own_token(i), pair) = {sums[part][2 * lower] * scales[i],
+                                             sums[part][2 * lower + 1] * scales[i]};
+        }
     __syncthreads();
     finish_tile(k, tile, share.split, at, tile_pairs, GEMM_THREADS, result_at);
 }

@@ -16,6 +16,19 @@ template <int step, int levels> DEVICE float fold_lanes(int how, float value) {
     return value;
 }
 
+/* Brings a query that four neighbouring lanes hold into f16's range. Returns its f16_row_scale. */
+template <int count> DEVICE float scale_query(float4 (&values)[count]) {
+    uint largest = 0;
+    UNROLLED (i, count)
+        largest = largest_size(largest, values[i]);
+    largest = float_bits(fold_lanes<1, 2>(FOLD_MAX_BITS, bits_float(largest)));
+
+    const float scale = f16_row_scale(largest);
+    UNROLLED (i, count)
+        values[i] = scale_floats(values[i], invert_power_of_two(scale));
+    return scale;
+}
+
 /* 16 bytes into shared memory; zeros, and no read, unless `wanted`. */
 DEVICE void start_copy(void *to, const void *from, bool wanted) {
 #if __CUDA_ARCH__ >= 800

@@ -16,17 +16,35 @@
 #define ROW_THREADS (SUBGROUP_SIZE / M)
 #define OWN_QUADS (FLASH_KEYS / 4 / ROW_THREADS)
 
-uint pack_rounded(vec2 values) {
-    return packFloat2x16(f16vec2(values));
+uvec4 pack_rounded_quad(vec4 low, vec4 high) {
+    return uvec4(packFloat2x16(f16vec2(low.xy)), packFloat2x16(f16vec2(low.zw)),
+                 packFloat2x16(f16vec2(high.xy)), packFloat2x16(f16vec2(high.zw)));
 }
 
-void stage_queries(context k, query_row query, int row, int part) {
+/* Over the threads that share a row. */
+uint fold_row(int how, uint value) {
+    UNROLLED (level, 3)
+        if (1 << level < ROW_THREADS)
+            value = combine(how, value, lane_xor(value, 1 << level));
+    return value;
+}
+
+/* Puts this thread's part of a query into shared memory as f16. Returns the query's f16_row_scale. */
+float stage_query(context k, query_row query, int row, int part) {
     place q = row_start(k, SLOT_QUERIES, row_of(0, query.token, query.head));
+    uint largest = 0u;
+    UNROLLED (pass, HEAD_SIZE / 4 / ROW_THREADS)
+        largest = largest_size(largest, load_aligned_four(BP_TYPE_F32, q, pass * ROW_THREADS + part));
+    float scale = f16_row_scale(fold_row(FOLD_MAX_BITS, largest));
+
+    float inverse = invert_power_of_two(scale);
     UNROLLED (pass, HEAD_SIZE / 8 / ROW_THREADS) {
         int i = pass * ROW_THREADS + part;
-        vec4 low = load_aligned_four(BP_TYPE_F32, q, 2 * i), high = load_aligned_four(BP_TYPE_F32, q, 2 * i + 1);
-        SHARED_QUAD(row * CACHE_ROW + i) = uvec4(pack_rounded(low.xy), pack_rounded(low.zw), pack_rounded(high.xy), pack_rounded(high.zw));
+        vec4 low = load_aligned_four(BP_TYPE_F32, q, 2 * i) * inverse;
+        vec4 high = load_aligned_four(BP_TYPE_F32, q, 2 * i + 1) * inverse;
+        SHARED_QUAD(row * CACHE_ROW + i) = pack_rounded_quad(low, high);
     }
+    return scale;
 }
 
 void stage_cache(context k, attention_block block, int first) {
@@ -43,34 +61,26 @@ void stage_cache(context k, attention_block block, int first) {
     }
 }
 
-float fold_row(int how, float value) {
-    UNROLLED (level, 3)
-        if (1 << level < ROW_THREADS)
-            value = bits_float(combine(how, float_bits(value), lane_xor(float_bits(value), 1 << level)));
-    return value;
-}
-
 /* Turns this thread's scores into weights. `running` is the row's largest score, and this thread's sum
  * of weights. Returns the factor for what was summed before. */
-float weigh_scores(context k, query_row query, int row, int part, int first, inout vec2 running) {
+float weigh_scores(context k, query_row query, float query_scale, int row, int part, int first, inout vec2 running) {
     vec4 scores[OWN_QUADS];
     float raised = running.x;
     UNROLLED (i, OWN_QUADS) {
-        scores[i] = quad_floats(SHARED_QUAD(SCORE_QUADS + row * SCORE_ROW + part * OWN_QUADS + i));
+        scores[i] = quad_floats(SHARED_QUAD(SCORE_QUADS + row * SCORE_ROW + part * OWN_QUADS + i)) * query_scale;
         UNROLLED (j, 4) {
             int position = first + 4 * (part * OWN_QUADS + i) + j;
             scores[i][j] = position >= query.seen.start && position < query.seen.end ? scaled_score(k, scores[i][j]) : MINUS_INFINITY;
             raised = max(raised, scores[i][j]);
         }
     }
-    raised = fold_row(FOLD_MAX, raised);
+    raised = bits_float(fold_row(FOLD_MAX, float_bits(raised)));
     float carried = exp(running.x - raised);
     running = vec2(raised, running.y * carried);
     UNROLLED (i, OWN_QUADS / 2) {
         vec4 low = exp(scores[2 * i] - raised), high = exp(scores[2 * i + 1] - raised);
         running.y += dot(low + high, vec4(1.0));
-        SHARED_QUAD(WEIGHT_QUADS + row * WEIGHT_ROW + part * OWN_QUADS / 2 + i) =
-            uvec4(pack_rounded(low.xy), pack_rounded(low.zw), pack_rounded(high.xy), pack_rounded(high.zw));
+        SHARED_QUAD(WEIGHT_QUADS + row * WEIGHT_ROW + part * OWN_QUADS / 2 + i) = pack_rounded_quad(low, high);
     }
     return carried;
 }
@@ -91,8 +101,9 @@ void run_flash(context k) {
     left_matrix queries[HEAD_SIZE / K];
     sum_matrix sums[HEAD_SIZE / N];
     vec2 running = vec2(LOWEST, 0.0);
+    float query_scale = 1.0;
     if (has_rows && block.keys.start < block.keys.end) {
-        stage_queries(k, query, row, part);
+        query_scale = stage_query(k, query, row, part);
         subgroup_barrier();
         UNROLLED (i, HEAD_SIZE / K)
             coopMatLoad(queries[i], shared_quads, first_row * CACHE_ROW + i * K / 8, CACHE_ROW, BY_ROWS);
@@ -116,7 +127,7 @@ void run_flash(context k) {
             coopMatStore(scores, shared_quads, own_scores + n * N / 4, SCORE_ROW, BY_ROWS);
         }
         subgroup_barrier();
-        float carried = weigh_scores(k, query, row, part, first, running);
+        float carried = weigh_scores(k, query, query_scale, row, part, first, running);
         UNROLLED (i, OWN_QUADS)
             SHARED_QUAD(SCORE_QUADS + row * SCORE_ROW + part * OWN_QUADS + i) = uvec4(float_bits(carried));
         subgroup_barrier();
@@ -136,7 +147,7 @@ void run_flash(context k) {
     if (!has_rows)
         return;
 
-    float total = fold_row(FOLD_SUM, running.y);
+    float total = bits_float(fold_row(FOLD_SUM, float_bits(running.y)));
     UNROLLED (stretch, HEAD_SIZE / FLASH_KEYS) {
         subgroup_barrier();
         UNROLLED (n, FLASH_KEYS / N)

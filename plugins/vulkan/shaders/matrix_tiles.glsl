@@ -36,6 +36,7 @@ void stage_halves(uint type, weight_group bits, int part) {
 }
 
 void finish_tokens(context k, token_tile tile, int split, int first_pair, int first_token) {
+    place scales = row_scales(k, SLOT_X);
     int own = THREAD % MATRIX_PAIRS;
     int count = first_pair + own < BRANCH(0).pairs ? min(tile.count - first_token, HALF_TOKENS) : 0;
     for (int first = THREAD / MATRIX_PAIRS; first < count; first += TOKEN_STEP * MOST_FINISHED) {
@@ -46,6 +47,8 @@ void finish_tokens(context k, token_tile tile, int split, int first_pair, int fi
                                    bits_float(SHARED_QUAD(32 * token + 16 + own / 4)[own % 4]));
             batch.tokens[i] = tile_token(k, tile, first_token + token);
         }
+        UNROLLED (i, MOST_FINISHED)
+            batch.values[i] *= nth_float(scales, batch.tokens[i]);
         finish_share(k, split, 0, tile.expert, first_pair + own, batch, ceil_div(count - first, TOKEN_STEP));
     }
 }

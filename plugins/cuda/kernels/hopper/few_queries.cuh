@@ -52,6 +52,21 @@ DEVICE running_sum join_slices(const float *row, int stride, int four, int count
     return sum;
 }
 
+/* Keeps this lane's quarter of a query as f16, and returns the query's f16_row_scale. */
+template <int size> DEVICE float stage_query(const float4 *query, uint4 *quads) {
+    float4 values[size / 16];
+    UNROLLED (i, size / 16)
+        values[i] = query[i / 2 * 8 + lane_id() % 4 * 2 + i % 2];
+
+    const float scale = scale_query(values);
+    UNROLLED (i, size / 32) {
+        const float4 near = values[2 * i], far = values[2 * i + 1];
+        quads[i * TEAM] = {pack_halves(near.x, near.y), pack_halves(near.z, near.w),
+                           pack_halves(far.x, far.y), pack_halves(far.z, far.w)};
+    }
+    return scale;
+}
+
 /* Leaves the warp's slice in shared memory. A lane scores keys lane / 4 and eight on, for queries
  * 2 * (lane % 4) and the next. */
 template <int size>
@@ -84,11 +99,11 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
     };
     load_keys();
     load_values();
-    UNROLLED (i, size / 32) {
-        float4 near = q[8 * i + 2 * column], far = q[8 * i + 2 * column + 1];
-        queries[i * TEAM] = {pack_halves(near.x, near.y), pack_halves(near.z, near.w),
-                             pack_halves(far.x, far.y), pack_halves(far.z, far.w)};
-    }
+    const float own_scale = stage_query<size>(q, queries);
+    float scales[2];
+    UNROLLED (i, 2)
+        scales[i] = __shfl_sync(0xffffffff, own_scale, 4 * (2 * column + i));
+
     float sums[size / 16][4] = {}, largest[2] = {LOWEST, LOWEST}, totals[2] = {};
     ROLLED
         for (int first = block.keys.start + THREAD / TEAM * 16; first < block.keys.end;
@@ -107,7 +122,7 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
             UNROLLED (i, 4) {
                 int position = first + row + i / 2 * 8;
                 scores[i] = position >= seen[i % 2].start && position < seen[i % 2].end
-                                ? scaled_score(k, scores[i])
+                                ? scaled_score(k, scores[i] * scales[i % 2])
                                 : -INFINITY;
             }
             UNROLLED (i, 2) {

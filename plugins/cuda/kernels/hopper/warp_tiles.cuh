@@ -8,31 +8,54 @@ DEVICE int first_panel_row(context k, token_tile tile, int index) {
     return PRODUCT.experts ? (tile.first + 8 * index + 7) & ~7 : tile.first;
 }
 
+/* After the panels comes a float for each of their rows: its f16_row_scale. */
+DEVICE float *panel_scales(context k, int slot) {
+    return (float *)(slot_start(k, slot) +
+                     times(2 * k.tiles.steps, k.tiles.panel_rows) * PANEL_BYTES);
+}
+
+/* Writes this thread's share of a row to each panel, and returns the largest_size of that share. */
+DEVICE uint write_panel_row(context k, place x, int row, float factor) {
+    uint largest = 0;
+#pragma unroll 2
+    EACH_THREAD (part, 8 * k.tiles.steps) {
+        uint near[4], far[4];
+        UNROLLED (lane, 4) {
+            int four = part / 8 * 32 + 8 * lane + part % 8;
+            float4 v =
+                scale_floats(weighted_input(k, x, min(four, PRODUCT.columns / 4 - 1)), factor);
+            largest = largest_size(largest, v);
+            near[lane] = 4 * four < PRODUCT.columns ? pack_halves(v.x, v.y) : 0;
+            far[lane] = 4 * four < PRODUCT.columns ? pack_halves(v.z, v.w) : 0;
+        }
+
+        uint4 *line = (uint4 *)(slot_start(k, SLOT_RESULT) +
+                                (times(part / 4, k.tiles.panel_rows) + row) * PANEL_BYTES);
+        line[part % 4 * 2 ^ row % 8] = {near[0], near[1], near[2], near[3]};
+        line[(part % 4 * 2 + 1) ^ row % 8] = {far[0], far[1], far[2], far[3]};
+    }
+    return largest;
+}
+
 /* Norms the activations, and makes panels of them. Each tile has the same number of groups. */
 KERNEL(to_panels, MOST_PLAIN_THREADS, 1) {
     wait_for_earlier_kernels();
     const token_tile tile = locate_tokens(k, GROUP);
     const int first_row = first_panel_row(k, tile, GROUP % PRODUCT.token_tiles);
+
     for (int token = GROUP / PRODUCT.token_tiles; token < tile.count;
          token += GROUPS / PRODUCT.token_tiles) {
         const place x = input_row(k, tile_token(k, tile, token));
         const float factor = norm_factor(k, sum_squares(k, x));
         const int row = first_row + token;
-#pragma unroll 2
-        EACH_THREAD (part, 8 * k.tiles.steps) {
-            uint near[4], far[4];
-            UNROLLED (lane, 4) {
-                int four = part / 8 * 32 + 8 * lane + part % 8;
-                float4 v =
-                    scale_floats(weighted_input(k, x, min(four, PRODUCT.columns / 4 - 1)), factor);
-                near[lane] = 4 * four < PRODUCT.columns ? pack_halves(v.x, v.y) : 0;
-                far[lane] = 4 * four < PRODUCT.columns ? pack_halves(v.z, v.w) : 0;
-            }
-            uint4 *line = (uint4 *)(slot_start(k, SLOT_RESULT) +
-                                    (times(part / 4, k.tiles.panel_rows) + row) * PANEL_BYTES);
-            line[part % 4 * 2 ^ row % 8] = {near[0], near[1], near[2], near[3]};
-            line[(part % 4 * 2 + 1) ^ row % 8] = {far[0], far[1], far[2], far[3]};
-        }
+
+        /* Few rows need a scale, so it is quicker to write those twice than to read all twice. */
+        const uint largest = fold_group(k, FOLD_MAX_BITS, write_panel_row(k, x, row, factor));
+        const float scale = f16_row_scale(largest);
+        if (scale != 1)
+            write_panel_row(k, x, row, factor * invert_power_of_two(scale));
+        if (THREAD == 0)
+            panel_scales(k, SLOT_RESULT)[row] = scale;
     }
 }
 
@@ -166,12 +189,19 @@ template <int tokens> DEVICE void warp_tile(context k) {
                        min(first + 8, end));
     wait_for_earlier_kernels();
     ring.source_stride = times(shape.panel_rows, PANEL_BYTES);
-    ring.source = slot_start(k, SLOT_X) + 2 * first * ring.source_stride +
-                  times(first_panel_row(k, tile, number % PRODUCT.token_tiles), PANEL_BYTES);
+    const int first_row = first_panel_row(k, tile, number % PRODUCT.token_tiles);
+    ring.source =
+        slot_start(k, SLOT_X) + 2 * first * ring.source_stride + times(first_row, PANEL_BYTES);
     ring.bytes = tile.count * PANEL_BYTES;
     ring.count = 2 * (end - first);
     if (THREAD < ring.stages)
         ring.fetch(THREAD);
+
+    /* The rows' scales arrive meanwhile, and take no registers. */
+    __shared__ __align__(16) float scales[tokens];
+    if (4 * THREAD < tile.count)
+        start_copy(scales + 4 * THREAD, panel_scales(k, SLOT_X) + first_row + 4 * THREAD, true);
+    end_copy_group();
     __syncwarp();
 
     float sums[tokens / 8][4] = {};
@@ -179,6 +209,7 @@ template <int tokens> DEVICE void warp_tile(context k) {
     if (type != BP_TYPE_F32)                                                                       \
     multiply_steps<type>(k, ring, rows, first, end, sums)
     FOR_TYPE(at.branch, MULTIPLY_FOR)
+    await_copies<0>();
     if (shape.splits > 1 && !join_splits(k, tile.count, sums))
         return;
 
@@ -187,9 +218,12 @@ template <int tokens> DEVICE void warp_tile(context k) {
         return ((float2 *)shared_memory)[token * WARP_TILE_PAIRS + (pair ^ (token & 6) * 2)];
     };
     __syncthreads();
-    UNROLLED (i, tokens / 4)
-        result_at(i / 2 * 8 + THREAD % 4 * 2 + i % 2, THREAD / 4) = {sums[i / 2][i % 2],
-                                                                     sums[i / 2][2 + i % 2]};
+    UNROLLED (i, tokens / 8) {
+        const int token = 8 * i + THREAD % 4 * 2;
+        const float2 scale = *(const float2 *)(scales + token);
+        result_at(token, THREAD / 4) = {sums[i][0] * scale.x, sums[i][2] * scale.x};
+        result_at(token + 1, THREAD / 4) = {sums[i][1] * scale.y, sums[i][3] * scale.y};
+    }
     __syncthreads();
     finish_tile(k, tile, -1, at, WARP_TILE_PAIRS, WARP_TILE_THREADS, result_at);
 }
