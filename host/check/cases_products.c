@@ -128,6 +128,14 @@ static void loud_matmul(check_case *c) {
     product(c, x, 64, precision);
 }
 
+/* As long as the widest layers' rows, which a kernel may have to read in several turns. */
+static void loud_long_rows(check_case *c) {
+    uint32_t precision = pick_rounding_precision(c);
+    bp_value x =
+        whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape2(26, 28672), loud_or_quiet_rows(c));
+    product(c, x, 8, precision);
+}
+
 static void loud_matmul_indexed(check_case *c) {
     enum { EXPERTS = 4, USED = 3, ROWS = 64, COLUMNS = 256 };
     int64_t tokens = c->index < WEIGHT_TYPE_COUNT ? 1 : 70;
@@ -164,5 +172,6 @@ const case_family product_families[] = {{"matmul", 320, matmul},
                                         {"matmul_indexed", 64, matmul_indexed},
                                         {"tied_table", 32, tied_table},
                                         {"loud_matmul", 64, loud_matmul},
+                                        {"loud_long_rows", 6, loud_long_rows},
                                         {"loud_matmul_indexed", 32, loud_matmul_indexed},
                                         {0}};

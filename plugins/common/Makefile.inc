@@ -6,18 +6,24 @@ shared_kernel_sources = \
 	plugins/common/kernels/values.h \
 	plugins/common/kernels/groups.h \
 	plugins/common/kernels/operands.h \
-	plugins/common/kernels/attention.h \
 	plugins/common/kernels/elementwise.h \
+	plugins/common/kernels/rope.h \
+	plugins/common/kernels/state_space.h \
 	plugins/common/kernels/movement.h \
 	plugins/common/kernels/rows.h \
-	plugins/common/kernels/experts.h \
-	plugins/common/kernels/few_rows.h \
-	plugins/common/kernels/weights.h \
-	plugins/common/kernels/pairs.h \
-	plugins/common/kernels/rounded.h \
-	plugins/common/kernels/matvec.h \
-	plugins/common/kernels/tiles.h \
-	plugins/common/kernels/register_tiles.h
+	plugins/common/kernels/orderings.h \
+	plugins/common/kernels/attention/blocks.h \
+	plugins/common/kernels/attention/general.h \
+	plugins/common/kernels/attention/few_rows.h \
+	plugins/common/kernels/products/weights.h \
+	plugins/common/kernels/products/plain.h \
+	plugins/common/kernels/products/inputs.h \
+	plugins/common/kernels/products/pairs.h \
+	plugins/common/kernels/products/rounded.h \
+	plugins/common/kernels/products/matvec.h \
+	plugins/common/kernels/products/tiles.h \
+	plugins/common/kernels/products/narrowing.h \
+	plugins/common/kernels/products/register_tiles.h
 shared_kernel_files = $(shared_kernel_sources) plugins/common/kernels/all.h \
 	plugins/common/kernels/list.h host/include/backplane/ops.h
 EXTRA_DIST += $(shared_kernel_files) plugins/common/kernels/README.md

@@ -2,8 +2,7 @@
 #include "hopper.h"
 
 #include "gpu.h"
-#include "plugins/common/blocks.h"
-#include "plugins/common/lowering/lowering.h"
+#include "plugins/common/lowering/products/products.h"
 
 /* The driver keeps 1 KiB for each group, so one of each of these fills a multiprocessor's 228 KiB.
  * Kernels that stream take them in turn, which leaves none room for two groups in one place. */
@@ -24,143 +23,209 @@
 static const char *const names[] = {"stream",          "few_queries_64",
                                     "few_queries_128", "few_queries_256",
                                     "to_panels",       WARP_TILE_SIZES(TILE_NAME)};
+
 static kernel_key key_for(int function, uint32_t threads, int64_t shared_bytes) {
     return (kernel_key){.function = (kernel)function,
                         .threads = threads,
                         .shared_quads = (uint32_t)CEIL_DIV(shared_bytes, 16)};
 }
 
-static bool shape_chunks(uint32_t type, int columns, int barriers_start, stream_branch *shape) {
-    int values = (int)bp_block_values(type), blocks = columns / values;
-    int payload = values > 1 ? payload_bytes(type) : block_bytes(type);
-    shape->chunk_columns = values > 1 ? CHUNK_COLUMNS : CHUNK_FLOAT_BYTES / payload;
+/* Streaming: products of a few tokens ---------------------------------------------------------- */
+
+/* Cuts a row into a chunk for each warp of a crew. False if the kernel can't take such rows. */
+static bool shape_chunks(uint32_t type, int columns, stream_branch *shape) {
+    int block_values = (int)bp_block_values(type);
+    int blocks = columns / block_values;
+    int payload = has_blocks(type) ? payload_bytes(type) : block_bytes(type);
+
+    shape->chunk_columns = has_blocks(type) ? CHUNK_COLUMNS : CHUNK_FLOAT_BYTES / payload;
     shape->chunks = CEIL_DIV(columns, shape->chunk_columns);
     shape->crews = STREAM_WARPS / shape->chunks;
     if (!shape->crews || blocks * payload % 16)
         return false;
+
     shape->row_payload = blocks * payload;
     shape->row_tails = ROUND_UP(blocks * tail_bytes(type), 16);
-    shape->chunk_payload = shape->chunk_columns / values * payload;
-    shape->chunk_tails = shape->chunk_columns / values * tail_bytes(type);
     if (shape->chunks == 1) {
         /* The tails follow the payloads, so one copy takes both. */
-        shape->chunk_payload = shape->row_payload += shape->row_tails;
-        shape->chunk_tails = shape->row_tails = 0;
+        shape->row_payload += shape->row_tails;
+        shape->row_tails = 0;
+        shape->chunk_payload = shape->row_payload;
+        shape->chunk_tails = 0;
+    } else {
+        shape->chunk_payload = shape->chunk_columns / block_values * payload;
+        shape->chunk_tails = shape->chunk_columns / block_values * tail_bytes(type);
     }
-    int stage = 2 * (shape->chunk_payload + shape->chunk_tails), barriers = 8 * STREAM_WARPS;
-    int busy = shape->chunks * shape->crews;
-    int room = SMALLER_HALF_BYTES - barriers_start - (STREAM_WARPS - busy) * LEAST_RING_BYTES;
-    shape->stages = MIN(room / (stage * busy + barriers), MOST_STAGES);
-    shape->ring_bytes = MAX(shape->stages * stage, LEAST_RING_BYTES);
-    shape->rings_start = barriers_start + shape->stages * barriers;
+    return true;
+}
+
+/* Gives each warp's ring as many stages as shared memory holds. False if that is none. */
+static bool shape_rings(int barriers_start, stream_branch *shape) {
+    int stage_bytes = 2 * (shape->chunk_payload + shape->chunk_tails);
+    int barrier_bytes = 8 * STREAM_WARPS;
+    int busy_warps = shape->chunks * shape->crews;
+    int room = SMALLER_HALF_BYTES - barriers_start - (STREAM_WARPS - busy_warps) * LEAST_RING_BYTES;
+
+    shape->stages = MIN(room / (stage_bytes * busy_warps + barrier_bytes), MOST_STAGES);
+    shape->ring_bytes = MAX(shape->stages * stage_bytes, LEAST_RING_BYTES);
+    shape->rings_start = barriers_start + shape->stages * barrier_bytes;
     return shape->stages > 0;
+}
+
+static bool shape_stream(const product_arguments *product, bool rounds, stream_shape *shape) {
+    /* Each unit of rounded activations has 64 codes and two scales. */
+    if (rounds)
+        shape->barriers_start = ROUND_UP(72 * CEIL_DIV(product->columns, 64), 16);
+
+    for (int i = 0; i < count_branches(product); i++) {
+        uint32_t type = product->branches[i].type;
+        if (has_blocks(type) != rounds ||
+            !shape_chunks(type, product->columns, &shape->branches[i]) ||
+            !shape_rings(shape->barriers_start, &shape->branches[i]))
+            return false;
+    }
+    return true;
+}
+
+/* The branch whose groups have the most bytes each. One with no group comes first. */
+static int fullest_branch(const product_arguments *product, const stream_shape *shape,
+                          const int64_t *groups) {
+    int fullest = 0;
+    double most = 0;
+    for (int i = 0; i < count_branches(product); i++) {
+        double bytes = (double)product->branches[i].pairs * shape->branches[i].row_payload;
+        double load = bytes / ((double)groups[i] + 1e-9);
+        if (load > most) {
+            fullest = i;
+            most = load;
+        }
+    }
+    return fullest;
 }
 
 /* Gives the branches groups of as nearly the same bytes as can be, and no more than `groups`. False
  * if a warp would get more pairs than it has lanes. */
-static bool share_groups(const product_arguments *a, int64_t groups, stream_shape *shape) {
+static bool share_groups(const product_arguments *product, int64_t groups, stream_shape *shape) {
     int64_t counts[MOST_BRANCHES] = {0};
-    for (; groups > 0; groups--) {
-        int fullest = 0;
-        double most = 0;
-        for (int i = 0; i < MOST_BRANCHES && a->branches[i].pairs; i++) {
-            const stream_branch *each = &shape->branches[i];
-            double load =
-                (double)a->branches[i].pairs * each->row_payload / ((double)counts[i] + 1e-9);
-            fullest = load > most ? i : fullest;
-            most = MAX(most, load);
-        }
-        counts[fullest]++;
-    }
-    for (int i = 0, end = 0; i < MOST_BRANCHES; i++) {
-        stream_branch *each = &shape->branches[i];
-        int pairs = a->branches[i].pairs;
+    for (int64_t given = 0; given < groups; given++)
+        counts[fullest_branch(product, shape, counts)]++;
+
+    int end = 0;
+    for (int i = 0; i < MOST_BRANCHES; i++) {
+        stream_branch *branch = &shape->branches[i];
+        int pairs = product->branches[i].pairs;
         if (pairs) {
-            each->group_pairs = (int)CEIL_DIV(pairs, MAX(counts[i], 1));
-            if (each->group_pairs > TEAM_THREADS * each->crews)
+            branch->group_pairs = (int)CEIL_DIV(pairs, MAX(counts[i], 1));
+            if (branch->group_pairs > TEAM_THREADS * branch->crews)
                 return false;
-            end += CEIL_DIV(pairs, each->group_pairs);
+            end += CEIL_DIV(pairs, branch->group_pairs);
         }
-        each->groups_end = end;
+        branch->groups_end = end;
     }
     return true;
 }
 
-/* If so, that launch gets spare groups, so that it leaves no multiprocessor empty. */
-static bool follows_larger_half(lowering *work) {
-    launch *before = work->list->count ? &work->list->launches[work->list->count - 1] : NULL;
-    if (!before || before->key.function != (kernel)KERNEL_stream ||
-        16 * before->key.shared_quads != LARGER_HALF_BYTES)
-        return false;
-    before->groups = work->backend->processors;
-    return true;
-}
+/* Returns the groups for each token: its share of the card, or a few times that. */
+static int divide_stream(const product_arguments *product, int64_t processors,
+                         stream_shape *shape) {
+    /* Tokens that share Q8_0 weights are quicker in both halves of each multiprocessor. */
+    bool takes_both_halves =
+        !product->experts && product->tokens > 1 && product->branches[0].type == BP_TYPE_Q8_0;
+    int64_t places = takes_both_halves ? 2 * processors : processors;
+    int64_t wave = MAX(places / product->tokens, 1);
 
-static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t node) {
-    product_arguments *a = &call->arguments.product;
-    /* Each unit of rounded activations has 64 codes and two scales. */
-    stream_shape shape = {.barriers_start =
-                              rounds ? ROUND_UP(72 * CEIL_DIV(a->columns, 64), 16) : 0};
-    for (int i = 0; i < MOST_BRANCHES && a->branches[i].pairs; i++)
-        if (has_blocks(a->branches[i].type) != rounds ||
-            !shape_chunks(a->branches[i].type, a->columns, shape.barriers_start,
-                          &shape.branches[i]))
-            return BP_UNSUPPORTED;
-    /* Tokens share the card. Those that share Q8_0 weights too are quicker in both its halves. */
-    int64_t processors = work->backend->processors,
-            halves = !a->experts && a->tokens > 1 && a->branches[0].type == BP_TYPE_Q8_0 ? 2 : 1;
-    int64_t wave = MAX(halves * processors / a->tokens, 1), groups = wave;
-    while (!share_groups(a, groups, &shape))
+    int64_t groups = wave;
+    while (!share_groups(product, groups, shape))
         groups += MAX(wave, groups / 4 / wave * wave);
-    int groups_per_token = shape.branches[MOST_BRANCHES - 1].groups_end;
-    groups = (int64_t)groups_per_token * a->tokens;
-    /* Tokens that wait for room would read the weights from memory again. */
-    if (!a->experts && a->tokens > ALWAYS_STREAMED_TOKENS && groups > 2 * processors)
-        return BP_UNSUPPORTED;
-    a->groups_per_pass = groups_per_token;
-    memcpy(call->own, &shape, sizeof shape);
-    bool is_smaller = groups > processors || follows_larger_half(work);
-    return add_described(
-        work,
-        key_for(KERNEL_stream, STREAM_THREADS, is_smaller ? SMALLER_HALF_BYTES : LARGER_HALF_BYTES),
-        node, groups, call);
+    return shape->branches[MOST_BRANCHES - 1].groups_end;
 }
 
-/* Measured on an H100, in cycles, with the multiprocessor full. */
+/* The half of each multiprocessor that the launch before has left. */
+static int64_t take_half(lowering *work, int64_t groups) {
+    if (groups > work->backend->processors)
+        return SMALLER_HALF_BYTES;
+    if (!work->list->count)
+        return LARGER_HALF_BYTES;
+
+    launch *before = &work->list->launches[work->list->count - 1];
+    if (before->key.function != (kernel)KERNEL_stream ||
+        16 * before->key.shared_quads != LARGER_HALF_BYTES)
+        return LARGER_HALF_BYTES;
+
+    /* That one gets spare groups, so that it leaves no multiprocessor empty. */
+    before->groups = work->backend->processors;
+    return SMALLER_HALF_BYTES;
+}
+
+static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t index) {
+    product_arguments *product = &call->arguments.product;
+    stream_shape shape = {0};
+    if (!shape_stream(product, rounds, &shape))
+        return BP_UNSUPPORTED;
+
+    int64_t processors = work->backend->processors;
+    int groups_per_token = divide_stream(product, processors, &shape);
+    int64_t groups = (int64_t)groups_per_token * product->tokens;
+
+    /* Tokens that wait for room would read the weights from memory again. */
+    if (!product->experts && product->tokens > ALWAYS_STREAMED_TOKENS && groups > 2 * processors)
+        return BP_UNSUPPORTED;
+
+    product->groups_per_pass = groups_per_token;
+    memcpy(call->own, &shape, sizeof shape);
+    kernel_key key = key_for(KERNEL_stream, STREAM_THREADS, take_half(work, groups));
+    return add_described(work, key, index, groups, call);
+}
+
+/* Tiles: products of more tokens --------------------------------------------------------------- */
+
 typedef struct {
     int64_t tokens, groups_per_processor;
-    int64_t step, finish, join;
+    int64_t step, finish, join; /* cycles on an H100, with the multiprocessor full */
 } tile_size;
+
 static const tile_size tile_sizes[] = {{16, 2, 2200, 4000, 1000},
                                        {64, 2, 2600, 8000, 2000},
                                        {128, 1, 1900, 17000, 5000},
                                        {256, 1, 2800, 22000, 9000}};
 
-static int64_t count_tiles(const product_arguments *a, const tile_size *size) {
+static int64_t count_tiles(const product_arguments *product, const tile_size *size) {
+    int64_t token_tiles = CEIL_DIV(product->tokens, size->tokens);
+
     /* An expert's last tile is half full on average. */
-    int64_t experts = MIN(a->experts, a->tokens);
-    return count_pair_tiles(a, WARP_TILE_PAIRS) *
-           (experts ? MAX(a->tokens / size->tokens + experts / 2, experts)
-                    : CEIL_DIV(a->tokens, size->tokens));
+    int64_t experts = MIN(product->experts, product->tokens);
+    if (experts)
+        token_tiles = MAX(product->tokens / size->tokens + experts / 2, experts);
+    return count_pair_tiles(product, WARP_TILE_PAIRS) * token_tiles;
+}
+
+static int64_t estimate_cycles(const tile_size *size, int64_t waves, int steps, int splits) {
+    int64_t cycles = CEIL_DIV(steps, splits) * size->step + size->finish;
+    if (splits > 1)
+        cycles += splits * size->join;
+    return waves * cycles;
 }
 
 /* The size of tile, and the number of groups that share one, that should end soonest. */
-static const tile_size *choose_tile(const gpu_backend *backend, const product_arguments *a,
+static const tile_size *choose_tile(const gpu_backend *backend, const product_arguments *product,
                                     warp_tile_shape *shape) {
-    const size_t forced = backend->device->instance->tile_choice;
+    size_t forced = backend->device->instance->tile_choice; /* from 1 */
     const tile_size *best = tile_sizes;
     int64_t least = INT64_MAX;
-    for (size_t i = forced ? forced - 1 : 0; i < (forced ? forced : COUNT_OF(tile_sizes)); i++) {
+
+    for (size_t i = 0; i < COUNT_OF(tile_sizes); i++) {
+        if (forced && i != forced - 1)
+            continue;
+
         const tile_size *size = &tile_sizes[i];
-        int64_t tiles = count_tiles(a, size),
-                room = size->groups_per_processor * backend->processors;
-        int64_t most_splits = a->experts || tiles > MOST_MEETINGS
-                                  ? 1
-                                  : MIN(MIN(shape->steps, MOST_TILE_SPLITS), room / tiles);
-        for (int splits = 1; splits <= MAX(most_splits, 1); splits++) {
-            int64_t cycles =
-                CEIL_DIV(tiles, room) * (CEIL_DIV(shape->steps, splits) * size->step +
-                                         size->finish + (splits > 1 ? splits * size->join : 0));
+        int64_t tiles = count_tiles(product, size);
+        int64_t room = size->groups_per_processor * backend->processors;
+        int64_t most_splits = 1;
+        if (!product->experts && tiles <= MOST_MEETINGS)
+            most_splits = MAX(MIN(MIN(shape->steps, MOST_TILE_SPLITS), room / tiles), 1);
+
+        for (int splits = 1; splits <= most_splits; splits++) {
+            int64_t cycles = estimate_cycles(size, CEIL_DIV(tiles, room), shape->steps, splits);
             if (cycles < least) {
                 least = cycles;
                 best = size;
@@ -171,42 +236,60 @@ static const tile_size *choose_tile(const gpu_backend *backend, const product_ar
     return best;
 }
 
-static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, uint32_t node) {
-    product_arguments *a = &call->arguments.product;
-    warp_tile_shape shape = {.steps = CEIL_DIV(a->columns, WARP_TILE_STEP)};
-    const tile_size *size = choose_tile(work->backend, a, &shape);
-    TRY(cut_tokens(work, size->tokens, first, call));
-    shape.panel_rows = ROUND_UP(a->tokens, 8) + (a->experts ? 8 * a->token_tiles : 0);
-    memcpy(call->own, &shape, sizeof shape);
+/* Adds the launch that makes panels of the activations, and has the product read those. */
+static bp_status add_panels(lowering *work, const warp_tile_shape *shape, launch *call,
+                            uint32_t index) {
+    const product_arguments *product = &call->arguments.product;
+    launch panels = {
+        .tensors = {[SLOT_X] = call->tensors[SLOT_X], [SLOT_NORM] = call->tensors[SLOT_NORM]},
+        .written = 1U << SLOT_RESULT,
+        .arguments = call->arguments};
+    if (product->experts)
+        panels.tensors[SLOT_EXPERTS] = call->tensors[SLOT_EXPERTS];
+    memcpy(panels.own, shape, sizeof *shape);
 
-    launch panels = {.tensors = {[SLOT_X] = call->tensors[SLOT_X],
-                                 [SLOT_NORM] = call->tensors[SLOT_NORM],
-                                 [SLOT_EXPERTS] = a->experts ? call->tensors[SLOT_EXPERTS] : 0},
-                     .written = 1U << SLOT_RESULT,
-                     .arguments = call->arguments};
-    memcpy(panels.own, &shape, sizeof shape);
-    int64_t row_bytes = (int64_t)2 * shape.steps * PANEL_BYTES + (int64_t)sizeof(float);
-    TRY(add_temporary(work, shape.panel_rows * row_bytes, &panels.tensors[SLOT_RESULT]));
-    /* Short rows get fewer threads, so that more of them are under way together. */
-    kernel_key key =
-        key_for(KERNEL_to_panels, (uint32_t)MIN(ROUND_UP(8 * shape.steps, 32), MOST_PLAIN_THREADS),
-                (int64_t)4 * MOST_PLAIN_THREADS);
-    TRY(add_described(work, key, first,
-                      a->token_tiles * MIN(size->tokens, CEIL_DIV(a->tokens, MAX(a->experts, 1))),
-                      &panels));
-
-    int64_t groups = count_pair_tiles(a, WARP_TILE_PAIRS) * a->token_tiles * shape.splits;
+    /* A row has two panels for each step, and a scale. */
+    int64_t row_bytes = (int64_t)2 * shape->steps * PANEL_BYTES + (int64_t)sizeof(float);
+    TRY(add_temporary(work, shape->panel_rows * row_bytes, &panels.tensors[SLOT_RESULT]));
     call->tensors[SLOT_X] = panels.tensors[SLOT_RESULT];
+
+    /* No more threads than hold a row, so that more rows are under way together. */
+    int parts = 8 * shape->steps;
+    uint32_t threads = (uint32_t)MIN(ROUND_UP(CEIL_DIV(parts, HELD_PARTS), 32), MOST_PANEL_THREADS);
+    kernel_key key = key_for(KERNEL_to_panels, threads, (int64_t)4 * MOST_PANEL_THREADS);
+    int64_t usual_tokens = CEIL_DIV(product->tokens, MAX(product->experts, 1));
+    int64_t groups = product->token_tiles * MIN(product->tile_tokens, usual_tokens);
+    return add_described(work, key, index, groups, &panels);
+}
+
+static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, uint32_t index) {
+    product_arguments *product = &call->arguments.product;
+    warp_tile_shape shape = {.steps = CEIL_DIV(product->columns, WARP_TILE_STEP)};
+    const tile_size *size = choose_tile(work->backend, product, &shape);
+    TRY(cut_tokens(work, size->tokens, first, call));
+
+    /* Each tile starts on a multiple of eight rows. */
+    shape.panel_rows = ROUND_UP(product->tokens, 8);
+    if (product->experts)
+        shape.panel_rows += 8 * product->token_tiles;
+    memcpy(call->own, &shape, sizeof shape);
+    TRY(add_panels(work, &shape, call, first));
+
+    int64_t tiles = count_pair_tiles(product, WARP_TILE_PAIRS) * product->token_tiles;
+    int64_t groups = tiles * shape.splits;
     call->tensors[SLOT_TILE_PARTIALS] = 0;
     if (shape.splits > 1) {
         TRY(add_partials(work, groups * size->tokens * WARP_TILE_PAIRS * 8,
                          &call->tensors[SLOT_TILE_PARTIALS]));
         call->written |= 1U << SLOT_TILE_PARTIALS;
     }
-    key = key_for(KERNEL_warp_tiles + (int)(size - tile_sizes), WARP_TILE_THREADS,
-                  PANEL_STAGES(size->tokens) * (size->tokens * PANEL_BYTES + 16));
-    return add_described(work, key, node, groups, call);
+
+    kernel_key key = key_for(KERNEL_warp_tiles + (int)(size - tile_sizes), WARP_TILE_THREADS,
+                             PANEL_STAGES(size->tokens) * (size->tokens * PANEL_BYTES + 16));
+    return add_described(work, key, index, groups, call);
 }
+
+/* Which of the two a product gets -------------------------------------------------------------- */
 
 /* How many tokens stream through a large matrix in the time of its tiles, as an H100 measures. */
 static int64_t tokens_worth_a_tile(uint32_t type) {
@@ -220,50 +303,94 @@ static int64_t tokens_worth_a_tile(uint32_t type) {
     }
 }
 
-static bool streaming_beats_tiles(const product_arguments *a) {
-    int64_t weights = 2 * (int64_t)a->pairs * a->columns;
-    return !a->experts && a->tokens <= MOST_STREAMED_TOKENS &&
-           a->tokens * weights <=
-               tokens_worth_a_tile(a->branches[0].type) * (weights + TILE_OVERHEAD_WEIGHTS);
+static bool streaming_beats_tiles(const product_arguments *product) {
+    if (product->experts || product->tokens > MOST_STREAMED_TOKENS)
+        return false;
+
+    int64_t weights = 2 * (int64_t)product->pairs * product->columns;
+    return product->tokens * weights <=
+           tokens_worth_a_tile(product->branches[0].type) * (weights + TILE_OVERHEAD_WEIGHTS);
 }
 
 static bp_status add_product(lowering *work, product_class kind, launch *call, uint32_t first,
-                             uint32_t node) {
+                             uint32_t index) {
+    if (kind == CLASS_TILES)
+        return BP_UNSUPPORTED;
     if (kind != CLASS_MATRIX_TILES)
-        return kind == CLASS_TILES ? BP_UNSUPPORTED
-                                   : add_stream(work, kind == CLASS_CODES, call, node);
-    const product_arguments *a = &call->arguments.product;
-    bool rounds = has_blocks(a->branches[0].type) && work->nodes[node].precision == BP_PRECISION_Q8;
-    bp_status status = !work->backend->device->instance->tile_choice && streaming_beats_tiles(a)
-                           ? add_stream(work, rounds, call, node)
-                           : BP_UNSUPPORTED;
-    return status == BP_UNSUPPORTED ? add_warp_tiles(work, call, first, node) : status;
+        return add_stream(work, kind == CLASS_CODES, call, index);
+
+    const product_arguments *product = &call->arguments.product;
+    bool are_tiles_forced = work->backend->device->instance->tile_choice != 0;
+    if (!are_tiles_forced && streaming_beats_tiles(product)) {
+        bool rounds = has_blocks(product->branches[0].type) &&
+                      node_of(work, index)->precision == BP_PRECISION_Q8;
+        bp_status status = add_stream(work, rounds, call, index);
+        if (status != BP_UNSUPPORTED)
+            return status;
+    }
+    return add_warp_tiles(work, call, first, index);
+}
+
+/* Attention ------------------------------------------------------------------------------------ */
+
+static bool suits_few_queries(const lowering *work, const bp_node *node) {
+    const bp_tensor *out = tensor_of(work, node->output);
+    if (!suits_tensor_cores(work, node) || !rows_are_aligned(out))
+        return false;
+
+    /* Flash attention has no kernel for heads of 256, so this one takes any number of those. */
+    int64_t head_size = out->shape[3];
+    int64_t rows = bp_tensor_rows(out) / tensor_of(work, node->input[SLOT_KEYS])->shape[1];
+    if (head_size == 256)
+        return true;
+    return (head_size == 64 || head_size == 128) && rows <= MOST_FEW_QUERY_ROWS;
 }
 
 static bp_status add_attention(lowering *work, uint32_t index) {
-    const bp_node *node = &work->nodes[index];
-    const bp_tensor *out = tensor_of(work, node->output);
-    int64_t size = out->shape[3], heads = tensor_of(work, node->input[1])->shape[1];
-    if (!suits_tensor_cores(work, node) || (size != 64 && size != 128 && size != 256) ||
-        !rows_are_aligned(out) || (size < 256 && bp_tensor_rows(out) / heads > MOST_FEW_QUERY_ROWS))
+    const bp_node *node = node_of(work, index);
+    if (!suits_few_queries(work, node))
         return BP_UNSUPPORTED;
-    attention_arguments a = describe_attention(work, node, FEW_QUERIES);
-    a.value_blocks = 1;
-    int64_t blocks = a.row_blocks * heads * tensor_of(work, node->input[3])->shape[2];
-    a.splits = (int)MAX(MIN(CEIL_DIV(most_visible_keys(work, node), LEAST_SLICE_KEYS),
-                            MIN(work->backend->processors, MOST_MEETINGS) / blocks),
-                        1);
+
+    attention_arguments attention = describe_attention(work, node, FEW_QUERIES);
+    int64_t cache_heads = tensor_of(work, node->input[SLOT_KEYS])->shape[1];
+    int64_t sequences = tensor_of(work, node->input[SLOT_SEQUENCES])->shape[2];
+    int64_t blocks = attention.row_blocks * cache_heads * sequences;
+    int64_t splits = MIN(CEIL_DIV(most_visible_keys(work, node), LEAST_SLICE_KEYS),
+                         MIN(work->backend->processors, MOST_MEETINGS) / blocks);
+    attention.splits = (int)MAX(splits, 1);
+    attention.value_blocks = 1;
+
+    int64_t head_size = tensor_of(work, node->output)->shape[3];
+    kernel_key key = key_for(KERNEL_few_queries + (int)head_size / 128, 32 * FEW_QUERY_WARPS,
+                             FEW_QUERY_WARPS * FEW_QUERY_WARP_QUADS(head_size) * 16);
+    int64_t groups = blocks * attention.splits;
     launch *call;
-    TRY(add_node_launch(work,
-                        key_for(KERNEL_few_queries + (int)size / 128, 32 * FEW_QUERY_WARPS,
-                                FEW_QUERY_WARPS * FEW_QUERY_WARP_QUADS(size) * 16),
-                        index, blocks * a.splits, &call));
-    call->arguments.node.attention = a;
-    if (a.splits == 1)
+    TRY(add_node_launch(work, key, index, groups, &call));
+    call->arguments.node.attention = attention;
+    if (attention.splits == 1)
         return BP_OK;
+
     call->written |= 1U << SLOT_PARTIALS;
-    return add_partials(work, blocks * a.splits * FEW_QUERIES * SLICE_FLOATS(size) * 4,
+    return add_partials(work, groups * FEW_QUERIES * SLICE_FLOATS(head_size) * 4,
                         &call->tensors[SLOT_PARTIALS]);
+}
+
+/* Setting up ----------------------------------------------------------------------------------- */
+
+/* What runs beside a kernel that streams must divide a multiprocessor's memory as that does. The
+ * other fast kernels need their L1 cache. */
+static int share_with_streams(const driver_calls *driver, const card_kernels *kernels) {
+    for (int i = 0; i < KERNEL_to_panels; i++) {
+        bool needs_cache = i >= KERNEL_matvec_codes && i < KERNEL_stream;
+        if (needs_cache)
+            continue;
+
+        int code =
+            driver->set_function_attribute(kernels->functions[i], FUNCTION_SHARED_CARVEOUT, 100);
+        if (code)
+            return code;
+    }
+    return 0;
 }
 
 int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
@@ -273,23 +400,18 @@ int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *k
         void **function = &kernels->functions[KERNEL_stream + i];
         int code = find_kernel_function(driver, module, names[i], function);
         if (code == DRIVER_NOT_FOUND && i == 0)
-            return 0;
+            return 0; /* the module wasn't built for Hopper */
         if (!code)
             code = driver->set_function_attribute(*function, FUNCTION_MOST_SHARED_BYTES,
                                                   MOST_SHARED_BYTES);
         if (code)
             return code;
     }
-    /* What runs beside a kernel that streams must divide a multiprocessor's memory as that does.
-     * The other products need their L1 cache. */
-    for (int i = 0; i < KERNEL_to_panels; i++) {
-        bool needs_cache = i >= KERNEL_matvec_codes && i < KERNEL_stream;
-        int code = needs_cache ? 0
-                               : driver->set_function_attribute(kernels->functions[i],
-                                                                FUNCTION_SHARED_CARVEOUT, 100);
-        if (code)
-            return code;
-    }
+
+    int code = share_with_streams(driver, kernels);
+    if (code)
+        return code;
+
     backend->add_own_product = add_product;
     backend->add_own_attention = add_attention;
     backend->matvec_tokens = ALWAYS_STREAMED_TOKENS;

@@ -31,9 +31,7 @@ typedef struct {
 static const shader shaders[] = {SHADERS};
 
 int layout_of(kernel function) {
-    bool is_product = (function >= KERNEL_route && function <= KERNEL_norm_heads) ||
-                      (function >= KERNEL_matvec_codes && function <= KERNEL_matrix_tiles);
-    return is_product ? LAYOUT_PRODUCT : LAYOUT_NODE;
+    return is_product_kernel(function) ? LAYOUT_PRODUCT : LAYOUT_NODE;
 }
 
 /* Handles are 64 bits wide even where pointers aren't. */
@@ -44,6 +42,8 @@ VkPipeline pipeline_of(const launch *call) {
 static bp_status compile(bp_device *device, const shader *code, const kernel_key *key,
                          VkPipeline *pipeline, bp_error *error) {
     const adapter *card = device->adapter;
+
+    /* By their constant_id in the shaders. */
     const uint32_t constants[] = {key->threads,
                                   key->team,
                                   MAX(key->scale, 1),
@@ -56,23 +56,25 @@ static bp_status compile(bp_device *device, const shader *code, const kernel_key
                                   card->matrix[2],
                                   card->subgroup_size,
                                   key->is_split};
+
     VkSpecializationMapEntry entries[COUNT_OF(constants)];
     for (uint32_t i = 0; i < COUNT_OF(constants); i++)
         entries[i] = (VkSpecializationMapEntry){i, 4 * i, 4};
     VkSpecializationInfo specialization = {COUNT_OF(entries), entries, sizeof constants, constants};
+
     VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                        .codeSize = (size_t)(code->end - code->start),
                                        .pCode = (const uint32_t *)(const void *)code->start};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                  .flags = code->needs
-                               ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
-                               : 0,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .pName = "main",
                   .pSpecializationInfo = &specialization},
         .layout = device->pipeline_layouts[layout_of(key->function)]};
+    if (code->needs != VARIANT_BASELINE)
+        info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+
     TRY(VK(device, CreateShaderModule, error, &source, NULL, &info.stage.module));
     bp_status status =
         VK(device, CreateComputePipelines, error, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
@@ -88,35 +90,69 @@ static bool can_run(const bp_device *device, const shader *code, const kernel_ke
            (code->needs == VARIANT_BASELINE || key->threads % card->subgroup_size == 0);
 }
 
+static void log_build(const bp_device *device, const shader *code, const kernel_key *key,
+                      bp_status status, const bp_error *error) {
+    static const char *const variants[] = {"baseline", "subgroups", "dot", "matrices"};
+    char name[64];
+    char message[300];
+    describe_kernel(key, name, sizeof name);
+
+    if (status == BP_OK)
+        format_into(message, sizeof message, "built %s (%s)", name, variants[code->needs]);
+    else
+        format_into(message, sizeof message, "the driver refused %s (%s): %.200s", name,
+                    variants[code->needs], error->message);
+    device->services->log(device->services->context,
+                          status == BP_OK ? BP_LOG_DEBUG : BP_LOG_WARNING, message);
+}
+
 /* Drivers report a compiler's failure as almost any error, so only a loss stops the search. */
+static bp_status compile_best_variant(bp_device *device, const kernel_key *key,
+                                      VkPipeline *pipeline, bp_error *error) {
+    for (const shader *code = shaders; code < shaders + COUNT_OF(shaders); code++) {
+        if (!can_run(device, code, key))
+            continue;
+
+        bp_status status = compile(device, code, key, pipeline, error);
+        log_build(device, code, key, status, error);
+        if (status == BP_OK || status == BP_DEVICE_LOST)
+            return status;
+    }
+    return BP_UNSUPPORTED;
+}
+
 static bp_status build_kernel(bp_device *device, const kernel_key *key, void **built,
                               bp_error *error) {
-    static const char *const variants[] = {"baseline", "subgroups", "dot", "matrices"};
     VkPipeline *pipeline = NEW_ARRAY(VkPipeline, 1);
     if (!pipeline)
         return NO_MEMORY(error);
-    bp_status status = BP_UNSUPPORTED;
-    for (const shader *code = shaders; code < shaders + COUNT_OF(shaders); code++) {
-        if (status == BP_OK || status == BP_DEVICE_LOST || !can_run(device, code, key))
-            continue;
-        char name[64], message[300];
-        describe_kernel(key, name, sizeof name);
-        status = compile(device, code, key, pipeline, error);
-        format_into(message, sizeof message, "%s %s (%s)%s%.200s",
-                    status == BP_OK ? "built" : "the driver refused", name, variants[code->needs],
-                    status == BP_OK ? "" : ": ", status == BP_OK ? "" : error->message);
-        device->services->log(device->services->context,
-                              status == BP_OK ? BP_LOG_DEBUG : BP_LOG_WARNING, message);
-    }
-    if (status == BP_OK)
-        *built = pipeline;
-    else
+
+    bp_status status = compile_best_variant(device, key, pipeline, error);
+    if (status != BP_OK) {
         free(pipeline);
-    return status == BP_OK || status == BP_DEVICE_LOST ? status : BP_UNSUPPORTED;
+        return status;
+    }
+
+    *built = pipeline;
+    return BP_OK;
 }
 
 static uint32_t power_of_two_within(uint32_t limit) {
     return 1U << (31 - __builtin_clz(MAX(limit, 1)));
+}
+
+/* As shaders/matrix_tiles.glsl and shaders/flash.glsl lay them out. */
+static void describe_matrix_kernels(const adapter *card, gpu_backend *backend) {
+    backend->matrix_tiles.threads = card->quirks->has_many_registers ? 128 : 256;
+    backend->matrix_tiles.tokens = 128;
+    backend->matrix_tiles.least_tokens = 32;
+    backend->matrix_tiles.pairs = 64;
+    backend->matrix_tiles.shared_quads = 256 * (backend->shared_bytes >= 36 * KIB ? 9 : 8);
+
+    backend->flash.rows = 64;
+    backend->flash.keys = 32;
+    backend->flash.threads = 64 / card->matrix[0] * card->subgroup_size;
+    backend->flash.shared_quads = 64 * (128 / 8 + 1 + 9 + 5);
 }
 
 static void describe_backend(bp_device *device) {
@@ -124,6 +160,7 @@ static void describe_backend(bp_device *device) {
     const VkPhysicalDeviceLimits *limits = &card->properties.limits;
     gpu_backend *backend = &device->backend;
     uint32_t team = (uint32_t)setting_of(device->services, "team");
+
     *backend = (gpu_backend){
         .processors = card->processors,
         .most_threads = power_of_two_within(
@@ -141,48 +178,50 @@ static void describe_backend(bp_device *device) {
         .fuses = setting_of(device->services, "fusion"),
         .build = build_kernel,
         .device = device};
+
     /* A processor gains nothing from large groups, unless it has matrices to try. */
     if (card->info.kind == BP_KIND_SOFTWARE && !card->has_matrices)
         backend->most_threads = 64;
     backend->matvec_threads = MIN(backend->matvec_threads, backend->most_threads);
-    if (!card->has_matrices)
-        return;
-    /* As shaders/matrix_tiles.glsl and shaders/flash.glsl lay them out. */
-    backend->matrix_tiles.threads = card->quirks->has_many_registers ? 128 : 256;
-    backend->matrix_tiles.tokens = 128;
-    backend->matrix_tiles.least_tokens = 32;
-    backend->matrix_tiles.pairs = 64;
-    backend->matrix_tiles.shared_quads = 256 * (backend->shared_bytes >= 36 * KIB ? 9 : 8);
-    backend->flash.rows = 64;
-    backend->flash.keys = 32;
-    backend->flash.threads = 64 / card->matrix[0] * card->subgroup_size;
-    backend->flash.shared_quads = 64 * (128 / 8 + 1 + 9 + 5);
+
+    if (card->has_matrices)
+        describe_matrix_kernels(card, backend);
+}
+
+/* The arguments are in binding 0, and each slot has a storage buffer after it. */
+static bp_status create_layout(bp_device *device, int layout, uint32_t slots, bp_error *error) {
+    VkDescriptorSetLayoutBinding bindings[1 + PRODUCT_SLOTS];
+    for (uint32_t i = 0; i <= slots; i++)
+        bindings[i] =
+            (VkDescriptorSetLayoutBinding){.binding = i,
+                                           .descriptorType = i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+                                                               : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+                                           .descriptorCount = 1,
+                                           .stageFlags = VK_SHADER_STAGE_COMPUTE_BIT};
+
+    VkDescriptorSetLayoutCreateInfo set = {.sType =
+                                               VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                                           .bindingCount = 1 + slots,
+                                           .pBindings = bindings};
+    TRY(VK(device, CreateDescriptorSetLayout, error, &set, NULL, &device->set_layouts[layout]));
+
+    VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                       .setLayoutCount = 1,
+                                       .pSetLayouts = &device->set_layouts[layout]};
+    return VK(device, CreatePipelineLayout, error, &info, NULL, &device->pipeline_layouts[layout]);
 }
 
 bp_status open_pipelines(bp_device *device, bp_error *error) {
-    const VkPhysicalDeviceLimits *limits = &device->adapter->properties.limits;
-    VkDescriptorSetLayoutBinding bindings[1 + PRODUCT_SLOTS];
-    for (uint32_t i = 0; i < COUNT_OF(bindings); i++)
-        bindings[i] = (VkDescriptorSetLayoutBinding){
-            i, i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 1,
-            VK_SHADER_STAGE_COMPUTE_BIT, NULL};
     describe_backend(device);
-    for (int layout = 0; layout < LAYOUTS; layout++) {
-        uint32_t slots = layout == LAYOUT_PRODUCT ? PRODUCT_SLOTS : NODE_SLOTS;
-        VkDescriptorSetLayoutCreateInfo set = {
-            .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
-            .bindingCount = 1 + slots,
-            .pBindings = bindings};
-        VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-                                           .setLayoutCount = 1,
-                                           .pSetLayouts = &device->set_layouts[layout]};
-        if (slots > MIN(limits->maxPerStageDescriptorStorageBuffers,
-                        limits->maxDescriptorSetStorageBuffers))
-            continue;
-        TRY(VK(device, CreateDescriptorSetLayout, error, &set, NULL, &device->set_layouts[layout]));
-        TRY(VK(device, CreatePipelineLayout, error, &info, NULL,
-               &device->pipeline_layouts[layout]));
-    }
+
+    /* A device with too few storage buffers for a layout does without its kernels. */
+    const VkPhysicalDeviceLimits *limits = &device->adapter->properties.limits;
+    uint32_t most_slots =
+        MIN(limits->maxPerStageDescriptorStorageBuffers, limits->maxDescriptorSetStorageBuffers);
+    if (NODE_SLOTS <= most_slots)
+        TRY(create_layout(device, LAYOUT_NODE, NODE_SLOTS, error));
+    if (PRODUCT_SLOTS <= most_slots)
+        TRY(create_layout(device, LAYOUT_PRODUCT, PRODUCT_SLOTS, error));
     return BP_OK;
 }
 
@@ -194,6 +233,7 @@ void close_pipelines(bp_device *device) {
         free(pipeline);
     }
     free(device->backend.kernels);
+
     for (int layout = 0; layout < LAYOUTS; layout++) {
         device->vk->DestroyPipelineLayout(device->handle, device->pipeline_layouts[layout], NULL);
         device->vk->DestroyDescriptorSetLayout(device->handle, device->set_layouts[layout], NULL);

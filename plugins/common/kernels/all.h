@@ -1,29 +1,27 @@
 /* Each file builds on those above it. See README.md. */
+// clang-format off
 #include "arguments.h"
 #include "formats.h"
-
 #include "codes.h"
-
 #include "values.h"
-
 #include "groups.h"
-
 #include "operands.h"
-
-#include "attention.h"
 #include "elementwise.h"
+#include "rope.h"
+#include "state_space.h"
 #include "movement.h"
 #include "rows.h"
-
-#include "experts.h"
-#include "few_rows.h"
-#include "weights.h"
-
-#include "pairs.h"
-
-#include "rounded.h"
-
-#include "matvec.h"
-#include "tiles.h"
-
-#include "register_tiles.h"
+#include "orderings.h"
+#include "attention/blocks.h"
+#include "attention/general.h"
+#include "attention/few_rows.h"
+#include "products/weights.h"
+#include "products/plain.h"
+#include "products/inputs.h"
+#include "products/pairs.h"
+#include "products/rounded.h"
+#include "products/matvec.h"
+#include "products/tiles.h"
+#include "products/narrowing.h"
+#include "products/register_tiles.h"
+// clang-format on

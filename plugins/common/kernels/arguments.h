@@ -8,6 +8,14 @@
 #define SLOT_OUT 7
 #define NODE_SLOTS 8
 
+/* Attention's inputs. */
+#define SLOT_QUERIES 0
+#define SLOT_KEYS 1
+#define SLOT_VALUES 2
+#define SLOT_SEQUENCES 3
+#define SLOT_MASK 4
+#define SLOT_SINKS 5
+
 /* A fused product's slots. Each further branch has BRANCH_SLOTS more, from SLOT_WEIGHT on. */
 #define SLOT_X 0
 #define SLOT_NORM 1
@@ -27,6 +35,10 @@
 /* Kernels that are seldom hot are built for one of these, rather than for a type. */
 #define ANY_PLAIN_TYPE 1000
 #define ANY_TYPE 1001
+
+/* An indexed product's routes are three words for each tile of tokens (its expert, and its stretch
+ * of the list), and then the list of output rows, sorted by expert. */
+#define ROUTE_WORDS 3
 
 #define MOST_BRANCHES 3
 #define MOST_SPLITS 32

@@ -19,7 +19,8 @@ STRUCT(block_header) {
 };
 
 DEVICE code_word pick_word(code_word a, code_word b, code_word c, code_word d, int index) {
-    code_word low = (index & 1) != 0 ? b : a, high = (index & 1) != 0 ? d : c;
+    code_word low = (index & 1) != 0 ? b : a;
+    code_word high = (index & 1) != 0 ? d : c;
     return (index & 2) != 0 ? high : low;
 }
 
@@ -43,7 +44,10 @@ DEVICE code_word look_up_codes(uint type, code_word word, int shift) {
 #elif defined(HAS_NIBBLE_PICKS)
 /* Here and below, all but the last steps serve both shifts, and compilers do them once. */
 DEVICE uint look_up_codes(uint type, uint word, int shift) {
-    uint within = word & 0x77777777U, halves = (word >> 1 & 0x44444444U) | 0x32103210U, fours[2];
+    uint within = word & 0x77777777U;
+    uint halves = (word >> 1 & 0x44444444U) | 0x32103210U;
+
+    uint fours[2];
     UNROLLED (i, 2)
         fours[i] =
             pick_bytes(pick_bytes(table_word(type, 0), table_word(type, 1), within >> 16 * i),
@@ -78,12 +82,14 @@ DEVICE uint look_up_codes(uint type, uint word, int shift) {
             low + (low & bit_of_nibbles(word, 2) * 3U) + ((low + 0x11111111U) >> 2 & 0x22222222U);
         return ((sizes >> shift & 0x0f0f0f0fU) + flips) ^ flips;
     }
+
     uint fours = bit_of_nibbles(word, 2) * 15U, eights = bit_of_nibbles(word, 3);
     uint lows = select_bits(eights * 15U,
                             select_bits(fours, low_digits(table_word(type, 0), word),
                                         low_digits(table_word(type, 1), word)),
                             select_bits(fours, low_digits(table_word(type, 2), word),
                                         low_digits(table_word(type, 3), word)));
+
     /* The high digit is the nibble less 8, or less 9 for the nibbles from 9 to 14. */
     uint highs = (word - (((word ^ word >> 1) | (word ^ word >> 2)) & eights)) ^ 0x88888888U;
     return select_bits(0xf0f0f0f0U, lows >> shift, highs << (4 - shift));
@@ -92,9 +98,12 @@ DEVICE uint look_up_codes(uint type, uint word, int shift) {
 
 /* Q5_0 and Q5_1 keep a bit of each code in their tails. */
 DEVICE code_word fifth_bits(uint type, block_header header, int i) {
-    code_word bits = type == BP_TYPE_Q5_1 ? header.tail[1] >> 4 * i
-                     : i < 4              ? header.tail[0] >> (16 + 4 * (i & 3))
-                                          : header.tail[1] >> 4 * (i & 3);
+    /* Q5_0's follow its one f16, and so straddle two words. */
+    code_word straddling =
+        i < 4 ? header.tail[0] >> (16 + 4 * (i & 3)) : header.tail[1] >> 4 * (i & 3);
+    code_word bits = type == BP_TYPE_Q5_1 ? header.tail[1] >> 4 * i : straddling;
+
+    /* The product spreads four bits over four bytes. */
     return (bits & 15U) * 0x02040810U & 0x10101010U;
 }
 
@@ -129,14 +138,16 @@ DEVICE code_real scale_unit(uint type, block_header header) {
         code_word e = header.tail[0] & 255U, is_small = 0U - ((e - 2U) >> 31);
         return bits_real(((e + 1U) << 21 & is_small) | ((e - 1U) << 23 & ~is_small));
     }
-    return half_real(tail_bytes(type) == 0  ? header.scales[0]
-                     : type == BP_TYPE_Q3_K ? header.tail[3]
-                                            : header.tail[0]);
+
+    code_word in_tail = type == BP_TYPE_Q3_K ? header.tail[3] : header.tail[0];
+    return half_real(tail_bytes(type) == 0 ? header.scales[0] : in_tail);
 }
 
 /* Q4_K and Q5_K keep eight 6-bit scales, and as many minimums, in three words. */
 DEVICE code_real six_bits(code_word first, code_word last, int group) {
-    code_word early = first & 0x3f3f3f3fU, late = (last & 0x0f0f0f0fU) | (first >> 2 & 0x30303030U);
+    code_word early = first & 0x3f3f3f3fU;
+    code_word late = (last & 0x0f0f0f0fU) | (first >> 2 & 0x30303030U);
+
     /* In two steps, since neighbouring groups can share the first. */
     code_word both = ((group >> 1) < 2 ? early : late) >> 16 * (group >> 1 & 1);
     return signed_real(both >> 8 * (group & 1) & 255U);

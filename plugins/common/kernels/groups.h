@@ -29,22 +29,11 @@
 #define BRANCHES MOST_BRANCHES
 #define HAS_BLOCKS(type) has_blocks(type)
 #define TYPE_OR(given) (given)
-#define TYPE_CASE(name, action)                                                                    \
-    case BP_TYPE_##name:                                                                           \
-        action(BP_TYPE_##name);                                                                    \
-        break;
 // clang-format off
+#define TYPE_CASE(action, name, l, bytes, zero, largest, wide, k, minimum, halves, sign, high) \
+    case BP_TYPE_##name: action(BP_TYPE_##name); break;
 #define FOR_TYPE(branch, action) \
-    switch (PRODUCT.branches[branch].type) { \
-        TYPE_CASE(F32, action) TYPE_CASE(F16, action) \
-        TYPE_CASE(BF16, action) TYPE_CASE(Q4_0, action) \
-        TYPE_CASE(Q4_1, action) TYPE_CASE(Q5_0, action) \
-        TYPE_CASE(Q5_1, action) TYPE_CASE(Q8_0, action) \
-        TYPE_CASE(Q2_K, action) TYPE_CASE(Q3_K, action) \
-        TYPE_CASE(Q4_K, action) TYPE_CASE(Q5_K, action) \
-        TYPE_CASE(Q6_K, action) TYPE_CASE(IQ4_NL, action) \
-        TYPE_CASE(IQ4_XS, action) TYPE_CASE(MXFP4, action) \
-    }
+    switch (PRODUCT.branches[branch].type) { WEIGHT_TYPE_TABLE(TYPE_CASE, action) }
 // clang-format on
 #endif
 
@@ -55,8 +44,9 @@
 DEVICE uint combine(int how, uint a, uint b) {
     if (how == FOLD_MAX_BITS)
         return max(a, b);
-    return float_bits(how == FOLD_SUM ? bits_float(a) + bits_float(b)
-                                      : fmaxf(bits_float(a), bits_float(b)));
+    if (how == FOLD_SUM)
+        return float_bits(bits_float(a) + bits_float(b));
+    return float_bits(fmaxf(bits_float(a), bits_float(b)));
 }
 
 /* Every thread of a team gets the result. The whole group must call these folds, which use its
@@ -71,6 +61,7 @@ DEVICE uint fold_team(context k, int how, uint value) {
     GROUP_BARRIER();
     SHARED_WORD(THREAD) = value;
     GROUP_BARRIER();
+
     value = SHARED_WORD(first);
     UNROLLED (lane, TEAM - 1)
         value = combine(how, value, SHARED_WORD(first + 1 + lane));
@@ -80,13 +71,16 @@ DEVICE uint fold_team(context k, int how, uint value) {
 
 DEVICE uint fold_group(context k, int how, uint value) {
     value = fold_team(k, how, value);
+
     GROUP_BARRIER();
     if (THREAD % TEAM == 0)
         SHARED_WORD(THREAD / TEAM) = value;
     GROUP_BARRIER();
+
     value = SHARED_WORD(0);
-    PARTLY_UNROLLED for (int team = 1; team < THREADS / TEAM; team++) value =
-        combine(how, value, SHARED_WORD(team));
+    PARTLY_UNROLLED
+        for (int team = 1; team < THREADS / TEAM; team++)
+            value = combine(how, value, SHARED_WORD(team));
     return value;
 }
 
@@ -103,6 +97,7 @@ DEVICE void scan_group(context k, uint value, bool are_floats) {
     GROUP_BARRIER();
     SHARED_WORD(THREAD) = value;
     GROUP_BARRIER();
+
     for (int back = 1; back < THREADS; back *= 2) {
         uint before = THREAD >= back ? SHARED_WORD(THREAD - back) : 0U;
         value = are_floats ? combine(FOLD_SUM, before, value) : before + value;
@@ -169,5 +164,7 @@ DEVICE float invert_power_of_two(float power) {
 }
 
 DEVICE float pick_float(float4 v, int index) {
-    return index == 0 ? v.x : index == 1 ? v.y : index == 2 ? v.z : v.w;
+    float later = index == 2 ? v.z : v.w;
+    float rest = index == 1 ? v.y : later;
+    return index == 0 ? v.x : rest;
 }

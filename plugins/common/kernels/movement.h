@@ -5,35 +5,45 @@ DEVICE int own_row(int id, int first_id, int rows) {
     return id >= first_id && id - first_id < rows ? id - first_id : -1;
 }
 
-/* copy, get_rows and set_rows. A thread writes one value, or one block. */
+/* Writes one value, or one block. A source row of -1 gives zeros. */
+DEVICE void copy_unit(context k, row_index source, int column, place result) {
+    uint from = OPERAND(0).type;
+    uint to = OPERAND(SLOT_OUT).type;
+
+    if (from == BP_TYPE_I32 && to == BP_TYPE_I32) {
+        store_word(result, load_word(element(k, 0, source, column)));
+    } else if (!has_blocks(to)) {
+        store_plain(to, result, source.c < 0 ? 0.0F : value_at(k, 0, from, source, column));
+    } else if (!HAS_BLOCKS(from)) {
+        group_values values;
+        ROLLED
+            for (int j = 0; j < 32; j++)
+                values.at[j] = load_plain(from, element(k, 0, source, 32 * column + j));
+        store_block(to, result, values);
+    }
+}
+
+/* copy, get_rows and set_rows. */
 DEVICE void run_copy(context k) {
     wait_for_earlier_kernels();
-    uint from = OPERAND(0).type, to = OPERAND(SLOT_OUT).type;
-    bool gets = NODE.op == BP_OP_GET_ROWS, sets = NODE.op == BP_OP_SET_ROWS;
-    int units = has_blocks(to) ? SIZE(SLOT_OUT, 3) / 32 : SIZE(SLOT_OUT, 3);
-    GRID_LOOP (i, (sets ? count_rows(k, 0) : count_rows(k, SLOT_OUT)) * units) {
+    bool gets = NODE.op == BP_OP_GET_ROWS;
+    bool sets = NODE.op == BP_OP_SET_ROWS;
+    int rows = sets ? count_rows(k, 0) : count_rows(k, SLOT_OUT);
+    int units = has_blocks(OPERAND(SLOT_OUT).type) ? SIZE(SLOT_OUT, 3) / 32 : SIZE(SLOT_OUT, 3);
+
+    GRID_LOOP (i, rows * units) {
         row_index source = sets ? split_row(k, 0, i / units) : split_row(k, SLOT_OUT, i / units);
         row_index target = source;
-        int column = i % units;
         int id = gets || sets ? int_at(k, 1, row_of(0, source.a, source.b), source.c) : 0;
         if (gets)
             source.c = own_row(id, NODE.first_id, SIZE(0, 2));
         if (sets)
             target.c = own_row(id, NODE.first_id, SIZE(SLOT_OUT, 2));
+
+        /* Only a table's first slice writes the zeros for ids that aren't its own. */
         if (target.c < 0 || (source.c < 0 && NODE.first_id != 0))
             continue;
-        place result = element(k, SLOT_OUT, target, column);
-        if (from == BP_TYPE_I32 && to == BP_TYPE_I32) {
-            store_word(result, load_word(element(k, 0, source, column)));
-        } else if (!has_blocks(to)) {
-            store_plain(to, result, source.c < 0 ? 0.0F : value_at(k, 0, from, source, column));
-        } else if (!HAS_BLOCKS(from)) {
-            group_values values;
-            ROLLED
-                for (int j = 0; j < 32; j++)
-                    values.at[j] = load_plain(from, element(k, 0, source, 32 * column + j));
-            store_block(to, result, values);
-        }
+        copy_unit(k, source, i % units, element(k, SLOT_OUT, target, i % units));
     }
 }
 
@@ -45,9 +55,9 @@ DEVICE bool lies_within(context k, int slot, row_index at, int column) {
 /* Zero outside the input. */
 DEVICE float shifted_value(context k, int slot, row_index at, int column) {
     row_index from = row_of(at.a - NODE.shift[0], at.b - NODE.shift[1], at.c - NODE.shift[2]);
-    return lies_within(k, slot, from, column - NODE.shift[3])
-               ? float_at(k, slot, from, column - NODE.shift[3])
-               : 0.0F;
+    if (!lies_within(k, slot, from, column - NODE.shift[3]))
+        return 0.0F;
+    return float_at(k, slot, from, column - NODE.shift[3]);
 }
 
 /* One tap of the window whose output is at row `at.c` and `column`. */
@@ -57,32 +67,45 @@ DEVICE float window_value(context k, row_index at, int column, int tap, float ou
     return lies_within(k, 0, at, column) ? float_at(k, 0, at, column) : outside;
 }
 
+DEVICE float convolved(context k, row_index at, int column) {
+    float sum = 0.0F;
+    for (int tap = 0; tap < SIZE(1, 3); tap++)
+        sum += float_at(k, 1, row_of(0, 0, column), tap) *
+               float_at(k, 0, row_of(0, at.b, at.c + tap), column);
+
+    float bias = HAS_OPERAND(2) ? nth_float(slot_start(k, 2), column) : 0.0F;
+    return sum + bias;
+}
+
+DEVICE float window_maximum(context k, row_index at, int column, int taps) {
+    float largest = MINUS_INFINITY;
+    for (int tap = 0; tap < taps; tap++) {
+        float value = window_value(k, at, column, tap, largest);
+        largest = !is_nan(value) && value > largest ? value : largest;
+    }
+    return largest;
+}
+
+DEVICE float window_mean(context k, row_index at, int column, int taps) {
+    float sum = 0.0F;
+    for (int tap = 0; tap < taps; tap++)
+        sum += window_value(k, at, column, tap, 0.0F);
+    return sum / FLOAT(taps);
+}
+
 DEVICE float gathered(context k, row_index at, int column) {
     int taps = NODE.window[0] * NODE.window[1];
-    float result = 0.0F;
     switch (NODE.op) {
     case BP_OP_CONCAT:
-        return lies_within(k, 0, at, column) ? float_at(k, 0, at, column)
-                                             : shifted_value(k, 1, at, column);
+        if (lies_within(k, 0, at, column))
+            return float_at(k, 0, at, column);
+        return shifted_value(k, 1, at, column);
     case BP_OP_PAD: return shifted_value(k, 0, at, column);
-    case BP_OP_SSM_CONV:
-        for (int tap = 0; tap < SIZE(1, 3); tap++)
-            result += float_at(k, 1, row_of(0, 0, column), tap) *
-                      float_at(k, 0, row_of(0, at.b, at.c + tap), column);
-        return result + (HAS_OPERAND(2) ? nth_float(slot_start(k, 2), column) : 0.0F);
+    case BP_OP_SSM_CONV: return convolved(k, at, column);
     case BP_OP_IM2COL:
         return window_value(k, row_of(at.a, column / taps, at.b), at.c, column % taps, 0.0F);
-    case BP_OP_MAX_POOL:
-        result = MINUS_INFINITY;
-        for (int tap = 0; tap < taps; tap++) {
-            float value = window_value(k, at, column, tap, result);
-            result = !is_nan(value) && value > result ? value : result;
-        }
-        return result;
-    default:
-        for (int tap = 0; tap < taps; tap++)
-            result += window_value(k, at, column, tap, 0.0F);
-        return result / FLOAT(taps);
+    case BP_OP_MAX_POOL: return window_maximum(k, at, column, taps);
+    default: return window_mean(k, at, column, taps);
     }
 }
 

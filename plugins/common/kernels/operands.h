@@ -1,4 +1,4 @@
-/* A node's tensors, with any strides, and the arithmetic that several kernels share. */
+/* Finds and reads values in a node's tensors, whatever their strides. */
 
 #define OPERAND(slot) NODE.operands[slot]
 #define SIZE(slot, axis) NODE.operands[slot].shape[axis]
@@ -82,12 +82,13 @@ DEVICE float4 load_plain_four(context k, int slot, uint type, place row, int i) 
     int left = SIZE(slot, 3) - 4 * i;
     if (OPERAND(slot).is_aligned != 0 && left >= 4)
         return load_aligned_four(type, row, i);
+
     float4 values = zero_floats();
     ROLLED
-        for (int j = min(left, 4) - 1; j >= 0; j--)
-            values = make_float4(
-                load_plain(type, after(row, times(4 * i + j, type == BP_TYPE_F32 ? 4U : 2U))),
-                values.x, values.y, values.z);
+        for (int j = min(left, 4) - 1; j >= 0; j--) {
+            place at = after(row, times(4 * i + j, type == BP_TYPE_F32 ? 4U : 2U));
+            values = make_float4(load_plain(type, at), values.x, values.y, values.z);
+        }
     return values;
 }
 
@@ -101,42 +102,8 @@ DEVICE float4 load_four(context k, int slot, uint type, place row, int i) {
 DEVICE float value_at(context k, int slot, uint type, row_index at, int column) {
     if (!HAS_BLOCKS(type))
         return load_plain(type, element(k, slot, at, column));
-    return decode_one(type,
-                      load_coded(type, row_start(k, slot, at), OPERAND(slot).is_split != 0,
-                                 SIZE(slot, 3), column),
-                      column & 3);
-}
 
-/* Capping the exponent keeps the divisor where every device divides accurately. */
-DEVICE float sigmoid(float x) {
-    float share = rough_inverse(1.0F + expf(-x));
-    return x < -80.0F ? 0.0F : share;
-}
-
-/* The activation of an op, gated or not. */
-DEVICE float activate(uint op, float x) {
-    switch (op) {
-    case BP_OP_SWIGLU:
-    case BP_OP_SILU: return x * sigmoid(x);
-    case BP_OP_GEGLU:
-    case BP_OP_GELU: return 0.5F * x * erfcf(-x * 0.70710678F);
-    case BP_OP_GEGLU_TANH:
-    case BP_OP_GELU_TANH: return x * sigmoid(x * (1.5957691216F + 0.0713548163F * x * x));
-    default: return x < 0.0F ? 0.0F : x;
-    }
-}
-
-DEVICE float rope_frequency(rope_arguments rope, int pair, place factors) {
-    float ramp = rope.ramp_width > 0.0F
-                     ? fminf(fmaxf((FLOAT(pair) - rope.ramp_start) / rope.ramp_width, 0.0F), 1.0F)
-                     : 1.0F;
-    float frequency =
-        exp2f(FLOAT(pair) * rope.log2_step) * (1.0F - ramp + ramp * rope.position_scale);
-    return rope.has_factors != 0 ? frequency / nth_float(factors, pair) : frequency;
-}
-
-DEVICE float2 turn(rope_arguments rope, float2 value, float angle) {
-    float2 by = rough_sine_cosine(angle);
-    return make_float2(rope.magnitude * (value.x * by.y - value.y * by.x),
-                       rope.magnitude * (value.x * by.x + value.y * by.y));
+    place row = row_start(k, slot, at);
+    coded_four four = load_coded(type, row, OPERAND(slot).is_split != 0, SIZE(slot, 3), column);
+    return decode_one(type, four, column & 3);
 }

@@ -1,28 +1,52 @@
-/* Ops over whole rows. A group takes a row at a time. */
+/* Sums and norms over whole rows. */
 
-/* Norms, softmax, sum and mean. */
+/* What a row's values are measured from: the largest for softmax, the mean for layer_norm, and
+ * otherwise 0. For sum and mean it is the result. */
+DEVICE float row_centre(context k, place x) {
+    uint op = NODE.op;
+    bool is_softmax = op == BP_OP_SOFTMAX;
+    bool is_centred = op != BP_OP_RMS_NORM && op != BP_OP_L2_NORM;
+
+    float centre = is_softmax ? LOWEST : 0.0F;
+    EACH_THREAD (i, is_centred ? SIZE(0, 3) : 0) {
+        float value = nth_float(x, i);
+        centre = is_softmax ? fmaxf(centre, value) : centre + value;
+    }
+    centre = bits_float(fold_group(k, is_softmax ? FOLD_MAX : FOLD_SUM, float_bits(centre)));
+
+    if (is_softmax || op == BP_OP_SUM)
+        return centre;
+    return centre / FLOAT(SIZE(0, 3));
+}
+
+/* `total` is of softmax's exponentials, or of a norm's squares. */
+DEVICE float row_divisor(context k, float total) {
+    if (NODE.op == BP_OP_SOFTMAX)
+        return total == 0.0F ? 1.0F : total;
+    if (NODE.op == BP_OP_L2_NORM)
+        return fmaxf(sqrtf(total), NODE.first);
+    return sqrtf(total / FLOAT(SIZE(0, 3)) + NODE.first);
+}
+
+/* Norms, softmax, sum and mean. A group takes a row at a time. Every op passes the same barriers.
+ */
 DEVICE void run_row_sums(context k) {
     wait_for_earlier_kernels();
-    int count = SIZE(0, 3);
-    uint op = NODE.op;
-    bool is_softmax = op == BP_OP_SOFTMAX, only_sums = op == BP_OP_SUM || op == BP_OP_MEAN;
+    bool is_softmax = NODE.op == BP_OP_SOFTMAX;
+    bool only_sums = NODE.op == BP_OP_SUM || NODE.op == BP_OP_MEAN;
+
     EACH_GROUP (row, count_rows(k, SLOT_OUT)) {
         row_index at = split_row(k, SLOT_OUT, row);
         place x = row_start(k, 0, at);
-        float centre = is_softmax ? LOWEST : 0.0F, total = 0.0F;
-        EACH_THREAD (i, op == BP_OP_RMS_NORM || op == BP_OP_L2_NORM ? 0 : count)
-            centre = is_softmax ? fmaxf(centre, nth_float(x, i)) : centre + nth_float(x, i);
-        centre = bits_float(fold_group(k, is_softmax ? FOLD_MAX : FOLD_SUM, float_bits(centre)));
-        if (!is_softmax && op != BP_OP_SUM)
-            centre /= FLOAT(count);
-        EACH_THREAD (i, only_sums ? 0 : count) {
+        float centre = row_centre(k, x);
+
+        float total = 0.0F;
+        EACH_THREAD (i, only_sums ? 0 : SIZE(0, 3)) {
             float value = nth_float(x, i) - centre;
             total += is_softmax ? expf(value) : value * value;
         }
-        total = sum_group(k, total);
-        float divisor = is_softmax            ? (total == 0.0F ? 1.0F : total)
-                        : op == BP_OP_L2_NORM ? fmaxf(sqrtf(total), NODE.first)
-                                              : sqrtf(total / FLOAT(count) + NODE.first);
+        float divisor = row_divisor(k, sum_group(k, total));
+
         EACH_THREAD (i, SIZE(SLOT_OUT, 3)) {
             float value = nth_float(x, i) - centre;
             value = (is_softmax ? expf(value) : value) / divisor;
@@ -41,16 +65,20 @@ DEVICE void run_row_sums(context k) {
 DEVICE void run_cumsum(context k) {
     wait_for_earlier_kernels();
     int count = SIZE(0, 3);
+
     EACH_GROUP (row, count_rows(k, SLOT_OUT)) {
         row_index at = split_row(k, SLOT_OUT, row);
         float carried = 0.0F;
+
         for (int start = 0; start < count; start += THREADS * SCAN_RUN) {
             int first = start + THREAD * SCAN_RUN;
-            float sums[SCAN_RUN], sum = 0.0F;
+            float sums[SCAN_RUN];
+            float sum = 0.0F;
             UNROLLED (i, SCAN_RUN) {
                 sum += first + i < count ? float_at(k, 0, at, first + i) : 0.0F;
                 sums[i] = sum;
             }
+
             scan_group(k, float_bits(sum), true);
             float before = THREAD > 0 ? bits_float(SHARED_WORD(THREAD - 1)) : 0.0F;
             UNROLLED (i, SCAN_RUN)
@@ -61,67 +89,25 @@ DEVICE void run_cumsum(context k) {
     }
 }
 
-/* Larger for a larger value, and 0 for NaN. */
-DEVICE uint order_key(place x, int i) {
-    uint bits = UINT(nth_int(x, i)), size = bits & 0x7fffffffU;
-    return size > 0x7f800000U ? 0U : bits > 0x80000000U ? ~bits : size | 0x80000000U;
-}
-
-DEVICE bool comes_before(uint key, int index, uint other_key, int other_index) {
-    return key > other_key || (key == other_key && index < other_index);
-}
-
-/* Also argmax. Each pass finds the best that is behind the last one found. */
-DEVICE void run_top_k(context k) {
+/* Adds up the experts' results. Eight loads are under way together. */
+DEVICE void run_weighted_sum(context k) {
     wait_for_earlier_kernels();
-    EACH_GROUP (row, count_rows(k, SLOT_OUT)) {
-        row_index at = split_row(k, SLOT_OUT, row);
-        place x = row_start(k, 0, at);
-        uint last_key = 0xffffffffU;
-        int last = 0;
-        for (int rank = 0; rank < SIZE(SLOT_OUT, 3); rank++) {
-            uint best_key = 0U;
-            int best = 0x7fffffff;
-            EACH_THREAD (i, SIZE(0, 3)) {
-                uint key = order_key(x, i);
-                if (comes_before(last_key, last, key, i) && comes_before(key, i, best_key, best)) {
-                    best_key = key;
-                    best = i;
-                }
-            }
-            last_key = fold_group(k, FOLD_MAX_BITS, best_key);
-            last = INT(~fold_group(k, FOLD_MAX_BITS, best_key == last_key ? ~UINT(best) : 0U));
-            if (THREAD == 0)
-                store_word(element(k, SLOT_OUT, at, rank), UINT(last));
-        }
-    }
-}
+    int size = SIZE(SLOT_OUT, 3);
+    int parts = SIZE(0, 2);
 
-/* One pass of a merge sort. In the first, each value counts those of its run that come before it.
- * Later ones take the order so far in slot 1, and search the neighbouring run. */
-DEVICE void run_argsort(context k) {
-    wait_for_earlier_kernels();
-    int count = SIZE(0, 3), run = NODE.sorted_run;
-    uint flip = NODE.is_descending != 0 ? 0U : 0xffffffffU;
-    GRID_LOOP (i, count_rows(k, SLOT_OUT) * count) {
-        row_index at = split_row(k, SLOT_OUT, i / count);
-        place x = row_start(k, 0, at);
-        int position = i % count, start = position / run * run, rank = start;
-        int own = HAS_OPERAND(1) ? int_at(k, 1, at, position) : position;
-        uint key = order_key(x, own) ^ flip;
-        if (HAS_OPERAND(1)) {
-            int first = (position / run ^ 1) * run, low = first, high = min(first + run, count);
-            while (low < high) {
-                int middle = low + (high - low) / 2, other = int_at(k, 1, at, middle);
-                bool is_before = comes_before(order_key(x, other) ^ flip, other, key, own);
-                low = is_before ? middle + 1 : low;
-                high = is_before ? high : middle;
+    GRID_LOOP (i, SIZE(SLOT_OUT, 2) * size) {
+        row_index at = row_of(0, 0, i / size);
+        place weights = row_start(k, 1, at);
+        place x = element(k, 0, row_of(0, at.c, 0), i % size);
+
+        float sum = HAS_OPERAND(2) ? float_at(k, 2, at, i % size) : 0.0F;
+        for (int first = 0; first < parts; first += 8)
+            UNROLLED (j, 8) {
+                int part = min(first + j, parts - 1);
+                float term = nth_float(weights, part) *
+                             load_float(after(x, times(part, OPERAND(0).stride[2])));
+                sum += first + j < parts ? term : 0.0F;
             }
-            rank = min(start, first) + (position - start) + (low - first);
-        } else {
-            for (int other = start; other < min(start + run, count); other++)
-                rank += comes_before(order_key(x, other) ^ flip, other, key, own) ? 1 : 0;
-        }
-        store_word(element(k, SLOT_OUT, at, rank), UINT(own));
+        store_float(element(k, SLOT_OUT, at, i % size), sum);
     }
 }

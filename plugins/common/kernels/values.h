@@ -23,6 +23,7 @@ DEVICE uint load_loose(uint type, place at, int bytes) {
         return load_word(at);
     if ((block_bytes(type) & 1) == 0)
         return load_half(at) | (bytes > 2 ? load_half(after(at, 2)) << 16 : 0U);
+
     uint word = 0U;
     UNROLLED (i, 4)
         if (i < bytes)
@@ -38,13 +39,18 @@ STRUCT(block_place) {
 
 /* `columns` matters only in the split layout. */
 DEVICE block_place locate_block(uint type, place row, bool is_split, int columns, int block) {
-    block_place found;
     extent start = EXTENT(block) * EXTENT(block_bytes(type));
-    extent payloads = EXTENT(columns >> 5 >> log2_groups(type)) * EXTENT(payload_bytes(type));
-    found.payload = after(row, is_split ? EXTENT(block) * EXTENT(payload_bytes(type))
-                                        : start + EXTENT(payload_position(type)));
-    found.tail = after(row, is_split ? payloads + EXTENT(block) * EXTENT(tail_bytes(type))
-                                     : start + EXTENT(tail_position(type)));
+    extent payload = start + EXTENT(payload_position(type));
+    extent tail = start + EXTENT(tail_position(type));
+    if (is_split) {
+        extent payloads = EXTENT(columns >> 5 >> log2_groups(type)) * EXTENT(payload_bytes(type));
+        payload = EXTENT(block) * EXTENT(payload_bytes(type));
+        tail = payloads + EXTENT(block) * EXTENT(tail_bytes(type));
+    }
+
+    block_place found;
+    found.payload = after(row, payload);
+    found.tail = after(row, tail);
     return found;
 }
 
@@ -52,10 +58,10 @@ DEVICE block_place locate_block(uint type, place row, bool is_split, int columns
 DEVICE block_header load_tail(uint type, place tail) {
     block_header header;
     UNROLLED (i, 4) {
-        header.tail[i] = 4 * i < tail_bytes(type)
-                             ? load_loose(type, after(tail, 4 * i), tail_bytes(type) - 4 * i)
-                             : 0U;
         header.scales[i] = 0U;
+        header.tail[i] = 0U;
+        if (4 * i < tail_bytes(type))
+            header.tail[i] = load_loose(type, after(tail, 4 * i), tail_bytes(type) - 4 * i);
     }
     return header;
 }
@@ -73,19 +79,23 @@ DEVICE float decode_one(uint type, coded_four four, int index) {
 
 /* The four that hold `column`. */
 DEVICE coded_four load_coded(uint type, place row, bool is_split, int columns, int column) {
-    int group = column >> 5 & ((1 << log2_groups(type)) - 1), i = column >> 2 & 7;
+    int group = column >> 5 & ((1 << log2_groups(type)) - 1);
+    int i = column >> 2 & 7;
     block_place block =
         locate_block(type, row, is_split, columns, column >> 5 >> log2_groups(type));
+
     block_header header = load_tail(type, block.tail);
     UNROLLED (word, 4)
         if (has_scale_quad(type))
             header.scales[word] =
                 load_loose(type, after(block.payload, scale_quad_position(type) + 4 * word), 4);
-    uint low = load_loose(
-        type, after(block.payload, low_position(type, group) + 4 * (i & (low_words(type) - 1))), 4);
-    uint high = has_high_words(type)
-                    ? load_loose(type, after(block.payload, high_position(type, group) + 4 * i), 4)
-                    : 0U;
+
+    int low_at = low_position(type, group) + 4 * (i & (low_words(type) - 1));
+    uint low = load_loose(type, after(block.payload, low_at), 4);
+    uint high = 0U;
+    if (has_high_words(type))
+        high = load_loose(type, after(block.payload, high_position(type, group) + 4 * i), 4);
+
     coded_four four;
     four.codes = codes_of(type, header, group, i, low, high);
     four.scale = scale_of(type, header, scale_unit(type, header), group, i >> 2);
@@ -102,16 +112,18 @@ DEVICE float widen(uint type, uint bits) {
 DEVICE float load_plain(uint type, place at) {
     if (type == BP_TYPE_F32)
         return load_float(at);
-    return type == BP_TYPE_I32 ? FLOAT(INT(load_word(at))) : widen(type, load_half(at));
+    if (type == BP_TYPE_I32)
+        return FLOAT(INT(load_word(at)));
+    return widen(type, load_half(at));
 }
 
 /* Toward zero, saturating; NaN gives 0. */
 DEVICE int float_to_i32(float value) {
     if (is_nan(value))
         return 0;
-    return value >= 2147483648.0F   ? 2147483647
-           : value > -2147483648.0F ? INT(value)
-                                    : -2147483647 - 1;
+    if (value >= 2147483648.0F)
+        return 2147483647;
+    return value > -2147483648.0F ? INT(value) : -2147483647 - 1;
 }
 
 DEVICE uint round_to_bf16(float value) {
@@ -142,26 +154,31 @@ DEVICE uint q4_0_code(float scaled) {
     return UINT(code < 15 ? code : 15) & 15U;
 }
 
+/* A byte of Q4_0 also holds the value 16 places on. */
+DEVICE uint encode_byte(uint type, float scaled, float partner) {
+    if (type == BP_TYPE_Q8_0)
+        return q8_0_code(scaled);
+    return q4_0_code(scaled) | q4_0_code(partner) << 4;
+}
+
 /* One block of Q8_0 or Q4_0. */
 DEVICE void store_block(uint type, place block, group_values values) {
     float extreme = 0.0F;
     ROLLED
         for (int i = 0; i < 32; i++)
             extreme = fabsf(values.at[i]) > fabsf(extreme) ? values.at[i] : extreme;
+
     float scale = type == BP_TYPE_Q8_0 ? fabsf(extreme) / 127.0F : extreme / -8.0F;
     float inverse = fabsf(scale) > 1e-30F ? 1.0F / scale : 0.0F;
     store_half(block, float_to_f16(scale));
+
     ROLLED
         for (int i = 0; 2 * i < payload_bytes(type); i++) {
             uint codes = 0U;
-            UNROLLED (j, 2) {
-                float scaled = values.at[2 * i + j] * inverse;
-                codes |= (type == BP_TYPE_Q8_0
-                              ? q8_0_code(scaled)
-                              : q4_0_code(scaled) |
-                                    q4_0_code(values.at[(2 * i + j + 16) & 31] * inverse) << 4)
+            UNROLLED (j, 2)
+                codes |= encode_byte(type, values.at[2 * i + j] * inverse,
+                                     values.at[(2 * i + j + 16) & 31] * inverse)
                          << 8 * j;
-            }
             store_half(after(block, 2 + 2 * i), codes);
         }
 }

@@ -1,33 +1,42 @@
-#include "plugins/common/lowering/fusion.h"
-#include "plugins/common/blocks.h"
+#include "fusion.h"
 
 /* A team norms a head; longer rows are better off with a group each. */
 #define LARGEST_HEAD 256
 
+/* A group as it grows. Each take_ function adds a node to it if it can, and says whether it did. */
 typedef struct {
     const fusion_rules *rules;
     product_group *group;
     uint32_t first;
-    int kind;
+    uint32_t x; /* what its products multiply: the norm's result, if there is a norm */
+    int kind;   /* their class */
     int64_t tokens;
 } matcher;
 
-uint32_t *count_readers(const bp_node *nodes, size_t node_count, const bp_tensor *tensors,
+uint32_t *count_readers(const node_slice *slices, size_t slice_count, const bp_tensor *tensors,
                         size_t tensor_count) {
     uint32_t *readers = NEW_ARRAY(uint32_t, tensor_count);
-    for (size_t n = 0; readers && n < node_count; n++)
+    if (!readers)
+        return NULL;
+
+    for (size_t n = 0; n < slice_count; n++)
         for (int i = 0; i < BP_MAX_INPUTS; i++)
-            readers[tensors[nodes[n].input[i]].base]++;
+            readers[tensors[slices[n].node.input[i]].base]++;
     return readers;
 }
 
 int64_t row_step(const bp_tensor *tensor) {
-    int64_t step = 0, rows = 1;
-    for (int axis = 2; axis >= 0; rows *= tensor->shape[axis--]) {
-        if (tensor->shape[axis] > 1 && rows == 1)
+    int64_t step = 0;
+    int64_t rows = 1;
+
+    for (int axis = 2; axis >= 0; axis--) {
+        if (tensor->shape[axis] <= 1)
+            continue;
+        if (rows == 1)
             step = tensor->stride[axis];
-        else if (tensor->shape[axis] > 1 && tensor->stride[axis] != step * rows)
+        else if (tensor->stride[axis] != step * rows)
             return -1;
+        rows *= tensor->shape[axis];
     }
     return step;
 }
@@ -39,128 +48,191 @@ static const bp_tensor *tensor_of(const matcher *match, uint32_t index) {
 /* The branch whose result `input` is or views, if nothing else needs that result. */
 static product_branch *sole_source(const matcher *match, uint32_t input) {
     uint32_t base = tensor_of(match, input)->base;
-    for (product_branch *branch = match->group->branches;
-         branch < match->group->branches + match->group->branch_count; branch++)
-        if (branch->result == base && !branch->store && match->rules->readers[base] == 1 &&
-            tensor_of(match, base)->role == BP_ROLE_SCRATCH &&
-            bp_tensor_values(tensor_of(match, input)) == bp_tensor_values(tensor_of(match, base)))
+    const bp_tensor *whole = tensor_of(match, base);
+    if (match->rules->readers[base] != 1 || whole->role != BP_ROLE_SCRATCH ||
+        bp_tensor_values(tensor_of(match, input)) != bp_tensor_values(whole))
+        return NULL;
+
+    for (uint32_t i = 0; i < match->group->branch_count; i++) {
+        product_branch *branch = &match->group->branches[i];
+        if (branch->result == base && !branch->store)
             return branch;
+    }
     return NULL;
 }
 
 /* Whether a tensor stays the same while the group runs. */
 static bool is_settled(const matcher *match, uint32_t index) {
     const bp_tensor *tensor = tensor_of(match, index);
-    for (uint32_t n = 0; n < match->group->node_count; n++)
-        if (tensor_of(match, match->rules->nodes[match->first + n].output)->base == tensor->base)
+    for (uint32_t n = 0; n < match->group->node_count; n++) {
+        uint32_t written = match->rules->slices[match->first + n].node.output;
+        if (tensor_of(match, written)->base == tensor->base)
             return false;
+    }
     return tensor->role != BP_ROLE_STATE;
 }
 
-static bool take_product(matcher *match, const bp_node *node, uint32_t x) {
-    product_group *group = match->group;
-    const bp_node *first = group->product ? group->product : node;
-    if ((node->op != BP_OP_MATMUL && node->op != BP_OP_MATMUL_INDEXED) || node->input[0] != x ||
-        group->branch_count == MOST_BRANCHES)
+static bool resembles_first_product(const matcher *match, const node_slice *slice) {
+    const bp_node *node = &slice->node;
+    const bp_node *first = match->group->product;
+    const bp_tensor *weight = tensor_of(match, node->input[1]);
+    const bp_tensor *first_weight = tensor_of(match, first->input[1]);
+
+    bool has_same_experts = node->input[2] == first->input[2] &&
+                            slice->first_id == match->group->first_id &&
+                            weight->shape[1] == first_weight->shape[1];
+    if (node->op != first->op || !has_same_experts)
         return false;
-    if (node->op != first->op || node->input[2] != first->input[2] ||
-        node->reserved != first->reserved ||
-        tensor_of(match, node->input[1])->shape[1] != tensor_of(match, first->input[1])->shape[1])
-        return false;
+
     /* Quantized branches share one rounding of the activations. */
-    if (node->precision != first->precision && has_blocks(tensor_of(match, node->input[1])->type) &&
-        has_blocks(tensor_of(match, first->input[1])->type))
+    bool share_rounding = has_blocks(weight->type) && has_blocks(first_weight->type);
+    return !share_rounding || node->precision == first->precision;
+}
+
+static bool take_product(matcher *match, const node_slice *slice) {
+    const bp_node *node = &slice->node;
+    product_group *group = match->group;
+    if (node->input[0] != match->x || group->branch_count == MOST_BRANCHES)
         return false;
+    if (!is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
+        return false;
+
     int kind = match->rules->class_of(match->rules->user, node);
-    if (!kind || (group->branch_count && kind != match->kind) ||
-        !is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
+    if (!kind)
         return false;
-    match->kind = kind;
-    match->tokens = bp_tensor_rows(tensor_of(match, x));
-    group->product = first;
+
+    if (!group->product) {
+        group->product = node;
+        group->first_id = slice->first_id;
+        match->kind = kind;
+        match->tokens = bp_tensor_rows(tensor_of(match, match->x));
+    } else if (kind != match->kind || !resembles_first_product(match, slice)) {
+        return false;
+    }
+
     group->branches[group->branch_count++] =
         (product_branch){.weight = node->input[1], .result = node->output};
     return true;
 }
 
+/* One row for all tokens or a row for each, with nothing else broadcast. */
+static bool is_plain_addend(const matcher *match, uint32_t index, const bp_tensor *sum) {
+    const bp_tensor *addend = tensor_of(match, index);
+    int64_t rows = bp_tensor_rows(addend);
+    return (rows == 1 || rows == match->tokens) && row_step(addend) >= 0 &&
+           addend->shape[3] == sum->shape[3] && addend->stride[3] == sizeof(float) &&
+           is_settled(match, index);
+}
+
+static bool take_addend(matcher *match, const bp_node *add, uint32_t result, uint32_t addend) {
+    product_branch *branch = sole_source(match, result);
+    if (!branch || branch->result != result || branch->turns || branch->head_norm)
+        return false;
+
+    int count = (branch->addends[0] != 0) + (branch->addends[1] != 0);
+    int most = branch == &match->group->branches[0] ? 2 : 1;
+    const bp_tensor *sum = tensor_of(match, add->output);
+    if (count == most || !is_plain_addend(match, addend, sum) ||
+        bp_tensor_values(sum) != bp_tensor_values(tensor_of(match, result)))
+        return false;
+
+    branch->addends[count] = addend;
+    branch->result = add->output;
+    return true;
+}
+
 static bool take_add(matcher *match, const bp_node *node) {
-    for (int side = 0; side < 2; side++) {
-        product_branch *branch = sole_source(match, node->input[side]);
-        const bp_tensor *other = tensor_of(match, node->input[!side]),
-                        *sum = tensor_of(match, node->output);
-        if (!branch || branch->result != node->input[side] || branch->turns || branch->head_norm ||
-            branch->addends[branch == match->group->branches] ||
-            !is_settled(match, node->input[!side]))
-            continue;
-        if ((bp_tensor_rows(other) != 1 && bp_tensor_rows(other) != match->tokens) ||
-            row_step(other) < 0 || other->shape[3] != sum->shape[3] ||
-            other->stride[3] != sizeof(float) ||
-            bp_tensor_values(sum) != bp_tensor_values(tensor_of(match, branch->result)))
-            continue;
-        branch->addends[branch->addends[0] != 0] = node->input[!side];
-        branch->result = node->output;
-        return true;
-    }
-    return false;
+    return take_addend(match, node, node->input[0], node->input[1]) ||
+           take_addend(match, node, node->input[1], node->input[0]);
+}
+
+/* [tokens, heads, size], contiguous. */
+static bool is_split_into_heads(const matcher *match, const bp_tensor *tensor) {
+    return bp_tensor_is_contiguous(tensor) && tensor->shape[1] == match->tokens;
 }
 
 static bool take_head_norm(matcher *match, const bp_node *node) {
     product_branch *branch = sole_source(match, node->input[0]);
-    const bp_tensor *heads = tensor_of(match, node->input[0]);
-    if (!branch || branch->turns || branch->head_norm || !node->input[1] ||
-        !bp_tensor_is_contiguous(heads) || heads->shape[1] != match->tokens ||
-        heads->shape[3] % 2 || heads->shape[3] > LARGEST_HEAD || !is_settled(match, node->input[1]))
+    if (!branch || branch->turns || branch->head_norm)
         return false;
+
+    const bp_tensor *heads = tensor_of(match, node->input[0]);
+    int64_t head_size = heads->shape[3];
+    if (!is_split_into_heads(match, heads) || head_size % 2 || head_size > LARGEST_HEAD)
+        return false;
+    if (!node->input[1] || !is_settled(match, node->input[1]))
+        return false;
+
+    /* One launch norms the heads of all branches. */
     for (uint32_t i = 0; i < match->group->branch_count; i++) {
         const bp_node *other = match->group->branches[i].head_norm;
         if (other && (other->params.epsilon != node->params.epsilon ||
-                      tensor_of(match, other->output)->shape[3] != heads->shape[3]))
+                      tensor_of(match, other->output)->shape[3] != head_size))
             return false;
     }
+
     branch->head_norm = node;
     branch->result = node->output;
     return true;
 }
 
+static bool are_same_rope(const bp_node *a, const bp_node *b) {
+    return a->input[1] == b->input[1] && a->input[2] == b->input[2] &&
+           memcmp(a->params.words, b->params.words, sizeof a->params.words) == 0;
+}
+
 static bool take_rope(matcher *match, const bp_node *node) {
     product_branch *branch = sole_source(match, node->input[0]);
+    if (!branch || branch->turns)
+        return false;
+
     const bp_tensor *heads = tensor_of(match, node->input[0]);
-    const bp_node *earlier = match->group->rope;
-    if (!branch || branch->turns || !bp_tensor_is_contiguous(heads) ||
-        heads->shape[1] != match->tokens || heads->shape[3] != node->params.rope.dims)
+    if (!is_split_into_heads(match, heads) || heads->shape[3] != node->params.rope.dims)
         return false;
-    if (!is_settled(match, node->input[1]) || !is_settled(match, node->input[2]) ||
-        (branch->head_norm && tensor_of(match, branch->result)->shape[3] != heads->shape[3]))
+    if (branch->head_norm && tensor_of(match, branch->result)->shape[3] != heads->shape[3])
         return false;
-    if (earlier &&
-        (earlier->input[1] != node->input[1] || earlier->input[2] != node->input[2] ||
-         memcmp(earlier->params.words, node->params.words, sizeof node->params.words) != 0))
+    if (!is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
         return false;
+    if (match->group->rope && !are_same_rope(match->group->rope, node))
+        return false;
+
     match->group->rope = node;
     branch->turns = true;
     branch->result = node->output;
     return true;
 }
 
-static bool take_store(matcher *match, const bp_node *node) {
-    product_branch *branch = sole_source(match, node->input[0]);
-    const bp_tensor *rows = tensor_of(match, node->input[0]),
-                    *cache = tensor_of(match, node->output);
+/* A contiguous [tokens, heads, size] with the first two exchanged. */
+static bool is_by_head(const matcher *match, const bp_tensor *rows) {
+    int64_t heads = rows->shape[1];
     int64_t head_bytes = rows->shape[3] * 4;
-    if (!branch || node->reserved || cache->type != BP_TYPE_F16 || rows->shape[0] != 1 ||
-        rows->shape[2] != match->tokens || bp_tensor_rows(tensor_of(match, node->input[1])) != 1 ||
-        !is_settled(match, node->input[1]))
+    if (rows->shape[0] != 1 || rows->shape[2] != match->tokens)
         return false;
-    /* The rows must be the result's [tokens, heads, size] with the first two exchanged. */
-    if ((rows->shape[1] > 1 && rows->stride[1] != head_bytes) ||
-        (rows->shape[2] > 1 && rows->stride[2] != rows->shape[1] * head_bytes))
+
+    return (heads == 1 || rows->stride[1] == head_bytes) &&
+           (match->tokens == 1 || rows->stride[2] == heads * head_bytes);
+}
+
+static bool take_store(matcher *match, const node_slice *slice) {
+    const bp_node *node = &slice->node;
+    product_branch *branch = sole_source(match, node->input[0]);
+    const bp_tensor *cache = tensor_of(match, node->output);
+    if (!branch || slice->first_id || cache->type != BP_TYPE_F16)
         return false;
+
+    uint32_t ids = node->input[1];
+    if (!is_by_head(match, tensor_of(match, node->input[0])) ||
+        bp_tensor_rows(tensor_of(match, ids)) != 1 || !is_settled(match, ids))
+        return false;
+
+    /* Branches share their ids, but not a cache. */
     for (uint32_t i = 0; i < match->group->branch_count; i++) {
         const bp_node *other = match->group->branches[i].store;
-        if (other && (tensor_of(match, other->output)->base == cache->base ||
-                      other->input[1] != node->input[1]))
+        if (other &&
+            (other->input[1] != ids || tensor_of(match, other->output)->base == cache->base))
             return false;
     }
+
     branch->store = node;
     return true;
 }
@@ -169,70 +241,107 @@ static bool take_gate(matcher *match, const bp_node *node) {
     product_group *group = match->group;
     if (group->branch_count != 2)
         return false;
+
     for (int i = 0; i < 2; i++) {
         const product_branch *branch = &group->branches[i];
-        if (sole_source(match, node->input[i]) != branch || branch->result != node->input[i] ||
-            branch->addends[0] || branch->turns || branch->head_norm)
+        bool is_bare = !branch->addends[0] && !branch->turns && !branch->head_norm;
+        if (!is_bare || branch->result != node->input[i] ||
+            sole_source(match, node->input[i]) != branch)
             return false;
     }
-    const bp_tensor *a = tensor_of(match, group->branches[0].weight),
-                    *b = tensor_of(match, group->branches[1].weight);
-    if (a->type != b->type || a->layout != b->layout || a->shape[2] != b->shape[2])
+
+    const bp_tensor *gate = tensor_of(match, group->branches[0].weight);
+    const bp_tensor *up = tensor_of(match, group->branches[1].weight);
+    if (gate->type != up->type || gate->layout != up->layout || gate->shape[2] != up->shape[2])
         return false;
+
     group->gate = node;
     return true;
 }
 
-static bool take_next(matcher *match, const bp_node *node, uint32_t x) {
+static bool take_next(matcher *match, const node_slice *slice) {
+    const bp_node *node = &slice->node;
     if (match->group->gate)
         return false;
+    if (is_product(slice->row))
+        return take_product(match, slice);
+    if (slice->row->is_gate)
+        return take_gate(match, node);
+
     bool is_dense = match->group->product && match->group->product->op == BP_OP_MATMUL;
+    if (!is_dense)
+        return false;
+
     switch (node->op) {
-    case BP_OP_MATMUL:
-    case BP_OP_MATMUL_INDEXED: return take_product(match, node, x);
-    case BP_OP_ADD: return is_dense && take_add(match, node);
-    case BP_OP_RMS_NORM: return is_dense && take_head_norm(match, node);
-    case BP_OP_ROPE: return is_dense && take_rope(match, node);
-    case BP_OP_SET_ROWS: return is_dense && take_store(match, node);
-    default: return node->op >= BP_OP_SWIGLU && node->op <= BP_OP_REGLU && take_gate(match, node);
+    case BP_OP_ADD: return take_add(match, node);
+    case BP_OP_RMS_NORM: return take_head_norm(match, node);
+    case BP_OP_ROPE: return take_rope(match, node);
+    case BP_OP_SET_ROWS: return take_store(match, slice);
+    default: return false;
     }
 }
 
+/* A fused norm's result is never written, so the group's products must be its only readers. */
+static bool can_hide_norm(const matcher *match) {
+    const bp_tensor *normed = tensor_of(match, match->x);
+    return match->rules->readers[match->x] == match->group->branch_count &&
+           normed->base == match->x && normed->role == BP_ROLE_SCRATCH;
+}
+
 bool find_product_group(const fusion_rules *rules, uint32_t first, product_group *group) {
-    const bp_node *node = &rules->nodes[first];
-    matcher match = {.rules = rules, .group = group, .first = first};
-    bool normed = node->op == BP_OP_RMS_NORM && rules->fuses;
-    uint32_t x = normed ? node->output : node->input[0];
-    *group = (product_group){.x = node->input[0], .norm = normed ? node : NULL};
-    if (!is_settled(&match, node->input[0]) || (normed && !is_settled(&match, node->input[1])))
+    const bp_node *node = &rules->slices[first].node;
+    matcher match = {.rules = rules, .group = group, .first = first, .x = node->input[0]};
+    *group = (product_group){.x = node->input[0]};
+    if (!is_settled(&match, group->x))
         return false;
-    group->node_count = normed;
-    while (first + group->node_count < rules->node_count && (rules->fuses || !group->node_count) &&
-           take_next(&match, &rules->nodes[first + group->node_count], x))
+
+    if (node->op == BP_OP_RMS_NORM && rules->fuses) {
+        if (!is_settled(&match, node->input[1]))
+            return false;
+        group->norm = node;
+        group->node_count = 1;
+        match.x = node->output;
+    }
+
+    size_t most_nodes = rules->fuses ? rules->slice_count - first : 1;
+    while (group->node_count < most_nodes &&
+           take_next(&match, &rules->slices[first + group->node_count]))
         group->node_count++;
-    /* A fused norm is never written, so the group's products must be its only readers. */
-    return group->branch_count && (!normed || (rules->readers[x] == group->branch_count &&
-                                               tensor_of(&match, x)->base == x &&
-                                               tensor_of(&match, x)->role == BP_ROLE_SCRATCH));
+
+    return group->branch_count && (!group->norm || can_hide_norm(&match));
+}
+
+/* Whether `table` views the scores with a row for each one. */
+static bool is_table_of(const bp_tensor *table, const bp_tensor *scores) {
+    const int64_t shape[] = {1, scores->shape[2], scores->shape[3], 1};
+    return table->base == scores->base && table->offset == scores->offset &&
+           bp_tensor_rows(scores) == scores->shape[2] &&
+           memcmp(table->shape, shape, sizeof shape) == 0 && bp_tensor_is_contiguous(scores) &&
+           bp_tensor_is_contiguous(table);
 }
 
 uint32_t find_shares(const fusion_rules *rules, uint32_t top_k) {
-    const bp_node *choice = &rules->nodes[top_k];
-    if (!rules->fuses || top_k + 2 >= rules->node_count || choice[1].op != BP_OP_GET_ROWS ||
-        choice[2].op != BP_OP_SOFTMAX || choice[1].input[1] != choice->output)
+    if (!rules->fuses || top_k + 2 >= rules->slice_count)
         return 0;
-    const bp_tensor *scores = &rules->tensors[choice->input[0]],
-                    *ids = &rules->tensors[choice->output],
-                    *table = &rules->tensors[choice[1].input[0]],
-                    *chosen = &rules->tensors[choice[2].input[0]];
-    const int64_t as_table[] = {1, scores->shape[2], scores->shape[3], 1};
-    bool reads_scores = table->base == scores->base && table->offset == scores->offset &&
-                        bp_tensor_rows(scores) == scores->shape[2] &&
-                        memcmp(table->shape, as_table, sizeof as_table) == 0 &&
-                        bp_tensor_is_contiguous(scores) && bp_tensor_is_contiguous(table);
-    return reads_scores && chosen->base == choice[1].output && chosen->role == BP_ROLE_SCRATCH &&
-                   rules->readers[chosen->base] == 1 && bp_tensor_is_contiguous(chosen) &&
-                   memcmp(chosen->shape, ids->shape, sizeof ids->shape) == 0
-               ? choice[2].output
-               : 0;
+
+    const bp_node *choice = &rules->slices[top_k].node;
+    const bp_node *lookup = &rules->slices[top_k + 1].node;
+    const bp_node *softmax = &rules->slices[top_k + 2].node;
+    if (lookup->op != BP_OP_GET_ROWS || softmax->op != BP_OP_SOFTMAX)
+        return 0;
+    if (lookup->input[1] != choice->output ||
+        !is_table_of(&rules->tensors[lookup->input[0]], &rules->tensors[choice->input[0]]))
+        return 0;
+
+    /* The chosen scores are never written, so only the softmax may read them. */
+    const bp_tensor *chosen = &rules->tensors[softmax->input[0]];
+    if (chosen->base != lookup->output || chosen->role != BP_ROLE_SCRATCH ||
+        rules->readers[chosen->base] != 1)
+        return 0;
+
+    const bp_tensor *ids = &rules->tensors[choice->output];
+    if (!bp_tensor_is_contiguous(chosen) ||
+        memcmp(chosen->shape, ids->shape, sizeof ids->shape) != 0)
+        return 0;
+    return softmax->output;
 }

@@ -3,7 +3,8 @@
 #ifndef COMMON_FUSION_H
 #define COMMON_FUSION_H
 
-#include "plugins/common/lowering/launches.h"
+#include "launches.h"
+#include "op_table.h"
 
 /* Tensors go by index. A product is followed by its additions, the norm of its heads, its rope
  * and its store, in that order. */
@@ -22,6 +23,7 @@ typedef struct {
     uint32_t x;
     const bp_node *norm;    /* an rms_norm of x, or null */
     const bp_node *product; /* the first; an indexed one is followed by nothing but a gate */
+    uint32_t first_id;      /* of that product's slice of the experts */
     product_branch branches[MOST_BRANCHES];
     uint32_t branch_count;
     const bp_node *rope; /* one node stands for all, as they must be alike */
@@ -29,8 +31,8 @@ typedef struct {
 } product_group;
 
 typedef struct {
-    const bp_node *nodes;
-    size_t node_count;
+    const node_slice *slices;
+    size_t slice_count;
     const bp_tensor *tensors;
     const uint32_t *readers; /* from count_readers */
     /* Products fuse only with others of the same nonzero class. */
@@ -40,7 +42,7 @@ typedef struct {
 } fusion_rules;
 
 /* By base tensor: how many inputs name it or its views. Null if memory ran out. */
-uint32_t *count_readers(const bp_node *nodes, size_t node_count, const bp_tensor *tensors,
+uint32_t *count_readers(const node_slice *slices, size_t slice_count, const bp_tensor *tensors,
                         size_t tensor_count);
 /* The bytes from each row to the next, if that is the same throughout; 0 for one row; else -1. */
 int64_t row_step(const bp_tensor *tensor);

@@ -1,5 +1,8 @@
-/* Turns a partition into a list of kernel launches, for every GPU plugin. The kernels are those of
- * kernels/, two that a plugin may bring for tensor cores, and any that it chooses itself. */
+/* Lowering turns a partition into a list of kernel launches, for every GPU plugin. The kernels are
+ * those of kernels/, two that a plugin may bring for tensor cores, and any that it chooses itself.
+ *
+ * A plugin describes its device in a gpu_backend. It then answers `supports` with judge_launches
+ * and `prepare` with prepare_launches, and issues the launches in order at each `compute`. */
 #ifndef COMMON_LAUNCHES_H
 #define COMMON_LAUNCHES_H
 
@@ -10,6 +13,7 @@
 /* Of scratch tensors. A plugin asks at least this of its bindings. */
 #define GPU_ALIGNMENT 256
 
+/* Words in a launch for a plugin's own kernel to use. */
 #define OWN_ARGUMENTS 40
 
 #define KERNEL_NUMBER(name) KERNEL_##name,
@@ -59,6 +63,7 @@ typedef struct {
     bound_buffer *bound; /* the bindings, and then the scratch buffers */
 } launch_list;
 
+/* A kernel that the driver has built, or has refused to. */
 typedef struct {
     kernel_key key;
     void *built;
@@ -67,12 +72,12 @@ typedef struct {
 
 /* Only products of one class fuse. */
 typedef enum {
-    CLASS_PLAIN,
-    CLASS_CODES,
-    CLASS_FLOATS,
-    CLASS_TILES,
-    CLASS_CODE_TILES,
-    CLASS_MATRIX_TILES
+    CLASS_PLAIN,       /* no fast kernel takes it */
+    CLASS_CODES,       /* few tokens, rounded to 8 bits */
+    CLASS_FLOATS,      /* few tokens, as they are */
+    CLASS_TILES,       /* many tokens, in f32 */
+    CLASS_CODE_TILES,  /* many tokens, rounded to 8 bits */
+    CLASS_MATRIX_TILES /* many tokens, in f16 on tensor cores */
 } product_class;
 
 typedef struct lowering lowering;
@@ -84,12 +89,15 @@ typedef struct {
     uint32_t shared_bytes;
     uint32_t matvec_threads, matvec_groups; /* groups for each processor */
     uint64_t most_span;                     /* bytes that one slot can reach */
+
     /* The matrix-vector kernel's shared memory is sized in steps of so many 64 columns, so that few
      * builds serve all widths. */
     uint32_t input_step;
+
     bool has_shuffles, has_dot; /* lane_xor; an instruction for dot_codes */
     bool fuses;
     bool overlaps; /* launches that don't depend on each other run side by side */
+
     /* Absent if they have no threads. */
     struct {
         uint32_t threads, tokens, pairs, shared_words, shared_quads;
@@ -119,6 +127,8 @@ typedef struct {
 } gpu_backend;
 
 const char *kernel_name(kernel function);
+/* Whether it takes product_arguments and PRODUCT_SLOTS, rather than a node's. */
+bool is_product_kernel(kernel function);
 /* "matvec_codes for q4_k" */
 void describe_kernel(const kernel_key *key, char *text, size_t size);
 

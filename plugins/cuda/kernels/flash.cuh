@@ -9,6 +9,7 @@ DEVICE void load_cache_tile(context k, cache_tile<size> &tile, int slot, attenti
     constexpr int chunks = size / 8, rows_at_once = FLASH_THREADS / chunks;
     const row_index start = cache_row(k, block, first);
     const int count = min(block.keys.end - first, FLASH_TILE);
+
     UNROLLED (i, FLASH_TILE / rows_at_once) {
         int row = i * rows_at_once + THREAD / chunks;
         /* Usually the tile lies in one page, which then needs looking up only once. */
@@ -38,7 +39,7 @@ DEVICE void load_query(context k, flash_row &row, int lower, uint4 (&tiles)[size
     float4 values[size / 16];
     UNROLLED (part, size / 16) {
         const float2 near = q[8 * part], far = q[8 * part + 4];
-        values[part] = {near.x, near.y, far.x, far.y};
+        values[part] = make_float4(near.x, near.y, far.x, far.y);
     }
 
     row.scale = scale_query(values);
@@ -67,13 +68,17 @@ DEVICE void weigh_scores(context k, flash_row &row, int lower, int first,
                                                                                   : -INFINITY;
         raised = fmaxf(raised, score);
     }
+
     raised = fold_lanes<1, 2>(FOLD_MAX, raised);
     float carried = __expf(row.largest - raised);
     row.largest = raised;
     row.total *= carried;
-    UNROLLED (i, FLASH_TILE / 4)
-        row.total += scores[i / 2][2 * lower + i % 2] =
-            __expf(scores[i / 2][2 * lower + i % 2] - raised);
+
+    UNROLLED (i, FLASH_TILE / 4) {
+        float &score = scores[i / 2][2 * lower + i % 2];
+        score = __expf(score - raised);
+        row.total += score;
+    }
     UNROLLED (i, size / 4)
         sums[i / 2][2 * lower + i % 2] *= carried;
 }
@@ -85,6 +90,7 @@ DEVICE void write_row(context k, const flash_row &row, int lower, int split,
     float total = fold_lanes<1, 2>(FOLD_SUM, row.total);
     if (!query.is_written)
         return;
+
     bool is_partial = NODE.attention.splits > 1;
     float factor = is_partial ? 1 : final_factor(k, query.head, row.largest, total);
     float2 *y = (float2 *)(is_partial ? partial_at(k, query.token, query.head, split, 0)
@@ -101,7 +107,9 @@ template <int size> DEVICE void flash(context k) {
     __shared__ cache_tile<size> keys, values;
     wait_for_earlier_kernels();
     const attention_block block = locate_attention(k, FLASH_TILE, FLASH_TILE, 0);
-    const int start = block.keys.start, end = block.keys.end, warp_row = THREAD / TEAM * 16;
+    const int start = block.keys.start;
+    const int end = block.keys.end;
+    const int warp_row = THREAD / TEAM * 16;
     if (start < end)
         load_cache_tile<size>(k, keys, SLOT_KEYS, block, start);
 
@@ -124,12 +132,14 @@ template <int size> DEVICE void flash(context k) {
             UNROLLED (part, size / 16)
                 multiply_by_rows(scores, {queries[part]}, part,
                                  [&](int r, int c) { return &keys[r][c]; });
+
         await_copies<0>();
         __syncthreads();
         if (end - first > FLASH_TILE)
             load_cache_tile<size>(k, keys, SLOT_KEYS, block, first + FLASH_TILE);
         if (!has_rows)
             continue;
+
         UNROLLED (lower, 2)
             weigh_scores<size>(k, rows[lower], lower, first, scores, sums);
         UNROLLED (part, FLASH_TILE / 16) {
@@ -144,6 +154,7 @@ template <int size> DEVICE void flash(context k) {
             }
         }
     }
+
     UNROLLED (lower, 2)
         write_row<size>(k, rows[lower], lower, block.split, sums);
 }

@@ -22,13 +22,17 @@ template <uint type>
 DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, int row_bytes,
                       float (&sums)[16][4]) {
     constexpr int tile_chunks = GEMM_TILE * 8;
-    const int steps = share.steps, own_row = THREAD / 2, own_half = THREAD % 2;
+    const int steps = share.steps;
+    const int own_row = THREAD / 2;
+    const int own_half = THREAD % 2;
+
     /* In 16-byte chunks, which the cap on a tensor's values keeps within 32 bits. */
     uint sources[4];
     UNROLLED (i, 4)
         sources[i] = tile_token(k, tile, THREAD / 8 + 32 * i) / PRODUCT.outputs_per_input *
                          (PRODUCT.x_stride / 16) +
                      8 * share.first_step + THREAD % 8;
+
     auto inputs = [&](int step) { return shared_memory + step % GEMM_STAGES * GEMM_STAGE_QUADS; };
     auto load_inputs = [&](int step) {
         UNROLLED (i, 4)
@@ -37,6 +41,7 @@ DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, i
                            (const uint4 *)slot_start(k, SLOT_X) + (sources[i] + step * 8), true);
         end_copy_group();
     };
+
     auto load_weights = [&](int step) {
         return load_group(type, row, PRODUCT.columns,
                           2 * (share.first_step + min(step, steps - 1)) + own_half);
@@ -55,12 +60,15 @@ DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, i
     if (own_half == 0 && row_bytes)
         prefetch_weights(row, min(row_bytes, 2 * window));
     int prefetched = 2 * window;
+
     store_weights(load_weights(0), 0);
     weight_group coming = load_weights(1);
     UNROLLED (step, GEMM_STAGES - 1)
         load_inputs(step);
+
     for (int step = 0; step < steps; step++) {
-        uint4 *x = inputs(step), *w = x + tile_chunks;
+        uint4 *x = inputs(step);
+        uint4 *w = x + tile_chunks;
         await_copies<GEMM_STAGES - 2>();
         __syncthreads();
         UNROLLED (part, 4) {
@@ -71,6 +79,7 @@ DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, i
             multiply_by_rows(sums, {tokens(0), tokens(16)}, part,
                              [&](int r, int c) { return chunk_of(w, first_warp_row() + r, c); });
         }
+
         load_inputs(step + GEMM_STAGES - 1);
         store_weights(coming, step + 1);
         coming = load_weights(step + 2);
@@ -90,9 +99,11 @@ KERNEL(matrix_tiles, GEMM_THREADS, 2) {
     const pair_place at = locate_tile_pairs(k, share.number, tile_pairs);
     if (!tile.count)
         return;
+
     place row = tile_row(k, tile, at, THREAD / 4, THREAD / 2 % 2);
     /* A share of a row is too short to gain from prefetching. */
     const int prefetched_bytes = share.split < 0 ? INT(BRANCH(at.branch).row_bytes) : 0;
+
     float sums[16][4] = {};
 #define GEMM_FOR(type)                                                                             \
     if (type != BP_TYPE_F32)                                                                       \
@@ -107,6 +118,7 @@ KERNEL(matrix_tiles, GEMM_THREADS, 2) {
     float scales[4];
     UNROLLED (i, 4)
         scales[i] = nth_float(row_scales(k, SLOT_X), tile_token(k, tile, own_token(i)));
+
     __syncthreads();
     UNROLLED (part, 16)
         UNROLLED (lower, 2) {
@@ -116,5 +128,6 @@ KERNEL(matrix_tiles, GEMM_THREADS, 2) {
                                              sums[part][2 * lower + 1] * scales[i]};
         }
     __syncthreads();
+
     finish_tile(k, tile, share.split, at, tile_pairs, GEMM_THREADS, result_at);
 }

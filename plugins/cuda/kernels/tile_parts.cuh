@@ -8,15 +8,20 @@ struct half_group {
 
 template <uint type> DEVICE half_group unpack_group(const weight_group &bits) {
     half_group group;
-    UNROLLED (i, has_blocks(type) ? 8 : 16) {
-        uint pair = word_of(bits.quads[i / 4], i);
-        group.words[i] =
-            has_blocks(type)
-                ? group_codes(type, bits, i) ^ (has_signed_codes(type) ? 0x80808080 : 0)
-            : type == BP_TYPE_F16 ? pair
-                                  : pack_halves(widen(type, pair), widen(type, pair >> 16));
+    if (!has_blocks(type)) {
+        UNROLLED (i, 16) {
+            const uint pair = word_of(bits.quads[i / 4], i);
+            if (type == BP_TYPE_F16)
+                group.words[i] = pair;
+            else
+                group.words[i] = pack_halves(widen(type, pair), widen(type, pair >> 16));
+        }
+        return group;
     }
-    UNROLLED (second, has_blocks(type) ? 2 : 0) {
+
+    UNROLLED (i, 8)
+        group.words[i] = group_codes(type, bits, i) ^ (has_signed_codes(type) ? 0x80808080 : 0);
+    UNROLLED (second, 2) {
         group.scales[second] = __float2half2_rn(group_scale(type, bits, second));
         group.shifts[second] = __float2half2_rn(-group_minimum(type, bits, second));
     }
@@ -33,6 +38,7 @@ template <uint type> DEVICE uint2 four_halves(const half_group &group, int i) {
             : "r"(0x3c003c00));
         return same;
     }
+
     /* A byte under 0x64 reads as the f16 1024 + byte. */
     const __half2 offset =
         __float2half2_rn(1024.0F + (has_signed_codes(type) ? 128 : code_zero(type)));
@@ -49,9 +55,11 @@ template <uint type> DEVICE uint2 four_halves(const half_group &group, int i) {
 template <typename Results>
 DEVICE void finish_tile(context k, token_tile tile, int split, pair_place at, int tile_pairs,
                         int threads, Results result_at) {
-    const int pair = THREAD % tile_pairs, step = threads / tile_pairs;
+    const int pair = THREAD % tile_pairs;
+    const int step = threads / tile_pairs;
     if (at.pair + pair >= BRANCH(at.branch).pairs)
         return;
+
     ROLLED
         for (int first = THREAD / tile_pairs; first < tile.count; first += MOST_FINISHED * step) {
             pair_batch batch;

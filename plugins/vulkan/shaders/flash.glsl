@@ -49,8 +49,10 @@ float stage_query(context k, query_row query, int row, int part) {
 
 void stage_cache(context k, attention_block block, int first) {
     UNROLLED (pass, FLASH_KEYS * HEAD_SIZE / 8 / THREADS) {
-        int key = (pass * THREADS + THREAD) / (HEAD_SIZE / 8), i = THREAD % (HEAD_SIZE / 8);
+        int key = (pass * THREADS + THREAD) / (HEAD_SIZE / 8);
+        int i = THREAD % (HEAD_SIZE / 8);
         row_index at = cache_row(k, block, first + key);
+
         uvec4 keys = uvec4(0), values = uvec4(0);
         if (at.a >= 0) {
             keys = load_quad(after(row_start(k, SLOT_KEYS, at), 16 * i));
@@ -74,9 +76,11 @@ float weigh_scores(context k, query_row query, float query_scale, int row, int p
             raised = max(raised, scores[i][j]);
         }
     }
+
     raised = bits_float(fold_row(FOLD_MAX, float_bits(raised)));
     float carried = exp(running.x - raised);
     running = vec2(raised, running.y * carried);
+
     UNROLLED (i, OWN_QUADS / 2) {
         vec4 low = exp(scores[2 * i] - raised), high = exp(scores[2 * i + 1] - raised);
         running.y += dot(low + high, vec4(1.0));
@@ -92,11 +96,15 @@ void subgroup_barrier() {
 
 void run_flash(context k) {
     attention_block block = locate_attention(k, FLASH_ROWS, FLASH_KEYS, 0);
-    int row = THREAD / ROW_THREADS, part = THREAD % ROW_THREADS, first_row = int(gl_SubgroupID) * M;
+    int row = THREAD / ROW_THREADS;
+    int part = THREAD % ROW_THREADS;
+    int first_row = int(gl_SubgroupID) * M;
     int own_scores = SCORE_QUADS + first_row * SCORE_ROW;
+
     /* Lavapipe, which these sizes stand for, makes a subgroup's barrier the whole group's, so there none
      * may skip one. */
     bool has_rows = (M == 8 && N == 8 && K == 8) || block.first_row + first_row < SIZE(SLOT_OUT, 1) * heads_per_cache_head(k);
+
     query_row query = locate_query(k, block, row);
     left_matrix queries[HEAD_SIZE / K];
     sum_matrix sums[HEAD_SIZE / N];
@@ -117,6 +125,7 @@ void run_flash(context k) {
         barrier();
         if (!has_rows)
             continue;
+
         right_matrix right;
         UNROLLED (n, FLASH_KEYS / N) {
             sum_matrix scores = sum_matrix(0.0);
@@ -127,10 +136,12 @@ void run_flash(context k) {
             coopMatStore(scores, shared_quads, own_scores + n * N / 4, SCORE_ROW, BY_ROWS);
         }
         subgroup_barrier();
+
         float carried = weigh_scores(k, query, query_scale, row, part, first, running);
         UNROLLED (i, OWN_QUADS)
             SHARED_QUAD(SCORE_QUADS + row * SCORE_ROW + part * OWN_QUADS + i) = uvec4(float_bits(carried));
         subgroup_barrier();
+
         sum_matrix factors;
         left_matrix weights[FLASH_KEYS / K];
         coopMatLoad(factors, shared_quads, own_scores, SCORE_ROW, BY_ROWS);

@@ -20,10 +20,13 @@ uvec2 four_halves(uint type, weight_group bits, int i) {
         vec4 values = group_floats(type, bits, i);
         return uvec2(packFloat2x16(f16vec2(values.xy)), packFloat2x16(f16vec2(values.zw)));
     }
+
     /* A byte under 0x64 reads as the f16 1024 + byte. */
     uint codes = group_codes(type, bits, i) ^ (has_signed_codes(type) ? 0x80808080u : 0u);
     f16vec2 offset = f16vec2(1024.0 + float(has_signed_codes(type) ? 128 : code_zero(type)));
-    f16vec2 scale = f16vec2(group_scale(type, bits, i / 4)), shift = f16vec2(-group_minimum(type, bits, i / 4));
+    f16vec2 scale = f16vec2(group_scale(type, bits, i / 4));
+    f16vec2 shift = f16vec2(-group_minimum(type, bits, i / 4));
+
     precise f16vec2 even = fma(unpackFloat2x16((codes & 0x00ff00ffu) | 0x64006400u) - offset, scale, shift);
     precise f16vec2 odd = fma(unpackFloat2x16((codes >> 8 & 0x00ff00ffu) | 0x64006400u) - offset, scale, shift);
     return uvec2(packFloat2x16(f16vec2(even.x, odd.x)), packFloat2x16(f16vec2(even.y, odd.y)));
@@ -39,6 +42,7 @@ void finish_tokens(context k, token_tile tile, int split, int first_pair, int fi
     place scales = row_scales(k, SLOT_X);
     int own = THREAD % MATRIX_PAIRS;
     int count = first_pair + own < BRANCH(0).pairs ? min(tile.count - first_token, HALF_TOKENS) : 0;
+
     for (int first = THREAD / MATRIX_PAIRS; first < count; first += TOKEN_STEP * MOST_FINISHED) {
         pair_batch batch;
         UNROLLED (i, MOST_FINISHED) {
@@ -59,13 +63,17 @@ void run_matrix_tiles(context k) {
     pair_place at = locate_tile_pairs(k, share.number, MATRIX_PAIRS);
     if (tile.count == 0)
         return;
+
     int end_step = share.first_step + share.steps;
-    int own_tokens = int(gl_SubgroupID) % 2 * HALF_TOKENS, own_rows = int(gl_SubgroupID) / 2 * SUBGROUP_ROWS;
+    int own_tokens = int(gl_SubgroupID) % 2 * HALF_TOKENS;
+    int own_rows = int(gl_SubgroupID) / 2 * SUBGROUP_ROWS;
+
     uint rows_at[OWN_GROUPS], inputs[OWN_INPUTS];
     UNROLLED (i, OWN_GROUPS)
         rows_at[i] = tile_row(k, tile, at, THREAD / 2 % MATRIX_PAIRS, (i * THREADS + THREAD) / 128).offset;
     UNROLLED (i, OWN_INPUTS)
         inputs[i] = input_row(k, tile_token(k, tile, (i * THREADS + THREAD) / 8)).offset + 16 * (THREAD % 8);
+
     sum_matrix sums[HALF_TOKENS / M][SUBGROUP_ROWS / N];
     UNROLLED (m, HALF_TOKENS / M)
         UNROLLED (n, SUBGROUP_ROWS / N)
@@ -83,6 +91,7 @@ void run_matrix_tiles(context k) {
             weights[i] = LOAD_GROUP(i, SLOT_PARTNER, step); \
     UNROLLED (i, OWN_INPUTS) \
         coming[i] = load_quad(place(SLOT_X, inputs[i] + 128 * (step)));
+
     LOAD_STEP(share.first_step)
     ROLLED for (int step = share.first_step; step < end_step; step++) {
         UNROLLED (i, OWN_GROUPS)
@@ -90,7 +99,9 @@ void run_matrix_tiles(context k) {
         UNROLLED (i, OWN_INPUTS)
             SHARED_QUAD((i * THREADS + THREAD) / 8 * STAGED_ROW + THREAD % 8) = coming[i];
         barrier();
+
         LOAD_STEP(min(step + 1, end_step - 1))
+
         /* Even with no token of its own: a condition around the sums costs up to a third. */
         UNROLLED (part, 64 / K) {
             right_matrix rows[SUBGROUP_ROWS / N];

@@ -16,6 +16,8 @@ struct place {
 #define EACH_SLOT(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9)
 #ifdef ONLY_norm_heads
 #define WORD_SLOTS(X) X(4) X(5) X(6) X(7) X(8)
+#elif defined(ONLY_matrix_tiles)
+#define WORD_SLOTS(X) X(0) X(3) X(4) X(5) X(6) X(8)
 #else
 #define WORD_SLOTS(X) X(3) X(4) X(5) X(6) X(8)
 #endif
@@ -94,7 +96,9 @@ uint load_half(place at) {
 #define HAS_LOOSE_LOADS 1
 #define load_loose(type, at, bytes) load_bytes(at, bytes, block_bytes(type))
 uint load_bytes(place at, int bytes, int grain) {
-    uint shift = (grain & 3) == 0 ? 0u : 8u * (at.offset & 3u), value = load_weight_word(at) >> shift;
+    uint shift = (grain & 3) == 0 ? 0u : 8u * (at.offset & 3u);
+    uint value = load_weight_word(at) >> shift;
+
     /* Two shifts, since one of 32 is undefined, and under a condition the load would wait. */
     if ((grain & 3) != 0 && bytes > 2 - (grain & 1))
         value |= load_weight_word(after(at, uint(min(bytes, 4) - 1))) << 1 << (31u - shift);

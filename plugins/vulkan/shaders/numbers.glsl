@@ -19,23 +19,33 @@ uint pack_halves(float low, float high) {
 
 /* In integers, as some drivers round ties away from zero even in roundEven. */
 uint float_to_f16(float value) {
-    uint bits = floatBitsToUint(value), size = bits & 0x7fffffffu;
-    uint shift = clamp(126u - (size >> 23), 14u, 25u), digits = (size & 0x7fffffu) | 0x800000u;
-    uint rounded = size > 0x7f800000u    ? 0x7e00u
-                   : size >= 0x47800000u ? 0x7c00u
-                   : size < 0x38800000u  ? (digits + (1u << (shift - 1u)) - 1u + (digits >> shift & 1u)) >> shift
-                                         : (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
+    uint bits = floatBitsToUint(value);
+    uint size = bits & 0x7fffffffu;
+
+    uint shift = clamp(126u - (size >> 23), 14u, 25u);
+    uint digits = (size & 0x7fffffu) | 0x800000u;
+    uint subnormal = (digits + (1u << (shift - 1u)) - 1u + (digits >> shift & 1u)) >> shift;
+    uint normal = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
+
+    uint rounded = size < 0x38800000u ? subnormal : normal;
+    rounded = size >= 0x47800000u ? 0x7c00u : rounded; /* infinity */
+    rounded = size > 0x7f800000u ? 0x7e00u : rounded;  /* NaN */
     return (bits >> 16 & 0x8000u) | rounded;
 }
 
 float tanhf(float x) {
     float square = x * x;
-    return square < 0.04 ? x * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))))
-                         : 1.0 - 2.0 / (exp(2.0 * (x > 20.0 ? 20.0 : x)) + 1.0);
+    if (square < 0.04)
+        return x * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))));
+
+    float capped = x > 20.0 ? 20.0 : x;
+    return 1.0 - 2.0 / (exp(2.0 * capped) + 1.0);
 }
 
 float log1pf(float x) {
-    return abs(x) < 0.03 ? x * (1.0 + x * (-0.5 + x * (1.0 / 3.0 - x * 0.25))) : log(1.0 + x);
+    if (abs(x) < 0.03)
+        return x * (1.0 + x * (-0.5 + x * (1.0 / 3.0 - x * 0.25)));
+    return log(1.0 + x);
 }
 
 /* Abramowitz and Stegun, 7.1.26: within 1.5e-7. */
@@ -51,9 +61,11 @@ float erfcf(float x) {
 vec2 sine_cosine(float angle) {
     float quarters = roundEven(angle * 0.63661977);
     precise float x = angle - quarters * 1.5703125 - quarters * 4.837512969970703125e-4 - quarters * 7.54978995e-8;
+
     float s = x * x;
     vec2 both = vec2(x + x * s * (-1.0 / 6.0 + s * (1.0 / 120.0 + s * (-1.0 / 5040.0 + s / 362880.0))),
                      1.0 + s * (-0.5 + s * (1.0 / 24.0 + s * (-1.0 / 720.0 + s / 40320.0))));
+
     int quadrant = int(quarters);
     both = (quadrant & 1) != 0 ? vec2(both.y, -both.x) : both;
     return (quadrant & 2) != 0 ? -both : both;

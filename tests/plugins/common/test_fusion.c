@@ -16,16 +16,23 @@ static uint32_t count_fused(uint32_t second_type, uint32_t second_precision) {
         tensors[i] = (bp_tensor){.type = BP_TYPE_F32, .base = i, .shape = {1, 1, 256, 256}};
     tensors[FIRST_WEIGHT].type = BP_TYPE_Q4_K;
     tensors[SECOND_WEIGHT].type = second_type;
-    const bp_node nodes[] = {{.op = BP_OP_MATMUL,
-                              .precision = BP_PRECISION_Q8,
-                              .input = {X, FIRST_WEIGHT},
-                              .output = FIRST_RESULT},
-                             {.op = BP_OP_MATMUL,
-                              .precision = second_precision,
-                              .input = {X, SECOND_WEIGHT},
-                              .output = SECOND_RESULT}};
+
+    const gpu_op *matmul = find_gpu_op(BP_OP_MATMUL);
+    const node_slice slices[] = {
+        {{.op = BP_OP_MATMUL,
+          .precision = BP_PRECISION_Q8,
+          .input = {X, FIRST_WEIGHT},
+          .output = FIRST_RESULT},
+         .row = matmul},
+        {{.op = BP_OP_MATMUL,
+          .precision = second_precision,
+          .input = {X, SECOND_WEIGHT},
+          .output = SECOND_RESULT},
+         .row = matmul},
+    };
     const uint32_t readers[TENSORS] = {[X] = 2, [FIRST_WEIGHT] = 1, [SECOND_WEIGHT] = 1};
-    const fusion_rules rules = {nodes, COUNT_OF(nodes), tensors, readers, one_class, NULL, true};
+    const fusion_rules rules = {slices, COUNT_OF(slices), tensors, readers, one_class, NULL, true};
+
     product_group group;
     assert_true(find_product_group(&rules, 0, &group));
     return group.branch_count;

@@ -41,6 +41,7 @@ DEVICE running_sum join_slices(const float *row, int stride, int four, int count
             summaries[i] = *(const float2 *)(slice + size);
             raised = fmaxf(raised, summaries[i].x);
         }
+
         float carried = __expf(sum.largest - raised);
         sum = {scale_floats(sum.values, carried), raised, sum.total * carried};
         UNROLLED (i, at_once) {
@@ -72,11 +73,13 @@ template <int size> DEVICE float stage_query(const float4 *query, uint4 *quads) 
 template <int size>
 DEVICE void attend_in_warp(context k, const attention_block &block, const query_row &own_query,
                            const uint4 *found, bool has_waited) {
-    const int row = lane_id() / 4, column = lane_id() % 4;
+    const int row = lane_id() / 4;
+    const int column = lane_id() % 4;
     position_range seen[2];
     UNROLLED (i, 2)
         seen[i] = {__shfl_sync(0xffffffff, own_query.seen.start, 4 * (2 * column + i)),
                    __shfl_sync(0xffffffff, own_query.seen.end, 4 * (2 * column + i))};
+
     const float4 *q =
         (const float4 *)row_start(k, SLOT_QUERIES, row_of(0, own_query.token, own_query.head));
     if (!has_waited)
@@ -84,8 +87,10 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
 
     constexpr int key_quads = size / 32, value_quads = size / 64;
     uint4 *const own_memory = shared_memory + THREAD / TEAM * FEW_QUERY_WARP_QUADS(size);
-    uint4 *const queries = own_memory + lane_id(), *const keys = queries + key_quads * TEAM,
-                 *const values = keys + 2 * key_quads * TEAM;
+    uint4 *const queries = own_memory + lane_id();
+    uint4 *const keys = queries + key_quads * TEAM;
+    uint4 *const values = keys + 2 * key_quads * TEAM;
+
     auto load_keys = [&] {
         UNROLLED (i, 2)
             copy_cache_row<key_quads>(keys + i * key_quads * TEAM, found, row + 8 * i, column, 4);
@@ -97,6 +102,7 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
                                         16 + 2 * column + i % 2 + i / 2 * 8, row, 8);
         end_copy_group();
     };
+
     load_keys();
     load_values();
     const float own_scale = stage_query<size>(q, queries);
@@ -104,12 +110,15 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
     UNROLLED (i, 2)
         scales[i] = __shfl_sync(0xffffffff, own_scale, 4 * (2 * column + i));
 
-    float sums[size / 16][4] = {}, largest[2] = {LOWEST, LOWEST}, totals[2] = {};
+    float sums[size / 16][4] = {};
+    float largest[2] = {LOWEST, LOWEST};
+    float totals[2] = {};
     ROLLED
         for (int first = block.keys.start + THREAD / TEAM * 16; first < block.keys.end;
              first += FEW_QUERY_KEYS) {
             /* Past the end it finds nothing, and nothing is read. */
             found = find_cache_row(k, block, first + FEW_QUERY_KEYS);
+
             float scores[4] = {};
             await_copies<1>();
             UNROLLED (i, size / 32) {
@@ -119,12 +128,14 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
                 multiply_tiles(scores, {near.z, far.z, near.w, far.w}, query.z, query.w);
             }
             load_keys();
+
             UNROLLED (i, 4) {
                 int position = first + row + i / 2 * 8;
                 scores[i] = position >= seen[i % 2].start && position < seen[i % 2].end
                                 ? scaled_score(k, scores[i] * scales[i % 2])
                                 : -INFINITY;
             }
+
             UNROLLED (i, 2) {
                 float raised =
                     fold_lanes<4, 3>(FOLD_MAX, fmaxf(largest[i], fmaxf(scores[i], scores[i + 2])));
@@ -136,8 +147,9 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
                 UNROLLED (j, size / 8)
                     sums[j / 2][i + j % 2 * 2] *= carried;
             }
-            const uint near = transpose_tile(pack_halves(scores[0], scores[1])),
-                       far = transpose_tile(pack_halves(scores[2], scores[3]));
+
+            const uint near = transpose_tile(pack_halves(scores[0], scores[1]));
+            const uint far = transpose_tile(pack_halves(scores[2], scores[3]));
             await_copies<1>();
             UNROLLED (j, size / 16) {
                 auto pair = [&](int key, uint halves) {
@@ -151,6 +163,7 @@ DEVICE void attend_in_warp(context k, const attention_block &block, const query_
             }
             load_values();
         }
+
     await_copies<0>();
     __syncwarp();
     UNROLLED (i, 2) {
@@ -169,11 +182,13 @@ template <int size> DEVICE void attend_few(context k) {
     const attention_block block = locate_attention(k, FEW_QUERIES, 16, LEAST_SLICE_KEYS);
     if (block.split >= block.busy_splits)
         return;
+
     const int first = block.keys.start + THREAD / TEAM * 16;
     const uint4 *found = find_cache_row(k, block, first);
     for (int round = 0; round < PREFETCHED_ROUNDS; round++)
         if (const uint4 *row = find_cache_row(k, block, first + round * FEW_QUERY_KEYS))
             prefetch_weights((const char *)row, 2 * size);
+
     __shared__ query_row queries[FEW_QUERIES];
     const query_row own_query = locate_query(k, block, lane_id() / 4);
     if (THREAD < TEAM && THREAD % 4 == 0)
@@ -186,15 +201,18 @@ template <int size> DEVICE void attend_few(context k) {
     constexpr int fours = (size / 4 + TEAM - 1) / TEAM, slice = FEW_QUERIES * SLICE_FLOATS(size);
     const int own_row = THREAD / TEAM * SLICE_FLOATS(size);
     auto own_four = [&](int i) { return (i * TEAM + lane_id()) % (size / 4); };
+
     running_sum sums[fours];
     UNROLLED (i, fours)
         sums[i] = join_slices<size>((float *)shared_memory + own_row,
                                     4 * FEW_QUERY_WARP_QUADS(size), own_four(i), FEW_QUERY_WARPS);
+
     if (block.busy_splits > 1) {
         float *partials = (float *)slot_start(k, SLOT_PARTIALS) + GROUP * slice + own_row;
         UNROLLED (i, fours)
             ((float4 *)partials)[own_four(i)] = sums[i].values;
         *(float2 *)(partials + size) = {sums[0].largest, sums[0].total};
+
         if (!arrives_last(k, GROUP / NODE.attention.splits, block.busy_splits))
             return;
         UNROLLED (i, fours)
@@ -202,6 +220,7 @@ template <int size> DEVICE void attend_few(context k) {
                 sums[i] = join_slices<size>(partials - block.split * slice, slice, own_four(i),
                                             block.busy_splits);
     }
+
     UNROLLED (i, fours)
         if (query.is_written)
             ((float4 *)row_start(k, SLOT_OUT, row_of(0, query.token, query.head)))[own_four(i)] =

@@ -35,6 +35,8 @@ typedef struct {
 #define PANEL_BYTES 128    /* of each token, for half a step */
 #define PANEL_STAGES(tokens) ((tokens) == 256 ? 5 : 8)
 #define WARP_TILE_SIZES(X) X(16) X(64) X(128) X(256)
+#define MOST_PANEL_THREADS 512
+#define HELD_PARTS 2 /* of 16 activations, that a thread of to_panels keeps in registers */
 #define SLOT_TILE_PARTIALS SLOT_NORM
 
 typedef struct {

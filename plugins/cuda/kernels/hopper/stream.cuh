@@ -16,23 +16,27 @@ struct stream_warp {
 };
 
 DEVICE void find_pieces(context k, const stream_branch &shape, int branch, stream_warp &warp) {
-    const int payload_start = warp.chunk * shape.chunk_payload,
-              tails_start = warp.chunk * shape.chunk_tails,
-              payload = min(shape.chunk_payload, shape.row_payload - payload_start),
-              tails = min(shape.chunk_tails, shape.row_tails - tails_start);
-    const bool is_second = lane_id() & 1, is_tail = lane_id() & 2;
+    const int payload_start = warp.chunk * shape.chunk_payload;
+    const int tails_start = warp.chunk * shape.chunk_tails;
+    const int payload = min(shape.chunk_payload, shape.row_payload - payload_start);
+    const int tails = min(shape.chunk_tails, shape.row_tails - tails_start);
     warp.stage_bytes = 2 * (shape.chunk_payload + shape.chunk_tails);
     warp.item_bytes = 2 * (payload + tails);
+
+    const bool is_second = lane_id() & 1;
+    const bool is_tail = lane_id() & 2;
+    const int piece_bytes = is_tail ? tails : payload;
     warp.piece_source = matrix_of(k, branch, is_second) +
                         (is_tail ? shape.row_payload + tails_start : payload_start);
     warp.piece_offset = is_second * warp.stage_bytes / 2 + is_tail * payload;
-    warp.piece_bytes = lane_id() >= 4 ? 0 : is_tail ? tails : payload;
+    warp.piece_bytes = lane_id() >= 4 ? 0 : piece_bytes;
 }
 
 /* The whole warp calls this, once it has done with the stage. */
 DEVICE void fetch_item(const stream_warp &warp, int item, int stage) {
-    const int upper = __shfl_sync(0xffffffff, warp.item_rows[0], item),
-              lower = __shfl_sync(0xffffffff, warp.item_rows[1], item);
+    const int upper = __shfl_sync(0xffffffff, warp.item_rows[0], item);
+    const int lower = __shfl_sync(0xffffffff, warp.item_rows[1], item);
+
     if (lane_id() == 0)
         arrive_expecting(warp.barriers + stage, warp.item_bytes);
     if (warp.piece_bytes)
@@ -60,11 +64,13 @@ template <typename Dot> DEVICE float2 sum_items(const stream_warp &warp, Dot dot
             __syncwarp();
             if (item + warp.stages < warp.items)
                 fetch_item(warp, item + warp.stages, stage);
+
             UNROLLED (level, 4)
                 sum += lane_xor(sum, 2 << level);
             float other = lane_xor(sum, 1);
             if (lane_id() == item)
                 kept = lane_id() & 1 ? float2{other, sum} : float2{sum, other};
+
             if (++stage == warp.stages) {
                 stage = 0;
                 parity ^= 1;
@@ -94,6 +100,7 @@ template <int turns, bool is_weighted> DEVICE float round_input(context k, place
                 if (is_weighted)
                     weights[i] = ((const float4 *)slot_start(k, SLOT_NORM))[inside ? four : 0];
             }
+
         UNROLLED (turn, turns) {
             const int eighth = start + turn * STREAM_THREADS + THREAD;
             if (eighth - lane_id() >= 8 * INPUT_UNITS)
@@ -106,6 +113,7 @@ template <int turns, bool is_weighted> DEVICE float round_input(context k, place
                     v = multiply_floats(v, weights[i]);
                 largest = largest_size(largest, v);
             }
+
             UNROLLED (level, 2)
                 largest = max(largest, lane_xor(largest, 1 << level));
             const float scale = scale_for(largest), inverse = inverse_of_scale(scale);
@@ -124,7 +132,9 @@ template <int turns, bool is_weighted> DEVICE float round_input(context k, place
  * takes only one of the two rows. */
 template <uint type> DEVICE float2 stream_blocks(context k, const stream_warp &warp) {
     const bool is_short = warp.columns <= CHUNK_COLUMNS / 2;
-    const int wanted = lane_id() >> is_short, unit = min(wanted, (warp.columns - 1) / 64);
+    const int wanted = lane_id() >> is_short;
+    const int unit = min(wanted, (warp.columns - 1) / 64);
+
     input_group x[2];
     UNROLLED (side, 2) {
         int group = warp.chunk * (CHUNK_COLUMNS / 32) + group_of_unit(type, unit, side);
@@ -137,12 +147,14 @@ template <uint type> DEVICE float2 stream_blocks(context k, const stream_warp &w
             x[side].sums[second] = x[side].scale * FLOAT(sum);
         }
     }
+
     auto dot_row = [&](place row) {
         weight_group first = load_group(type, row, warp.columns, group_of_unit(type, unit, 0));
         weight_group second = second_group(type, first, row, warp.columns, unit);
         float sum = dot_quantized(type, decode_group(type, first, 0), 0, x[0], 0);
         return dot_quantized(type, decode_group(type, second, 1), 1, x[1], sum);
     };
+
     return sum_items(warp, [&](place upper, place lower) {
         if (is_short)
             return dot_row(lane_id() & 1 ? lower : upper);
@@ -187,24 +199,28 @@ DEVICE void prefetch_terms(context k, int branch, int token, int pair) {
 
 KERNEL(stream, STREAM_THREADS, 2) {
     const stream_branch *const shapes = k.stream.branches;
-    const int token = GROUP / PRODUCT.groups_per_pass, group = GROUP % PRODUCT.groups_per_pass,
-              branch = (group >= shapes[0].groups_end) + (group >= shapes[1].groups_end);
+    const int token = GROUP / PRODUCT.groups_per_pass;
+    const int group = GROUP % PRODUCT.groups_per_pass;
+    const int branch = (group >= shapes[0].groups_end) + (group >= shapes[1].groups_end);
     if (token >= PRODUCT.tokens) {
         /* A spare group holds its place until the next kernel's have found theirs. */
         wait_for_earlier_kernels();
         __nanosleep(1500);
         return;
     }
+
     const stream_branch &shape = shapes[branch];
-    const int first_pair =
-                  (group - (branch ? shapes[branch - 1].groups_end : 0)) * shape.group_pairs,
-              pairs = min(shape.group_pairs, BRANCH(branch).pairs - first_pair),
-              own_warp = __shfl_sync(0xffffffff, THREAD / TEAM, 0), crew = own_warp / shape.chunks;
+    const int first_group = branch ? shapes[branch - 1].groups_end : 0;
+    const int first_pair = (group - first_group) * shape.group_pairs;
+    const int pairs = min(shape.group_pairs, BRANCH(branch).pairs - first_pair);
+    const int own_warp = __shfl_sync(0xffffffff, THREAD / TEAM, 0);
+    const int crew = own_warp / shape.chunks;
     auto ring_of = [&](int warp) {
         const int busy = min(warp, shape.chunks * shape.crews);
         return (char *)shared_memory + shape.rings_start + busy * shape.ring_bytes +
                (warp - busy) * LEAST_RING_BYTES;
     };
+
     stream_warp warp = {own_warp % shape.chunks};
     warp.stages = shape.stages;
     warp.row_bytes = BRANCH(branch).row_bytes;
@@ -216,20 +232,22 @@ KERNEL(stream, STREAM_THREADS, 2) {
     if (lane_id() < shape.stages)
         create_barrier(warp.barriers + lane_id(), 1);
     show_to_copy_engine();
+
     const place x = input_row(k, token);
     if (PRODUCT.has_norm_weight && 32 * THREAD < PRODUCT.columns)
         prefetch_line(slot_start(k, SLOT_NORM) + 128 * THREAD);
+
     UNROLLED (second, 2)
         warp.item_rows[second] =
             row_of_pair(k, branch, first_pair + crew + lane_id() * shape.crews, second);
     find_pieces(k, shape, branch, warp);
 
     /* Each of the activations and the weights is taken before the wait, if it is ready by then. */
-    const bool rounds = has_blocks(BRANCH(branch).type),
-               has_input = are_settled(k, 1U << SLOT_X | 1U << SLOT_NORM),
-               has_weights =
-                   are_settled(k, 1U << SLOT_PARTNER | 1U << (SLOT_WEIGHT + BRANCH_SLOTS * branch) |
-                                      (PRODUCT.experts ? 1U << SLOT_EXPERTS : 0));
+    const bool rounds = has_blocks(BRANCH(branch).type);
+    const bool has_input = are_settled(k, 1U << SLOT_X | 1U << SLOT_NORM);
+    const bool has_weights =
+        are_settled(k, 1U << SLOT_PARTNER | 1U << (SLOT_WEIGHT + BRANCH_SLOTS * branch) |
+                           (PRODUCT.experts ? 1U << SLOT_EXPERTS : 0));
     int expert = 0;
     float squares = 0;
     ROLLED
@@ -239,6 +257,7 @@ KERNEL(stream, STREAM_THREADS, 2) {
             if (rounds && has_input != has_waited)
                 squares = PRODUCT.has_norm_weight ? round_input<1, true>(k, x)
                                                   : round_input<4, false>(k, x);
+
             if (has_weights == has_waited)
                 continue;
             expert = expert_of(k, token);
@@ -250,6 +269,7 @@ KERNEL(stream, STREAM_THREADS, 2) {
                 fetch_item(warp, stage, stage);
             }
         }
+
     if (THREAD < pairs)
         prefetch_terms(k, branch, token, first_pair + THREAD);
     __syncthreads();
@@ -259,15 +279,18 @@ KERNEL(stream, STREAM_THREADS, 2) {
     sums =                                                                                         \
         has_blocks(type) ? stream_blocks<type>(k, warp) : stream_floats<type>(k, warp, x, squares)
     FOR_TYPE(branch, STREAM_FOR)
+
     /* The ring is free now, and takes the items' sums and the warp's squares. */
     ((float2 *)warp.ring)[lane_id()] = sums;
     if (PRODUCT.is_normed)
         ((float *)warp.ring)[2 * TEAM] = sum_team(k, squares);
-    const int first_warp = THREAD % shape.crews * shape.chunks, item = THREAD / shape.crews;
+    const int first_warp = THREAD % shape.crews * shape.chunks;
+    const int item = THREAD / shape.crews;
     __syncthreads();
 
     if (THREAD - lane_id() >= pairs)
         return;
+
     float factor = 1;
     if (PRODUCT.is_normed) {
         /* With floats, each crew has seen all the activations. */
@@ -275,6 +298,7 @@ KERNEL(stream, STREAM_THREADS, 2) {
         squares = sum_team(k, counts ? ((float *)ring_of(lane_id()))[2 * TEAM] : 0);
         factor = rsqrtf(__fdividef(squares, FLOAT(PRODUCT.columns)) + PRODUCT.epsilon);
     }
+
     if (THREAD >= pairs)
         return;
     float2 total = {};

@@ -14,49 +14,100 @@ DEVICE float *panel_scales(context k, int slot) {
                      times(2 * k.tiles.steps, k.tiles.panel_rows) * PANEL_BYTES);
 }
 
-/* Writes this thread's share of a row to each panel, and returns the largest_size of that share. */
-DEVICE uint write_panel_row(context k, place x, int row, float factor) {
-    uint largest = 0;
-#pragma unroll 2
-    EACH_THREAD (part, 8 * k.tiles.steps) {
-        uint near[4], far[4];
-        UNROLLED (lane, 4) {
-            int four = part / 8 * 32 + 8 * lane + part % 8;
-            float4 v =
-                scale_floats(weighted_input(k, x, min(four, PRODUCT.columns / 4 - 1)), factor);
-            largest = largest_size(largest, v);
-            near[lane] = 4 * four < PRODUCT.columns ? pack_halves(v.x, v.y) : 0;
-            far[lane] = 4 * four < PRODUCT.columns ? pack_halves(v.z, v.w) : 0;
+/* The 16 activations that make two quads of a panel's row: four for each of a weight row's lanes.
+ */
+struct row_part {
+    float4 fours[4];
+};
+
+/* What a thread has seen of a row. */
+struct row_summary {
+    float squares;
+    uint largest; /* a largest_size, after the norm's weights */
+};
+
+/* Past the row's end there are zeros. */
+DEVICE row_part load_part(context k, place x, int part) {
+    row_part loaded;
+    UNROLLED (lane, 4) {
+        const int four = part / 8 * 32 + 8 * lane + part % 8;
+        loaded.fours[lane] = 4 * four < PRODUCT.columns ? ((const float4 *)x)[four] : float4{};
+    }
+    return loaded;
+}
+
+/* Applies the norm's weights, and adds the part to the summary. */
+DEVICE void weigh_part(context k, row_part &values, int part, row_summary &summary) {
+    const four_fours weights =
+        norm_weights(k, part / 8 * 32 + part % 8, 8, PRODUCT.columns / 4 - 1);
+    UNROLLED (lane, 4) {
+        float4 &v = values.fours[lane];
+        summary.squares = add_dot(summary.squares, v, v);
+        v = multiply_floats(v, weights.of[lane]);
+        summary.largest = largest_size(summary.largest, v);
+    }
+}
+
+DEVICE void store_part(context k, const row_part &values, int part, int row, float factor) {
+    uint near[4], far[4];
+    UNROLLED (lane, 4) {
+        const float4 v = scale_floats(values.fours[lane], factor);
+        near[lane] = pack_halves(v.x, v.y);
+        far[lane] = pack_halves(v.z, v.w);
+    }
+
+    uint4 *line = (uint4 *)(slot_start(k, SLOT_RESULT) +
+                            (times(part / 4, k.tiles.panel_rows) + row) * PANEL_BYTES);
+    line[part % 4 * 2 ^ row % 8] = {near[0], near[1], near[2], near[3]};
+    line[(part % 4 * 2 + 1) ^ row % 8] = {far[0], far[1], far[2], far[3]};
+}
+
+/* A row's norm and scale are known only once all of it is read. Its first HELD_PARTS for each
+ * thread wait in registers, and only the rest of a longer row is read twice. */
+DEVICE void write_panel_row(context k, place x, int row) {
+    const int parts = 8 * k.tiles.steps;
+    const int first_unheld = HELD_PARTS * THREADS + THREAD;
+    row_part held[HELD_PARTS];
+    UNROLLED (i, HELD_PARTS)
+        held[i] = load_part(k, x, i * THREADS + THREAD);
+
+    row_summary summary = {};
+    UNROLLED (i, HELD_PARTS)
+        if (i * THREADS < parts)
+            weigh_part(k, held[i], i * THREADS + THREAD, summary);
+    ROLLED
+        for (int part = first_unheld; part < parts; part += THREADS) {
+            row_part values = load_part(k, x, part);
+            weigh_part(k, values, part, summary);
         }
 
-        uint4 *line = (uint4 *)(slot_start(k, SLOT_RESULT) +
-                                (times(part / 4, k.tiles.panel_rows) + row) * PANEL_BYTES);
-        line[part % 4 * 2 ^ row % 8] = {near[0], near[1], near[2], near[3]};
-        line[(part % 4 * 2 + 1) ^ row % 8] = {far[0], far[1], far[2], far[3]};
-    }
-    return largest;
+    const float norm = norm_factor(k, summary.squares);
+    const float largest = bits_float(fold_group(k, FOLD_MAX_BITS, summary.largest)) * norm;
+    const float scale = f16_row_scale(float_bits(fabsf(largest)));
+    const float factor = norm * invert_power_of_two(scale);
+    if (THREAD == 0)
+        panel_scales(k, SLOT_RESULT)[row] = scale;
+
+    UNROLLED (i, HELD_PARTS)
+        if (i * THREADS + THREAD < parts)
+            store_part(k, held[i], i * THREADS + THREAD, row, factor);
+    ROLLED
+        for (int part = first_unheld; part < parts; part += THREADS) {
+            row_part values = load_part(k, x, part);
+            weigh_part(k, values, part, summary);
+            store_part(k, values, part, row, factor);
+        }
 }
 
 /* Norms the activations, and makes panels of them. Each tile has the same number of groups. */
-KERNEL(to_panels, MOST_PLAIN_THREADS, 1) {
+KERNEL(to_panels, MOST_PANEL_THREADS, 2) {
     wait_for_earlier_kernels();
     const token_tile tile = locate_tokens(k, GROUP);
     const int first_row = first_panel_row(k, tile, GROUP % PRODUCT.token_tiles);
 
     for (int token = GROUP / PRODUCT.token_tiles; token < tile.count;
-         token += GROUPS / PRODUCT.token_tiles) {
-        const place x = input_row(k, tile_token(k, tile, token));
-        const float factor = norm_factor(k, sum_squares(k, x));
-        const int row = first_row + token;
-
-        /* Few rows need a scale, so it is quicker to write those twice than to read all twice. */
-        const uint largest = fold_group(k, FOLD_MAX_BITS, write_panel_row(k, x, row, factor));
-        const float scale = f16_row_scale(largest);
-        if (scale != 1)
-            write_panel_row(k, x, row, factor * invert_power_of_two(scale));
-        if (THREAD == 0)
-            panel_scales(k, SLOT_RESULT)[row] = scale;
-    }
+         token += GROUPS / PRODUCT.token_tiles)
+        write_panel_row(k, input_row(k, tile_token(k, tile, token)), first_row + token);
 }
 
 /* A step has two panels. They pass through a ring, which two threads keep full. */
@@ -89,8 +140,8 @@ template <int tokens> struct panel_ring {
 DEVICE void prefetch_steps(context k, uint type, place row, int first, int end) {
     const int step_bytes = has_blocks(type) ? 4 * payload_bytes(type) >> log2_groups(type)
                                             : WARP_TILE_STEP * block_bytes(type);
-    const int from = first * step_bytes & ~15,
-              to = min(end, PRODUCT.columns / WARP_TILE_STEP) * step_bytes & ~15;
+    const int from = first * step_bytes & ~15;
+    const int to = min(end, PRODUCT.columns / WARP_TILE_STEP) * step_bytes & ~15;
     if (to > from)
         prefetch_weights(row + from, to - from);
 }
@@ -99,13 +150,16 @@ template <uint type, int tokens>
 DEVICE void multiply_steps(context k, const panel_ring<tokens> &ring, const place (&rows)[2],
                            int first, int end, float (&sums)[tokens / 8][4]) {
     constexpr int stretch = 8; /* steps that are prefetched together */
-    const int column = lane_id() % 4, last_group = PRODUCT.columns / 32 - 1;
+    const int column = lane_id() % 4;
+    const int last_group = PRODUCT.columns / 32 - 1;
+
     weight_group coming[2];
     auto load_step = [&](int step) {
         UNROLLED (i, 2)
             coming[i] =
                 load_group(type, rows[i], PRODUCT.columns, min(4 * step + column, last_group));
     };
+
     load_step(first);
     ROLLED
         for (int step = first; step < end; step++) {
@@ -115,6 +169,7 @@ DEVICE void multiply_steps(context k, const panel_ring<tokens> &ring, const plac
                 const uint panel = 2 * (step - first) + i / 4;
                 const uint2 upper = four_halves<type>(weights[0], i),
                             lower = four_halves<type>(weights[1], i);
+
                 if (i % 4 == 0)
                     await_barrier(ring.filled(panel), panel / ring.stages & 1);
                 start_panel_product(sums, {upper.x, lower.x, upper.y, lower.y}, ring.stage(panel),
@@ -122,33 +177,39 @@ DEVICE void multiply_steps(context k, const panel_ring<tokens> &ring, const plac
                 if (i == 0)
                     load_step(step + 1);
                 await_products<2>();
+
                 if (i % 4 == 2 && lane_id() == 0 && panel > 0)
                     arrive(ring.emptied(panel - 1));
                 /* One warp of each warpgroup shares this chore. */
                 if (i % 4 == 3 && THREAD == i / 4 * 128 && panel >= 2)
                     ring.fetch(panel - 2 + ring.stages);
             }
+
             /* Larger tiles take longer over a step than memory does. */
             if (tokens <= 64 && column < 2 && (step - first) % stretch == 0)
                 prefetch_steps(k, type, column ? rows[1] : rows[0], step + stretch,
                                min(step + 2 * stretch, end));
         }
+
     await_products<0>();
     claim_sums(sums);
 }
 
 /* False in all but the last of the groups that share a tile. That one gets their total. */
 template <int tiles> DEVICE bool join_splits(context k, int count, float (&sums)[tiles][4]) {
-    const int splits = k.tiles.splits, tile = GROUP / splits;
+    const int splits = k.tiles.splits;
+    const int tile = GROUP / splits;
     auto partial = [&](int split, int i) {
         return (float4 *)slot_start(k, SLOT_TILE_PARTIALS) +
                ((tile * splits + split) * tiles + i) * WARP_TILE_THREADS + THREAD;
     };
+
     UNROLLED (i, tiles)
         if (8 * i < count)
             *partial(GROUP % splits, i) = {sums[i][0], sums[i][1], sums[i][2], sums[i][3]};
     if (!arrives_last(k, tile, splits))
         return false;
+
     /* In one order, whichever group came last, so that results repeat. */
     UNROLLED (i, 4 * tiles)
         sums[i / 4][i % 4] = 0;
@@ -163,10 +224,12 @@ template <int tiles> DEVICE bool join_splits(context k, int count, float (&sums)
 
 template <int tokens> DEVICE void warp_tile(context k) {
     const warp_tile_shape &shape = k.tiles;
-    const int number = GROUP / shape.splits, split = GROUP % shape.splits,
-              first = split * shape.steps / shape.splits,
-              end = (split + 1) * shape.steps / shape.splits;
+    const int number = GROUP / shape.splits;
+    const int split = GROUP % shape.splits;
+    const int first = split * shape.steps / shape.splits;
+    const int end = (split + 1) * shape.steps / shape.splits;
     const pair_place at = locate_tile_pairs(k, number, WARP_TILE_PAIRS);
+
     panel_ring<tokens> ring;
     if (THREAD < ring.stages) {
         create_barrier(ring.filled(THREAD), 1);
@@ -174,6 +237,8 @@ template <int tokens> DEVICE void warp_tile(context k) {
     }
     show_to_copy_engine();
     __syncthreads();
+
+    /* Weights are prefetched while earlier kernels run, unless those still choose the experts. */
     const bool waits_first = PRODUCT.experts && !are_settled(k, 1U << SLOT_EXPERTS);
     if (waits_first)
         wait_for_earlier_kernels();
@@ -182,12 +247,14 @@ template <int tokens> DEVICE void warp_tile(context k) {
         wait_for_earlier_kernels();
         return;
     }
+
     const place rows[2] = {tile_row(k, tile, at, THREAD / 4, 0),
                            tile_row(k, tile, at, THREAD / 4, 1)};
     if (THREAD % 4 < 2)
         prefetch_steps(k, BRANCH(at.branch).type, THREAD % 4 ? rows[1] : rows[0], first,
                        min(first + 8, end));
     wait_for_earlier_kernels();
+
     ring.source_stride = times(shape.panel_rows, PANEL_BYTES);
     const int first_row = first_panel_row(k, tile, number % PRODUCT.token_tiles);
     ring.source =

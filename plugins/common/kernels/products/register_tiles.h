@@ -22,6 +22,7 @@ DEVICE void stage_weights(context k, uint type, bool is_coded, weight_group bits
         TILE_WEIGHTS(i, THREAD) = quad_bits(group_floats(type, bits, i));
     if (!is_coded || !has_blocks(type))
         return;
+
     coded_group w = decode_group(type, bits, 0);
     w.factors.z += FLOAT(code_zero(type)) * w.factors.x;
     w.factors.w += FLOAT(code_zero(type)) * w.factors.y;
@@ -36,6 +37,7 @@ DEVICE tile_sums add_float_step(context k, tile_sums sums) {
             float4 rows[2 * OWN_PAIRS];
             UNROLLED (row, 2 * OWN_PAIRS)
                 rows[row] = quad_floats(TILE_WEIGHTS(i, 16 * row + THREAD % 16));
+
             UNROLLED (t, OWN_TOKENS) {
                 float4 x = quad_floats(OWN_INPUT(t, i));
                 UNROLLED (p, OWN_PAIRS)
@@ -68,14 +70,16 @@ DEVICE float add_coded(float sum, bool by_halves, coded_group w, coded_group x) 
 /* First rows and then second rows, as all of them wouldn't fit in the registers. */
 DEVICE tile_sums add_coded_step(context k, bool by_halves, tile_sums sums) {
     UNROLLED (second, 2) {
-        coded_group rows[OWN_PAIRS], x;
+        coded_group rows[OWN_PAIRS];
         UNROLLED (p, OWN_PAIRS) {
             int row = 16 * (second * OWN_PAIRS + p) + THREAD % 16;
             rows[p].codes[0] = TILE_WEIGHTS(0, row);
             rows[p].codes[1] = TILE_WEIGHTS(1, row);
             rows[p].factors = quad_floats(TILE_WEIGHTS(2, row));
         }
+
         UNROLLED (t, OWN_TOKENS) {
+            coded_group x;
             x.codes[0] = OWN_INPUT(t, 0);
             x.codes[1] = OWN_INPUT(t, 1);
             x.factors = quad_floats(OWN_INPUT(t, 2));
@@ -105,13 +109,16 @@ DEVICE void register_tiles(context k, bool is_coded) {
     tile_share share = share_of_tile(k, 32);
     token_tile tile = locate_tokens(k, share.number);
     pair_place at = locate_tile_pairs(k, share.number, TILE_PAIRS);
-    int steps = tile.count > 0 ? share.steps : 0, lane = THREAD % 16;
+    int steps = tile.count > 0 ? share.steps : 0;
+    int lane = THREAD % 16;
+
     bool decodes = THREAD < 2 * TILE_PAIRS;
     place own_row = tile_row(k, tile, at, THREAD % TILE_PAIRS, THREAD / TILE_PAIRS % 2);
     place inputs[OWN_TOKENS / 2];
     UNROLLED (i, OWN_TOKENS / 2)
         inputs[i] = input_row(k, tile_token(k, tile, (i * TILE_THREADS + THREAD) / 8));
     int input_quads = is_coded ? CODED_QUADS : 8;
+
     tile_sums sums;
     UNROLLED (i, OWN_TOKENS * OWN_PAIRS)
         sums.of[i] = make_float2(0.0F, 0.0F);
@@ -128,6 +135,7 @@ DEVICE void register_tiles(context k, bool is_coded) {
             if (step >= 0 && THREAD % 8 < input_quads)
                 TILE_INPUTS(i * TILE_THREADS + THREAD) = coming[i];
         GROUP_BARRIER();
+
         int group = share.first_step + step + 1;
 #define LOAD_WEIGHTS(type) weights = load_group(type, own_row, PRODUCT.columns, group)
         if (step + 1 < steps && decodes) {
@@ -137,6 +145,7 @@ DEVICE void register_tiles(context k, bool is_coded) {
             if (step + 1 < steps && THREAD % 8 < input_quads)
                 coming[i] =
                     load_quad(after(inputs[i], times(input_quads * group + THREAD % 8, 16U)));
+
         if (step >= 0)
             sums = add_step(k, TYPE_OR(BRANCH(at.branch).type), is_coded, sums);
         GROUP_BARRIER();
@@ -148,8 +157,8 @@ DEVICE void register_tiles(context k, bool is_coded) {
         results[i] = sums.of[i];
     ROLLED
         for (int i = 0; i < OWN_TOKENS * OWN_PAIRS; i++) {
-            int token = i / OWN_PAIRS * TOKEN_LANES + THREAD / 16,
-                pair = at.pair + i % OWN_PAIRS * 16 + lane;
+            int token = i / OWN_PAIRS * TOKEN_LANES + THREAD / 16;
+            int pair = at.pair + i % OWN_PAIRS * 16 + lane;
             if (token < tile.count && pair < BRANCH(at.branch).pairs)
                 finish_share(k, share.split, at.branch, tile.expert, pair,
                              batch_of_one(tile_token(k, tile, token), results[i]), 1);

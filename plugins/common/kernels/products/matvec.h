@@ -1,5 +1,6 @@
-/* Products of a few tokens. A team takes a pair of rows, and each of its lanes a unit. The norm's
- * factor is applied to the results, so that one pass over the activations is enough. */
+/* Products of a few tokens. A team takes a pair of rows, and each of its lanes 64 columns at a
+ * time, which is called a unit. The norm's factor is applied to the results, so that one pass over
+ * the activations is enough. */
 
 #ifdef HAS_EARLY_START
 /* How far each row is prefetched ahead: all teams together then hold a fraction of L2. */
@@ -31,7 +32,8 @@ STRUCT(pair_work) {
 
 /* Past the last pair, the first. */
 DEVICE pair_rows rows_of_pair(context k, pair_place at, int expert) {
-    int branch = at.branch < BRANCHES ? at.branch : 0, pair = at.branch < BRANCHES ? at.pair : 0;
+    int branch = at.branch < BRANCHES ? at.branch : 0;
+    int pair = at.branch < BRANCHES ? at.pair : 0;
     pair_rows rows;
     rows.upper = weight_offset(k, branch, expert, pair, 0);
     rows.lower = weight_offset(k, branch, expert, pair, 1);
@@ -41,15 +43,17 @@ DEVICE pair_rows rows_of_pair(context k, pair_place at, int expert) {
 DEVICE pair_unit load_unit(context k, uint type, int branch, pair_rows rows, int unit) {
     place upper = after(matrix_of(k, branch, false), rows.upper);
     place lower = after(matrix_of(k, branch, true), rows.lower);
+
     pair_unit loaded;
     loaded.upper[0] = load_group(type, upper, PRODUCT.columns, group_of_unit(type, unit, 0));
     loaded.lower[0] = load_group(type, lower, PRODUCT.columns, group_of_unit(type, unit, 0));
     loaded.upper[1] = second_group(type, loaded.upper[0], upper, PRODUCT.columns, unit);
     loaded.lower[1] = second_group(type, loaded.lower[0], lower, PRODUCT.columns, unit);
+
 #ifdef HAS_EARLY_START
     int step_bytes = (2 * TEAM >> log2_groups(type)) * block_bytes(type) & ~15;
-    int ahead = PREFETCH_BYTES + unit / TEAM * step_bytes,
-        left = INT(BRANCH(branch).row_bytes) - ahead;
+    int ahead = PREFETCH_BYTES + unit / TEAM * step_bytes;
+    int left = INT(BRANCH(branch).row_bytes) - ahead;
     if (THREAD % TEAM < 2 && left > 0)
         prefetch_weights(after(THREAD % TEAM == 0 ? upper : lower, ahead), min(left, step_bytes));
 #endif
@@ -74,6 +78,7 @@ DEVICE pair_work add_side(context k, uint type, pair_unit bits, int unit, int si
         decode_group(type, side_of_unit(type, bits.upper[0], bits.upper[1], unit, side), side);
     coded_group lower =
         decode_group(type, side_of_unit(type, bits.lower[0], bits.lower[1], unit, side), side);
+
 #define ADD_TOKEN(t)                                                                               \
     if (t < tokens) {                                                                              \
         input_group x = quantized_group(k, tokens, t, group_of_unit(type, unit, side));            \
@@ -118,6 +123,7 @@ DEVICE pair_work dot_with_floats(context k, uint type, place upper, place lower,
                 uppers[turn] = load_aligned_four(type, upper, min(start + turn * TEAM, fours - 1));
                 lowers[turn] = load_aligned_four(type, lower, min(start + turn * TEAM, fours - 1));
             }
+
             four_fours weights = norm_weights(k, start, TEAM, fours - 1);
             EACH_IN_PASS (t)
                 UNROLLED (turn, 4) {
@@ -179,24 +185,32 @@ DEVICE pass_floats prepare_input(context k, bool rounds, int first_token, int to
         factors.of[t] = 0.0F;
     if (rounds)
         factors = quantize_input(k, first_token, tokens);
-    EACH_IN_PASS (t)
-        factors.of[t] = norm_factor(k, rounds ? factors.of[t]
-                                              : sum_squares(k, input_in_pass(k, first_token, t)));
+
+    EACH_IN_PASS (t) {
+        if (!rounds)
+            factors.of[t] = sum_squares(k, input_in_pass(k, first_token, t));
+        factors.of[t] = norm_factor(k, factors.of[t]);
+    }
     return factors;
 }
 
 DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
     /* Unsigned, and only once: no weight is loaded until these few dozen steps have ended. */
-    int groups = PRODUCT.groups_per_pass, pass = INT(UINT(GROUP) / UINT(groups));
+    int groups = PRODUCT.groups_per_pass;
+    int pass = INT(UINT(GROUP) / UINT(groups));
     int first_token = pass * tokens;
-    int teams = groups * (MATVEC_THREADS / TEAM), rounds = ceil_div(PRODUCT.pairs, teams);
+    int teams = groups * (MATVEC_THREADS / TEAM);
+    int rounds = ceil_div(PRODUCT.pairs, teams);
+
     /* Neighbouring pairs go to different groups, so that a short round is spread evenly. */
-    int first = THREAD / TEAM * groups + GROUP - pass * groups, lane = THREAD % TEAM;
+    int first = THREAD / TEAM * groups + GROUP - pass * groups;
+    int lane = THREAD % TEAM;
     pair_place at = locate_pair(k, first, 1);
 #ifdef HAS_EARLY_START
     if (PRODUCT.experts == 0)
         prefetch_pair(k, at, 0);
 #endif
+
     wait_for_earlier_kernels();
     int expert = expert_of(k, first_token);
     pair_rows rows = rows_of_pair(k, at, expert);
@@ -207,17 +221,20 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
     pass_floats factors = prepare_input(k, is_rounded, first_token, tokens);
 
     /* Each lane keeps one result, so that a team finishes many at once. */
-    int own_round = lane / tokens, own_token = first_token + lane % tokens;
+    int own_round = lane / tokens;
+    int own_token = first_token + lane % tokens;
     for (int start = 0; start < rounds; start += TEAM / tokens) {
         pair_place kept = at;
         float2 result = make_float2(0.0F, 0.0F);
         int count = min(rounds - start, TEAM / tokens);
+
         for (int index = 0; index < count; index++) {
             pair_place next = locate_pair(k, first + (start + index + 1) * teams, 1);
             pair_rows next_rows = rows_of_pair(k, next, expert);
 #ifdef HAS_EARLY_START
             prefetch_pair(k, next, expert);
 #endif
+
             UNROLLED (t, MOST_PASS_TOKENS)
                 work.sums[t] = make_float2(0.0F, 0.0F);
 #define DOT_PAIR(type)                                                                             \
@@ -225,16 +242,19 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
             if (at.branch < BRANCHES) {
                 FOR_TYPE(at.branch, DOT_PAIR)
             }
+
             EACH_IN_PASS (t) {
                 float2 sum = make_float2(sum_team(k, work.sums[t].x) * factors.of[t],
                                          sum_team(k, work.sums[t].y) * factors.of[t]);
                 result = index * tokens + t == lane ? sum : result;
             }
+
             if (index == own_round)
                 kept = at;
             at = next;
             rows = next_rows;
         }
+
         if (own_round < count && kept.branch < BRANCHES && own_token < PRODUCT.tokens)
             finish_pair(k, kept.branch, expert, own_token, kept.pair, result);
     }

@@ -1,4 +1,5 @@
-/* What the fused product kernels share: finding a pair of rows, and finishing its two results. */
+/* Fused products work on pairs of weight rows. This finds a pair, and finishes its two results with
+ * whatever follows the product: a gate, additions, RoPE, and the store. */
 
 #define BRANCH(index) PRODUCT.branches[BRANCHES == 1 ? 0 : (index)]
 #define BRANCH_SLOT(slot, branch)                                                                  \
@@ -14,6 +15,7 @@ DEVICE pair_place locate_pair(context k, int number, int step) {
     pair_place found;
     found.branch = 0;
     found.pair = number;
+
     UNROLLED (branch, BRANCHES) {
         int padded = (BRANCH(branch).pairs + step - 1) / step * step;
         if (found.branch == branch && found.pair >= padded) {
@@ -74,6 +76,7 @@ DEVICE float2 add_rows(float2 value, place addend, int first, int second) {
 DEVICE void store_rows(context k, int branch, int first, int second, pair_batch batch, int count) {
     place results = after(BRANCH_SLOT(SLOT_RESULT, branch), times(first, 4U));
     uint stride = BRANCH(branch).result_stride;
+
     if (MOST_FINISHED > 1 && BRANCH(branch).stores_pairs != 0) {
         UNROLLED (i, MOST_FINISHED)
             if (i < count)
@@ -82,6 +85,7 @@ DEVICE void store_rows(context k, int branch, int first, int second, pair_batch 
                     make_uint2(float_bits(batch.values[i].x), float_bits(batch.values[i].y)));
         return;
     }
+
     UNROLLED (i, MOST_FINISHED)
         if (i < count)
             store_float(after(results, times(batch.tokens[i], stride)), batch.values[i].x);
@@ -100,11 +104,14 @@ DEVICE extent offset_in_cache(context k, int branch, int row) {
 
 DEVICE void store_in_cache(context k, int branch, int first, int second, pair_batch batch,
                            int count) {
-    extent upper = offset_in_cache(k, branch, first), lower = offset_in_cache(k, branch, second);
+    extent upper = offset_in_cache(k, branch, first);
+    extent lower = offset_in_cache(k, branch, second);
+
     int ids[MOST_FINISHED];
     UNROLLED (i, MOST_FINISHED)
         ids[i] = own_row(nth_int(slot_start(k, SLOT_CACHE_ROWS), batch.tokens[i]), 0,
                          BRANCH(branch).cache_rows);
+
     UNROLLED (i, MOST_FINISHED) {
         place row =
             after(BRANCH_SLOT(SLOT_RESULT, branch), times(ids[i], BRANCH(branch).result_stride));
@@ -116,12 +123,16 @@ DEVICE void store_in_cache(context k, int branch, int first, int second, pair_ba
 }
 
 DEVICE void finish_pairs(context k, int branch, int expert, int pair, pair_batch batch, int count) {
-    int first = row_of_pair(k, branch, pair, 0), second = row_of_pair(k, branch, pair, 1);
+    int first = row_of_pair(k, branch, pair, 0);
+    int second = row_of_pair(k, branch, pair, 1);
+
+    /* The first slice of the experts writes zeros for ids that aren't its own. */
     if (expert < 0 && PRODUCT.first_id != 0)
         return;
     if (expert < 0)
         UNROLLED (i, MOST_FINISHED)
             batch.values[i] = make_float2(0.0F, 0.0F);
+
     /* The usual gate apart, so that no choice stands between one token and the next. */
     if (MOST_FINISHED > 1 && PRODUCT.gate == BP_OP_SWIGLU)
         UNROLLED (i, MOST_FINISHED)
@@ -129,6 +140,7 @@ DEVICE void finish_pairs(context k, int branch, int expert, int pair, pair_batch
     else if (PRODUCT.gate != 0U)
         UNROLLED (i, MOST_FINISHED)
             batch.values[i].x = activate(PRODUCT.gate, batch.values[i].x) * batch.values[i].y;
+
     if (BRANCH(branch).has_addend != 0)
         UNROLLED (i, MOST_FINISHED)
             batch.values[i] = add_rows(batch.values[i],
@@ -141,6 +153,7 @@ DEVICE void finish_pairs(context k, int branch, int expert, int pair, pair_batch
                                        after(slot_start(k, SLOT_RESIDUAL),
                                              times(batch.tokens[i], PRODUCT.residual_stride)),
                                        first, second);
+
     if (BRANCH(branch).turns != 0) {
         float frequency =
             rope_frequency(PRODUCT.rope, pair % PRODUCT.rope.pairs, slot_start(k, SLOT_FACTORS));
@@ -150,6 +163,7 @@ DEVICE void finish_pairs(context k, int branch, int expert, int pair, pair_batch
         UNROLLED (i, MOST_FINISHED)
             batch.values[i] = turn(PRODUCT.rope, batch.values[i], angles[i]);
     }
+
     if (BRANCH(branch).head_size != 0)
         store_in_cache(k, branch, first, second, batch, count);
     else
@@ -169,71 +183,21 @@ DEVICE void finish_pair(context k, int branch, int expert, int token, int pair, 
     finish_pairs(k, branch, expert, pair, batch_of_one(token, value), 1);
 }
 
-/* Of an output row. */
-DEVICE place input_row(context k, int token) {
-    return after(slot_start(k, SLOT_X), times(token / PRODUCT.outputs_per_input, PRODUCT.x_stride));
-}
-
-/* Activations 4 * i onward, times the norm's weight. */
-DEVICE float4 weigh_input(context k, float4 x, int i) {
-    if (PRODUCT.has_norm_weight == 0)
-        return x;
-    return multiply_floats(x, load_aligned_four(BP_TYPE_F32, slot_start(k, SLOT_NORM), i));
-}
-
-DEVICE float4 weighted_input(context k, place x, int i) {
-    return weigh_input(k, load_aligned_four(BP_TYPE_F32, x, i), i);
-}
-
-STRUCT(four_fours) {
-    float4 of[4];
-};
-
-/* The norm's weights, or ones: fours `first`, `first + step` and so on, but none past `last`. With
- * a condition for each, a load would wait for the one before. */
-DEVICE four_fours norm_weights(context k, int first, int step, int last) {
-    four_fours weights;
-    UNROLLED (i, 4)
-        weights.of[i] = make_float4(1.0F, 1.0F, 1.0F, 1.0F);
-    if (PRODUCT.has_norm_weight != 0)
-        UNROLLED (i, 4)
-            weights.of[i] = load_aligned_four(BP_TYPE_F32, slot_start(k, SLOT_NORM),
-                                              min(first + i * step, last));
-    return weights;
-}
-
-/* This thread's share, if there is a norm. */
-DEVICE float sum_squares(context k, place x) {
-    float squares = 0.0F;
-    EACH_THREAD (i, PRODUCT.is_normed != 0 ? PRODUCT.columns / 4 : 0) {
-        float4 v = load_aligned_four(BP_TYPE_F32, x, i);
-        squares = add_dot(squares, v, v);
-    }
-    return squares;
-}
-
-DEVICE float norm_factor(context k, float squares) {
-#ifdef HAS_SHUFFLES
-    if (PRODUCT.is_normed == 0)
-        return 1.0F;
-#endif
-    /* Some compilers for CPUs go wrong on a barrier under a condition. */
-    squares = sum_group(k, squares);
-    return PRODUCT.is_normed != 0 ? 1.0F / sqrtf(squares / FLOAT(PRODUCT.columns) + PRODUCT.epsilon)
-                                  : 1.0F;
-}
-
 /* Norms each head of a product's results, and then finishes its pairs as the product would have.
  * `head_teams` teams take a head of `columns` values. The weight's slot holds the results, a row
  * for each token, and the addend's holds the norm's weights. */
 DEVICE void run_norm_heads(context k) {
-    int size = PRODUCT.columns, heads = 2 * PRODUCT.pairs / size;
-    int team = GROUP * (THREADS / TEAM) + THREAD / TEAM, number = team / PRODUCT.head_teams;
+    int size = PRODUCT.columns;
+    int heads = 2 * PRODUCT.pairs / size;
+    int team = GROUP * (THREADS / TEAM) + THREAD / TEAM;
+    int number = team / PRODUCT.head_teams;
     int token = min(number / heads, PRODUCT.tokens - 1);
+
     pair_place at = locate_pair(k, number % heads * (size / 2), 1);
     place x = after(BRANCH_SLOT(SLOT_WEIGHT, at.branch), times(token, BRANCH(at.branch).row_bytes));
     place weights = BRANCH_SLOT(SLOT_ADDEND, at.branch);
     wait_for_earlier_kernels();
+
     float squares = 0.0F;
     for (int start = THREAD % TEAM; start < size; start += 4 * TEAM)
         UNROLLED (i, 4) {
@@ -241,15 +205,16 @@ DEVICE void run_norm_heads(context k) {
             squares += start + i * TEAM < size ? value * value : 0.0F;
         }
     float factor = rough_inverse(sqrtf(sum_team(k, squares) / FLOAT(size) + PRODUCT.epsilon));
+
+    /* Teams past the last token had only to take part in that sum. */
+    int pairs = number / heads == token ? size / 2 : 0;
+    int own_pair = team % PRODUCT.head_teams * TEAM + THREAD % TEAM;
     ROLLED
-        for (int i = team % PRODUCT.head_teams * TEAM + THREAD % TEAM;
-             i < (number / heads == token ? size / 2 : 0); i += PRODUCT.head_teams * TEAM) {
-            int first = row_of_pair(k, at.branch, at.pair + i, 0),
-                second = row_of_pair(k, at.branch, at.pair + i, 1);
-            finish_pair(
-                k, at.branch, 0, token, at.pair + i,
-                make_float2(nth_float(x, first) * factor * nth_float(weights, first - 2 * at.pair),
-                            nth_float(x, second) * factor *
-                                nth_float(weights, second - 2 * at.pair)));
+        for (int i = own_pair; i < pairs; i += PRODUCT.head_teams * TEAM) {
+            int first = row_of_pair(k, at.branch, at.pair + i, 0);
+            int second = row_of_pair(k, at.branch, at.pair + i, 1);
+            float upper = nth_float(x, first) * factor * nth_float(weights, first - 2 * at.pair);
+            float lower = nth_float(x, second) * factor * nth_float(weights, second - 2 * at.pair);
+            finish_pair(k, at.branch, 0, token, at.pair + i, make_float2(upper, lower));
         }
 }

@@ -62,6 +62,7 @@ DEVICE rounded_half round_half(float4 a, float4 b, float4 c, float4 d, float inv
     rounded_half part;
     part.codes = make_uint4(round_to_codes(a, inverse), round_to_codes(b, inverse),
                             round_to_codes(c, inverse), round_to_codes(d, inverse));
+
     int sum = 0;
     UNROLLED (i, 4)
         sum = dot_codes(word_of(part.codes, i), 0x01010101U, sum);
@@ -74,19 +75,23 @@ DEVICE pass_floats quantize_input(context k, int first_token, int tokens) {
     pass_floats all_squares;
     UNROLLED (t, MOST_PASS_TOKENS)
         all_squares.of[t] = 0.0F;
+
     for (int start = 0; start < 4 * INPUT_UNITS * tokens; start += MATVEC_THREADS) {
-        int number = start + THREAD, own = 0;
+        int number = start + THREAD;
+        int own = 0;
         EACH_IN_PASS (t)
             own += t > 0 && number >= 4 * INPUT_UNITS * t ? 1 : 0;
         int part = number - 4 * INPUT_UNITS * own;
         place x = input_in_pass(k, first_token, own);
         bool inside = 16 * part < PRODUCT.columns;
+
         float4 values[4];
         float squares = 0.0F;
         uint largest = 0U;
         int first_four = inside ? 4 * part : 0;
         UNROLLED (i, 4)
             values[i] = load_aligned_four(BP_TYPE_F32, x, first_four + i);
+
         /* Every group rounds all of the input, so each instruction here counts. */
         if (PRODUCT.is_normed != 0) {
             four_fours weights = norm_weights(k, first_four, 1, first_four + 3);
@@ -97,6 +102,7 @@ DEVICE pass_floats quantize_input(context k, int first_token, int tokens) {
             EACH_IN_PASS (t)
                 all_squares.of[t] += t == own && inside ? squares : 0.0F;
         }
+
         UNROLLED (i, 4)
             largest = largest_size(largest, values[i]);
 #ifdef HAS_SHUFFLES
@@ -105,6 +111,7 @@ DEVICE pass_floats quantize_input(context k, int first_token, int tokens) {
         UNROLLED (i, 4)
             largest = largest_size(largest, weighted_input(k, x, (first_four ^ 4) + i));
 #endif
+
         float scale = inside ? scale_for(largest) : 0.0F;
         rounded_half rounded =
             round_half(values[0], values[1], values[2], values[3], inverse_of_scale(scale));
@@ -156,6 +163,7 @@ DEVICE coded_group decode_group(uint type, weight_group bits, int side) {
         codes[i] = stays_up(type, side)
                        ? (word_of(bits.quads[i / 4], i) ^ 0x80808080U) & 0xf0f0f0f0U
                        : group_codes(type, bits, i);
+
     w.codes[0] = make_uint4(codes[0], codes[1], codes[2], codes[3]);
     w.codes[1] = make_uint4(codes[4], codes[5], codes[6], codes[7]);
     w.factors = make_float4(group_scale(type, bits, 0), group_scale(type, bits, 1),
@@ -173,11 +181,13 @@ DEVICE float dot_quantized(uint type, coded_group w, int side, input_group x, fl
         products = dot_quads(w.codes[second], x.codes[second], products);
         if (second == 0 && !scales_halves(type))
             continue;
+
         float sum = scales_halves(type) ? x.sums[second] : x.sums[0] + x.sums[1];
         float centred = stays_up(type, side) ? x.scale * 0.0625F * FLOAT(products) + 8.0F * sum
                                              : x.scale * FLOAT(products);
         if (code_zero(type) != 0)
             centred -= FLOAT(code_zero(type)) * sum;
+
         result += pick_float(w.factors, second) * centred;
         if (has_minimum(type))
             result -= pick_float(w.factors, 2 + second) * sum;

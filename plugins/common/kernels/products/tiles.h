@@ -1,8 +1,4 @@
-/* What all kernels for products of many tokens share, and the launches before and after them. */
-
-/* An indexed product's routes are three words for each tile of tokens (its expert, and its stretch
- * of the list), and then the list of output rows, sorted by expert. */
-#define ROUTE_WORDS 3
+/* What all kernels for products of many tokens share: which tokens, rows and columns a tile has. */
 
 STRUCT(token_tile) {
     int expert, first, count;
@@ -16,22 +12,30 @@ DEVICE place route_word(context k, int slot, int index) {
  * (rows of earlier experts) / tile_tokens + e, which it can work out by itself. */
 DEVICE void run_route(context k) {
     wait_for_earlier_kernels();
-    int own = GROUP - 1, size = PRODUCT.tile_tokens, run = ceil_div(PRODUCT.tokens, THREADS);
-    int start = min(THREAD * run, PRODUCT.tokens), end = min(start + run, PRODUCT.tokens);
-    uint earlier = 0U, mine = 0U;
+    int own = GROUP - 1;
+    int size = PRODUCT.tile_tokens;
+    int run = ceil_div(PRODUCT.tokens, THREADS);
+    int start = min(THREAD * run, PRODUCT.tokens);
+    int end = min(start + run, PRODUCT.tokens);
+
+    uint earlier = 0U;
+    uint mine = 0U;
     for (int token = start; token < end; token++) {
         int expert = expert_of(k, token);
         earlier += expert < own ? 1U : 0U;
         mine += expert == own ? 1U : 0U;
     }
+
     scan_group(k, earlier, false);
     int first = INT(SHARED_WORD(THREADS - 1));
     scan_group(k, mine, false);
     int count = INT(SHARED_WORD(THREADS - 1));
+
     int next = ROUTE_WORDS * PRODUCT.token_tiles + first + INT(SHARED_WORD(THREAD) - mine);
     for (int token = start; token < end; token++)
         if (expert_of(k, token) == own)
             store_word(route_word(k, SLOT_RESULT, next++), UINT(token));
+
     EACH_THREAD (i, (first + count) / size - first / size + 1) {
         place tile = route_word(k, SLOT_RESULT, ROUTE_WORDS * (first / size + GROUP + i));
         store_word(tile, UINT(own));
@@ -46,6 +50,7 @@ DEVICE token_tile locate_tokens(context k, int number) {
     int index = number % PRODUCT.token_tiles;
     place route = route_word(k, SLOT_EXPERTS, ROUTE_WORDS * index);
     bool is_routed = PRODUCT.experts != 0;
+
     tile.expert = is_routed ? nth_int(route, 0) : 0;
     tile.first = is_routed ? nth_int(route, 1) : index * PRODUCT.tile_tokens;
     tile.count =
@@ -88,8 +93,10 @@ STRUCT(tile_share) {
 #endif
 
 DEVICE tile_share share_of_tile(context k, int step_columns) {
-    int splits = MAY_BE_SPLIT ? PRODUCT.column_splits : 1, split = GROUP % splits;
+    int splits = MAY_BE_SPLIT ? PRODUCT.column_splits : 1;
+    int split = GROUP % splits;
     int steps = PRODUCT.columns / step_columns;
+
     tile_share share;
     share.number = GROUP / splits;
     share.split = splits > 1 ? split : -1;
@@ -110,6 +117,7 @@ DEVICE void finish_share(context k, int split, int branch, int expert, int pair,
         finish_pairs(k, branch, expert, pair, batch, count);
         return;
     }
+
     UNROLLED (earlier, BRANCHES - 1)
         pair += earlier < branch ? BRANCH(earlier).pairs : 0;
     UNROLLED (i, MOST_FINISHED)
@@ -121,90 +129,22 @@ DEVICE void finish_share(context k, int split, int branch, int expert, int pair,
 /* The weight's slot holds the sums. A thread takes one pair of one token. */
 DEVICE void run_join_tiles(context k) {
     wait_for_earlier_kernels();
-    int index = GROUP * THREADS + THREAD, token = index / PRODUCT.pairs;
+    int index = GROUP * THREADS + THREAD;
+    int token = index / PRODUCT.pairs;
     if (token >= PRODUCT.tokens)
         return;
+
     uint2 parts[MOST_COLUMN_SPLITS];
     UNROLLED (split, MOST_COLUMN_SPLITS)
         parts[split] = load_pair(split_sums(k, SLOT_WEIGHT, min(split, PRODUCT.column_splits - 1),
                                             token, index % PRODUCT.pairs));
+
     float2 sum = make_float2(0.0F, 0.0F);
     UNROLLED (split, MOST_COLUMN_SPLITS)
         sum = split < PRODUCT.column_splits ? make_float2(sum.x + bits_float(parts[split].x),
                                                           sum.y + bits_float(parts[split].y))
                                             : sum;
+
     pair_place at = locate_pair(k, index % PRODUCT.pairs, 1);
     finish_pair(k, at.branch, 0, token, at.pair, sum);
-}
-
-/* After the rows of f16 comes a float for each output row: the f16_row_scale of its input. */
-DEVICE place row_scales(context k, int slot) {
-    int rows = PRODUCT.tokens / PRODUCT.outputs_per_input;
-    return after(slot_start(k, slot), times(rows, UINT(PRODUCT.columns) * 2U));
-}
-
-/* Writes this thread's share of the group's row, and returns the largest_size of that share. */
-DEVICE uint write_halves(context k, place x, float factor) {
-    place halves = after(slot_start(k, SLOT_RESULT), times(GROUP, UINT(PRODUCT.columns) * 2U));
-    uint largest = 0U;
-    PARTLY_UNROLLED EACH_THREAD (i, PRODUCT.columns / 4) {
-        float4 v = scale_floats(weighted_input(k, x, i), factor);
-        largest = largest_size(largest, v);
-        store_pair(after(halves, times(i, 8U)),
-                   make_uint2(pack_halves(v.x, v.y), pack_halves(v.z, v.w)));
-    }
-    return largest;
-}
-
-/* Makes the normed activations f16, for tensor cores. A group for each row. */
-DEVICE void run_to_halves(context k) {
-    wait_for_earlier_kernels();
-    place x = after(slot_start(k, SLOT_X), times(GROUP, PRODUCT.x_stride));
-    float factor = norm_factor(k, sum_squares(k, x));
-
-    /* Few rows need a scale, so it is quicker to write those twice than to read all twice. */
-    uint largest = fold_group(k, FOLD_MAX_BITS, write_halves(k, x, factor));
-    float scale = f16_row_scale(largest);
-    if (scale != 1.0F)
-        write_halves(k, x, factor * invert_power_of_two(scale));
-
-    EACH_THREAD (i, PRODUCT.outputs_per_input) {
-        int token = GROUP * PRODUCT.outputs_per_input + i;
-        store_float(after(row_scales(k, SLOT_RESULT), times(token, 4U)), scale);
-    }
-}
-
-/* The same, but rounded to 8 bits. A group of activations becomes CODED_QUADS: its codes, and then
- * its scale and the scaled sums of its first half, its second, and both. */
-DEVICE void run_to_codes(context k) {
-    wait_for_earlier_kernels();
-    place x = after(slot_start(k, SLOT_X), times(GROUP, PRODUCT.x_stride));
-    int groups = PRODUCT.columns / 32;
-    float factor = norm_factor(k, sum_squares(k, x));
-    EACH_THREAD (group, groups) {
-        place coded =
-            after(slot_start(k, SLOT_RESULT), times(GROUP * groups + group, 16U * CODED_QUADS));
-        float4 values[8];
-        uint largest = 0U;
-        UNROLLED (second, 2) {
-            int first = 8 * group + 4 * second;
-            four_fours weights = norm_weights(k, first, 1, first + 3);
-            UNROLLED (i, 4) {
-                values[4 * second + i] =
-                    multiply_floats(load_aligned_four(BP_TYPE_F32, x, first + i), weights.of[i]);
-                largest = largest_size(largest, values[4 * second + i]);
-            }
-        }
-        float scale = scale_for(largest), inverse = inverse_of_scale(scale), sums[2];
-        UNROLLED (second, 2) {
-            rounded_half part = round_half(values[4 * second], values[4 * second + 1],
-                                           values[4 * second + 2], values[4 * second + 3], inverse);
-            store_pair(after(coded, 16 * second), make_uint2(part.codes.x, part.codes.y));
-            store_pair(after(coded, 16 * second + 8), make_uint2(part.codes.z, part.codes.w));
-            sums[second] = scale * factor * part.sum;
-        }
-        store_pair(after(coded, 32), make_uint2(float_bits(scale * factor), float_bits(sums[0])));
-        store_pair(after(coded, 40),
-                   make_uint2(float_bits(sums[1]), float_bits(sums[0] + sums[1])));
-    }
 }

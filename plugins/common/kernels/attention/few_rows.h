@@ -36,16 +36,20 @@ DEVICE float sum_crew(context k, float value) {
 /* A thread takes four values of the row that it found. */
 DEVICE void join_crews(context k, attention_block block, query_row query, int crews) {
     EACH_THREAD (i, query.is_written ? FEW_ROWS * 2 * CREW_LANES : 0) {
-        int row = i % FEW_ROWS, four = i / FEW_ROWS;
-        float largest = LOWEST, total = 0.0F;
-        float4 sum = zero_floats();
+        int row = i % FEW_ROWS;
+        int four = i / FEW_ROWS;
+        float largest = LOWEST;
         for (int crew = 0; crew < crews; crew++)
             largest = fmaxf(largest, bits_float(CREW_WORD(row, crew, 0)));
+
+        float total = 0.0F;
+        float4 sum = zero_floats();
         for (int crew = 0; crew < crews; crew++) {
             float weight = expf(bits_float(CREW_WORD(row, crew, 0)) - largest);
             total += weight * bits_float(CREW_WORD(row, crew, 1));
             sum = add_scaled(sum, weight, quad_floats(CREW_SUMS(row, crew * CREW_LANES, four)));
         }
+
         ROLLED
             for (int j = 0; j < 4; j++)
                 store_attended(k, block, query, 4 * four + j, pick_float(sum, j), largest, total);
@@ -64,11 +68,13 @@ DEVICE crew_keys load_crew_keys(context k, attention_block block, int first, int
     int lane = THREAD % CREW_LANES;
     UNROLLED (i, CREW_KEYS)
         rows[i] = find_cache_row(k, block, min(first + i * step, block.keys.end - 1), true);
+
     UNROLLED (i, CREW_KEYS) {
         row_index at = row_of(max(rows[i].a, 0), rows[i].b, rows[i].c);
         loaded.keys[i] = load_quad(after(row_start(k, SLOT_KEYS, at), 16 * lane));
         loaded.values[i] = load_quad(after(row_start(k, SLOT_VALUES, at), 16 * lane));
     }
+
     UNROLLED (i, CREW_KEYS) {
         loaded.keys[i] = rows[i].a >= 0 ? loaded.keys[i] : make_uint4(0U, 0U, 0U, 0U);
         loaded.values[i] = rows[i].a >= 0 ? loaded.values[i] : make_uint4(0U, 0U, 0U, 0U);
@@ -83,7 +89,8 @@ STRUCT(crew_row) {
 };
 
 DEVICE crew_row add_crew_keys(context k, crew_row row, crew_keys loaded, int first, int step) {
-    float scores[CREW_KEYS], raised = row.largest;
+    float scores[CREW_KEYS];
+    float raised = row.largest;
     UNROLLED (i, CREW_KEYS) {
         eight_floats key = widen_eight(loaded.keys[i]);
         float product =
@@ -94,11 +101,13 @@ DEVICE crew_row add_crew_keys(context k, crew_row row, crew_keys loaded, int fir
                         : MINUS_INFINITY;
         raised = fmaxf(raised, scores[i]);
     }
+
     float carried = expf(row.largest - raised);
     row.largest = raised;
     row.total *= carried;
     row.sums.low = scale_floats(row.sums.low, carried);
     row.sums.high = scale_floats(row.sums.high, carried);
+
     UNROLLED (i, CREW_KEYS) {
         eight_floats value = widen_eight(loaded.values[i]);
         float weight = expf(scores[i] - raised);
@@ -111,15 +120,18 @@ DEVICE crew_row add_crew_keys(context k, crew_row row, crew_keys loaded, int fir
 
 DEVICE void run_few_rows(context k) {
     wait_for_earlier_kernels();
-    int crews = ATTENTION_THREADS / CREW_LANES, crew = THREAD / CREW_LANES;
+    int crews = ATTENTION_THREADS / CREW_LANES;
+    int crew = THREAD / CREW_LANES;
     int lane = THREAD % CREW_LANES;
     attention_block block = locate_attention(k, FEW_ROWS, crews, 0);
+
     /* One thread finds each row, so that the code for it stands once. */
     query_row own = locate_query(k, block, THREAD % FEW_ROWS);
     if (THREAD < FEW_ROWS)
         SHARED_QUAD(THREAD) =
             make_uint4(UINT(own.token), UINT(own.head), UINT(own.seen.start), UINT(own.seen.end));
     GROUP_BARRIER();
+
     crew_row rows[FEW_ROWS];
     UNROLLED (i, FEW_ROWS) {
         uint4 found = SHARED_QUAD(i);
@@ -132,12 +144,14 @@ DEVICE void run_few_rows(context k) {
         rows[i].largest = LOWEST;
         rows[i].total = 0.0F;
     }
+
     ROLLED
         for (int first = block.keys.start; first < block.keys.end; first += CREW_KEYS * crews) {
             crew_keys loaded = load_crew_keys(k, block, first + crew, crews);
             UNROLLED (i, FEW_ROWS)
                 rows[i] = add_crew_keys(k, rows[i], loaded, first + crew, crews);
         }
+
     GROUP_BARRIER();
     UNROLLED (i, FEW_ROWS) {
         CREW_SUMS(i, THREAD, 0) = quad_bits(rows[i].sums.low);
@@ -148,6 +162,7 @@ DEVICE void run_few_rows(context k) {
         }
     }
     GROUP_BARRIER();
+
     join_crews(k, block, own, crews);
 }
 

@@ -1,0 +1,200 @@
+/* What all attention kernels share. A group
+ * takes a block of query rows (tokens times the heads that share a cache head) of one sequence, and
+ * one slice of the cache. */
+
+DEVICE place sequence_at(context k, int index) {
+    return row_start(k, SLOT_SEQUENCES, row_of(0, 0, index));
+}
+
+/* How many of a sequence's queries come from this token on; 0 if it isn't one of them. */
+DEVICE int queries_left(place sequence, int token) {
+    int first = nth_int(sequence, 0);
+    int count = max(nth_int(sequence, 1), 0);
+    uint ahead = UINT(token) - UINT(first);
+    return token >= first && ahead < UINT(count) ? count - INT(ahead) : 0;
+}
+
+/* -1 if no sequence holds the token. */
+DEVICE int sequence_of(context k, int token) {
+    int found = -1;
+    for (int s = SIZE(SLOT_SEQUENCES, 2) - 1; s >= 0; s--)
+        found = queries_left(sequence_at(k, s), token) > 0 ? s : found;
+    return found;
+}
+
+STRUCT(position_range) {
+    int start, end;
+};
+
+/* For a token of that sequence. */
+DEVICE position_range visible_to(context k, place sequence, int token) {
+    int filled = min(max(nth_int(sequence, 2), 0), NODE.attention.capacity);
+    int own = filled - queries_left(sequence, token);
+    int window = NODE.attention.window;
+
+    position_range seen;
+    seen.start = window != 0 && own >= window ? own - window + 1 : 0;
+    seen.end = NODE.attention.is_causal != 0 ? max(own + 1, 0) : filled;
+    return seen;
+}
+
+STRUCT(attention_block) {
+    int sequence, cache_head, first_row, split, first_value;
+    int busy_splits; /* those that have keys, and at least one */
+    position_range keys;
+};
+
+DEVICE int heads_per_cache_head(context k) {
+    return SIZE(SLOT_OUT, 2) / SIZE(SLOT_KEYS, 1);
+}
+
+/* A slice has whole tiles, and no fewer than `least_keys`, unless it is the last. */
+DEVICE attention_block locate_attention(context k, int rows, int tile_keys, int least_keys) {
+    attention_block block;
+    int rest = GROUP / NODE.attention.splits;
+    int heads = heads_per_cache_head(k);
+    block.split = GROUP % NODE.attention.splits;
+    block.cache_head = rest % SIZE(SLOT_KEYS, 1);
+    rest /= SIZE(SLOT_KEYS, 1);
+    block.first_value = rest % NODE.attention.value_blocks * ATTENTION_VALUES;
+    rest /= NODE.attention.value_blocks;
+
+    /* Later tokens see more, so they start first. */
+    block.first_row = (NODE.attention.row_blocks - 1 - rest % NODE.attention.row_blocks) * rows;
+    block.sequence = rest / NODE.attention.row_blocks;
+    block.keys.start = block.keys.end = 0;
+    block.busy_splits = 1;
+
+    place sequence = sequence_at(k, block.sequence);
+    int first = max(block.first_row / heads, nth_int(sequence, 0));
+    int last = min((block.first_row + rows - 1) / heads, SIZE(SLOT_OUT, 1) - 1);
+    int left = queries_left(sequence, first);
+    if (first <= last && left > 0) {
+        int start = visible_to(k, sequence, first).start;
+        int end = visible_to(k, sequence, first + min(last - first, left - 1)).end;
+        int count = max(end - start, 0);
+        int tiles = ceil_div(max(count, 1), NODE.attention.splits * tile_keys);
+        int share = max(tiles * tile_keys, least_keys);
+
+        block.busy_splits = ceil_div(max(count, 1), share);
+        block.keys.start = start + min(block.split * share, count);
+        block.keys.end = start + min((block.split + 1) * share, count);
+    }
+    return block;
+}
+
+STRUCT(query_row) {
+    int token, head;
+    bool is_written; /* the first sequence also writes the zeros of tokens that have none */
+    position_range seen;
+};
+
+/* Rows past the last repeat its token, and see nothing. */
+DEVICE query_row locate_query(context k, attention_block block, int index) {
+    int row = block.first_row + index;
+    int heads = heads_per_cache_head(k);
+
+    query_row query;
+    query.token = min(row / heads, SIZE(SLOT_OUT, 1) - 1);
+    query.head = block.cache_head * heads + row % heads;
+
+    int owner = sequence_of(k, query.token);
+    query.is_written = row / heads < SIZE(SLOT_OUT, 1) && max(owner, 0) == block.sequence;
+    query.seen = visible_to(k, sequence_at(k, block.sequence), query.token);
+    query.seen.end = query.is_written && owner >= 0 ? min(query.seen.end, block.keys.end) : 0;
+    return query;
+}
+
+/* Its `a` is -1 for a page that is out of range, or a position that isn't wanted. */
+DEVICE row_index find_cache_row(context k, attention_block block, int position, bool is_wanted) {
+    int rows = SIZE(SLOT_KEYS, 2);
+    int index = position < rows ? 0 : position / rows;
+    int page = is_wanted ? nth_int(sequence_at(k, block.sequence), 3 + index) : -1;
+    return row_of(page < SIZE(SLOT_KEYS, 0) ? max(page, -1) : -1, block.cache_head,
+                  position - index * rows);
+}
+
+DEVICE row_index cache_row(context k, attention_block block, int position) {
+    return find_cache_row(k, block, position, position < block.keys.end);
+}
+
+DEVICE float scaled_score(context k, float product) {
+    float cap = NODE.attention.soft_cap;
+    float score = product * NODE.attention.scale;
+    return cap > 0.0F ? cap * tanhf(score / cap) : score;
+}
+
+/* Softmax in one pass: values summed by their weights, the largest score so far, which the weights
+ * are measured against, and the sum of the weights. */
+STRUCT(running_sum) {
+    float4 values;
+    float largest, total;
+};
+
+/* What turns a sum of values, weighted against `largest`, into the result. */
+DEVICE float final_factor(context k, int head, float largest, float total) {
+    if (HAS_OPERAND(SLOT_SINKS))
+        total += expf(fminf(nth_float(slot_start(k, SLOT_SINKS), head) - largest, 80.0F));
+    return total == 0.0F ? 0.0F : 1.0F / total;
+}
+
+/* A slice's result for a query: its values, its largest score, and its sum of weights. */
+DEVICE place partial_at(context k, int token, int head, int split, int index) {
+    int part = (token * SIZE(SLOT_OUT, 2) + head) * NODE.attention.splits + split;
+    return after(slot_start(k, SLOT_PARTIALS),
+                 times(part, UINT(SIZE(SLOT_OUT, 3) + 2) * 4U) + times(index, 4U));
+}
+
+DEVICE void store_attended(context k, attention_block block, query_row query, int index, float sum,
+                           float largest, float total) {
+    if (NODE.attention.splits == 1) {
+        store_float(element(k, SLOT_OUT, row_of(0, query.token, query.head), index),
+                    sum * final_factor(k, query.head, largest, total));
+        return;
+    }
+
+    store_float(partial_at(k, query.token, query.head, block.split, index), sum);
+    if (index == 0) {
+        place summary = partial_at(k, query.token, query.head, block.split, SIZE(SLOT_OUT, 3));
+        store_float(summary, largest);
+        store_float(after(summary, 4), total);
+    }
+}
+
+/* Joins the slices. A group takes THREADS values of a query, and has a thread for each slice. */
+DEVICE void run_merge_splits(context k) {
+    wait_for_earlier_kernels();
+    int size = SIZE(SLOT_OUT, 3);
+    int blocks = ceil_div(size, THREADS);
+    int splits = NODE.attention.splits;
+    int index = GROUP % blocks * THREADS + THREAD;
+    row_index at = split_row(k, SLOT_OUT, GROUP / blocks);
+
+    float values[MOST_SPLITS];
+    place partials = partial_at(k, at.b, at.c, 0, min(index, size - 1));
+    UNROLLED (split, MOST_SPLITS)
+        values[split] = nth_float(partials, min(split, splits - 1) * (size + 2));
+
+    /* Shared words get each slice's largest score and its sum of weights. */
+    EACH_THREAD (i, 2 * MOST_SPLITS) {
+        uint absent = float_bits(i % 2 == 0 ? LOWEST : 0.0F);
+        SHARED_WORD(i) =
+            i / 2 < splits ? load_word(partial_at(k, at.b, at.c, i / 2, size + i % 2)) : absent;
+    }
+    GROUP_BARRIER();
+
+    float largest = LOWEST;
+    UNROLLED (split, MOST_SPLITS)
+        largest = fmaxf(largest, bits_float(SHARED_WORD(2 * split)));
+
+    float sum = 0.0F;
+    float total = 0.0F;
+    UNROLLED (split, MOST_SPLITS) {
+        float weight = expf(bits_float(SHARED_WORD(2 * split)) - largest);
+        sum += split < splits ? weight * values[split] : 0.0F;
+        total += weight * bits_float(SHARED_WORD(2 * split + 1));
+    }
+
+    if (index < size)
+        store_float(element(k, SLOT_OUT, at, index), sum * final_factor(k, at.c, largest, total));
+}

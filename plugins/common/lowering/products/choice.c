@@ -1,0 +1,320 @@
+/* Chooses among the shared kernels for a product, and divides its work among groups. */
+#include "products.h"
+
+/* Up to here, a few passes over the weights beat a mostly empty tile. */
+#define MOST_PASSES_BESIDE_MATRICES 2
+#define MOST_PASSES 6
+/* Where each token takes a pass of its own, as an expert's do. */
+#define MOST_LONE_TOKENS_BESIDE_MATRICES 4
+#define MOST_LONE_TOKENS 8
+
+#define LEAST_MATVEC_THREADS 16
+#define LEAST_GROUP_PAIRS 4
+#define NARROW_TEAM 16
+/* Shared memory for a unit of 64 rounded activations: codes, sums and scales. */
+#define UNIT_QUADS 4
+#define UNIT_WORDS 6
+
+/* A group with fewer columns would spend most of its time on storing sums. */
+#define LEAST_SPLIT_COLUMNS 256
+/* A larger tile is worth splitting its columns this many ways to fill the device. */
+#define SPLITS_FOR_LARGER_TILE 4
+
+int count_branches(const product_arguments *product) {
+    int count = 0;
+    while (count < MOST_BRANCHES && product->branches[count].pairs)
+        count++;
+    return count;
+}
+
+/* The units of rounded activations to keep room for. Rounding up lets few builds serve all widths,
+ * as far as the device has the memory. */
+static uint32_t count_shared_units(const gpu_backend *backend, uint32_t needed, uint32_t threads) {
+    uint32_t free_bytes = backend->shared_bytes - MIN(4 * threads, backend->shared_bytes);
+    uint32_t room = free_bytes / (4 * UNIT_WORDS + 16 * UNIT_QUADS) / 2 * 2;
+    uint32_t units = MIN(ROUND_UP(needed, backend->input_step), room);
+    return ROUND_UP(MAX(units, needed), 2);
+}
+
+/* Fills in a key that has its function, type and scale. */
+static void size_matvec(const gpu_backend *backend, kernel_key *key, int64_t columns,
+                        uint32_t threads) {
+    key->threads = threads;
+    key->team = MIN(backend->team, threads);
+    key->shared_words = threads;
+    key->shared_quads = 0;
+    if (key->function != KERNEL_matvec_codes)
+        return;
+
+    uint32_t token_units = (uint32_t)CEIL_DIV(columns, 64);
+    uint32_t units = count_shared_units(backend, key->scale * token_units, threads);
+    key->shared_words += UNIT_WORDS * units;
+    key->shared_quads = UNIT_QUADS * units;
+
+    /* Short rows, such as an expert's last, would leave half of a wide team idle. */
+    if (backend->build && token_units <= NARROW_TEAM)
+        key->team = MIN(key->team, NARROW_TEAM);
+}
+
+/* The class of a product ----------------------------------------------------------------------- */
+
+static bool has_fast_layout(const lowering *work, const bp_node *node) {
+    const bp_tensor *x = tensor_of(work, node->input[0]);
+    if (!rows_are_aligned(x) || row_step(x) < 0 || row_step(tensor_of(work, node->output)) < 0)
+        return false;
+
+    /* Weights may be prefetched before earlier kernels have ended, which is wasted on others. */
+    const bp_tensor *weight = tensor_of(work, node->input[1]);
+    if (weight->role != BP_ROLE_WEIGHT && !weight->layout)
+        return false;
+    if (node->op == BP_OP_MATMUL && weight->shape[0] * weight->shape[1] != 1)
+        return false;
+
+    bool has_wide_loads = !tail_bytes(weight->type) || weight->layout;
+    return has_wide_loads && rows_are_aligned(weight) && weight->shape[3] % 4 == 0;
+}
+
+static bool can_use_matrices(const gpu_backend *backend, const bp_node *node,
+                             const bp_tensor *weight) {
+    kernel_key key = {.function = KERNEL_matrix_tiles,
+                      .threads = backend->matrix_tiles.threads,
+                      .type = weight->type};
+    return node->precision != BP_PRECISION_F32 && weight->type != BP_TYPE_F32 &&
+           weight->shape[3] % 64 == 0 && is_usable(backend, &key);
+}
+
+static bool can_use_code_tiles(const gpu_backend *backend, const bp_tensor *weight) {
+    kernel_key key = {
+        .function = KERNEL_code_tiles, .threads = 64, .scale = 1, .type = weight->type};
+    return backend->has_dot && is_usable(backend, &key);
+}
+
+static bool can_use_code_matvec(const gpu_backend *backend, const bp_tensor *weight) {
+    kernel_key key = {.function = KERNEL_matvec_codes, .scale = 1, .type = weight->type};
+    size_matvec(backend, &key, weight->shape[3], backend->matvec_threads);
+    return is_usable(backend, &key);
+}
+
+/* A few long rows of floats, such as a router's, would keep only a few processors busy. */
+static bool starves_tiles(const gpu_backend *backend, const bp_tensor *weight, int64_t tokens) {
+    int64_t tiles = CEIL_DIV(tokens, 64) * CEIL_DIV(weight->shape[2], 64);
+    return !has_blocks(weight->type) && weight->shape[1] == 1 && weight->shape[3] >= 1024 &&
+           4 * tiles <= backend->processors;
+}
+
+static int64_t most_matvec_tokens(const gpu_backend *backend, bool has_matrices,
+                                  bool shares_passes) {
+    if (!has_matrices)
+        return shares_passes ? MOST_PASSES * MOST_PASS_TOKENS : MOST_LONE_TOKENS;
+
+    int64_t most = backend->matvec_tokens;
+    if (!most)
+        most = (int64_t)MOST_PASSES_BESIDE_MATRICES * MOST_PASS_TOKENS;
+    return shares_passes ? most : MIN(most, MOST_LONE_TOKENS_BESIDE_MATRICES);
+}
+
+int class_of_product(const void *user, const bp_node *node) {
+    const lowering *work = user;
+    const gpu_backend *backend = work->backend;
+    if (!has_fast_layout(work, node))
+        return CLASS_PLAIN;
+
+    const bp_tensor *weight = tensor_of(work, node->input[1]);
+    bool may_round = has_blocks(weight->type) && node->precision == BP_PRECISION_Q8;
+    bool rounds = may_round && can_use_code_matvec(backend, weight);
+    bool has_matrices = can_use_matrices(backend, node, weight);
+    bool shares_passes = node->op == BP_OP_MATMUL && (rounds || !has_blocks(weight->type));
+
+    int64_t tokens = bp_tensor_rows(tensor_of(work, node->output));
+    bool has_few_tokens =
+        tokens / weight->shape[1] <= most_matvec_tokens(backend, has_matrices, shares_passes);
+    if (has_few_tokens || weight->shape[3] % 32 != 0)
+        return rounds ? CLASS_CODES : CLASS_FLOATS;
+
+    if (has_matrices)
+        return CLASS_MATRIX_TILES;
+    if (may_round && can_use_code_tiles(backend, weight))
+        return CLASS_CODE_TILES;
+    return starves_tiles(backend, weight, tokens) ? CLASS_PLAIN : CLASS_TILES;
+}
+
+/* Its kernel ----------------------------------------------------------------------------------- */
+
+/* Where a team has one pair, rounding a second token costs more than reading nibbles again. */
+static bool rounding_outweighs_reading(const gpu_backend *backend,
+                                       const product_arguments *product) {
+    uint32_t type = product->branches[0].type;
+    bool has_plain_nibbles = type == BP_TYPE_Q4_0 || type == BP_TYPE_Q4_1 || type == BP_TYPE_Q4_K;
+    int64_t groups = (int64_t)backend->processors * backend->matvec_groups;
+    int64_t teams = groups * (backend->matvec_threads / backend->team);
+    return product->tokens == 2 && has_plain_nibbles && product->pairs <= teams;
+}
+
+static bool can_share_passes(const gpu_backend *backend, const product_arguments *product,
+                             kernel function) {
+    if (product->experts || rounding_outweighs_reading(backend, product))
+        return false;
+
+    /* A matrix so small that its tokens can run side by side, as a router's, is quicker so. */
+    int64_t groups = CEIL_DIV((int64_t)product->pairs, LEAST_GROUP_PAIRS) * product->tokens;
+    if (groups <= backend->processors)
+        return false;
+
+    for (int i = 0; i < count_branches(product); i++)
+        if (has_blocks(product->branches[i].type) != (function == KERNEL_matvec_codes))
+            return false;
+    return true;
+}
+
+/* As few passes as the device has room for, and those of nearly the same size. */
+static bool choose_matvec(const gpu_backend *backend, const product_arguments *product,
+                          kernel function, kernel_key *key) {
+    int64_t most_tokens = 1;
+    if (can_share_passes(backend, product, function))
+        most_tokens = MIN(MOST_PASS_TOKENS, backend->team);
+
+    key->function = function;
+    for (uint32_t threads = backend->matvec_threads; threads >= LEAST_MATVEC_THREADS;
+         threads /= 2) {
+        for (int64_t tokens = most_tokens; tokens > 0; tokens--) {
+            int64_t passes = CEIL_DIV(product->tokens, tokens);
+            key->scale = (uint32_t)CEIL_DIV(product->tokens, passes);
+            size_matvec(backend, key, product->columns, threads);
+            if (is_usable(backend, key))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Whether a smaller tile would be no better: this one isn't mostly empty, and fills the device. */
+static bool is_small_enough(const gpu_backend *backend, const product_arguments *product,
+                            const product_choice *tile) {
+    int64_t tokens = product->tokens / MAX(product->experts, 1);
+    if (tokens <= tile->tile_tokens / 2 && tile->tile_tokens > 32)
+        return false;
+    if (tile->key.scale == 1)
+        return true;
+
+    int64_t groups =
+        CEIL_DIV(product->tokens, tile->tile_tokens) * CEIL_DIV(product->pairs, tile->tile_pairs);
+    if (!product->experts)
+        groups *= MIN(MAX(product->columns / LEAST_SPLIT_COLUMNS, 1), SPLITS_FOR_LARGER_TILE);
+    return 4 * groups >= 3 * (int64_t)backend->processors;
+}
+
+static bool choose_tiles(const gpu_backend *backend, const product_arguments *product,
+                         kernel function, product_choice *chosen) {
+    static const struct {
+        uint32_t threads, scale;
+    } shapes[] = {{MOST_TILE_THREADS, MOST_TILE_SCALE}, {256, 1}, {128, 1}, {64, 1}};
+
+    /* Kernels that are compiled ahead have only the largest. */
+    size_t shape_count = backend->build ? COUNT_OF(shapes) : 1;
+    bool found = false;
+    for (size_t i = 0; i < shape_count; i++) {
+        product_choice tile = {.key = chosen->key,
+                               .tile_tokens = (int64_t)shapes[i].threads / 4 * shapes[i].scale,
+                               .tile_pairs = 32 * (int64_t)shapes[i].scale};
+        tile.key.function = function;
+        tile.key.threads = shapes[i].threads;
+        tile.key.scale = shapes[i].scale;
+        tile.key.shared_quads = (uint32_t)(8 * (2 * tile.tile_pairs + tile.tile_tokens));
+        if (!is_usable(backend, &tile.key))
+            continue;
+
+        *chosen = tile;
+        found = true;
+        if (is_small_enough(backend, product, &tile))
+            break;
+    }
+    return found;
+}
+
+static bool choose_matrix_tiles(const gpu_backend *backend, const product_arguments *product,
+                                product_choice *chosen) {
+    kernel_key *key = &chosen->key;
+    key->function = KERNEL_matrix_tiles;
+    key->threads = backend->matrix_tiles.threads;
+    key->shared_words = backend->matrix_tiles.shared_words;
+    key->shared_quads = backend->matrix_tiles.shared_quads;
+    chosen->tile_tokens = backend->matrix_tiles.tokens;
+    chosen->tile_pairs = backend->matrix_tiles.pairs;
+
+    int64_t least = backend->matrix_tiles.least_tokens;
+    if (least) {
+        /* Some experts get many more tokens than the average. */
+        int64_t tokens = product->tokens;
+        if (product->experts)
+            tokens = 2 * tokens / product->experts;
+
+        while (chosen->tile_tokens / 2 >= MAX(least, tokens))
+            chosen->tile_tokens /= 2;
+        key->scale = (uint32_t)(chosen->tile_tokens / least);
+    }
+    return is_usable(backend, key);
+}
+
+bool choose_product_kernel(const gpu_backend *backend, product_class kind,
+                           const product_arguments *product, product_choice *chosen) {
+    *chosen = (product_choice){.key = {.team = backend->team, .type = product->branches[0].type}};
+    if (kind == CLASS_MATRIX_TILES)
+        return choose_matrix_tiles(backend, product, chosen);
+    if (kind == CLASS_CODE_TILES)
+        return choose_tiles(backend, product, KERNEL_code_tiles, chosen);
+    if (kind == CLASS_TILES)
+        return choose_tiles(backend, product, KERNEL_tiles, chosen);
+
+    if (kind == CLASS_CODES && choose_matvec(backend, product, KERNEL_matvec_codes, &chosen->key))
+        return true;
+    return choose_matvec(backend, product, KERNEL_matvec_floats, &chosen->key);
+}
+
+/* Its groups ----------------------------------------------------------------------------------- */
+
+int64_t divide_matvec(const gpu_backend *backend, const kernel_key *key, int64_t all_pairs,
+                      product_arguments *product) {
+    int64_t passes = CEIL_DIV(product->tokens, (int64_t)key->scale);
+    product->tile_tokens = (int)key->scale;
+
+    /* Branches that run side by side share the device, as do passes. */
+    int64_t room = (int64_t)backend->processors * backend->matvec_groups;
+    int64_t share = room * product->pairs / MAX(all_pairs, product->pairs) / passes;
+    product->groups_per_pass = (int)MIN(CEIL_DIV(product->pairs, LEAST_GROUP_PAIRS), MAX(share, 1));
+    return product->groups_per_pass * passes;
+}
+
+int64_t count_pair_tiles(const product_arguments *product, int64_t tile_pairs) {
+    int64_t tiles = 0;
+    for (int i = 0; i < MOST_BRANCHES; i++)
+        tiles += CEIL_DIV(product->branches[i].pairs, tile_pairs);
+    return tiles;
+}
+
+/* How many groups share each tile's columns, where `tiles` alone would leave the device idle. */
+static int choose_column_splits(const gpu_backend *backend, const product_arguments *product,
+                                int64_t tiles) {
+    int64_t processors = backend->processors;
+    if (product->experts || 4 * tiles > 3 * processors)
+        return 1;
+
+    int64_t splits = MIN(2 * processors / tiles, MOST_COLUMN_SPLITS);
+    splits = MIN(splits, product->columns / LEAST_SPLIT_COLUMNS);
+    if (splits <= 1)
+        return 1;
+
+    kernel_key join = {.function = KERNEL_join_tiles};
+    uint64_t partial_bytes = (uint64_t)(8 * splits * product->tokens * product->pairs);
+    if (partial_bytes > backend->most_span || !size_plain(backend, &join))
+        return 1;
+    return (int)splits;
+}
+
+int64_t divide_tiles(const gpu_backend *backend, const product_choice *chosen, int64_t all_pairs,
+                     product_arguments *product) {
+    int64_t tiles = count_pair_tiles(product, chosen->tile_pairs) * product->token_tiles;
+    int64_t all_tiles = CEIL_DIV(all_pairs, chosen->tile_pairs) * product->token_tiles;
+
+    product->column_splits = choose_column_splits(backend, product, MAX(all_tiles, tiles));
+    return tiles * product->column_splits;
+}

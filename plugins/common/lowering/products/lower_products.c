@@ -1,0 +1,262 @@
+/* Adds the launches for a group of products, and those that finish their results. */
+#include "products.h"
+
+/* What the launches of one group share. */
+typedef struct {
+    uint32_t first;         /* the group's first node */
+    uint32_t first_product; /* the same, or the one after the norm */
+    uint32_t narrowed;      /* the activations as f16 or as codes, once a launch makes those */
+    bool is_normed;         /* the norm has had a launch of its own */
+    int64_t all_pairs;      /* of the branches that run side by side */
+
+    /* These wait until every branch has its launch, so that each kind can run side by side. */
+    launch joins[MOST_BRANCHES];
+    uint32_t join_count;
+} group_progress;
+
+/* Tiles take activations that are already normed, and tokens that are sorted by expert. */
+static bp_status prepare_tiles(lowering *work, const product_group *group, group_progress *progress,
+                               const product_choice *chosen, launch *call) {
+    kernel function = chosen->key.function;
+    if (function != KERNEL_tiles) {
+        TRY(narrow_activations(work, function, progress->first, call, &progress->narrowed));
+    } else if (group->norm) {
+        if (!progress->is_normed)
+            TRY(lower_node(work, progress->first));
+        progress->is_normed = true;
+        call->tensors[SLOT_X] = group->norm->output;
+        call->arguments.product.x_stride = 4 * (uint)call->arguments.product.columns;
+    }
+
+    call->tensors[SLOT_NORM] = 0;
+    return cut_tokens(work, chosen->tile_tokens, progress->first, call);
+}
+
+/* Makes a product store its groups' sums, and describes the launch that finishes them. */
+static bp_status leave_to_join(lowering *work, launch *product, launch *join) {
+    const product_arguments *arguments = &product->arguments.product;
+    int64_t bytes = 8 * (int64_t)arguments->column_splits * arguments->tokens * arguments->pairs;
+    uint32_t sums;
+    TRY(add_partials(work, bytes, &sums));
+
+    *join = *product;
+    join->bytes = (uint64_t)bytes;
+    join->multiply_adds = 0;
+    join->tensors[SLOT_X] = 0;
+    join->tensors[SLOT_PARTNER] = 0;
+
+    for (int branch = 0; branch < MOST_BRANCHES; branch++) {
+        join->tensors[SLOT_WEIGHT + BRANCH_SLOTS * branch] = 0;
+        product->tensors[SLOT_RESULT + BRANCH_SLOTS * branch] = 0;
+    }
+    join->tensors[SLOT_WEIGHT] = sums;
+    product->tensors[SLOT_RESULT] = sums;
+    product->written = 1U << SLOT_RESULT;
+    return BP_OK;
+}
+
+static bp_status add_tiles(lowering *work, const product_group *group, group_progress *progress,
+                           product_choice *chosen, launch *call) {
+    product_arguments *arguments = &call->arguments.product;
+    TRY(prepare_tiles(work, group, progress, chosen, call));
+
+    int64_t groups = divide_tiles(work->backend, chosen, progress->all_pairs, arguments);
+    if (arguments->column_splits > 1) {
+        chosen->key.is_split = chosen->key.function == KERNEL_matrix_tiles;
+        TRY(leave_to_join(work, call, &progress->joins[progress->join_count++]));
+    }
+    return add_described(work, chosen->key, progress->first_product, groups, call);
+}
+
+static bp_status add_product(lowering *work, const product_group *group, group_progress *progress) {
+    const gpu_backend *backend = work->backend;
+    product_class kind = class_of_product(work, group->product);
+    launch call;
+    memset(&call, 0, sizeof call);
+    describe_group(work, group, &call);
+
+    if (backend->add_own_product) {
+        bp_status status =
+            backend->add_own_product(work, kind, &call, progress->first, progress->first_product);
+        if (status != BP_UNSUPPORTED)
+            return status;
+    }
+
+    product_choice chosen;
+    if (!choose_product_kernel(backend, kind, &call.arguments.product, &chosen))
+        return BP_UNSUPPORTED;
+    if (chosen.tile_tokens)
+        return add_tiles(work, group, progress, &chosen, &call);
+
+    int64_t groups =
+        divide_matvec(backend, &chosen.key, progress->all_pairs, &call.arguments.product);
+    return add_described(work, chosen.key, progress->first_product, groups, &call);
+}
+
+static bp_status add_joins(lowering *work, group_progress *progress) {
+    for (uint32_t i = 0; i < progress->join_count; i++) {
+        const launch *join = &progress->joins[i];
+        kernel_key key = {.function = KERNEL_join_tiles};
+        TRY(choose_plain(work, &key));
+
+        int64_t pairs = (int64_t)join->arguments.product.tokens * join->arguments.product.pairs;
+        TRY(add_described(work, key, progress->first_product, CEIL_DIV(pairs, key.threads), join));
+    }
+
+    progress->join_count = 0;
+    return BP_OK;
+}
+
+/* The branches of `group` all have a head norm. The kernel finds each one's unnormed results in
+ * the slot of its weight, and the norm's weights in that of its addend. */
+static bp_status add_head_norms(lowering *work, const product_group *group, uint32_t first) {
+    kernel_key key = {.function = KERNEL_norm_heads};
+    launch *call;
+    TRY(choose_plain(work, &key));
+    TRY(add_launch(work, key, first + group->node_count - 1, 1, &call));
+
+    describe_group(work, group, call);
+    product_arguments *arguments = &call->arguments.product;
+    call->tensors[SLOT_X] = 0;
+    call->tensors[SLOT_NORM] = 0;
+    call->tensors[SLOT_PARTNER] = 0;
+    arguments->has_residual = 0;
+
+    for (uint32_t i = 0; i < group->branch_count; i++) {
+        const bp_node *norm = group->branches[i].head_norm;
+        arguments->columns = (int)tensor_of(work, norm->output)->shape[3];
+        arguments->epsilon = norm->params.epsilon;
+        arguments->branches[i].has_addend = 0;
+        arguments->branches[i].row_bytes = 4 * (uint)arguments->branches[i].rows;
+        call->tensors[SLOT_WEIGHT + BRANCH_SLOTS * i] = norm->input[0];
+        call->tensors[SLOT_ADDEND + BRANCH_SLOTS * i] = norm->input[1];
+    }
+
+    /* With few heads, what counts is how long one takes. */
+    arguments->head_teams = arguments->tokens <= MOST_PASS_TOKENS ? 2 : 1;
+    int64_t values = 2 * (int64_t)arguments->pairs * arguments->tokens;
+    int64_t teams = values / arguments->columns * arguments->head_teams;
+    call->groups = (uint32_t)CEIL_DIV(teams, key.threads / key.team);
+    call->bytes = 8 * (uint64_t)values;
+    call->multiply_adds = 0;
+    return BP_OK;
+}
+
+/* A head's norm needs all of its rows, so a second launch does that, and whatever follows it. */
+static void separate_head_norms(const lowering *work, const product_group *group,
+                                product_group *products, product_group *norms) {
+    *products = *group;
+    *norms = *group;
+    norms->branch_count = 0;
+
+    for (uint32_t i = 0; i < group->branch_count; i++) {
+        const product_branch *branch = &group->branches[i];
+        if (!branch->head_norm)
+            continue;
+
+        norms->branches[norms->branch_count++] = *branch;
+        products->branches[i] =
+            (product_branch){.weight = branch->weight,
+                             .addends = {branch->addends[0], branch->addends[1]},
+                             .result = tensor_of(work, branch->head_norm->input[0])->base};
+    }
+}
+
+static product_group one_branch(const product_group *group, uint32_t index) {
+    product_group alone = *group;
+    alone.branches[0] = group->branches[index];
+    alone.branch_count = 1;
+    return alone;
+}
+
+static bp_status add_branch_by_branch(lowering *work, const product_group *products,
+                                      const product_group *norms, group_progress *progress) {
+    bool overlaps = work->backend->overlaps;
+    if (overlaps)
+        for (uint32_t i = 0; i < products->branch_count; i++)
+            progress->all_pairs +=
+                CEIL_DIV(tensor_of(work, products->branches[i].weight)->shape[2], 2);
+
+    for (uint32_t i = 0; i < products->branch_count; i++) {
+        product_group alone = one_branch(products, i);
+        TRY(add_product(work, &alone, progress));
+
+        /* Branches that run in turn each fill the device, and so the room for partial sums. */
+        if (!overlaps)
+            TRY(add_joins(work, progress));
+    }
+    TRY(add_joins(work, progress));
+
+    for (uint32_t i = 0; i < norms->branch_count; i++) {
+        product_group alone = one_branch(norms, i);
+        TRY(add_head_norms(work, &alone, progress->first));
+    }
+    return BP_OK;
+}
+
+static bp_status lower_group(lowering *work, const product_group *group, uint32_t first) {
+    group_progress progress = {.first = first, .first_product = group->norm ? first + 1 : first};
+    product_group products;
+    product_group norms;
+    separate_head_norms(work, group, &products, &norms);
+
+    /* A kernel that is built for one type takes one branch, which keeps its builds few and small.
+     */
+    if (work->backend->build && !group->gate)
+        return add_branch_by_branch(work, &products, &norms, &progress);
+
+    TRY(add_product(work, &products, &progress));
+    TRY(add_joins(work, &progress));
+    if (norms.branch_count)
+        TRY(add_head_norms(work, &norms, first));
+    return BP_OK;
+}
+
+/* The class of a product vouches for the norm's result, but not for what the norm reads. */
+static bool suits_kernels(const lowering *work, const product_group *group) {
+    const bp_tensor *x = tensor_of(work, group->x);
+    if (!rows_are_aligned(x) || row_step(x) < 0)
+        return false;
+    if (group->norm && !rows_are_aligned(tensor_of(work, group->norm->input[1])))
+        return false;
+    if (!group->gate)
+        return true;
+
+    const bp_tensor *gate = tensor_of(work, group->branches[0].weight);
+    const bp_tensor *up = tensor_of(work, group->branches[1].weight);
+    return gate->stride[1] == up->stride[1] && gate->stride[2] == up->stride[2];
+}
+
+static bp_status try_group(lowering *work, uint32_t first, bool fuses, uint32_t *taken) {
+    fusion_rules rules = {.slices = work->slices,
+                          .slice_count = work->slice_count,
+                          .tensors = work->list->tensors,
+                          .readers = work->readers,
+                          .class_of = class_of_product,
+                          .user = work,
+                          .fuses = fuses};
+    product_group group;
+    if (!find_product_group(&rules, first, &group) || !suits_kernels(work, &group))
+        return BP_OK;
+
+    size_t earlier_launches = work->list->count;
+    bp_status status = lower_group(work, &group, first);
+    if (status == BP_UNSUPPORTED) {
+        work->list->count = earlier_launches;
+        return BP_OK;
+    }
+
+    *taken = group.node_count;
+    return status;
+}
+
+bp_status lower_products(lowering *work, uint32_t first, uint32_t *taken) {
+    *taken = 0;
+    if (work->backend->fuses)
+        TRY(try_group(work, first, true, taken));
+
+    /* If the fused kernel won't do, the product's own may. */
+    if (!*taken)
+        TRY(try_group(work, first, false, taken));
+    return BP_OK;
+}
