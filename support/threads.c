@@ -9,37 +9,48 @@ typedef struct {
     void *context;
     uint32_t part;
     pthread_t thread;
-} helper;
+} worker;
 
 uint32_t usable_cores(void) {
     cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (uint32_t)CPU_COUNT(&allowed) : 1;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return 1;
+    return (uint32_t)CPU_COUNT(&allowed);
 }
 
-static void *help(void *argument) {
-    const helper *self = argument;
+static void *run_worker(void *argument) {
+    const worker *self = argument;
     self->work(self->context, self->part);
     return NULL;
 }
 
-void run_parts(uint32_t count, void (*work)(void *context, uint32_t part), void *context) {
-    helper helpers[MOST_PARTS];
-    uint32_t started = 1;
-    /* Signals belong to the program's own threads, but a fault can only go to the one at fault. */
-    sigset_t blocked, before;
+/* New threads inherit the mask. Signals belong to the program's own threads, but a fault can go
+ * only to the thread that caused it. */
+static void block_signals(sigset_t *before) {
+    sigset_t blocked;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGBUS);
     sigdelset(&blocked, SIGSEGV);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    pthread_sigmask(SIG_BLOCK, &blocked, before);
+}
+
+void run_parts(uint32_t count, void (*work)(void *context, uint32_t part), void *context) {
+    sigset_t before;
+    block_signals(&before);
+
+    worker workers[MOST_PARTS];
+    uint32_t started = 1;
     for (; started < count; started++) {
-        helpers[started] = (helper){.work = work, .context = context, .part = started};
-        if (pthread_create(&helpers[started].thread, NULL, help, &helpers[started]) != 0)
+        workers[started] = (worker){.work = work, .context = context, .part = started};
+        if (pthread_create(&workers[started].thread, NULL, run_worker, &workers[started]) != 0)
             break;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+
     work(context, 0);
     for (uint32_t part = started; part < count; part++)
         work(context, part);
-    while (--started)
-        pthread_join(helpers[started].thread, NULL);
+
+    for (uint32_t part = 1; part < started; part++)
+        pthread_join(workers[part].thread, NULL);
 }
