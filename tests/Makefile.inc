@@ -69,6 +69,7 @@ include tests/check/Makefile.inc
 include tests/plugins/cpu/Makefile.inc
 include tests/plugins/common/Makefile.inc
 include tests/plugins/remote/Makefile.inc
+include tests/model/context/Makefile.inc
 include tests/model/text/Makefile.inc
 
 check_DATA = tests/models/stamp $(EXTRA_PROGRAMS)

@@ -154,8 +154,13 @@ def family(name):
 
 
 def header_digest(listing):
-    """Of what `inspect` shows, so that a test can tell that a file is like the one judged."""
-    return hashlib.sha256(json.dumps(listing, sort_keys=True).encode()).hexdigest()[:16]
+    """Of what `inspect` shows, so that a test can tell that a file is like the one judged.
+
+    The judges were given ids, so the tokenizer's keys don't count.
+    """
+    settings = {key: value for key, value in listing["metadata"].items() if "tokenizer." not in key}
+    text = json.dumps([settings, listing["tensors"]], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def write_all(folder):

@@ -150,9 +150,4 @@ bp_status read_json(const char *folder, const char *name, json_t **root, bp_erro
 /* The string under a key, or "". */
 const char *json_text_at(const json_t *object, const char *key);
 
-/* Opens and maps a file, as the last of the model's. */
-bp_status add_file(bp_model *model, const char *path, bp_error *error);
-/* Fails, saying what it is, for a file that people mistake for a model's, such as a web page. */
-bp_status refuse_impostor(const model_file *file, bp_error *error);
-
 #endif

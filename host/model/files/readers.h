@@ -7,6 +7,8 @@
 /* file.c. Close a file even if opening it failed. */
 bp_status open_file(model_file *file, const char *path, bp_error *error);
 void close_file(model_file *file);
+/* Opens and maps a file, as the last of the model's. */
+bp_status add_file(bp_model *model, const char *path, bp_error *error);
 bp_status read_exactly(const model_file *file, uint64_t offset, uint64_t bytes, void *target,
                        bp_error *error);
 bp_status refuse_cut_short(const model_file *file, uint64_t needed, bp_error *error);
@@ -40,7 +42,8 @@ bp_status read_safetensors(bp_model *model, const char *path, bp_error *error);
 /* folder.c */
 bp_status open_folder(bp_model *model, bp_error *error);
 
-/* non_models.c. Fails if the folder's files show that it is an adapter, or another runtime's. */
+/* non_models.c. Each fails, saying what it is, for something that people mistake for a model. */
+bp_status refuse_impostor(const model_file *file, bp_error *error);
 bp_status refuse_foreign_folder(const char *folder, bp_error *error);
 
 #endif

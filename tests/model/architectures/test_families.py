@@ -22,12 +22,8 @@ JUDGED = fixture("families.json")
 
 
 def errors(model, rows, *options):
-    """LongRoPE goes by the context's length, so each prompt gets one that just holds it."""
     return [
-        distance(
-            logits_of(model, PROMPT[: int(n)], "-c", int(n) + 1, *options)[::STRIDE],
-            split_rows(row, 1)[0],
-        )
+        distance(logits_of(model, PROMPT[: int(n)], *options)[::STRIDE], split_rows(row, 1)[0])
         for n, row in rows.items()
     ]
 
@@ -49,6 +45,12 @@ def test_the_gguf_that_we_write_matches_both(name):
     for text in fixture("tokenizers.json")["texts"][4::3]:
         ids = [run_json("tokenize", model, "-p", text) for model in ("m.gguf", MODELS / name)]
         assert ids[0] == ids[1]
+
+
+@pytest.mark.parametrize("length", [8, 64, 65, 256])
+def test_longrope_ignores_the_length_of_the_context(length):
+    rows = {"7": JUDGED["phi"]["transformers"]["7"]}
+    assert max(errors(MODELS / "phi", rows, "--precision", "f32", "-c", length)) < 2e-5
 
 
 @pytest.mark.parametrize("name", ["qwen3moe", "mamba"])
