@@ -75,12 +75,14 @@ def pull(name):
 # Too slow under the sanitizers, which see --verify on small models.
 if not SANITIZED:
 
+    @pytest.mark.slow
     def test_verify_allows_for_the_outliers_of_a_published_model():
         run("quantize", pull("HuggingFaceTB/SmolLM2-135M-Instruct"), "small.gguf", "q8_0")
         result = run("run", "small.gguf", "-p", "<|im_start|>user", "-n", 1, "-c", 3, "--verify")
         assert "nodes match the reference" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sampled(*PUBLISHED))
 def test_a_published_model_matches_transformers(name):
     model, wanted = pull(name), PUBLISHED[name]

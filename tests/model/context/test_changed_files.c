@@ -40,7 +40,7 @@ static running_model start(void) {
 
     running_model run;
     bp_context_options options = {.size = sizeof options, .length = LENGTH, .batch = 2};
-    assert_ok(start_host(SETTINGS("host.devices=cpu", "plugin.cpu.pack=never"), &run.host));
+    assert_ok(start_host(SETTINGS("host.devices=cpu", "plugin.cpu.pack=no"), &run.host));
     assert_ok(bp_model_open(MODEL, &run.model, &test_error));
     assert_ok(bp_context_create(run.host, run.model, &options, &run.context, &test_error));
     assert_ok(feed_anew(&run, 1, &run.first_logit));

@@ -219,6 +219,7 @@ def test_an_untied_folder_needs_its_output_matrix():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["m.gguf", "m/config.json", "m/tokenizer.json", "m/model.safetensors"]
 )
