@@ -187,3 +187,7 @@ def texts(seed, count=2):
         rng.choice(starts) + "".join(rng.choice(WORDS) for _ in range(rng.randrange(40)))
         for _ in range(count)
     ]
+
+
+def plain_texts():
+    return [text.replace("s>", "") for text in texts(0, 20)]

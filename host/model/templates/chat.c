@@ -1,46 +1,88 @@
-/* Chat templates: finding a model's own, and turning a conversation into its prompt. */
-#include <limits.h>
+/* Making a chat template, and rendering a conversation with it. */
+#include "conversation.h"
+#include "interpreter/interpreter.h"
 
-#include "host/model/text/text.h"
-#include "syntax.h"
+/* One of a model's templates. */
+typedef struct {
+    char *source;           /* null if the model has no such template */
+    template_engine parser; /* owns the tree */
+    const node *body;
+    bp_status status; /* of parsing */
+    bp_error problem;
+} parsed_template;
 
 struct bp_chat_template {
     const bp_tokenizer *tokenizer;
-    engine parsed; /* owns the tree */
-    text_span source;
-    const node *body;
+    parsed_template plain, with_tools;
 };
 
-static bp_status find_chat_template(const bp_model *model, char **source, bp_error *error) {
-    json_t *templates;
-    TRY(read_chat_templates(model, &templates, error));
-    bool exists = json_object_get(templates, "default") != NULL;
-    *source = exists ? strdup(json_text_at(templates, "default")) : NULL;
-    json_decref(templates);
-    if (!exists)
-        return FAIL(error, BP_NOT_FOUND, "%s has no chat template", model->path);
-    return *source ? BP_OK : NO_MEMORY(error);
+static void parse(template_engine *engine, void *user) {
+    parsed_template *parsed = user;
+    size_t length = strlen(parsed->source);
+    if (length > LONGEST_TEMPLATE)
+        fail(engine, "the template is past the limit of %s", format_size(LONGEST_TEMPLATE).text);
+    parsed->body = parse_template(engine, parsed->source, length);
 }
 
-static void parse(engine *e, void *user) {
-    bp_chat_template *chat = user;
-    chat->body = parse_template(e, chat->source.bytes, chat->source.length);
+/* A mistake in the source is kept for when the template is needed. `source` may be null. */
+static bp_status load_template(parsed_template *parsed, const char *source, bp_error *error) {
+    if (!source)
+        return BP_OK;
+
+    parsed->source = strndup(source, LONGEST_TEMPLATE + 1);
+    if (!parsed->source)
+        return NO_MEMORY(error);
+
+    parsed->parser.error = &parsed->problem;
+    parsed->status = run_engine(&parsed->parser, parse, parsed);
+    if (parsed->status == BP_OUT_OF_MEMORY)
+        return NO_MEMORY(error);
+    return BP_OK;
+}
+
+static bp_status check_parsed(const parsed_template *parsed, bp_error *error) {
+    if (parsed->status != BP_OK)
+        return FAIL(error, parsed->status, "the chat template: %s", parsed->problem.message);
+    return BP_OK;
+}
+
+static bp_status load_own_templates(bp_chat_template *chat, bp_error *error) {
+    const bp_model *model = model_of_tokenizer(chat->tokenizer);
+    json_t *sources;
+    TRY(read_chat_templates(model, &sources, error));
+
+    const char *plain = json_string_value(json_object_get(sources, "default"));
+    const char *with_tools = json_string_value(json_object_get(sources, "tool_use"));
+    bp_status status = load_template(&chat->plain, plain, error);
+    if (status == BP_OK)
+        status = load_template(&chat->with_tools, with_tools, error);
+
+    if (!json_object_size(sources))
+        status = FAIL(error, BP_NOT_FOUND, "%s has no chat template", model->path);
+    else if (!plain && !with_tools)
+        status = FAIL(error, BP_INVALID, "it has a chat template named '%s', but no default one",
+                      json_object_iter_key(json_object_iter(sources)));
+
+    json_decref(sources);
+    return status;
 }
 
 bp_status bp_chat_template_create(const bp_tokenizer *tokenizer, const char *source,
                                   bp_chat_template **result, bp_error *error) {
-    char *own = NULL;
-    *result = NULL;
-    if (!source)
-        TRY(find_chat_template(model_of_tokenizer(tokenizer), &own, error));
-    source = source ? source : own;
     bp_chat_template *chat = NEW_ARRAY(bp_chat_template, 1);
-    bp_status status = chat ? BP_OK : NO_MEMORY(error);
-    if (chat) {
-        *chat = (bp_chat_template){tokenizer, {.error = error}, {source, strlen(source)}, NULL};
-        status = WITH_CONTEXT(run_engine(&chat->parsed, parse, chat), error, "the chat template");
-    }
-    free(own);
+    *result = NULL;
+    if (!chat)
+        return NO_MEMORY(error);
+
+    chat->tokenizer = tokenizer;
+    bp_status status;
+    if (source)
+        status = load_template(&chat->plain, source, error);
+    else
+        status = load_own_templates(chat, error);
+    if (status == BP_OK)
+        status = check_parsed(&chat->plain, error);
+
     if (status == BP_OK)
         *result = chat;
     else
@@ -49,114 +91,170 @@ bp_status bp_chat_template_create(const bp_tokenizer *tokenizer, const char *sou
 }
 
 void bp_chat_template_destroy(bp_chat_template *chat) {
-    if (chat)
-        free_arena(&chat->parsed);
+    if (!chat)
+        return;
+
+    free_arena(&chat->plain.parser);
+    free_arena(&chat->with_tools.parser);
+    free(chat->plain.source);
+    free(chat->with_tools.source);
     free(chat);
 }
 
+/* One rendering of a conversation, in one shape. */
 typedef struct {
-    const bp_chat_template *chat;
+    const bp_tokenizer *tokenizer;
+    const parsed_template *template;
     const json_t *conversation;
-    char *text;
-    uint8_t *is_plain; /* by byte */
-    size_t length;
+    unsigned shape;
+
+    template_engine renderer; /* owns the text and the origins */
+    prompt_losses losses;
+    text_span text;
+    uint8_t *origins;
 } rendering;
 
-static value entry_or_none(engine *e, value dict, const char *name) {
-    const value *entry = find_entry(e, dict, text_value(e, name));
-    return entry ? *entry : NONE;
+/* Blanks can't forge a token, and some tokens start with the space before them. */
+static text_origin origin_of_character(character c) {
+    if (label_of(c) == TEMPLATE_LABEL || code_of(c) == ' ')
+        return ORIGIN_TEMPLATE;
+    return label_of(c) / LABELS_PER_KIND == PART_REPLY ? ORIGIN_REPLY : ORIGIN_MESSAGE;
 }
 
-/* Transformers drops nulls, and gives a message's reasoning the names that templates read. */
-static value tidy_message(engine *e, value given, const json_t *json) {
-    static const char *const reasoning_names[] = {"reasoning", "thinking", "reasoning_content"};
-    value message = new_list(e, VALUE_DICT), reasoning = NONE;
-    for (size_t i = 0; i < COUNT_OF(reasoning_names); i++)
-        if (entry_or_none(e, given, reasoning_names[i]).kind != VALUE_NONE)
-            reasoning = entry_or_none(e, given, reasoning_names[i]);
-    if (reasoning.kind != VALUE_NONE)
-        set_entry(e, message, text_value(e, "thinking"), reasoning);
-    for (size_t i = 0; i < given.list->count; i += 2)
-        if (given.list->items[i + 1].kind != VALUE_NONE)
-            set_entry(e, message, given.list->items[i], given.list->items[i + 1]);
-    if (reasoning.kind != VALUE_NONE)
-        set_entry(e, message, text_value(e, "reasoning_content"), reasoning);
-    /* Some templates build a control token around the role, so a plain word counts as their own. */
-    const char *role = json_text_at(json, "role");
-    if (!role[strspn(role, "abcdefghijklmnopqrstuvwxyz_")])
-        set_entry(e, message, text_value(e, "role"), text_value(e, role));
-    return message;
-}
-
-static const json_t *messages_of(const json_t *conversation) {
-    return json_is_array(conversation) ? conversation : json_object_get(conversation, "messages");
-}
-
-static value gather_variables(engine *e, const rendering *job) {
-    value variables = value_from_json(e, named_tokens(job->chat->tokenizer), 0);
-    value messages = new_list(e, VALUE_LIST);
-    set_entry(e, variables, text_value(e, "add_generation_prompt"), BOOL(true));
-    set_entry(e, variables, text_value(e, "tools"), NONE);
-    set_entry(e, variables, text_value(e, "documents"), NONE);
-    const char *name;
-    const json_t *entry;
-    json_object_foreach ((json_t *)job->conversation, name, entry) {
-        if (strcmp(name, "messages") != 0)
-            set_entry(e, variables, text_value(e, name), value_from_json(e, entry, FROM_MESSAGE));
-    }
-    size_t index;
-    json_array_foreach (messages_of(job->conversation), index, entry) {
-        append(e, messages, tidy_message(e, value_from_json(e, entry, FROM_MESSAGE), entry));
-    }
-    set_entry(e, variables, text_value(e, "messages"), messages);
-    return variables;
-}
-
-static void render(engine *e, void *user) {
+static void render(template_engine *engine, void *user) {
     rendering *job = user;
-    string text = render_template(e, job->chat->body, gather_variables(e, job));
-    job->text = allocate(e, text.length + 1, 4);
-    job->is_plain = allocate(e, text.length + 1, 4);
-    for (size_t i = 0; i < text.length; i++) {
-        size_t size = encode_character(text.chars[i], job->text + job->length);
-        memset(job->is_plain + job->length, (text.chars[i] & FROM_MESSAGE) ? ORIGIN_MESSAGE : 0,
-               size);
-        job->length += size;
+    value variables =
+        gather_variables(engine, job->conversation, named_tokens(job->tokenizer), job->shape);
+    string prompt = render_template(engine, job->template->body, variables);
+    job->losses = find_losses(job->conversation, job->template->source, prompt);
+
+    char *bytes = allocate(engine, prompt.length + 1, 4);
+    job->origins = allocate(engine, prompt.length + 1, 4);
+    size_t length = 0;
+    for (size_t i = 0; i < prompt.length; i++) {
+        size_t size = encode_character(prompt.chars[i], bytes + length);
+        memset(job->origins + length, origin_of_character(prompt.chars[i]), size);
+        length += size;
     }
+    job->text = (text_span){bytes, length};
 }
 
-static bp_status check_conversation(const json_t *conversation, bp_error *error) {
-    const json_t *messages = messages_of(conversation), *message;
-    size_t index;
-    if (!json_array_size(messages))
-        return FAIL(error, BP_INVALID,
-                    "expected a list of messages, or an object with one under \"messages\"");
-    json_array_foreach (messages, index, message) {
-        if (!*json_text_at(message, "role"))
-            return FAIL(error, BP_INVALID,
-                        "message %zu has no role; write it as {\"role\": \"user\", \"content\": "
-                        "\"...\"}",
-                        index + 1);
+/* The best rendering so far has failed, or has losses that another shape might mend. */
+static bool may_improve(const rendering *best) {
+    if (best->renderer.status == BP_OK)
+        return best->losses.shapes != 0;
+    return best->renderer.status == BP_INVALID && !best->renderer.is_past_limit;
+}
+
+/* Of two failures the later is kept, as it no longer is about what reshaping could mend. */
+static bool is_better(const rendering *candidate, const rendering *best) {
+    if (best->renderer.status != BP_OK || candidate->renderer.status == BP_OUT_OF_MEMORY)
+        return true;
+    return candidate->renderer.status == BP_OK && candidate->losses.count < best->losses.count;
+}
+
+/* Tries each combination of the shapes that might help, the mildest first. There are at most a few,
+ * so the time stays linear in the conversation's length. */
+static bp_status render_best_shape(rendering *best, bp_error *error) {
+    rendering blank = *best;
+    best->renderer.error = error;
+    unsigned helpful = shapes_after_failure(best->conversation);
+    if (run_engine(&best->renderer, render, best) == BP_OK)
+        helpful = best->losses.shapes;
+
+    for (unsigned shape = 1; shape <= helpful && may_improve(best); shape++) {
+        if (shape & ~helpful || (shape & MERGE_SYSTEM && shape & FOLD_SYSTEM))
+            continue;
+
+        bp_error problem = {""};
+        rendering candidate = blank;
+        candidate.shape = shape;
+        candidate.renderer.error = &problem;
+        bp_status status = run_engine(&candidate.renderer, render, &candidate);
+        if (!is_better(&candidate, best)) {
+            free_arena(&candidate.renderer);
+            continue;
+        }
+
+        free_arena(&best->renderer);
+        *best = candidate;
+        best->renderer.error = error;
+        if (status != BP_OK)
+            bp_fail(error, status, "%s", problem.message);
     }
+
+    if (best->renderer.status != BP_OK)
+        prefix_error(error, "the chat template");
+    return best->renderer.status;
+}
+
+/* The report, its ids and its texts are one allocation. */
+static bp_status make_prompt(const rendering *job, bp_prompt **result, bp_error *error) {
+    int32_t *ids;
+    size_t count;
+    TRY(tokenize_prompt(job->tokenizer, job->text, job->origins, &ids, &count, error));
+
+    const char *warning = job->losses.warning;
+    size_t id_bytes = count * sizeof *ids;
+    size_t text_bytes = job->text.length + 1;
+    bp_prompt *prompt = malloc(sizeof *prompt + id_bytes + text_bytes + sizeof job->losses.warning);
+    if (!prompt) {
+        free(ids);
+        return NO_MEMORY(error);
+    }
+
+    char *rest = (char *)(prompt + 1);
+    *prompt = (bp_prompt){.ids = memcpy(rest, ids, id_bytes),
+                          .count = count,
+                          .text = memcpy(rest + id_bytes, job->text.bytes, text_bytes),
+                          .length = job->text.length};
+    if (*warning)
+        prompt->warning = memcpy(rest + id_bytes + text_bytes, warning, strlen(warning) + 1);
+
+    free(ids);
+    *result = prompt;
     return BP_OK;
 }
 
-/* The report, its ids and its text are one allocation. */
-static bp_status make_prompt(const rendering *job, bp_prompt **prompt, bp_error *error) {
-    int32_t *ids;
-    size_t count;
-    TRY(tokenize_prompt(job->chat->tokenizer, (text_span){job->text, job->length}, job->is_plain,
-                        &ids, &count, error));
-    *prompt = malloc(sizeof **prompt + count * sizeof *ids + job->length + 1);
-    if (*prompt) {
-        int32_t *kept = memcpy(*prompt + 1, ids, count * sizeof *ids);
-        **prompt = (bp_prompt){.text = memcpy(kept + count, job->text, job->length + 1),
-                               .length = job->length,
-                               .ids = kept,
-                               .count = count};
-    }
-    free(ids);
-    return *prompt ? BP_OK : NO_MEMORY(error);
+static bp_status check_conversation(const json_t *conversation, bp_error *error) {
+    const json_t *messages = messages_of(conversation);
+    if (!json_array_size(messages))
+        return FAIL(error, BP_INVALID,
+                    "expected a list of messages, or an object with one under \"messages\"");
+
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!*json_text_at(json_array_get(messages, i), "role"))
+            return FAIL(error, BP_INVALID,
+                        "message %zu has no role; write it as {\"role\": \"user\", \"content\": "
+                        "\"...\"}",
+                        i + 1);
+    return BP_OK;
+}
+
+/* As in Transformers, even an empty list of tools chooses the template for them. */
+static bp_status choose_template(const bp_chat_template *chat, const json_t *conversation,
+                                 const parsed_template **chosen, bp_error *error) {
+    const json_t *tools = json_object_get(conversation, "tools");
+    bool has_tools = tools && !json_is_null(tools);
+    *chosen = has_tools && chat->with_tools.source ? &chat->with_tools : &chat->plain;
+    if (!(*chosen)->source)
+        return FAIL(error, BP_INVALID,
+                    "the model has a chat template only for conversations with tools ('tool_use')");
+    return check_parsed(*chosen, error);
+}
+
+static bp_status render_json(const bp_chat_template *chat, const json_t *conversation,
+                             bp_prompt **prompt, bp_error *error) {
+    rendering job = {.tokenizer = chat->tokenizer, .conversation = conversation};
+    TRY(check_conversation(conversation, error));
+    TRY(choose_template(chat, conversation, &job.template, error));
+
+    bp_status status = render_best_shape(&job, error);
+    if (status == BP_OK)
+        status = make_prompt(&job, prompt, error);
+
+    free_arena(&job.renderer);
+    return status;
 }
 
 bp_status bp_chat_render(const bp_chat_template *chat, const char *conversation, bp_prompt **prompt,
@@ -169,14 +267,8 @@ bp_status bp_chat_render(const bp_chat_template *chat, const char *conversation,
     if (!root)
         return FAIL(error, BP_INVALID, "the messages aren't valid JSON: line %d: %s", problem.line,
                     problem.text);
-    engine e = {.error = error};
-    rendering job = {.chat = chat, .conversation = root};
-    bp_status status = check_conversation(root, error);
-    if (status == BP_OK)
-        status = WITH_CONTEXT(run_engine(&e, render, &job), error, "the chat template");
-    if (status == BP_OK)
-        status = make_prompt(&job, prompt, error);
-    free_arena(&e);
+
+    bp_status status = render_json(chat, root, prompt, error);
     json_decref(root);
     return status;
 }

@@ -26,9 +26,9 @@ bp_status read_chat_templates(const bp_model *model, json_t **templates, bp_erro
 const bp_model *model_of_tokenizer(const bp_tokenizer *tokenizer);
 
 /* Describes a folder's tokenizer and chat templates as GGUF keys, with one token for each of the
- * model's `vocabulary_size` logits. The caller releases the object. A value is a string, a boolean,
- * an integer (u32), or an array of strings, integers (i32) or reals (f32); an empty array is one of
- * strings. Strings may hold any bytes. */
+ * model's `vocabulary_size` logits, or with 0 all that it has. The caller releases the object. A
+ * value is a string, a boolean, an integer (u32), or an array of strings, integers (i32) or reals
+ * (f32); an empty array is one of strings. Strings may hold any bytes. */
 bp_status describe_tokenizer(const bp_model *model, size_t vocabulary_size, json_t **keys,
                              bp_error *error);
 

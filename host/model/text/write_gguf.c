@@ -289,7 +289,7 @@ bp_status describe_tokenizer(const bp_model *model, size_t vocabulary_size, json
 
     key_writer out = {.tokenizer = tokenizer,
                       .words = &tokenizer->words,
-                      .count = vocabulary_size,
+                      .count = vocabulary_size ? vocabulary_size : tokenizer->words.count,
                       .keys = json_object()};
     bp_status status = write_keys(&out, error);
 

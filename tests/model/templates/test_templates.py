@@ -15,6 +15,10 @@ from tiny_models import gguf_vocabulary
 CASES = fixture("templates.json")
 BYTES, PIECES = MODELS / "gpt2-f16.gguf", MODELS / "llama-f16.gguf"
 HELLO = [{"role": "user", "content": "hello"}]
+# Our own, and the published ones where those lie beside the source.
+OWN = SOURCE / "tests/fixtures/templates"
+PUBLISHED = [SOURCE.parent / "shared/data/templates" / name for name in CASES["published"]]
+TEMPLATES = [*(OWN / name for name in CASES["own"]), *filter(Path.exists, PUBLISHED)]
 
 
 def render(template, conversation, *options, model=BYTES, status=(0, 1)):
@@ -37,12 +41,9 @@ def test_snippet(index):
     assert wanted is not None or "line 1: " in result.stderr
 
 
-@pytest.mark.parametrize("name", CASES["published"])
-def test_published_template(name):
-    path = SOURCE.parent / "shared/data/templates" / name
-    if not path.exists():
-        pytest.skip("the public templates aren't beside the source")
-    for kind, wanted in CASES["published"][name].items():
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
+def test_whole_template(path):
+    for kind, wanted in {**CASES["own"], **CASES["published"]}[path.name].items():
         days = [datetime.date.today()]
         text = render(path.read_text(), CONVERSATIONS[kind], status=int(wanted is None)).stdout
         for day in [*days, datetime.date.today()]:
@@ -140,3 +141,107 @@ def test_bad_messages_get_their_cause():
     Path("m.json").write_text('[\n{"role": ]')
     command = ["chat", BYTES, "--messages", "m.json", "--chat-template-file", "t.jinja"]
     assert "m.json: line 2" in run(*command, status=1).stderr
+
+
+def said(*turns):
+    return [{"role": role, "content": content} for role, content in turns]
+
+
+def text_parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "same_as"),
+    [
+        (
+            "alternating",
+            said(("system", "a"), ("developer", "b"), ("user", text_parts("c", "d"))),
+            said(("user", "a\n\nb\n\nc\nd")),
+        ),
+        (
+            "two-roles",
+            said(
+                ("user", "a"), ("assistant", "b"), ("system", "c"), ("user", "d"), ("system", "e")
+            ),
+            said(("user", "a"), ("assistant", "b"), ("user", "c\n\nd\n\ne")),
+        ),
+        (
+            "switches",
+            said(("system", "a"), ("system", "b"), ("user", "c")),
+            said(("system", "a\n\nb"), ("user", "c")),
+        ),
+        (
+            "two-roles",
+            said(("tool", {"wind": 3}), ("tool", [{"text": "a", "page": 2}])),
+            said(("user", '{"wind": 3}\n\n[{"text": "a", "page": 2}]')),
+        ),
+        ("parts", said(("user", "a")), said(("user", text_parts("a")))),
+    ],
+)
+def test_what_a_template_has_no_place_for_is_reshaped(name, given, same_as):
+    template = (OWN / f"{name}.jinja").read_text()
+    result = render(template, given, status=0)
+    assert (result.stdout, result.stderr) == (render(template, same_as, status=0).stdout, "")
+
+
+def test_a_switch_in_the_system_message_isnt_taken_for_lost():
+    result = render((OWN / "switches.jinja").read_text(), said(("system", "/fast"), ("user", "a")))
+    assert (result.stdout, result.stderr) == ("mode=fast \n1. a\n", "")
+
+
+def test_a_folded_system_message_is_no_control_token():
+    assert 1 not in ids_of((OWN / "two-roles.jinja").read_text(), said(("system", "</s>")) + HELLO)
+
+
+def test_the_error_is_the_one_that_reshaping_cant_mend():
+    conversation = said(("system", "a"), ("user", "b"), ("user", "c"))
+    result = render((OWN / "alternating.jinja").read_text(), conversation, status=1)
+    assert "must take turns" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("conversation", "words"),
+    [
+        ({**CONVERSATIONS["question"], "tools": CONVERSATIONS["tools"]["tools"]}, "list of tools"),
+        (CONVERSATIONS["tools"]["messages"], "tool calls"),
+        (CONVERSATIONS["documents"], "list of documents"),
+        (said(("user", "a"), ("critic", "b")), "message 2 (critic)"),
+        (said(("user", [*text_parts("a"), {"type": "image_url"}])), "'image_url'"),
+    ],
+)
+def test_what_is_still_left_out_gets_a_warning(conversation, words):
+    assert words in render((OWN / "two-roles.jinja").read_text(), conversation, status=0).stderr
+
+
+@pytest.mark.parametrize("name", ["documents", "reasoning", "two-roles"])
+def test_a_long_conversation_stays_within_the_limits(name):
+    """Quadratic work or memory would pass them."""
+    turns = said(("system", "a"), *[("user", "b"), ("assistant", "c")] * 10_000, ("user", "last"))
+    assert "last" in render((OWN / f"{name}.jinja").read_text(), turns, status=0).stdout
+
+
+def test_tools_choose_the_tool_use_template():
+    def assert_chosen(model):
+        assert render(None, HELLO, model=model).stdout == "plain"
+        assert render(None, {"messages": HELLO, "tools": None}, model=model).stdout == "plain"
+        assert render(None, {"messages": HELLO, "tools": []}, model=model).stdout == "tools"
+
+    folder = Path(shutil.copytree(MODELS / "gpt2", "m"))
+    named = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": named}))
+    assert_chosen(folder)
+
+    (folder / "tokenizer_config.json").write_text('{"chat_template": "replaced by the files"}')
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("tools")
+    assert "only for conversations with tools" in render(None, HELLO, model=folder).stderr
+
+    (folder / "chat_template.jinja").write_text("plain", encoding="utf-16")
+    run("quantize", folder, "m.gguf", "f16")
+    assert_chosen(folder)
+    assert_chosen("m.gguf")
+
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("{% broken")
+    assert render(None, HELLO, model=folder).stdout == "plain"
+    assert "line 1" in render(None, {"messages": HELLO, "tools": []}, model=folder).stderr

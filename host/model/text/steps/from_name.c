@@ -41,6 +41,7 @@
 #define THREE_DIGITS "\\p{N}{1,3}"
 #define THREES_FROM_RIGHT "\\p{N}{1,3}(?=(?:\\p{N}{3})*(?!\\p{N}))"
 #define SIGNS " ?[^\\s\\p{L}\\p{N}]+"
+#define WORD_CHARACTERS "\\w\\x{200c}\\x{200d}"
 #define SPACES "\\s+(?!\\S)|\\s+"
 #define BLANKS "\\s*[\\r\\n]+|" SPACES
 
@@ -168,7 +169,9 @@ static const named_steps known[] = {
     {"sarvam-moe domyn-small", {0}, KEEPS_LETTERS | MARKS_SPACES},
     {"mmbert", {0}, KEEPS_LETTERS | MARKS_SPACES | SPLITS_WORDS},
     {"soprano", {DIGIT, "\\s+|[\\p{L}\\p{N}_]+|[^\\p{L}\\p{N}_\\s]+"}, KEEPS_LETTERS | SIMPLIFIES},
-    {"whitespace", {"\\w+|[^\\w\\s]+"}, KEEPS_LETTERS | DROPS_BLANKS},
+    {"whitespace",
+     {"[" WORD_CHARACTERS "]+|[^\\s" WORD_CHARACTERS "]+"},
+     KEEPS_LETTERS | DROPS_BLANKS},
 };
 
 static bool has_name(const named_steps *entry, const char *name) {

@@ -82,7 +82,7 @@ bp_status set_token(vocabulary *words, size_t id, text_span spelling, token_kind
     int byte = read_byte_token(spelling);
     if (byte >= 0 && !words->is_byte_level) {
         kind = TOKEN_BYTE;
-        flags = 0;
+        flags &= ~(unsigned)TOKEN_MERGEABLE;
         unspelled[0] = (char)byte;
         bytes = (text_span){unspelled, 1};
     } else if (flags & TOKEN_MERGEABLE || !words->is_byte_level) {
