@@ -139,6 +139,7 @@ def test_perplexity_scores_every_token_once():
     assert "too short" in error_of("perplexity", MODEL, "-p", "")
 
 
+@pytest.mark.slow
 def test_bench_reports_both_tests():
     result = run("bench", MODEL, "-p", 16, "-n", 4, "-d", 8, "-r", 3, "--profile", "--json")
     rows = json.loads(result.stdout)["results"]

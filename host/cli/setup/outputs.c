@@ -77,16 +77,16 @@ static bool is_same_output(const char *a, const char *b) {
         return S_ISREG(file.st_mode) && names_file(b, &file);
 
     char target_a[PATH_MAX], target_b[PATH_MAX];
-    format_into(target_a, PATH_MAX, "%s", a);
-    format_into(target_b, PATH_MAX, "%s", b);
-    return is_same_new_file(target_a, target_b);
+    return find_output_target(a, target_a) && find_output_target(b, target_b) &&
+           is_same_new_file(target_a, target_b);
 }
 
 /* /dev/stdout is written in place. Under its own name, the same file would be replaced. */
 static bool replaces_standard_output(const char *path) {
     struct stat file;
+    char target[PATH_MAX];
     return stat(path, &file) == 0 && is_open_as(STDOUT_FILENO, &file) &&
-           !starts_with(path, "/dev/");
+           find_output_target(path, target);
 }
 
 bp_status check_outputs(const command_line *line, const bp_host *host, const bp_model *model,
