@@ -144,13 +144,17 @@ static bp_status receive_rest(transfer *blob, bp_error *error) {
             client->is_unavailable = false;
             return FAIL(error, blob->status, "%s", blob->cause.message);
         }
-        if (status == BP_OK || is_stopped(blob->preview))
+
+        /* Only new ground earns new tries, or a server that can't resume could go on for ever. An
+         * answer without a length may seem to end well when it breaks off. */
+        bool has_gained = blob->held > furthest;
+        bool is_short = blob->file->size != UNKNOWN_SIZE && blob->held < blob->file->size;
+        if (is_stopped(blob->preview) || (status == BP_OK && !(is_short && has_gained)))
             return BP_OK;
 
-        /* Only new ground earns new tries, or a server that can't resume could go on for ever. */
         if (status == BP_UNSUPPORTED && start) {
             TRY(start_over(blob, error));
-        } else if (client->may_recover && blob->held > furthest) {
+        } else if (has_gained && (status == BP_OK || client->may_recover)) {
             furthest = blob->held;
             retries = 0;
         } else {

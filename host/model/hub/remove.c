@@ -1,5 +1,5 @@
 /* bp_download_remove: deletes a model's entries in the snapshots, and then the blobs that nothing
- * else links to. It follows no link to a folder, and deletes no file outside the cache. */
+ * else links to. Where it meets a link, it deletes the link and not what that leads to. */
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>

@@ -113,9 +113,8 @@ def test_links_out_of_the_cache_are_not_followed(hub):
         (REPOSITORY / link).symlink_to(Path("mine/notes").absolute())
     for link in (f"snapshots/{FIRST}/folder", f"snapshots/{SECOND}", "folder"):
         (REPOSITORY / link).symlink_to(Path("mine").absolute())
-    remove()
     remove(f"@{SECOND}")
-    run("remove", "hf:me/tiny", status=(0, 1))
+    remove()
     assert Path("mine/notes").read_text() == "precious" and not REPOSITORY.exists()
 
 

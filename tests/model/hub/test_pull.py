@@ -331,7 +331,7 @@ def test_where_the_cache_is(monkeypatch, variables, cache):
     ids=range(5),
 )
 def test_which_token_is_sent(hub, monkeypatch, variables, sent):
-    for folder, text in (("home", "saved\n".encode()), ("user", ("long" * 500).encode("utf-16"))):
+    for folder, text in (("home", b"saved\n"), ("user", ("long" * 500).encode("utf-16"))):
         Path(folder).mkdir()
         Path(folder, "token").write_bytes(text)
     for name, value in variables.items():

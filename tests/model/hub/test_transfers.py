@@ -35,6 +35,15 @@ def test_a_broken_download_resumes_and_never_has_the_final_name(hub):
     assert BLOB.read_bytes() == WEIGHTS and not PARTIAL.exists()
 
 
+def test_a_short_answer_is_continued(hub):
+    def interfere(handler, request):
+        return request.at_store and not request.start and handler.answer(200, WEIGHTS[:700])
+
+    hub.interfere = interfere
+    run(*PULL)
+    assert hub.starts() == [0, 700] and BLOB.read_bytes() == WEIGHTS
+
+
 @pytest.mark.parametrize(
     ("resumes", "start"),
     [(False, WEIGHTS[:99]), (True, b"wrong"), (True, WEIGHTS + b"more")],
@@ -156,8 +165,7 @@ def test_no_message_shows_a_secret(hub, monkeypatch):
     said += error_of(*PULL)
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
     monkeypatch.setenv("http_proxy", "nonsense://me:hunter2@127.0.0.1")
-    hub.leave_in_cache(["model.safetensors"])
-    said += run(*PULL, status=(0, 1)).stderr
+    said += error_of(*PULL)
 
     monkeypatch.setenv("HF_TOKEN", "hunter2 and more")
     said += error_of(*PULL) + error_of("pull", "hf:https://me:hunter2@127.0.0.1/me/tiny")
