@@ -1,5 +1,3 @@
-/* Counts the project's own allocations, and fails a chosen one. The linker's --wrap sends them
- * here. */
 #include "allocator.h"
 
 #include <stdbool.h>
@@ -23,25 +21,37 @@ static void *counted(void *memory) {
     type __wrap_##name parameters
 
 WRAP(void *, malloc, (size_t size)) {
-    return should_fail() ? NULL : counted(__real_malloc(size));
+    if (should_fail())
+        return NULL;
+    return counted(__real_malloc(size));
 }
 
 WRAP(void *, calloc, (size_t count, size_t size)) {
-    return should_fail() ? NULL : counted(__real_calloc(count, size));
+    if (should_fail())
+        return NULL;
+    return counted(__real_calloc(count, size));
 }
 
 WRAP(void *, aligned_alloc, (size_t alignment, size_t size)) {
-    return should_fail() ? NULL : counted(__real_aligned_alloc(alignment, size));
+    if (should_fail())
+        return NULL;
+    return counted(__real_aligned_alloc(alignment, size));
 }
 
 WRAP(char *, strdup, (const char *text)) {
-    return should_fail() ? NULL : counted(__real_strdup(text));
+    if (should_fail())
+        return NULL;
+    return counted(__real_strdup(text));
 }
 
 WRAP(void *, realloc, (void *memory, size_t size)) {
     if (should_fail())
         return NULL;
-    return memory ? __real_realloc(memory, size) : counted(__real_realloc(memory, size));
+
+    void *moved = __real_realloc(memory, size);
+    if (memory)
+        return moved;
+    return counted(moved);
 }
 
 WRAP(void, free, (void *memory)) {

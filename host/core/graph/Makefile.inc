@@ -1,7 +1,6 @@
 host_libcore_la_SOURCES += \
 	host/core/graph/graph.c \
 	host/core/graph/graph.h \
-	host/core/graph/in_session.c \
 	host/core/graph/nodes.c \
 	host/core/graph/op_table.c \
 	host/core/graph/op_table.h \

@@ -17,9 +17,6 @@
 #include "validate.h"
 
 struct bp_graph {
-    bp_session *session;
-    uint64_t plan_serial;
-
     bp_partition contents; /* points at the next two arrays, and holds their counts */
     bp_node *nodes;
     bp_tensor *tensors;

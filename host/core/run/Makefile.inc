@@ -1,10 +1,46 @@
 host_libcore_la_SOURCES += \
-	host/core/run/executor.c \
+	host/core/run/devices/buffers.c \
+	host/core/run/devices/buffers.h \
+	host/core/run/devices/devices.c \
+	host/core/run/devices/devices.h \
+	host/core/run/devices/staging.c \
+	host/core/run/devices/staging.h \
+	host/core/run/execute/executable.c \
+	host/core/run/execute/executable.h \
+	host/core/run/execute/executor.c \
+	host/core/run/execute/executor.h \
+	host/core/run/execute/queueing.c \
+	host/core/run/execute/queueing.h \
+	host/core/run/execute/snapshot.c \
+	host/core/run/execute/snapshot.h \
+	host/core/run/execute/trace.c \
+	host/core/run/execute/trace.h \
+	host/core/run/graphs.c \
 	host/core/run/later_copies.c \
-	host/core/run/memory.c \
-	host/core/run/observe.c \
-	host/core/run/plan_cache.c \
-	host/core/run/routes.c \
+	host/core/run/place/briefing.c \
+	host/core/run/place/briefing.h \
+	host/core/run/place/fallbacks.c \
+	host/core/run/place/fallbacks.h \
+	host/core/run/place/placer.c \
+	host/core/run/place/placer.h \
+	host/core/run/place/plan_cache.c \
+	host/core/run/place/plan_cache.h \
+	host/core/run/place/precedents.c \
+	host/core/run/place/precedents.h \
+	host/core/run/place/streamed.c \
+	host/core/run/place/streamed.h \
+	host/core/run/resources.c \
 	host/core/run/session.c \
 	host/core/run/session.h \
-	host/core/run/upload.c
+	host/core/run/store/host_copies.c \
+	host/core/run/store/host_copies.h \
+	host/core/run/store/loading.c \
+	host/core/run/store/loading.h \
+	host/core/run/store/packing.c \
+	host/core/run/store/packing.h \
+	host/core/run/store/resource.c \
+	host/core/run/store/resource.h \
+	host/core/run/store/store.c \
+	host/core/run/store/store.h \
+	host/core/run/store/upload.c \
+	host/core/run/store/upload.h

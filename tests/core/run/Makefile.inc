@@ -3,6 +3,16 @@ tests_executor_SOURCES = tests/core/run/test_executor.c
 tests_executor_CPPFLAGS = $(test_cppflags)
 tests_executor_LDADD = $(test_libs)
 
+check_PROGRAMS += tests/threads
+tests_threads_SOURCES = tests/core/run/test_threads.c
+tests_threads_CPPFLAGS = $(test_cppflags)
+tests_threads_LDADD = $(test_libs)
+
+check_PROGRAMS += tests/later_copies
+tests_later_copies_SOURCES = tests/core/run/test_later_copies.c
+tests_later_copies_CPPFLAGS = $(test_cppflags)
+tests_later_copies_LDADD = $(test_libs)
+
 check_PROGRAMS += tests/losses
 tests_losses_SOURCES = tests/core/run/test_losses.c
 tests_losses_CPPFLAGS = $(test_cppflags)

@@ -9,8 +9,9 @@
 
 static unsigned failures;
 
-/* Repeats a request that fails. There is only one fault, so the second try must succeed. */
-#define REQUEST(call, undo)                                                                        \
+/* Repeats a request that fails, after `undo`. There is only one fault, so the second try must
+ * succeed. */
+#define REQUEST_OR_UNDO(call, undo)                                                                \
     do {                                                                                           \
         test_error.message[0] = 0;                                                                 \
         if ((call) != BP_OK) {                                                                     \
@@ -20,13 +21,15 @@ static unsigned failures;
             assert_ok(call);                                                                       \
         }                                                                                          \
     } while (0)
+#define REQUEST(call) REQUEST_OR_UNDO(call, (void)0)
 
 /* A fault while a plugin or device starts is no error: the host says so and goes on without it. */
 static bool went_on_without(const bp_host *host) {
-    const bp_device_report *device;
-    for (uint32_t i = 0; (device = bp_host_device(host, i)); i++)
-        if (strstr(device->reason, "cannot query"))
+    for (uint32_t i = 0; bp_host_device(host, i); i++) {
+        if (strstr(bp_host_device(host, i)->reason, "cannot query"))
             return true;
+    }
+
     /* Planning again with less may find nothing, which has then been counted as the failure. */
     return strstr(test_log, "failed to start") || strstr(test_log, "going on without") ||
            (strstr(test_log, "planning again") && !failures);
@@ -34,15 +37,17 @@ static bool went_on_without(const bp_host *host) {
 
 static void run_net(bp_host *host) {
     test_net net;
-    REQUEST(net_create(host, &net), net_destroy(&net));
-    REQUEST(net_build(&net, 1), );
-    REQUEST(bp_session_place(net.session, &net.graph, 1, &test_error), );
+    REQUEST_OR_UNDO(net_create(host, &net), net_destroy(&net));
+    REQUEST(net_build(&net, 1));
+    REQUEST(bp_session_place(net.session, &net.graph, 1, &test_error));
+
     /* A larger graph than the placed one makes the pools grow. */
-    REQUEST(net_build(&net, 4), );
-    REQUEST(net_run(&net, 0), );
+    REQUEST(net_build(&net, 4));
+    REQUEST(net_run(&net, 0));
     assert_net_is_right(&net);
-    REQUEST(net_build(&net, 1), );
-    REQUEST(net_run(&net, 4), );
+
+    REQUEST(net_build(&net, 1));
+    REQUEST(net_run(&net, 4));
     assert_net_is_right(&net);
     net_destroy(&net);
 }
@@ -53,33 +58,38 @@ static void run_net(bp_host *host) {
 
 static void use_split_net(void) {
     bp_host *host;
-    REQUEST(start_host(SETTINGS(SPLIT), &host), );
+    REQUEST(start_host(SETTINGS(SPLIT), &host));
+
     /* With the CPU plugin gone, nothing has room for the net. */
     if (!strstr(test_log, "cpu-counted.so: it failed to start")) {
         bp_session *probe;
-        REQUEST(bp_session_create(host, &probe, &test_error), );
+        REQUEST(bp_session_create(host, &probe, &test_error));
         run_net(host);
         bp_session_destroy(probe);
     }
+
     failures += went_on_without(host);
     stop_host(host);
 }
 
 static void fail_each_allocation(void (*scenario)(void), unsigned at_least) {
-    unsigned unnoticed = 0;
     allocator = (allocator_state){0};
     scenario();
     uint64_t calls = allocator.calls;
     assert_true(calls >= at_least);
+
+    unsigned unnoticed = 0;
     for (uint64_t call = 1; call <= calls; call++) {
         allocator = (allocator_state){.failing_call = call};
         failures = 0;
         scenario();
+
         assert_int_equal(allocator.live, 0);
         assert_true(failures <= 1);
         unnoticed += !failures;
     }
     allocator.failing_call = 0;
+
     /* Only a plugin's choice of packing may do without memory: it then doesn't pack. Three
      * devices are each asked three times. */
     assert_in_range(unnoticed, 0, 9);
@@ -89,52 +99,84 @@ TEST(each_allocation_of_a_split_graph) {
     fail_each_allocation(use_split_net, 500);
 }
 
-static void use_model(const char *path) {
-    static float first_logit;
+/* All that it takes to generate text. */
+typedef struct {
     bp_host *host;
     bp_model *model;
     bp_tokenizer *tokenizer;
     bp_context *context;
     bp_sampler *sampler;
     bp_text_stream *stream;
-    int32_t *ids, id;
+} generator;
+
+static void open_generator(generator *parts, const char *path) {
+    REQUEST(
+        start_host(SETTINGS("host.devices=cpu", "host.disable=mock,mock-counted"), &parts->host));
+    REQUEST(bp_model_open(path, &parts->model, &test_error));
+    REQUEST(bp_tokenizer_create(parts->model, &parts->tokenizer, &test_error));
+    REQUEST(bp_text_stream_create(parts->tokenizer, &parts->stream, &test_error));
+
+    const bp_context_options sizes = {.size = sizeof sizes, .length = 16};
+    REQUEST(bp_context_create(parts->host, parts->model, &sizes, &parts->context, &test_error));
+
+    const bp_sampler_options sampling = {.size = sizeof sampling, .repeat_penalty = 2};
+    uint32_t vocabulary_size = bp_context_about(parts->context)->vocabulary_size;
+    REQUEST(bp_sampler_create(&sampling, vocabulary_size, &parts->sampler, &test_error));
+}
+
+static void close_generator(generator *parts) {
+    bp_text_stream_destroy(parts->stream);
+    bp_sampler_destroy(parts->sampler);
+    bp_context_destroy(parts->context);
+    bp_tokenizer_destroy(parts->tokenizer);
+    bp_model_close(parts->model);
+    stop_host(parts->host);
+}
+
+/* The logits must be those of the run without a fault. */
+static const float *feed_prompt(const generator *parts) {
+    int32_t *ids;
     size_t count;
     const float *logits;
-    REQUEST(start_host(SETTINGS("host.devices=cpu", "host.disable=mock,mock-counted"), &host), );
-    REQUEST(bp_model_open(path, &model, &test_error), );
-    REQUEST(bp_tokenizer_create(model, &tokenizer, &test_error), );
-    REQUEST(bp_tokenize(tokenizer, "the cache", 9, BP_TOKENIZE_BOS, &ids, &count, &test_error), );
     REQUEST(
-        bp_context_create(host, model,
-                          &(bp_context_options){.size = sizeof(bp_context_options), .length = 16},
-                          &context, &test_error), );
-    REQUEST(bp_context_feed(context, ids, count, 1, &logits, &test_error), );
-    first_logit = allocator.failing_call ? first_logit : logits[0];
-    assert_true(fabsf(logits[0] - first_logit) < 1e-4F && bp_context_about(context)->used == count);
-    REQUEST(bp_sampler_create(
-                &(bp_sampler_options){.size = sizeof(bp_sampler_options), .repeat_penalty = 2},
-                bp_context_about(context)->vocabulary_size, &sampler, &test_error), );
-    REQUEST(bp_text_stream_create(tokenizer, &stream, &test_error), );
-
-    assert_ok(bp_sample(sampler, logits, &id, &test_error));
-    uint32_t remaining;
-    REQUEST(bp_session_pack(bp_context_session(context), UINT64_MAX, &remaining, &test_error), );
-    assert_int_equal(remaining, 0);
-    REQUEST(bp_context_feed(context, &id, 1, 1, &logits, &test_error), );
-
-    uint64_t before = allocator.calls;
-    assert_ok(bp_sample(sampler, logits, &id, &test_error));
-    assert_non_null(bp_text_stream_push(stream, id, &count));
-    assert_ok(bp_context_feed(context, &id, 1, 1, &logits, &test_error));
-    assert_int_equal(allocator.calls, before); /* A decode step allocates nothing. */
-
-    bp_text_stream_destroy(stream);
-    bp_sampler_destroy(sampler);
-    bp_context_destroy(context);
+        bp_tokenize(parts->tokenizer, "the cache", 9, BP_TOKENIZE_BOS, &ids, &count, &test_error));
+    REQUEST(bp_context_feed(parts->context, ids, count, 1, &logits, &test_error));
     bp_free(ids);
-    bp_tokenizer_destroy(tokenizer);
-    bp_model_close(model);
-    stop_host(host);
+
+    static float expected;
+    if (!allocator.failing_call)
+        expected = logits[0];
+    assert_true(fabsf(logits[0] - expected) < 1e-4F);
+    assert_int_equal(bp_context_about(parts->context)->used, count);
+    return logits;
+}
+
+static void assert_a_step_allocates_nothing(const generator *parts, const float *logits) {
+    uint64_t calls_before = allocator.calls;
+    int32_t id;
+    size_t length;
+
+    assert_ok(bp_sample(parts->sampler, logits, &id, &test_error));
+    assert_non_null(bp_text_stream_push(parts->stream, id, &length));
+    assert_ok(bp_context_feed(parts->context, &id, 1, 1, &logits, &test_error));
+    assert_int_equal(allocator.calls, calls_before);
+}
+
+static void use_model(const char *path) {
+    generator parts;
+    open_generator(&parts, path);
+    const float *logits = feed_prompt(&parts);
+    int32_t id;
+    assert_ok(bp_sample(parts.sampler, logits, &id, &test_error));
+
+    uint32_t remaining;
+    REQUEST(
+        bp_session_pack(bp_context_session(parts.context), UINT64_MAX, &remaining, &test_error));
+    assert_int_equal(remaining, 0);
+
+    REQUEST(bp_context_feed(parts.context, &id, 1, 1, &logits, &test_error));
+    assert_a_step_allocates_nothing(&parts, logits);
+    close_generator(&parts);
 }
 
 static void use_gguf(void) {
@@ -161,13 +203,16 @@ static void convert_and_chat(void) {
     bp_chat_template *chat;
     bp_prompt *prompt;
     uint64_t bytes;
-    REQUEST(bp_model_open(TEST_MODELS "/phi", &model, &test_error), );
-    REQUEST(bp_quantize(model, path, &how, &bytes, &test_error), );
-    REQUEST(bp_tokenizer_create(model, &tokenizer, &test_error), );
+
+    REQUEST(bp_model_open(TEST_MODELS "/phi", &model, &test_error));
+    REQUEST(bp_quantize(model, path, &how, &bytes, &test_error));
+
+    REQUEST(bp_tokenizer_create(model, &tokenizer, &test_error));
     REQUEST(
-        bp_chat_template_create(tokenizer, "{{ messages[0].role * 9999 }}", &chat, &test_error), );
-    REQUEST(bp_chat_render(chat, "[{\"role\": \"user\"}]", &prompt, &test_error), );
+        bp_chat_template_create(tokenizer, "{{ messages[0].role * 9999 }}", &chat, &test_error));
+    REQUEST(bp_chat_render(chat, "[{\"role\": \"user\"}]", &prompt, &test_error));
     assert_int_equal(prompt->length, 4 * 9999);
+
     assert_int_equal(remove(path), 0);
     bp_free(prompt);
     bp_chat_template_destroy(chat);
@@ -179,47 +224,61 @@ TEST(each_allocation_of_converting_and_chatting) {
     fail_each_allocation(convert_and_chat, 200);
 }
 
+static bool has_lost_a_cache(const test_net *net) {
+    for (int layer = 0; layer < NET_LAYERS; layer++) {
+        if (bp_session_lost_state(net->session, net->caches[layer]))
+            return true;
+    }
+    return false;
+}
+
 /* The session goes on without the device, and says which caches went with it. */
 static void run_net_through_loss(bp_host *host) {
     test_net net;
-    REQUEST(net_create(host, &net), net_destroy(&net));
-    for (uint32_t position = 0; position < 3; position++) {
+    REQUEST_OR_UNDO(net_create(host, &net), net_destroy(&net));
+
+    for (uint32_t position = 0; position < 3;) {
         assert_ok(net_build(&net, 1));
         bp_status status = net_run(&net, position);
         if (status == BP_OK) {
             assert_net_is_right(&net);
+            position++;
             continue;
         }
+
         assert_int_equal(status, BP_DEVICE_LOST);
         assert_contains(test_log, "warning: a device was lost");
         failures++;
-        bool lost_state = false;
-        for (int layer = 0; layer < NET_LAYERS; layer++)
-            lost_state |= bp_session_lost_state(net.session, net.caches[layer]);
-        position = lost_state ? UINT32_MAX : position - 1;
+        if (has_lost_a_cache(&net))
+            position = 0;
     }
     net_destroy(&net);
 }
 
+/* Returns whether the scenario made so many calls. */
+static bool fail_one_call(unsigned call, bp_status status, void (*scenario)(bp_host *host)) {
+    char which[64], how[64];
+    format_into(which, sizeof which, "plugin.mock.fail_call=%u", call);
+    format_into(how, sizeof how, "plugin.mock.fail_status=%d", status);
+    allocator = (allocator_state){0};
+    failures = 0;
+
+    bp_host *host;
+    assert_ok(start_host(SETTINGS(SPLIT, which, how), &host));
+    scenario(host);
+
+    bool was_reached = strstr(test_log, "failing now") != NULL;
+    assert_int_equal(failures + went_on_without(host), was_reached);
+    stop_host(host);
+    assert_int_equal(allocator.live, 0);
+    return was_reached;
+}
+
 static void fail_each_call(bp_status status, void (*scenario)(bp_host *host)) {
-    for (unsigned call = 1;; call++) {
-        char which[64], how[64];
-        bp_host *host;
-        format_into(which, sizeof which, "plugin.mock.fail_call=%u", call);
-        format_into(how, sizeof how, "plugin.mock.fail_status=%d", status);
-        allocator = (allocator_state){0};
-        failures = 0;
-        assert_ok(start_host(SETTINGS(SPLIT, which, how), &host));
-        scenario(host);
-        bool reached = strstr(test_log, "failing now");
-        assert_int_equal(failures + went_on_without(host), reached);
-        stop_host(host);
-        assert_int_equal(allocator.live, 0);
-        if (!reached) {
-            assert_true(call > 40);
-            return;
-        }
-    }
+    unsigned call = 1;
+    while (fail_one_call(call, status, scenario))
+        call++;
+    assert_true(call > 40);
 }
 
 TEST(each_plugin_call_failing) {

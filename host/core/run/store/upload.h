@@ -1,0 +1,11 @@
+/* Sends weights from their sources to their residences, and zeroes state. */
+#ifndef CORE_RUN_UPLOAD_H
+#define CORE_RUN_UPLOAD_H
+
+#include "store.h"
+
+/* Fills the residences from `first` up to `end`, which have their places. Imports need nothing.
+ * Whatever the outcome, no copy is still in flight. */
+bp_status fill_residences(const tensor_store *store, size_t first, size_t end, bp_error *error);
+
+#endif
