@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,77 @@ def test_no_more_devices_are_used_than_are_needed():
     assert [part["device"] for part in plan["decode"]] == ["mock:0", "mock:1"]
 
 
+def running(*options, model=LLAMA):
+    """The devices that the plan gives any work."""
+    plan = run_json("plan", model, *SHORT, *options)
+    return {part["device"] for part in plan["decode"] + plan["prompt"]}
+
+
+SOFTWARE = ["plugin.mock.kind=software", "plugin.mock.shares_memory=1"]
+
+
+@pytest.mark.parametrize(
+    "slowness", ["compute_rate=1000000000", "memory_rate=100000000", "link_latency=50000000"]
+)
+@pytest.mark.parametrize("devices", ["mock,cpu", "cpu,mock", "auto"])
+def test_a_slower_device_gets_no_work(slowness, devices):
+    kind = [] if devices == "auto" else SOFTWARE
+    options = [*sets(*kind, f"plugin.mock.{slowness}"), "--device", devices]
+    assert running(*options) == {"cpu:0"}
+
+
+def test_a_slower_device_runs_what_the_user_gives_it():
+    options = sets(*SOFTWARE, "plugin.mock.compute_rate=1000000000")
+    assert running(*options, "--device", "mock") == {"mock:0"}
+
+    both = [*options, "--device", "mock,cpu"]
+    assert running(*both, "--set", "placement.blk.1.*=mock") == {"mock:0", "cpu:0"}
+    assert "faster than the devices listed before it" in run("plan", LLAMA, *both).stdout
+    assert run_json("run", LLAMA, *GENERATE, *both)["devices"] == ["cpu:0"]
+
+
+def test_a_slower_device_takes_only_what_the_faster_cannot_hold():
+    slow = ["plugin.mock.compute_rate=1000000", "plugin.cpu.threads=1"]
+    options = sets(*slow, "device.cpu.memory=450 KiB")
+
+    plan = run_json("plan", LLAMA, *SHORT, *options)
+    card, cpu = (device["weight_bytes"] for device in plan["devices"])
+    assert 0 < card < cpu
+    assert run_json("run", LLAMA, *GENERATE, *options)["ids"] == on_cpu()
+
+
+def test_what_a_card_cannot_hold_goes_to_the_next_fastest(twin):
+    slow = ["plugin.altered.kind=software", "plugin.altered.compute_rate=1000000000"]
+    options = sets(twin, *slow, "plugin.altered.ids=zero", "device.mock.memory=300 KiB")
+    assert running(*options, "--device", "mock,altered,cpu") == {"mock:0", "cpu:0"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "chosen"),
+    [(100, 105, "mock:0"), (100, 200, "altered:0"), (0, 10**6, "mock:0"), (1, 0, "mock:0")],
+)
+def test_the_list_decides_unless_stated_speeds_clearly_differ(twin, first, second, chosen):
+    rates = [
+        f"plugin.mock.compute_rate={first * 10**9}",
+        f"plugin.altered.compute_rate={second * 10**9}",
+    ]
+    options = sets(twin, *rates, "plugin.altered.ids=zero")
+    assert running(*options, "--device", "mock,altered") == {chosen}
+
+
+@pytest.mark.parametrize("memory", ["1 GiB", "20 KiB"])
+def test_a_tied_output_reaches_a_device_that_only_does_products(memory):
+    tied = MODELS / "gemma3"
+    ops = set(run_json("plan", tied, *SHORT)["decode"][0]["ops"]) - {"matmul"}
+    options = sets(f"device.mock.deny_ops={','.join(ops)}", f"device.mock.memory={memory}")
+
+    parts = run_json("plan", tied, *SHORT, *options)["decode"]
+    users = [part["device"] for part in parts if "token_embd.weight" in part["tensors"]]
+    assert users[0] == "cpu:0"
+    assert users[-1] == ("mock:0" if memory == "1 GiB" else "cpu:0")
+    assert run_json("run", tied, *GENERATE, *options)["ids"] == on_cpu(tied)
+
+
 def test_dense_weights_go_to_the_card_before_experts():
     options = sets("device.mock.memory=200 KiB", *STREAMING)
     plan = run_json("plan", EXPERTS, *SHORT, *options)
@@ -106,7 +178,7 @@ def test_what_does_not_fit_says_what_would():
     )
 
 
-def test_placement_pins_tensors():
+def test_placement_keeps_tensors_on_a_device():
     Path("p.ini").write_text("[placement]\nblk.* = cpu\nBLK.1.* = mock:0\n")
     plan = run_json("plan", LLAMA, *SHORT, *WITH_MOCK, "--config", "p.ini")
     assert [part["device"] for part in plan["decode"]] == ["mock:0", "cpu:0", "mock:0"]
@@ -141,6 +213,45 @@ def test_plan_explains_and_draws():
     drawing = run("plan", *options, "--dot").stdout
     assert drawing.startswith("digraph") and "decode0 -> decode1" in drawing
     assert drawing.count("{") == drawing.count("}")
+
+
+def test_plan_names_ops_and_tensors():
+    options = [LLAMA, *SHORT, *sets("placement.blk.1.ffn_down.*=cpu")]
+    part = run_json("plan", *options)["decode"][1]
+    assert (part["ops"][0], part["tensors"]) == ("matmul", ["blk.1.ffn_down.weight"])
+
+    for form in ([], ["--dot"]):
+        text = run("plan", *options, *form).stdout
+        assert "get_rows, rms_norm, matmul" in text and "; token_embd.weight to blk.1." in text
+    assert re.search(r"\d+ matmul blk.0.attn_q.weight\n", run("plan", *options, "-v").stdout)
+
+
+RENAMING = r"""
+#include <backplane/plugin.h>
+static bp_status (*describe)(bp_instance *, uint32_t, bp_device_info *, bp_error *);
+static bp_status misname(bp_instance *instance, uint32_t i, bp_device_info *info, bp_error *error) {
+    bp_status status = describe(instance, i, info, error);
+    snprintf(info->name, sizeof info->name, "x\033[2J\302\233\r\177\":0");
+    return status;
+}
+"""
+
+
+@pytest.mark.parametrize("form", [[], ["-v"], ["--dot"], ["--json"]])
+def test_plan_spells_out_a_plugins_control_characters(form):
+    Path("renaming.h").write_text(RENAMING)
+    build_altered(
+        "describe = table->device_info; table->device_info = misname", "-includerenaming.h"
+    )
+    text = run("plan", LLAMA, *SHORT, *sets("host.plugin_path=bad.so"), *form).stdout
+    assert "[2J" in text and not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", text)
+
+
+def test_a_trace_never_replaces_the_model():
+    shutil.copy(LLAMA, "model.gguf")
+    Path("link").symlink_to("model.gguf")
+    assert "overwrite" in error_of("run", "model.gguf", *GENERATE, "--trace", "link")
+    assert Path("model.gguf").read_bytes() == LLAMA.read_bytes()
 
 
 def test_a_trace_has_every_queue():
