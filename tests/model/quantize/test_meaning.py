@@ -75,11 +75,11 @@ def metadata(model):
 def test_sampling_defaults_and_end_tokens():
     folder = chat_folder()
     free = behaviour(folder)["sampled"]
-    ends = {**SAMPLING, "eos_token_id": [2, 399, free[2]]}
+    ends = {**SAMPLING, "eos_token_id": [2, 399, free[3]]}
     (folder / "generation_config.json").write_text(json.dumps(ends))
     run("quantize", folder, "m.gguf", "f32")
     assert_same_meaning(folder, "m.gguf")
-    assert len(behaviour("m.gguf")["sampled"]) <= 3 < len(free)
+    assert len(behaviour("m.gguf")["sampled"]) <= 4 < len(free)
 
     keys = metadata("m.gguf")
     assert [float(keys[f"general.sampling.{key}"]) for key in ("temp", "top_k")] == [1.7, 9]
