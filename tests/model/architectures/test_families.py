@@ -21,11 +21,14 @@ from tiny_families import PROMPT, STRIDE, family, header_digest
 JUDGED = fixture("families.json")
 
 
+def error_at(model, length, row, options):
+    """Some prompts pass the trained length, so each gets a context that holds it."""
+    logits = logits_of(model, PROMPT[:length], "-c", length + 1, *options)
+    return distance(logits[::STRIDE], split_rows(row, 1)[0])
+
+
 def errors(model, rows, *options):
-    return [
-        distance(logits_of(model, PROMPT[: int(n)], *options)[::STRIDE], split_rows(row, 1)[0])
-        for n, row in rows.items()
-    ]
+    return [error_at(model, int(length), row, options) for length, row in rows.items()]
 
 
 @pytest.mark.parametrize("batch", sampled(16, 1, 512))
@@ -49,8 +52,8 @@ def test_the_gguf_that_we_write_matches_both(name):
 
 @pytest.mark.parametrize("length", [8, 64, 65, 256])
 def test_longrope_ignores_the_length_of_the_context(length):
-    rows = {"7": JUDGED["phi"]["transformers"]["7"]}
-    assert max(errors(MODELS / "phi", rows, "--precision", "f32", "-c", length)) < 2e-5
+    logits = logits_of(MODELS / "phi", PROMPT[:7], "--precision", "f32", "-c", length)
+    assert distance(logits[::STRIDE], split_rows(JUDGED["phi"]["transformers"]["7"], 1)[0]) < 2e-5
 
 
 @pytest.mark.parametrize("name", ["qwen3moe", "mamba"])
