@@ -70,6 +70,7 @@ include tests/plugins/cpu/Makefile.inc
 include tests/plugins/common/Makefile.inc
 include tests/plugins/remote/Makefile.inc
 include tests/model/context/Makefile.inc
+include tests/model/hub/Makefile.inc
 include tests/model/text/Makefile.inc
 
 check_DATA = tests/models/stamp $(EXTRA_PROGRAMS)

@@ -4,7 +4,6 @@ import base64
 import json
 import math
 import os
-import shutil
 import subprocess
 from array import array
 from pathlib import Path
@@ -134,8 +133,14 @@ def use_pocl(monkeypatch, tmp_path):
     needs(POCL.exists(), "PoCL")
     monkeypatch.setenv("POCL_CACHE_DIR", str(DRIVER_CACHE / "pocl"))
     (tmp_path / "vendors").mkdir()
-    shutil.copy(POCL, tmp_path / "vendors")
+    driver = tmp_path / "vendors/quick_pocl.so"
+    pocl = POCL.read_text().strip()
+    link = ["-Wl,--no-as-needed", pocl if os.path.isabs(pocl) else f"-l:{pocl}"]
+    source = SOURCE / "tests/plugins/opencl/quick_pocl.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, *link, "-o", driver], check=True)
+    (tmp_path / "vendors/pocl.icd").write_text(f"{driver}\n")
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "vendors"))
+
     # PoCL then compiles each kernel once, and doesn't try to vectorize across a group.
     monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
     monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "loops")

@@ -1,5 +1,6 @@
 /* Stands in for libcuda.so.1: two cards on which every call succeeds and nothing runs. The call
- * named by STUB_FAILS returns STUB_CODE, and STUB_VERSION is the driver's version. */
+ * named by STUB_FAILS returns STUB_CODE, STUB_VERSION is the driver's version, and STUB_CLOCK_KHZ
+ * the cards' clocks. */
 #include "plugins/cuda/driver.h"
 
 enum { CARDS = 2, NAME_BYTES = 16, UUID_BYTES = 16 };
@@ -20,10 +21,11 @@ static bool is(const char *call, const char *name) {
     return strcmp(call, name) == 0;
 }
 
-/* With no clocks a card states no speed, so the planner doesn't find the CPU faster. */
+/* With clocks of 0 a card states no speed, so the planner doesn't find the CPU faster. */
 static int value_of_attribute(int attribute) {
-    bool is_clock = attribute == ATTRIBUTE_CLOCK_KHZ || attribute == ATTRIBUTE_MEMORY_KHZ;
-    return is_clock ? 0 : 6;
+    if (attribute == ATTRIBUTE_CLOCK_KHZ || attribute == ATTRIBUTE_MEMORY_KHZ)
+        return number_in("STUB_CLOCK_KHZ", 0);
+    return 6;
 }
 
 static void describe_cards(const char *call, void *result, void *second, void *third) {

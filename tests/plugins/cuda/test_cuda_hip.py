@@ -1,6 +1,7 @@
 """Loading and error paths of the CUDA and HIP plugins, over a stub driver."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -14,6 +15,7 @@ from helpers import (
     build_library,
     built_plugin,
     error_of,
+    needs,
     run,
     run_json,
     soak,
@@ -32,38 +34,64 @@ class Plugin(NamedTuple):
         return with_plugin(self.name, self.file)
 
 
+def make_variable(name):
+    makefile = (BUILD / "Makefile").read_text().replace("\\\n", " ")
+    return re.search(rf"^{name} =(.*)", makefile, re.M)[1].split()
+
+
+def build_without_kernels(name, sources, flags, folder):
+    """The stub runs no kernels. So where the build has none, the plugin's C is tested without."""
+    if built_plugin(name).exists():
+        return Plugin(name, built_plugin(name))
+
+    for image in ("cuda/kernels.fatbin", "hip/kernels.hsaco"):
+        path = folder / "plugins" / image
+        path.parent.mkdir(parents=True)
+        path.write_text("__CLANG_OFFLOAD_BUNDLE__")
+
+    common = ["-shared", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE", '-DTARGETS="nothing"']
+    includes = [f"-I{SOURCE}", f"-I{SOURCE}/host/include"]
+    inputs = [*sources, BUILD / "plugins/common/.libs/libgpu.a", "-lm"]
+    command = ["cc", *common, *flags, *includes, *inputs, "-o", f"{name}.so"]
+    subprocess.run(command, cwd=folder, check=True)
+    return Plugin(name, folder / f"{name}.so")
+
+
 @pytest.fixture(scope="module")
 def cuda(tmp_path_factory):
-    """The stub runs no kernels. So where the build has none, the plugin's C is tested without."""
-    if built_plugin("cuda").exists():
-        return Plugin("cuda", built_plugin("cuda"))
-
+    sources = SOURCE.glob("plugins/cuda/*.c")
     folder = tmp_path_factory.mktemp("cuda")
-    (folder / "plugins/cuda").mkdir(parents=True)
-    (folder / "plugins/cuda/kernels.fatbin").touch()
-
-    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-DTOOLKIT_MAJOR=12", '-DTARGETS="nothing"']
-    includes = [f"-I{SOURCE}", f"-I{SOURCE}/host/include"]
-    inputs = [*SOURCE.glob("plugins/cuda/*.c"), BUILD / "plugins/common/.libs/libgpu.a", "-lm"]
-    subprocess.run(["cc", *flags, *includes, *inputs, "-o", "cuda.so"], cwd=folder, check=True)
-    return Plugin("cuda", folder / "cuda.so")
+    return build_without_kernels("cuda", sources, ["-DTOOLKIT_MAJOR=12"], folder)
 
 
-# HIP needs AMD's compiler and headers, which the quick tier doesn't.
+def hip_flags():
+    return ["-D__HIP_PLATFORM_AMD__", *make_variable("HIP_CPPFLAGS")]
+
+
+@pytest.fixture(scope="module")
+def hip(tmp_path_factory):
+    include = ["cc", "-E", *hip_flags(), "-include", "hip/hip_runtime_api.h", "-x", "c", os.devnull]
+    needs(subprocess.run(include, capture_output=True).returncode == 0, "the HIP headers")
+
+    shared = [SOURCE / name for name in make_variable("gpu_sources") if name.endswith(".c")]
+    sources = [*shared, *SOURCE.glob("plugins/hip/*.c")]
+    folder = tmp_path_factory.mktemp("hip")
+    return build_without_kernels("hip", sources, ["-DFOR_HIP", *hip_flags()], folder)
+
+
+# The quick tier does without AMD's headers.
 @pytest.fixture(scope="module", params=["cuda", pytest.param("hip", marks=pytest.mark.slow)])
-def plugin(request, cuda):
-    return cuda if request.param == "cuda" else Plugin("hip", built_plugin("hip"))
+def plugin(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="module")
 def stub_folder(plugin, tmp_path_factory):
-    with_plugin(*plugin)
     folder = tmp_path_factory.mktemp("driver")
     build_library(folder / "libcuda.so.1", "tests/plugins/cuda/cuda_stub.c")
     if plugin.name == "hip":
-        flags = re.search(r"^HIP_CPPFLAGS = (.*)", (BUILD / "Makefile").read_text(), re.M)[1]
         sources = ["tests/plugins/cuda/hip_over_cuda.c", "plugins/common/runtime/library.c"]
-        build_library(folder / "libamdhip64.so.7", *sources, flags=flags.split())
+        build_library(folder / "libamdhip64.so.7", *sources, flags=hip_flags())
     return folder
 
 
@@ -162,8 +190,9 @@ def test_tokens_capture_nothing_anew_and_no_prompt_needs_more_scratch(plugin):
 
 
 @pytest.mark.slow
-def test_a_card_that_two_plugins_reach_is_used_once(plugin, cuda):
-    both = f"{with_plugin('hip')[-1]}:{cuda.file}"
+def test_a_card_that_two_plugins_reach_is_used_once(plugin, cuda, hip, monkeypatch):
+    monkeypatch.setenv("STUB_CLOCK_KHZ", "1000000")  # CUDA then claims the faster arithmetic.
+    both = f"{hip.options[-1]}:{cuda.file}"
     devices = run_json("devices", "--config", "/dev/null", "--set", both)["devices"]
     used = [device["name"] for device in devices if device["used_by_default"]]
     assert sorted(used) == ["cpu:0", "cuda:0", "cuda:1"]
