@@ -1,14 +1,17 @@
 CFLAGS ?= -O2 -Wall -Wextra
 PKG_CONFIG ?= pkg-config
 
-.PHONY: all clean
-all: generate classify
+programs = generate chat threads classify
 
-generate: modules = backplane-model
+.PHONY: all clean
+all: $(programs)
+
+generate threads: modules = backplane-model
+chat: modules = backplane-model jansson
 classify: modules = backplane jansson stb
 
 %: %.c
-	$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $< $(shell $(PKG_CONFIG) --cflags --libs $(modules)) -o $@
+	$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -pthread $< $(shell $(PKG_CONFIG) --cflags --libs $(modules)) -o $@
 
 clean:
-	rm -f generate classify
+	rm -f $(programs)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 
-NAMES = """
+NAMES_TEXT = """
 a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell cohere2moe command-r
 dbrx deepseek-coder deepseek-llm deepseek-r1-qwen deepseek-v3 default domyn-edge domyn-small exaone
 exaone-moe exaone4 f2llmv2 falcon falcon-h1 falcon3 flint gemma4 gigachat glm4 glm5 gpt-2 gpt-4o
@@ -14,13 +14,15 @@ llama-v3 llama3 llama4 megrez mellum mellum2 midm-2.0 minerva-7b minicpm5 minima
 modern-bert mpt nemotron-3.5-embed olmo phi-2 pixtral poro-chat qwen2 qwen35 refact roberta-bpe
 sarvam-moe seed-coder smaug-bpe smollm solar-open soprano spark2_5 stablelm2 starcoder superbpe
 talkie tekken tekken-num3 tiny_aya trillion ufakzeka viking whitespace youtu zonos3
-""".split()
+"""
+NAMES = NAMES_TEXT.split()
 # These spell characters rather than bytes.
 KEEP_LETTERS = {"gemma4", "granite-embed-multi-311m", "sarvam-moe", "domyn-small", "mmbert"}
 KEEP_LETTERS |= {"soprano", "whitespace"}
 SPLIT_TEXT = (
-    "The cat's HTMLParser I'LL don't\tgo,now (x_y) $5+3=8 `a|b`.\r\n\n  if x:/\n      1234567 12a 2024"
-    " ... café \u0915\u093f\u200c\u0924 日本語のカナ한글。「привет»\u00a0½ 🦙!?\n<a> [\u200cb  "
+    "The cat's HTMLParser I'LL don't\tgo,now (x_y) $5+3=8 `a|b`.\r\n\n  if x:/\n      1234567"
+    " 12a 2024 ... café \u0915\u093f\u200c\u0924 日本語のカナ한글。"
+    "「привет»\u00a0½ 🦙!?\n<a> [\u200cb  "
 )
 
 

@@ -29,10 +29,11 @@ PATTERNS = [
 ]
 ADDED = ["<a>", "<a>b", "[B]", "the", "he", "e", "12", "  ", "\n", "caf\u00e9", "e\u0301!", "X y"]
 SPECIAL = ["<s>", "</s>", "<a>", "<pad>", "<x>", "<y>"]
+PLAIN = "the cache of a model THE it's token 1234567 20245x ... (x) _ ! 7"
 WORDS = [
     *ADDED,
     *SPECIAL,
-    *"the cache of a model THE it's token 1234567 20245x ... (x) _ ! 7".split(),
+    *PLAIN.split(),
     *[" ", " ", " ", "   ", "\t", "\r\n", "\u00a0", "\u3000", "\u180e", MARK, "\u0130", "\ufb01"],
     *["\u65e5\u672c\u3002", "\U0001f999", "a\u0301\u0316", "\u0323", "\u1100\u1161", "\u00bd"],
 ]
@@ -164,7 +165,7 @@ def folder_files(seed):
     if flip(rng):
         settings["added_tokens_decoder"] = {
             str(id): described(rng, content)
-            for id, content in zip((391, 390), rng.sample(ADDED + SPECIAL, 2))
+            for id, content in zip((391, 390), rng.sample(ADDED + SPECIAL, 2), strict=True)
         }
     if flip(rng):
         files["special_tokens_map.json"] = names(rng)

@@ -29,7 +29,7 @@ static bp_status load_template(parsed_template *parsed, const char *source, bp_e
     if (!source)
         return BP_OK;
 
-    parsed->source = strndup(source, LONGEST_TEMPLATE + 1);
+    parsed->source = format_string("%.*s", (int)LONGEST_TEMPLATE + 1, source);
     if (!parsed->source)
         return NO_MEMORY(error);
 

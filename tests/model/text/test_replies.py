@@ -19,7 +19,7 @@ def f32(shape, values):
 
 
 def write_parrot(reply, unsaid=()):
-    """Its layer adds nothing, so each token alone decides the next. Takes (spelling, type) pairs."""
+    """Each token alone decides the next. Both lists hold pairs of a spelling and a type."""
     entries = [("<unk>", 2), ("<s>", CONTROL), ("<start_of_turn>", NORMAL), *reply, *unsaid]
     entries += [("</s>", CONTROL), *((f"<0x{byte:02X}>", BYTE) for byte in range(256))]
     count = len(entries)
