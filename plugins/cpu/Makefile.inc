@@ -1,31 +1,61 @@
 cpu_sources = \
-	plugins/cpu/attention.c \
-	plugins/cpu/convert.c \
 	plugins/cpu/cpu.h \
 	plugins/cpu/dispatch.c \
-	plugins/cpu/elementwise.c \
-	plugins/cpu/images.c \
 	plugins/cpu/limits.c \
-	plugins/cpu/movement.c \
-	plugins/cpu/panels.c \
+	plugins/cpu/memory.c \
+	plugins/cpu/ops/attention.c \
+	plugins/cpu/ops/elementwise.c \
+	plugins/cpu/ops/images.c \
+	plugins/cpu/ops/lowering.c \
+	plugins/cpu/ops/lowering.h \
+	plugins/cpu/ops/movement.c \
+	plugins/cpu/ops/operands.h \
+	plugins/cpu/ops/ops.h \
+	plugins/cpu/ops/orderings.c \
+	plugins/cpu/ops/products/experts.c \
+	plugins/cpu/ops/products/lower.c \
+	plugins/cpu/ops/products/products.h \
+	plugins/cpu/ops/products/strips.c \
+	plugins/cpu/ops/rope.c \
+	plugins/cpu/ops/rows.c \
+	plugins/cpu/ops/state_space.c \
+	plugins/cpu/ops/table.c \
+	plugins/cpu/order.c \
+	plugins/cpu/packing.c \
 	plugins/cpu/plan.c \
+	plugins/cpu/plan.h \
 	plugins/cpu/plugin.c \
 	plugins/cpu/pool.c \
 	plugins/cpu/pool.h \
-	plugins/cpu/products.c \
-	plugins/cpu/rows.c \
-	plugins/cpu/state_space.c \
+	plugins/cpu/run.c \
 	plugins/cpu/system.c \
-	plugins/cpu/system.h
+	plugins/cpu/system.h \
+	plugins/cpu/weights/convert.c \
+	plugins/cpu/weights/panels.c \
+	plugins/cpu/weights/weights.h
+
+# These are compiled once for each instruction set.
 cpu_kernel_sources = \
 	plugins/cpu/kernels/attend.c \
+	plugins/cpu/kernels/elementwise.c \
 	plugins/cpu/kernels/kernels.h \
-	plugins/cpu/kernels/pack.c \
-	plugins/cpu/kernels/product.c \
-	plugins/cpu/kernels/round.c \
-	plugins/cpu/kernels/simd.h \
-	plugins/cpu/kernels/tile.h \
-	plugins/cpu/kernels/vector.c
+	plugins/cpu/kernels/level.h \
+	plugins/cpu/kernels/products/blocks.c \
+	plugins/cpu/kernels/products/decode.h \
+	plugins/cpu/kernels/products/dots.h \
+	plugins/cpu/kernels/products/floats.c \
+	plugins/cpu/kernels/products/interleave.h \
+	plugins/cpu/kernels/products/pack.c \
+	plugins/cpu/kernels/products/round.c \
+	plugins/cpu/kernels/products/tile.h \
+	plugins/cpu/kernels/rows.c \
+	plugins/cpu/kernels/simd/avx2.h \
+	plugins/cpu/kernels/simd/avx512.h \
+	plugins/cpu/kernels/simd/neon.h \
+	plugins/cpu/kernels/simd/plain.h \
+	plugins/cpu/kernels/simd/simd.h \
+	plugins/cpu/kernels/simd/vectors.h \
+	plugins/cpu/kernels/table.c
 
 if PLUGIN_CPU
 plugin_LTLIBRARIES += plugins/cpu.la
@@ -47,7 +77,7 @@ plugins_cpu_libavx2_la_SOURCES = $(cpu_kernel_sources)
 plugins_cpu_libavx2_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) -mavx2 -mfma -mf16c -DBUILD_AVX2
 plugins_cpu_libavx512_la_SOURCES = $(cpu_kernel_sources)
 plugins_cpu_libavx512_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx512_flags)
-plugins_cpu_libbf16_la_SOURCES = plugins/cpu/kernels/product_bf16.c
+plugins_cpu_libbf16_la_SOURCES = plugins/cpu/kernels/products/bf16.c
 plugins_cpu_libbf16_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx512_flags) -mavx512bf16
 endif
 

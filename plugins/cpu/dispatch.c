@@ -1,24 +1,36 @@
 /* Picks a table of kernels. This file is compiled for the baseline processor. */
-#include "kernels/kernels.h"
+#include "cpu.h"
 
 #if defined(WITH_X86_KERNELS)
 #include <cpuid.h>
 
-cpu_kernels choose_kernels(int cap) {
-    int level = cap == LEVEL_AUTO ? LEVEL_AVX512_BF16 : cap == LEVEL_NEON ? LEVEL_AVX2 : cap;
+/* __builtin_cpu_supports also asks whether the system saves the wide registers. */
+static bool has_avx2(void) {
     unsigned eax, ebx, ecx = 0, edx;
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
-    /* These also ask whether the system saves the wide registers. */
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
+}
+
+static bool has_avx512(void) {
+    return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+
+cpu_kernels choose_kernels(cpu_level cap) {
+    if (cap == LEVEL_AUTO)
+        cap = LEVEL_AVX512_BF16;
+    /* So that one settings file can serve machines of both families. */
+    if (cap == LEVEL_NEON)
+        cap = LEVEL_AVX2;
+
     __builtin_cpu_init();
-    if (level < LEVEL_AVX2 || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-        !(ecx & bit_F16C))
+    if (cap < LEVEL_AVX2 || !has_avx2())
         return kernels_plain;
-    if (level < LEVEL_AVX512 || !__builtin_cpu_supports("avx512vnni") ||
-        !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
-        !__builtin_cpu_supports("avx512vl"))
+    if (cap < LEVEL_AVX512 || !has_avx512())
         return kernels_avx2;
+
     cpu_kernels kernels = kernels_avx512;
-    if (level >= LEVEL_AVX512_BF16 && __builtin_cpu_supports("avx512bf16")) {
+    if (cap >= LEVEL_AVX512_BF16 && __builtin_cpu_supports("avx512bf16")) {
         kernels.name = "avx512-bf16";
         kernels.product_bf16 = product_bf16_avx512;
     }
@@ -28,13 +40,14 @@ cpu_kernels choose_kernels(int cap) {
 #elif defined(WITH_ARM_KERNELS)
 #include <sys/auxv.h>
 
-cpu_kernels choose_kernels(int cap) {
-    return cap != LEVEL_PLAIN && getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? kernels_neon : kernels_plain;
+cpu_kernels choose_kernels(cpu_level cap) {
+    bool has_dot_products = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    return cap != LEVEL_PLAIN && has_dot_products ? kernels_neon : kernels_plain;
 }
 
 #else
 
-cpu_kernels choose_kernels(int cap) {
+cpu_kernels choose_kernels(cpu_level cap) {
     (void)cap;
     return kernels_plain;
 }

@@ -1,12 +1,10 @@
 /* The CPU plugin's table. Every call finishes its work before it returns, so its events are all
  * the completed one. */
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "cpu.h"
+#include "plugins/common/runtime/partition.h"
 #include "system.h"
-
-#define HUGE_PAGE (2 * MIB)
 
 static const bp_setting cpu_settings[] = {
     {.key = "threads",
@@ -32,27 +30,47 @@ static const bp_setting cpu_settings[] = {
      .help = "Microseconds that an idle thread spins before it sleeps."},
 };
 
+/* For the planner's estimates. They are typical of a desktop, where a few cores use up the
+ * memory's bandwidth. */
+#define BYTES_PER_THREAD_SECOND 15000000000U
+#define THREADS_THAT_FILL_MEMORY 4
+#define MULTIPLY_ADDS_PER_LANE_SECOND 6000000000U
+
 struct bp_instance {
-    bp_device model; /* what each opened device starts as */
+    bp_device prototype; /* what each opened device starts as */
     uint64_t spin_ns;
 };
 
-static bp_status cpu_open(const bp_services *services, bp_instance **instance,
-                          uint32_t *device_count, bp_error *error) {
-    *instance = NEW_ARRAY(bp_instance, 1);
-    if (!*instance)
-        return NO_MEMORY(error);
-    uint32_t threads = (uint32_t)services->setting_number(services->context, "threads");
+static int64_t setting(const bp_services *services, const char *key) {
+    return services->setting_number(services->context, key);
+}
+
+static uint32_t choose_threads(const bp_services *services) {
+    uint32_t given = (uint32_t)setting(services, "threads");
+    if (given)
+        return given;
+
     cpu_set_t allowed;
-    if (!threads)
-        threads = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                      ? system_thread_count("", &allowed)
-                      : (uint32_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
-    (*instance)->model = (bp_device){
-        .kernels = choose_kernels((int)services->setting_number(services->context, "level")),
-        .threads = threads,
-        .pack = (int)services->setting_number(services->context, "pack")};
-    (*instance)->spin_ns = (uint64_t)services->setting_number(services->context, "spin_us") * 1000;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return system_thread_count("", &allowed);
+
+    /* The machine has more processors than a cpu_set_t holds. */
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return (uint32_t)MAX(online, 1);
+}
+
+static bp_status cpu_open(const bp_services *services, bp_instance **result, uint32_t *device_count,
+                          bp_error *error) {
+    bp_instance *instance = NEW_ARRAY(bp_instance, 1);
+    if (!instance)
+        return NO_MEMORY(error);
+
+    instance->prototype.kernels = choose_kernels((cpu_level)setting(services, "level"));
+    instance->prototype.threads = choose_threads(services);
+    instance->prototype.pack = (pack_choice)setting(services, "pack");
+    instance->spin_ns = (uint64_t)setting(services, "spin_us") * 1000;
+
+    *result = instance;
     *device_count = 1;
     return BP_OK;
 }
@@ -65,18 +83,22 @@ static bp_status cpu_device_info(bp_instance *instance, uint32_t index, bp_devic
                                  bp_error *error) {
     (void)index;
     (void)error;
-    uint64_t threads = instance->model.threads;
+    const bp_device *device = &instance->prototype;
+
     char name[80];
     system_processor_name("", name, sizeof name);
     format_into(info->description, sizeof info->description, "%s (%s, %u thread%s)", name,
-                instance->model.kernels.name, instance->model.threads, threads == 1 ? "" : "s");
-    system_memory("", &info->memory_total, &info->memory_free);
+                device->kernels.name, device->threads, device->threads == 1 ? "" : "s");
     info->kind = BP_KIND_CPU;
-    info->alignment = 64;
+
+    system_memory("", &info->memory_total, &info->memory_free);
+    info->alignment = BUFFER_ALIGNMENT;
     info->memory_is_host = 1;
-    /* Typical of a desktop: a few cores use up the memory's bandwidth. */
-    info->memory_rate = info->link_rate = MIN(threads, 4) * 15000000000U;
-    info->compute_rate = threads * (uint64_t)instance->model.kernels.lanes * 6000000000U;
+
+    uint64_t threads = device->threads;
+    info->memory_rate = MIN(threads, THREADS_THAT_FILL_MEMORY) * BYTES_PER_THREAD_SECOND;
+    info->link_rate = info->memory_rate;
+    info->compute_rate = threads * (uint64_t)device->kernels.lanes * MULTIPLY_ADDS_PER_LANE_SECOND;
     return BP_OK;
 }
 
@@ -86,7 +108,8 @@ static bp_status cpu_device_open(bp_instance *instance, uint32_t index, bp_devic
     bp_device *device = NEW_ARRAY(bp_device, 1);
     if (!device)
         return NO_MEMORY(error);
-    *device = instance->model;
+    *device = instance->prototype;
+
     bp_status status = pool_create(device->threads, instance->spin_ns, &device->pool, error);
     if (status == BP_OK)
         *result = device;
@@ -100,101 +123,6 @@ static void cpu_device_close(bp_device *device) {
     free(device);
 }
 
-/* Huge pages spare the TLB, which streaming weights would otherwise miss every 4 KiB. */
-static char *map_huge_pages(bp_buffer *buffer, uint64_t bytes) {
-    void *mapping =
-        mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED)
-        return NULL;
-    buffer->mapping = mapping;
-    buffer->mapping_bytes = bytes + HUGE_PAGE;
-    char *aligned = (char *)mapping + (-(uintptr_t)mapping & (HUGE_PAGE - 1));
-    (void)madvise(aligned, bytes, MADV_HUGEPAGE);
-    return aligned;
-}
-
-bp_status cpu_alloc(bp_device *device, uint64_t bytes, bp_buffer **result, bp_error *error) {
-    (void)device;
-    bp_buffer *buffer = NEW_ARRAY(bp_buffer, 1);
-    if (buffer && bytes < SIZE_MAX / 2)
-        buffer->memory = bytes < HUGE_PAGE ? aligned_alloc(64, ROUND_UP(bytes, 64))
-                                           : map_huge_pages(buffer, bytes);
-    if (!buffer || !buffer->memory) {
-        free(buffer);
-        return FAIL(error, BP_OUT_OF_MEMORY, "cannot allocate %s of host memory",
-                    format_size(bytes).text);
-    }
-    *result = buffer;
-    return BP_OK;
-}
-
-static bp_status cpu_import(bp_device *device, const void *memory, uint64_t bytes,
-                            bp_buffer **buffer, bp_error *error) {
-    (void)device;
-    (void)bytes;
-    *buffer = NEW_ARRAY(bp_buffer, 1);
-    if (!*buffer)
-        return NO_MEMORY(error);
-    **buffer = (bp_buffer){.memory = (char *)memory, .imported = true};
-    return BP_OK;
-}
-
-void cpu_free(bp_device *device, bp_buffer *buffer) {
-    (void)device;
-    if (buffer->mapping)
-        munmap(buffer->mapping, buffer->mapping_bytes);
-    else if (!buffer->imported)
-        free(buffer->memory);
-    free(buffer);
-}
-
-/* Whole pages are handed back rather than written, so a long cache takes memory only as it fills.
- */
-static void write_zeros(const bp_buffer *buffer, char *start, uint64_t bytes) {
-    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE),
-             head = MIN(-(uintptr_t)start & (page - 1), bytes),
-             whole = (bytes - head) / page * page;
-    if (buffer->mapping && whole >= MIB / 4 && madvise(start + head, whole, MADV_DONTNEED) == 0) {
-        (void)madvise(start + head, whole, MADV_NOHUGEPAGE);
-        memset(start, 0, head);
-        memset(start + head + whole, 0, bytes - head - whole);
-    } else {
-        memset(start, 0, bytes);
-    }
-}
-
-static bp_status cpu_set_tensor(bp_device *device, const bp_transfer *transfer, const void *source,
-                                bp_event *done, bp_error *error) {
-    *done = (bp_event){0};
-    if (transfer->buffer->imported || (transfer->packed && !source))
-        return FAIL(error, BP_INVALID, "cannot write to imported memory, or zero a packed weight");
-    if (transfer->packed)
-        pack_piece(device, transfer, source);
-    else if (source)
-        memcpy(transfer->buffer->memory + transfer->offset, source, transfer->bytes);
-    else
-        write_zeros(transfer->buffer, transfer->buffer->memory + transfer->offset, transfer->bytes);
-    return BP_OK;
-}
-
-static bp_status cpu_get_tensor(bp_device *device, const bp_transfer *transfer, void *target,
-                                bp_event *done, bp_error *error) {
-    (void)device;
-    *done = (bp_event){0};
-    if (transfer->packed)
-        return FAIL(error, BP_UNSUPPORTED, "a packed weight can't be read back");
-    memcpy(target, transfer->buffer->memory + transfer->offset, transfer->bytes);
-    return BP_OK;
-}
-
-static bp_status cpu_supports(bp_device *device, const bp_partition *partition,
-                              bp_verdict *verdicts, uint32_t verdict_stride, bp_error *error) {
-    (void)device;
-    (void)error;
-    judge_known_nodes(partition, verdicts, verdict_stride);
-    return BP_OK;
-}
-
 static bp_status cpu_event_wait(bp_device *device, bp_event event, uint64_t timeout_ns,
                                 bp_error *error) {
     (void)device;
@@ -202,11 +130,6 @@ static bp_status cpu_event_wait(bp_device *device, bp_event event, uint64_t time
     (void)timeout_ns;
     (void)error;
     return BP_OK;
-}
-
-static void cpu_watch(bp_device *device, bp_plan *plan, const uint32_t *flag) {
-    (void)device;
-    plan->cancel = flag;
 }
 
 static const void *cpu_extension(bp_device *device, const char *name) {

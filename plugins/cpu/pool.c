@@ -8,6 +8,7 @@
 
 /* Past this many spins, whoever we wait for has probably lost its core, perhaps to us. */
 #define SPINS_BEFORE_YIELD 2000
+#define SPINS_PER_CLOCK_READING 64
 
 typedef struct {
     cpu_pool *pool;
@@ -17,16 +18,18 @@ typedef struct {
 
 /* Each hot counter has cache lines of its own. */
 struct cpu_pool {
-    _Alignas(128) atomic_uint_fast64_t next;
-    _Alignas(128) atomic_uint_fast64_t finished;
+    _Alignas(128) atomic_uint_fast64_t next;     /* chunk to draw */
+    _Alignas(128) atomic_uint_fast64_t finished; /* chunks */
+
     _Alignas(128) atomic_uint_fast64_t generation; /* odd while a job is open */
     atomic_uint inside;                            /* workers that may be reading the job */
     atomic_uint sleepers;
     atomic_bool stopping;
     atomic_bool cancelled;
+
     _Alignas(128) const pool_job *job;
     uint64_t spin_ns;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* only for sleeping */
     pthread_cond_t wake;
     worker *workers;
     uint32_t worker_count;
@@ -42,49 +45,79 @@ static void relax(unsigned spins) {
 #endif
 }
 
-static uint64_t end_of(const pool_job *job) {
-    return job->steps[job->step_count - 1].first + job->steps[job->step_count - 1].chunks;
+static uint64_t end_of(const pool_step *step) {
+    return step->first + step->chunks;
 }
 
-static void work(cpu_pool *pool, const pool_job *job, uint32_t thread) {
-    uint64_t end = end_of(job), satisfied = 0;
-    size_t step = 0;
-    for (uint64_t chunk;
-         (chunk = atomic_fetch_add_explicit(&pool->next, 1, memory_order_relaxed)) < end;) {
-        while (chunk >= job->steps[step].first + job->steps[step].chunks)
-            step++;
-        for (unsigned spins = 0; satisfied < job->steps[step].waits_for; spins++) {
-            if (spins)
-                relax(spins);
-            satisfied = atomic_load_explicit(&pool->finished, memory_order_acquire);
-        }
-        if (job->cancel && __atomic_load_n(job->cancel, __ATOMIC_RELAXED))
-            atomic_store(&pool->cancelled, true);
-        if (!atomic_load_explicit(&pool->cancelled, memory_order_relaxed))
-            job->run(job->context, step, (int64_t)(chunk - job->steps[step].first), thread);
+/* Returns how many chunks have finished, once that is at least `count`. */
+static uint64_t wait_for_chunks(cpu_pool *pool, uint64_t count) {
+    for (unsigned spins = 1;; spins++) {
+        uint64_t finished = atomic_load_explicit(&pool->finished, memory_order_acquire);
+        if (finished >= count)
+            return finished;
+        relax(spins);
+    }
+}
+
+static bool is_cancelled(cpu_pool *pool, const pool_job *job) {
+    if (job->cancel && __atomic_load_n(job->cancel, __ATOMIC_RELAXED))
+        atomic_store(&pool->cancelled, true);
+    return atomic_load_explicit(&pool->cancelled, memory_order_relaxed);
+}
+
+/* Runs chunks until none is left to draw. A cancelled job's chunks still count as finished, so that
+ * nobody waits for ever. */
+static void draw_chunks(cpu_pool *pool, const pool_job *job, uint32_t thread) {
+    const uint64_t end = end_of(&job->steps[job->step_count - 1]);
+    uint64_t known_finished = 0;
+    size_t index = 0;
+
+    for (;;) {
+        uint64_t chunk = atomic_fetch_add_explicit(&pool->next, 1, memory_order_relaxed);
+        if (chunk >= end)
+            return;
+
+        while (chunk >= end_of(&job->steps[index]))
+            index++;
+        const pool_step *step = &job->steps[index];
+        if (known_finished < step->waits_for)
+            known_finished = wait_for_chunks(pool, step->waits_for);
+
+        if (!is_cancelled(pool, job))
+            job->run(job->context, index, (int64_t)(chunk - step->first), thread);
         atomic_fetch_add_explicit(&pool->finished, 1, memory_order_release);
     }
 }
 
+static bool is_open(uint64_t generation) {
+    return generation % 2;
+}
+
+/* Whether there is a job after the generation `seen`, or the pool is stopping. */
 static bool has_news(cpu_pool *pool, uint64_t seen) {
     uint64_t generation = atomic_load(&pool->generation);
-    return (generation % 2 && generation != seen) || atomic_load(&pool->stopping);
+    return (is_open(generation) && generation != seen) || atomic_load(&pool->stopping);
+}
+
+/* Returns after one wake-up, even with no news: the job that caused it may be over by now, but the
+ * next is probably near. */
+static void sleep_once(cpu_pool *pool, uint64_t seen) {
+    pthread_mutex_lock(&pool->lock);
+    atomic_fetch_add(&pool->sleepers, 1);
+    if (!has_news(pool, seen))
+        pthread_cond_wait(&pool->wake, &pool->lock);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->lock);
 }
 
 static void wait_for_news(cpu_pool *pool, uint64_t seen) {
     uint64_t deadline = now_ns() + pool->spin_ns;
     for (unsigned spins = 0; !has_news(pool, seen); spins++) {
         relax(spins);
-        if (spins % 64 || now_ns() < deadline)
-            continue;
-        pthread_mutex_lock(&pool->lock);
-        atomic_fetch_add(&pool->sleepers, 1);
-        /* One wake-up is enough to spin again: the job that caused it may be over by now. */
-        if (!has_news(pool, seen))
-            pthread_cond_wait(&pool->wake, &pool->lock);
-        atomic_fetch_sub(&pool->sleepers, 1);
-        pthread_mutex_unlock(&pool->lock);
-        deadline = now_ns() + pool->spin_ns;
+        if (spins % SPINS_PER_CLOCK_READING == 0 && now_ns() >= deadline) {
+            sleep_once(pool, seen);
+            deadline = now_ns() + pool->spin_ns;
+        }
     }
 }
 
@@ -92,12 +125,15 @@ static void *worker_main(void *argument) {
     const worker *self = argument;
     cpu_pool *pool = self->pool;
     (void)fesetenv(FE_DFL_ENV);
-    for (uint64_t seen = 0; !atomic_load(&pool->stopping); wait_for_news(pool, seen)) {
+
+    while (!atomic_load(&pool->stopping)) {
         atomic_fetch_add(&pool->inside, 1);
-        seen = atomic_load(&pool->generation);
-        if (seen % 2)
-            work(pool, pool->job, self->index);
+        uint64_t seen = atomic_load(&pool->generation);
+        if (is_open(seen))
+            draw_chunks(pool, pool->job, self->index);
         atomic_fetch_sub(&pool->inside, 1);
+
+        wait_for_news(pool, seen);
     }
     return NULL;
 }
@@ -105,6 +141,7 @@ static void *worker_main(void *argument) {
 static void wake_sleepers(cpu_pool *pool) {
     if (!atomic_load(&pool->sleepers))
         return;
+
     pthread_mutex_lock(&pool->lock);
     pthread_cond_broadcast(&pool->wake);
     pthread_mutex_unlock(&pool->lock);
@@ -123,7 +160,7 @@ bool pool_run(cpu_pool *pool, const pool_job *job) {
     fenv_t callers;
     (void)fegetenv(&callers);
     (void)fesetenv(FE_DFL_ENV);
-    work(pool, job, 0);
+    draw_chunks(pool, job, 0);
     (void)fesetenv(&callers);
 
     /* Every chunk is drawn by now, so the job is done once the workers have left it. */
@@ -131,6 +168,26 @@ bool pool_run(cpu_pool *pool, const pool_job *job) {
     for (unsigned spins = 0; atomic_load(&pool->inside); spins++)
         relax(spins);
     return !atomic_load(&pool->cancelled);
+}
+
+/* Returns 0, or the error number of the first that didn't start. */
+static int start_workers(cpu_pool *pool, uint32_t count) {
+    /* Signals belong to the program's own threads, so the workers inherit a full mask. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+
+    int failure = 0;
+    while (!failure && pool->worker_count < count) {
+        worker *added = &pool->workers[pool->worker_count];
+        *added = (worker){.pool = pool, .index = pool->worker_count + 1};
+        failure = pthread_create(&added->thread, NULL, worker_main, added);
+        if (!failure)
+            pool->worker_count++;
+    }
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
 }
 
 bp_status pool_create(uint32_t threads, uint64_t spin_ns, cpu_pool **result, bp_error *error) {
@@ -145,18 +202,8 @@ bp_status pool_create(uint32_t threads, uint64_t spin_ns, cpu_pool **result, bp_
                        .workers = workers,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .wake = PTHREAD_COND_INITIALIZER};
-    /* Signals belong to the program's own threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = 0;
-    while (!failure && pool->worker_count + 1 < threads) {
-        worker *added = &workers[pool->worker_count];
-        *added = (worker){.pool = pool, .index = pool->worker_count + 1};
-        failure = pthread_create(&added->thread, NULL, worker_main, added);
-        pool->worker_count += !failure;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+    int failure = start_workers(pool, threads - 1);
     if (failure) {
         pool_destroy(pool);
         return FAIL(error, BP_FAILED, "cannot start %u threads: %s; use fewer", threads,
@@ -171,6 +218,7 @@ void pool_destroy(cpu_pool *pool) {
     wake_sleepers(pool);
     for (uint32_t i = 0; i < pool->worker_count; i++)
         pthread_join(pool->workers[i].thread, NULL);
+
     free(pool->workers);
     free(pool);
 }

@@ -18,16 +18,20 @@ typedef struct {
 
 typedef struct {
     const pool_step *steps;
-    size_t step_count;
+    size_t step_count; /* at least 1 */
+    /* `chunk` counts from the start of its step. No two calls with one `thread` overlap. */
     void (*run)(const void *context, size_t step, int64_t chunk, uint32_t thread);
     const void *context;
-    const uint32_t *cancel; /* may be null */
+    const uint32_t *cancel; /* once it is nonzero, no more chunks start; may be null */
 } pool_job;
 
-/* `threads` counts the caller, who works as thread 0. */
+/* `threads` counts the caller, who works as thread 0. The others spin for `spin_ns` after a job,
+ * and then sleep. */
 bp_status pool_create(uint32_t threads, uint64_t spin_ns, cpu_pool **pool, bp_error *error);
 void pool_destroy(cpu_pool *pool);
-/* False if the job was cancelled. */
+
+/* Runs one job to its end, under the default floating-point modes. Only one call may be in
+ * progress. False if the job was cancelled. */
 bool pool_run(cpu_pool *pool, const pool_job *job);
 
 #endif

@@ -10,8 +10,11 @@
 
 /* One thread for each physical core among `allowed`, within the cgroup's quota. */
 uint32_t system_thread_count(const char *root, const cpu_set_t *allowed);
+
 /* Within the cgroup's limit; page cache counts as free. 0 if unknown. */
 void system_memory(const char *root, uint64_t *total, uint64_t *available);
+
+/* Its model, or "CPU" if the system doesn't say. */
 void system_processor_name(const char *root, char *name, size_t size);
 
 #endif

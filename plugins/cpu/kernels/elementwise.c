@@ -1,0 +1,98 @@
+/* The elementwise ops. A row of ELEMENTWISE_OPS is all that this plugin needs to run one. */
+#include "level.h"
+
+INLINE vfloat sigmoid_of(vfloat x) {
+    return 1 / (1 + exp_of(-x));
+}
+
+INLINE vfloat silu_of(vfloat x) {
+    return x / (1 + exp_of(-x));
+}
+
+INLINE vfloat relu_of(vfloat x) {
+    return choose(x < 0, splat(0), x);
+}
+
+/* (1 + tanh(z)) / 2 is sigmoid(2z), so the constants are twice the usual ones. */
+INLINE vfloat gelu_tanh_of(vfloat x) {
+    return x * sigmoid_of(x * fma_of(x * x, splat(0.0713548163F), splat(1.5957691216F)));
+}
+
+INLINE vfloat clamp_of(vfloat x, bp_clamp_params range) {
+    vfloat below_high = choose(x > range.high, splat(range.high), x);
+    return choose(x < range.low, splat(range.low), below_high);
+}
+
+static float gelu(float x) {
+    return 0.5F * x * erfcf(-x * 0.70710678F);
+}
+
+static float softplus(float x) {
+    if (x > 20)
+        return x;
+    return log1pf(expf(x));
+}
+
+/* Each row gives an op's name after BP_OP_, and its result from the inputs `a` and `b` and the
+ * node's `params`. The inputs are vfloats in a row of VECTORS, and floats in a row of SCALARS. */
+#define ELEMENTWISE_OPS(VECTORS, SCALARS)                                                          \
+    VECTORS(ADD, (a + b))                                                                          \
+    VECTORS(SUB, (a - b))                                                                          \
+    VECTORS(MUL, (a * b))                                                                          \
+    VECTORS(DIV, (a / b))                                                                          \
+    VECTORS(SWIGLU, (silu_of(a) * b))                                                              \
+    SCALARS(GEGLU, (gelu(a) * b))                                                                  \
+    VECTORS(GEGLU_TANH, (gelu_tanh_of(a) * b))                                                     \
+    VECTORS(REGLU, (relu_of(a) * b))                                                               \
+    VECTORS(SCALE, (a * params.scale.factor + params.scale.bias))                                  \
+    VECTORS(CLAMP, clamp_of(a, params.clamp))                                                      \
+    VECTORS(RELU, relu_of(a))                                                                      \
+    SCALARS(GELU, gelu(a))                                                                         \
+    VECTORS(GELU_TANH, gelu_tanh_of(a))                                                            \
+    VECTORS(SILU, silu_of(a))                                                                      \
+    VECTORS(SIGMOID, sigmoid_of(a))                                                                \
+    VECTORS(TANH, tanh_of(a))                                                                      \
+    VECTORS(EXP, exp_of(a))                                                                        \
+    SCALARS(LOG, logf(a))                                                                          \
+    SCALARS(SQRT, sqrtf(a))                                                                        \
+    SCALARS(SIN, sinf(a))                                                                          \
+    SCALARS(COS, cosf(a))                                                                          \
+    SCALARS(SOFTPLUS, softplus(a))
+
+#define MAYBE_UNUSED __attribute__((unused))
+
+/* The parameters are copied, or else each store would make the compiler read them again. */
+#define DEFINE_ON_VECTORS(name, result)                                                            \
+    static void run_##name(const bp_params *given, const float *first, const float *second,        \
+                           float *y, int64_t count) {                                              \
+        MAYBE_UNUSED const bp_params params = *given;                                              \
+        EACH_VECTOR_OF (count) {                                                                   \
+            vfloat a = load_some(first + i, count - i, 0);                                         \
+            MAYBE_UNUSED vfloat b = load_some(second + i, count - i, 1);                           \
+            store_some(y + i, result, count - i);                                                  \
+        }                                                                                          \
+    }
+
+#define DEFINE_ON_SCALARS(name, result)                                                            \
+    static void run_##name(const bp_params *given, const float *first, const float *second,        \
+                           float *y, int64_t count) {                                              \
+        MAYBE_UNUSED const bp_params params = *given;                                              \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            float a = first[i];                                                                    \
+            MAYBE_UNUSED float b = second[i];                                                      \
+            y[i] = result;                                                                         \
+        }                                                                                          \
+    }
+
+ELEMENTWISE_OPS(DEFINE_ON_VECTORS, DEFINE_ON_SCALARS)
+
+elementwise_kernel *LEVEL(for_elementwise_op)(uint32_t op) {
+#define LIST_KERNEL(name, result) [BP_OP_##name] = run_##name,
+    static elementwise_kernel *const by_op[] = {ELEMENTWISE_OPS(LIST_KERNEL, LIST_KERNEL)};
+    return op < COUNT_OF(by_op) ? by_op[op] : NULL;
+}
+
+void LEVEL(scale)(const bp_params *params, const float *a, const float *b, float *y,
+                  int64_t count) {
+    run_SCALE(params, a, b, y, count);
+}

@@ -1,0 +1,356 @@
+/* Block types times activations in 8 bits. The strip may be in any of three forms, and all three
+ * give the same bits: rows as they are in the file, panels, or unpacked for many tokens. */
+#include "decode.h"
+#include "interleave.h"
+
+/* Enough for 256 codes of a byte each, and their scales. */
+#define MOST_BLOCK_WORDS 76
+
+/* Unpacked strips ---------------------------------------------------------------------------- */
+
+/* An unpacked group is rows of vectors, one for each panel: its codes, then its scales, and then
+ * its offsets. */
+INLINE int64_t unpacked_position(int64_t row, int64_t panel) {
+    return (row * STRIP_PANELS + panel) * VECTOR_BYTES;
+}
+
+INLINE int64_t first_scale_row(uint32_t type) {
+    return unpacks_wide(type) ? 2 * GROUP_STEPS : GROUP_STEPS;
+}
+
+INLINE int64_t first_offset_row(uint32_t type) {
+    return first_scale_row(type) + group_halves(type);
+}
+
+INLINE int64_t unpacked_group_bytes(uint32_t type) {
+    int64_t offset_rows = has_minimum(type) ? group_halves(type) : 0;
+    return unpacked_position(first_offset_row(type) + offset_rows, 0);
+}
+
+INLINE void unpack_codes(uint32_t type, const char *block, int group, int64_t panel, char *to) {
+    UNROLLED (step, GROUP_STEPS) {
+        vuint codes = step_codes(type, block, group, (int)step);
+        if (multiplies_signed(type) && Q8_ZERO_POINT)
+            codes ^= 0x80808080;
+
+        if (unpacks_wide(type)) {
+            store(to + unpacked_position(step, panel), (vfloat)widen_codes(codes, 0));
+            store(to + unpacked_position(GROUP_STEPS + step, panel), (vfloat)widen_codes(codes, 1));
+        } else {
+            store(to + unpacked_position(step, panel), (vfloat)codes);
+        }
+    }
+}
+
+INLINE void unpack_factors(uint32_t type, const block_factors *factors, int64_t group,
+                           int64_t panel, char *to) {
+    UNROLLED (half, group_halves(type)) {
+        int64_t index = group_halves(type) * group + half;
+        store(to + unpacked_position(first_scale_row(type) + half, panel), factors->scales[index]);
+        if (has_minimum(type))
+            store(to + unpacked_position(first_offset_row(type) + half, panel),
+                  factors->offsets[index]);
+    }
+}
+
+INLINE void unpack_strip(uint32_t type, int64_t columns, const char *strip, char *unpacked) {
+    const int groups = block_groups(type);
+    const int64_t block_count = columns / bp_block_values(type);
+    const int64_t block_size = panel_block_bytes(type);
+
+    for (int64_t b = 0; b < block_count; b++) {
+        ROLLED (p, STRIP_PANELS) {
+            const char *panel = strip + p * panel_bytes(type, columns, LANES);
+            const char *block = panel + b * block_size;
+            const char *scales = panel + block_count * block_size + b * LANES * lone_bytes(type);
+            block_factors factors;
+            decode_factors(type, block, scales, &factors);
+
+            UNROLLED (group, groups) {
+                char *to = unpacked + (b * groups + group) * unpacked_group_bytes(type);
+                unpack_codes(type, block, (int)group, p, to);
+                unpack_factors(type, &factors, group, p, to);
+            }
+        }
+    }
+}
+
+/* One group of columns ----------------------------------------------------------------------- */
+
+/* One group of a strip: within its blocks, or else unpacked. */
+typedef struct {
+    const char *const *blocks;    /* by panel */
+    const block_factors *factors; /* by panel */
+    int index;                    /* within those blocks */
+
+    const char *unpacked;
+    int64_t wide_offset; /* of its 16-bit activations, within their rows */
+    bool is_unpacked;
+} strip_group;
+
+INLINE vuint codes_in(uint32_t type, strip_group group, int64_t panel, int step) {
+    if (group.is_unpacked)
+        return load_words(group.unpacked + unpacked_position(step, panel));
+    return step_codes(type, group.blocks[panel], group.index, step);
+}
+
+INLINE vfloat scale_in(uint32_t type, strip_group group, int64_t panel, int64_t half) {
+    if (group.is_unpacked)
+        return load(group.unpacked + unpacked_position(first_scale_row(type) + half, panel));
+    return group.factors[panel].scales[(int64_t)group_halves(type) * group.index + half];
+}
+
+INLINE vfloat offset_in(uint32_t type, strip_group group, int64_t panel, int64_t half) {
+    if (group.is_unpacked)
+        return load(group.unpacked + unpacked_position(first_offset_row(type) + half, panel));
+    return group.factors[panel].offsets[(int64_t)group_halves(type) * group.index + half];
+}
+
+/* The integer dot products of one half of a group, or of the whole where it has one scale. `at` is
+ * which of each token's blocks goes with the group. */
+INLINE void take_dots(uint32_t type, int tokens, strip_group group, int64_t half,
+                      const activation_block *const x[], int64_t at, vint dots[][STRIP_PANELS]) {
+    const bool is_wide = group.is_unpacked && unpacks_wide(type);
+    /* Unpacking has added the zero point already. */
+    const bool is_signed = multiplies_signed(type) && !(group.is_unpacked && Q8_ZERO_POINT);
+    const int steps = (is_wide ? 2 * GROUP_STEPS : GROUP_STEPS) / group_halves(type);
+
+    EACH_TOKEN (t)
+        EACH_PANEL (p)
+            dots[t][p] = splat_int(zero_point(type) ? x[t][at].bias[half] : dot_start(type));
+
+    UNROLLED (i, steps) {
+        int step = (int)(GROUP_STEPS / 2 * half + i);
+        vuint codes[STRIP_PANELS];
+        EACH_PANEL (p)
+            codes[p] = codes_in(type, group, p, step);
+
+        EACH_TOKEN (t) {
+            const char *words = (const char *)x[t][at].codes;
+            if (is_wide)
+                words = (const char *)x[t] + group.wide_offset;
+            vint activations = splat_int(((const unaligned_word *)words)[step]);
+
+            EACH_PANEL (p) {
+                if (is_wide)
+                    dots[t][p] = dot2(dots[t][p], codes[p], activations);
+                else
+                    dots[t][p] = dot4(is_signed, dots[t][p], codes[p], activations);
+            }
+        }
+    }
+}
+
+/* Scales one dot product, and adds it and its offset to `sum`. */
+INLINE vfloat add_dot(uint32_t type, strip_group group, int64_t panel, int64_t half,
+                      const activation_block *input, vint raw_dot, vfloat sum) {
+    vint dot = dot4_end(multiplies_signed(type), raw_dot);
+    vfloat scale = scale_in(type, group, panel, half);
+    if (has_float_dots(type)) {
+        vfloat scaled = scale_and_add((vfloat)dot, scale, scale * -ROUNDING_MAGIC);
+        sum = add_product(sum, scaled, splat(input->scale));
+    } else {
+        sum = add_product(sum, to_float(dot), scale * input->scale);
+    }
+
+    if (has_minimum(type)) {
+        float input_sum = scales_halves(type) ? input->scaled_halves[half] : input->scaled_sum;
+        sum = add_product(sum, offset_in(type, group, panel, half), splat(input_sum));
+    }
+    return sum;
+}
+
+INLINE void add_group(uint32_t type, int tokens, strip_group group,
+                      const activation_block *const x[], int64_t at, vfloat sums[][STRIP_PANELS]) {
+    UNROLLED (half, group_halves(type)) {
+        vint dots[TILE_TOKENS][STRIP_PANELS];
+        take_dots(type, tokens, group, half, x, at, dots);
+
+        EACH_TOKEN (t)
+            EACH_PANEL (p)
+                sums[t][p] = add_dot(type, group, p, half, &x[t][at], dots[t][p], sums[t][p]);
+    }
+}
+
+/* Whole tiles -------------------------------------------------------------------------------- */
+
+/* Of one block of each of a strip's rows. Prefetching keeps pace with these. */
+INLINE int64_t strip_block_bytes(uint32_t type) {
+    return (int64_t)block_bytes(type) * STRIP_PANELS * LANES;
+}
+
+/* Adds the groups of block `b`. Interleaving rows has done part of the block's prefetching. */
+INLINE void add_block(const product_tile *tile, int tokens, uint32_t type, bool in_rows,
+                      const char *const blocks[], const block_factors factors[],
+                      const activation_block *const x[], int64_t b, vfloat sums[][STRIP_PANELS]) {
+    const int groups = block_groups(type);
+    const int64_t fetched = in_rows ? panel_block_bytes(type) : 0;
+    const int64_t share = (strip_block_bytes(type) - fetched) / groups;
+
+    /* Few tokens are bound by decoding, which constant shifts make cheaper. Unrolling for more
+     * would outgrow the instruction cache. */
+    const int together = MIN(8 / tokens, groups);
+    ROLLED (run, groups / together) {
+        UNROLLED (i, together) {
+            int64_t index = run * together + i;
+
+            /* Words that groups share are cheaper to load again than to spill. */
+            COMPILER_BARRIER();
+            if (in_rows)
+                prefetch_rows(tile, b * strip_block_bytes(type) + fetched + index * share, share);
+            else
+                prefetch_next(tile, b * strip_block_bytes(type) + index * share, share);
+
+            strip_group group = {.blocks = blocks, .factors = factors, .index = (int)index};
+            add_group(type, tokens, group, x, b * groups + index, sums);
+        }
+    }
+}
+
+/* Each block is interleaved just before its use. That costs less than memory takes to deliver it,
+ * so generation can run from a mapped file with no packed copy. */
+INLINE void rows_product(const product_tile *tile, uint32_t type) {
+    const int64_t block_count = tile->columns / bp_block_values(type);
+    const activation_block *x[1] = {tile->x[0]};
+    vfloat sums[1][STRIP_PANELS];
+    clear_sums(1, sums);
+
+    for (int64_t b = 0; b < block_count; b++) {
+        vfloat staged[STRIP_PANELS][MOST_BLOCK_WORDS + 1];
+        const char *blocks[STRIP_PANELS];
+        block_factors factors[STRIP_PANELS];
+        EACH_PANEL (p) {
+            const char *rows = tile->strip + p * tile->row_stride * LANES + b * block_bytes(type);
+            char *scales = (char *)&staged[p][block_bytes(type) / 4];
+            int64_t fetched = b * strip_block_bytes(type) + p * panel_block_bytes(type) / 2;
+            interleave_block(type, rows, tile->row_stride, (char *)staged[p], scales, tile,
+                             fetched);
+
+            blocks[p] = (const char *)staged[p];
+            decode_factors(type, blocks[p], scales, &factors[p]);
+        }
+        add_block(tile, 1, type, true, blocks, factors, x, b, sums);
+    }
+    store_tile(tile, 1, sums);
+}
+
+INLINE void panels_product(const product_tile *tile, int tokens, uint32_t type) {
+    const int64_t block_count = tile->columns / bp_block_values(type);
+    const int64_t block_size = panel_block_bytes(type);
+    const int64_t panel_size = panel_bytes(type, tile->columns, LANES);
+
+    const activation_block *x[TILE_TOKENS];
+    EACH_TOKEN (t)
+        x[t] = tile->x[t];
+    vfloat sums[TILE_TOKENS][STRIP_PANELS];
+    clear_sums(tokens, sums);
+
+    for (int64_t b = 0; b < block_count; b++) {
+        const char *blocks[STRIP_PANELS];
+        block_factors factors[STRIP_PANELS];
+        int64_t scales_at = block_count * block_size + b * LANES * lone_bytes(type);
+        EACH_PANEL (p) {
+            const char *panel = tile->strip + p * panel_size;
+            if (lone_bytes(type))
+                prefetch_lone_scales(tile, panel + scales_at, STRIP_PANELS * panel_size);
+
+            blocks[p] = panel + b * block_size;
+            decode_factors(type, blocks[p], panel + scales_at, &factors[p]);
+        }
+        add_block(tile, tokens, type, false, blocks, factors, x, b, sums);
+    }
+    store_tile(tile, tokens, sums);
+}
+
+INLINE void unpacked_product(const product_tile *tile, uint32_t type) {
+    const int tokens = TILE_TOKENS;
+    const int64_t groups = tile->columns / GROUP_VALUES;
+    const int64_t share = strip_block_bytes(type) / block_groups(type);
+
+    const activation_block *x[TILE_TOKENS];
+    EACH_TOKEN (t)
+        x[t] = tile->x[t];
+    vfloat sums[TILE_TOKENS][STRIP_PANELS];
+    clear_sums(tokens, sums);
+
+    strip_group group = {.unpacked = tile->unpacked,
+                         .wide_offset = groups * (int64_t)sizeof(activation_block),
+                         .is_unpacked = true};
+    for (int64_t at = 0; at < groups; at++) {
+        prefetch_next(tile, at * share, share);
+        add_group(type, tokens, group, x, at, sums);
+        group.unpacked += unpacked_group_bytes(type);
+        group.wide_offset += WIDE_BLOCK_BYTES;
+    }
+    store_tile(tile, tokens, sums);
+}
+
+/* The kernels of each type ------------------------------------------------------------------- */
+
+INLINE bool codes_are_bytes(uint32_t type) {
+    return has_signed_codes(type) && !has_table(type);
+}
+
+/* Bytes need no decoding, but some levels must change them before each product. */
+INLINE bool gains_from_unpacking(uint32_t type) {
+    const bool changes_bytes = NARROW_SUMS || Q8_ZERO_POINT != 0;
+    return !codes_are_bytes(type) || changes_bytes;
+}
+
+INLINE void block_product(const product_tile *tile, uint32_t type) {
+    if (tile->row_stride)
+        rows_product(tile, type);
+    else if (gains_from_unpacking(type) && tile->unpacked)
+        unpacked_product(tile, type);
+    else
+        WITH_CONSTANT_TOKENS(panels_product, tile, type);
+}
+
+#define DEFINE_KERNELS(unused, name, ...)                                                          \
+    static void product_##name(const product_tile *tile) {                                         \
+        block_product(tile, BP_TYPE_##name);                                                       \
+    }                                                                                              \
+    static void unpack_##name(int64_t columns, const char *strip, char *unpacked) {                \
+        unpack_strip(BP_TYPE_##name, columns, strip, unpacked);                                    \
+    }
+
+BLOCK_TYPE_TABLE(DEFINE_KERNELS, 0)
+
+/* From how many tiles of tokens unpacking pays. */
+static int64_t least_tiles_to_unpack(uint32_t type) {
+    if (codes_are_bytes(type))
+        return 24;
+    if (!NARROW_SUMS)
+        return 4;
+
+    /* The K types need most decoding, which this level's small tiles share least. */
+    return is_k_type(type) ? 2 : 3;
+}
+
+static block_extras extras_for(uint32_t type) {
+    if (scales_halves(type) && has_minimum(type))
+        return (block_extras){.kind = SCALED_HALVES};
+    if (!zero_point(type))
+        return (block_extras){.kind = NO_EXTRAS};
+
+    return (block_extras){.kind = scales_halves(type) ? BIAS_FOR_EACH_HALF : ONE_BIAS,
+                          .zero_point = zero_point(type),
+                          .dot_start = dot_start(type),
+                          .is_narrow = NARROW_SUMS && !multiplies_signed(type)};
+}
+
+weight_kernels LEVEL(for_blocks)(uint32_t type) {
+#define LIST_KERNELS(unused, name, ...)                                                            \
+    [BP_TYPE_##name] = {product_##name, .unpacks.unpack = unpack_##name},
+    static const weight_kernels by_type[] = {BLOCK_TYPE_TABLE(LIST_KERNELS, 0)};
+    if (type >= COUNT_OF(by_type) || !by_type[type].multiply)
+        return (weight_kernels){0};
+
+    weight_kernels found = {.multiply = by_type[type].multiply, .extras = extras_for(type)};
+    if (gains_from_unpacking(type))
+        found.unpacks = (unpacking){.unpack = by_type[type].unpacks.unpack,
+                                    .least_tokens = least_tiles_to_unpack(type) * TILE_TOKENS,
+                                    .group_bytes = unpacked_group_bytes(type),
+                                    .is_wide = unpacks_wide(type)};
+    return found;
+}
