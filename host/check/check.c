@@ -9,7 +9,6 @@ typedef struct {
     const target *device; /* null to count the cases without running them */
     bp_session *session;  /* only lends its tensors to graphs; it never runs */
     uint32_t count;
-    bool stopped;
 } suite;
 
 static const case_family *const family_lists[] = {simple_families, product_families,
@@ -69,7 +68,7 @@ const char *first_unknown_case(const char *list) {
     return NULL;
 }
 
-static void report(suite *all, check_result result, bp_status status, const bp_error *cause) {
+static void report(const suite *all, check_result result, bp_status status, const bp_error *cause) {
     if (status == BP_OK)
         result.outcome = CHECK_PASSED;
     else if (status == BP_UNSUPPORTED && !result.is_contract)
@@ -78,7 +77,7 @@ static void report(suite *all, check_result result, bp_status status, const bp_e
         result.outcome = CHECK_FAILED;
     result.detail = status == BP_OK ? "" : cause->message;
 
-    all->stopped = !all->options->report(all->options->user, &result);
+    all->options->report(all->options->user, &result);
 }
 
 static void describe(const bp_partition *graph, char *text, size_t size) {
@@ -176,12 +175,12 @@ static void visit_contract(suite *all, const contract *promise) {
 }
 
 static bp_status visit_all(suite *all, bp_error *error) {
-    for (const contract *promise = contracts; promise->name && !all->stopped; promise++)
+    for (const contract *promise = contracts; promise->name; promise++)
         visit_contract(all, promise);
 
     for (size_t i = 0; i < COUNT_OF(family_lists); i++)
         for (const case_family *family = family_lists[i]; family->name; family++)
-            for (uint32_t index = 0; index < family->count && !all->stopped; index++)
+            for (uint32_t index = 0; index < family->count; index++)
                 TRY(visit_case(all, family, index, error));
     return BP_OK;
 }

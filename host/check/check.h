@@ -26,8 +26,8 @@ typedef struct {
     bool timed;
     /* Comes before each case, so that a crash can be blamed on it. */
     void (*announce)(void *user, const char *name);
-    /* Comes after each case. Return false to stop. */
-    bool (*report)(void *user, const check_result *result);
+    /* Comes after each case. */
+    void (*report)(void *user, const check_result *result);
     void *user;
 } check_options;
 

@@ -1,155 +1,285 @@
-/* backplane check */
+/* backplane check: runs the conformance suite on each device in use. */
+#include <unistd.h>
+
 #include "host/check/check.h"
 #include "machine.h"
 
-typedef struct {
-    const command_line *line;
-    const char *device;
-    bool timed;
-    uint64_t seed;
-    json_int_t counts[3]; /* by outcome */
-    json_t *cases;
-    const char *plugin;
-    size_t given_overrides; /* the user's own, which come first */
-    char rerun[3072];       /* a command for the case in progress */
-} tally;
+/* Where there is no terminal for a bar, progress is a line after so many cases, or so long. */
+#define CASES_PER_PROGRESS_LINE 100
+#define NS_PER_PROGRESS_LINE 5000000000U
 
-/* Adds an option, quoted for a shell if it needs to be. */
-static void add_to_rerun(tally *all, const char *name, const char *value) {
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+,-./:=_";
-    if (!value)
-        return;
-    char *line = all->rerun;
-    const char *quote = *value && !value[strspn(value, plain)] ? "" : "'";
-    format_into(line + strlen(line), sizeof all->rerun - strlen(line), " --%s %s", name, quote);
-    for (; *value; value++)
-        format_into(line + strlen(line), sizeof all->rerun - strlen(line), "%c%s", *value,
-                    *value == '\'' ? "\\''" : "");
-    format_into(line + strlen(line), sizeof all->rerun - strlen(line), "%s", quote);
+/* How far one device has come. */
+typedef struct {
+    const char *name;
+    uint32_t done;
+    uint32_t computed, declined; /* graphs; contracts are neither */
+    uint64_t last_line_ns;
+} device_progress;
+
+typedef struct {
+    command_line *line;
+    bp_host *host;
+    check_options options;
+    const char *plugin;     /* the file under test, if one was given */
+    size_t given_overrides; /* the user's own, which come first */
+    uint32_t cases_per_device;
+
+    device_progress device;
+    char rerun[3072]; /* a command for the case in progress */
+
+    json_int_t counts[CHECK_OUTCOMES];
+    json_t *cases;
+    const char *idle_device; /* one that declined every graph */
+} checker;
+
+static const char *const outcome_names[CHECK_OUTCOMES] = {"passed", "failed", "declined"};
+
+static void append_to_rerun(checker *all, const char *text) {
+    size_t used = strlen(all->rerun);
+    format_into(all->rerun + used, sizeof all->rerun - used, "%s", text);
 }
 
-static void announce(void *user, const char *name) {
-    tally *all = user;
-    char seed[24], message[sizeof all->rerun + 256];
-    format_into(seed, sizeof seed, "%ju", (uintmax_t)all->seed);
+static bool needs_quotes(const char *word) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+,-./:=_";
+    return !*word || word[strspn(word, plain)];
+}
+
+/* Adds an option, unless it has no value. */
+static void add_to_rerun(checker *all, const char *option_name, const char *value) {
+    if (!value)
+        return;
+
+    append_to_rerun(all, " ");
+    append_to_rerun(all, option_name);
+    append_to_rerun(all, " ");
+    if (!needs_quotes(value)) {
+        append_to_rerun(all, value);
+        return;
+    }
+
+    append_to_rerun(all, "'");
+    for (; *value; value++)
+        append_to_rerun(all, *value == '\'' ? "'\\''" : (char[]){*value, 0});
+    append_to_rerun(all, "'");
+}
+
+static void write_rerun(checker *all, const char *case_name) {
     format_into(all->rerun, sizeof all->rerun, "backplane check");
-    add_to_rerun(all, "plugin", all->plugin);
-    add_to_rerun(all, "config", all->line->config_file);
+    add_to_rerun(all, "--plugin", all->plugin);
+    add_to_rerun(all, "--config", all->line->config_file);
     for (size_t i = 0; i < all->given_overrides; i++)
         if (!starts_with(all->line->overrides[i], "host.devices="))
-            add_to_rerun(all, "set", all->line->overrides[i]);
-    add_to_rerun(all, "device", all->device);
-    add_to_rerun(all, "case", name);
-    add_to_rerun(all, "seed", seed);
-    format_into(message, sizeof message, "crashed  %s %s\n         rerun: %s\n", all->device, name,
-                all->rerun);
+            add_to_rerun(all, "--set", all->line->overrides[i]);
+
+    char seed[24];
+    format_into(seed, sizeof seed, "%ju", (uintmax_t)all->options.seed);
+    add_to_rerun(all, "--device", all->device.name);
+    add_to_rerun(all, "--case", case_name);
+    add_to_rerun(all, "--seed", seed);
+}
+
+static void report_progress(checker *all, const char *case_name) {
+    device_progress *device = &all->device;
+    if (isatty(STDERR_FILENO)) {
+        double fraction = (double)device->done / all->cases_per_device;
+        show_progress(device->name, fraction, case_name);
+        return;
+    }
+
+    bool is_round_number = device->done && device->done % CASES_PER_PROGRESS_LINE == 0;
+    if (is_round_number || now_ns() - device->last_line_ns >= NS_PER_PROGRESS_LINE) {
+        note("%s: %u of %u cases done", device->name, device->done, all->cases_per_device);
+        device->last_line_ns = now_ns();
+    }
+}
+
+static void before_case(void *user, const char *name) {
+    checker *all = user;
+    report_progress(all, name);
+    write_rerun(all, name);
+
+    char message[sizeof all->rerun + 256];
+    format_into(message, sizeof message, "crashed  %s %s\n         rerun: %s\n", all->device.name,
+                name, all->rerun);
     explain_crashes(message);
 }
 
-static bool record(void *user, const check_result *result) {
-    static const char *const outcomes[] = {"passed", "failed", "declined"};
-    tally *all = user;
-    explain_crashes("");
+static void count_result(checker *all, const check_result *result) {
     all->counts[result->outcome]++;
-    if (result->outcome == CHECK_PASSED && !all->timed && !all->line->verbose)
-        return true;
-    if (all->line->json) {
-        json_array_append_new(all->cases,
-                              json_pack("{ss ss ss ss so sf so}", "device", all->device, "case",
-                                        result->name, "about", result->about, "outcome",
-                                        outcomes[result->outcome], "detail",
-                                        json_text(result->detail), "microseconds",
-                                        result->microseconds, "rerun", json_text(all->rerun)));
-    } else if (result->outcome != CHECK_DECLINED || all->line->verbose) {
-        printf("%-8s %s %s (%s)%s%s", outcomes[result->outcome], all->device, result->name,
-               result->about, *result->detail ? ": " : "", result->detail);
-        if (result->microseconds > 0)
-            printf(" %.1f us", result->microseconds);
-        if (result->outcome == CHECK_FAILED)
-            printf("\n         rerun: %s", all->rerun);
-        putchar('\n');
-        (void)fflush(stdout);
-    }
-    return true;
+    all->device.done++;
+
+    if (result->outcome == CHECK_DECLINED)
+        all->device.declined++;
+    else if (!result->is_contract)
+        all->device.computed++;
 }
 
-/* A plugin under test is used whatever its kind, so name it before opening the host for good. */
-static bp_status open_only(command_line *line, const char *plugin, bp_host **host,
-                           bp_error *error) {
-    TRY(add_override(line, "host.plugin_path=", plugin, error));
-    TRY(open_host(line, BP_HOST_DIAGNOSE, host, error));
-    const bp_file_report *file = bp_host_plugin(*host, 0);
-    if (!file || file->status != BP_FILE_LOADED)
-        return FAIL(error, BP_FAILED, "%s: %s", plugin, file ? file->reason : "no plugin is there");
-    if (!line->devices)
-        TRY(add_override(line, "host.devices=", file->name, error));
-    bp_host_close(*host);
-    *host = NULL;
+static bool is_worth_listing(const checker *all, check_outcome outcome) {
+    if (all->line->verbose || outcome == CHECK_FAILED)
+        return true;
+    if (outcome == CHECK_DECLINED)
+        return all->line->json;
+    return all->options.timed;
+}
+
+static json_t *json_result(const checker *all, const check_result *result) {
+    return json_pack("{ss ss ss ss so sf so}", "device", all->device.name, "case", result->name,
+                     "about", result->about, "outcome", outcome_names[result->outcome], "detail",
+                     json_text(result->detail), "microseconds", result->microseconds, "rerun",
+                     json_text(all->rerun));
+}
+
+static void print_result(const checker *all, const check_result *result) {
+    print_part("%-8s %s %s (%s)", outcome_names[result->outcome], all->device.name, result->name,
+               result->about);
+    if (*result->detail)
+        print_part(": %s", result->detail);
+    if (result->microseconds > 0)
+        print_part(" %.1f us", result->microseconds);
+    putchar('\n');
+
+    if (result->outcome == CHECK_FAILED)
+        print_line("         rerun: %s", all->rerun);
+    (void)fflush(stdout);
+}
+
+static void after_case(void *user, const check_result *result) {
+    checker *all = user;
+    explain_crashes("");
+    count_result(all, result);
+    if (!is_worth_listing(all, result->outcome))
+        return;
+
+    if (all->line->json)
+        json_array_append_new(all->cases, json_result(all, result));
+    else
+        print_result(all, result);
+}
+
+static bp_status check_devices(checker *all, bp_error *error) {
+    for (uint32_t i = 0; bp_host_device(all->host, i); i++) {
+        const bp_device_report *device = bp_host_device(all->host, i);
+        if (!device->preference)
+            continue;
+
+        note("checking %s, %s", device->name, device->info->description);
+        all->device = (device_progress){.name = device->name, .last_line_ns = now_ns()};
+        TRY(check_device(all->host, i, &all->options, error));
+        if (all->device.declined && !all->device.computed)
+            all->idle_device = device->name;
+    }
+
+    if (!all->device.name)
+        return FAIL(error, BP_NOT_FOUND, "there is no device to check");
     return BP_OK;
 }
 
-static bp_status check_devices(const command_line *line, bp_host *host,
-                               const check_options *options, tally *all, bp_error *error) {
-    const bp_device_report *device;
-    for (uint32_t i = 0; (device = bp_host_device(host, i)); i++) {
-        if (!device->preference)
-            continue;
-        all->device = device->name;
-        note("checking %s, %s", device->name, device->info->description);
-        TRY(check_device(host, i, options, error));
+static bp_status print_totals(const checker *all, bp_error *error) {
+    json_int_t passed = all->counts[CHECK_PASSED];
+    json_int_t failed = all->counts[CHECK_FAILED];
+    json_int_t declined = all->counts[CHECK_DECLINED];
+    if (!all->line->json) {
+        print_line("passed %lld, failed %lld, declined %lld", passed, failed, declined);
+        return BP_OK;
     }
-    const json_int_t *counts = all->counts;
-    if (counts[CHECK_PASSED] + counts[CHECK_FAILED] + counts[CHECK_DECLINED] == 0)
-        return FAIL(error, CLI_USAGE, "no case matches --case and --op");
-    if (line->json)
-        TRY(print_json(json_pack("{sI sI sI sO}", "passed", counts[CHECK_PASSED], "failed",
-                                 counts[CHECK_FAILED], "declined", counts[CHECK_DECLINED], "cases",
-                                 all->cases),
-                       error));
-    else
-        printf("passed %lld, failed %lld, declined %lld\n", counts[CHECK_PASSED],
-               counts[CHECK_FAILED], counts[CHECK_DECLINED]);
-    return counts[CHECK_FAILED]
-               ? FAIL(error, BP_FAILED, "%lld cases failed; deny_ops keeps an op off a device",
-                      counts[CHECK_FAILED])
-               : BP_OK;
+
+    json_t *root = json_pack("{sI sI sI sO}", "passed", passed, "failed", failed, "declined",
+                             declined, "cases", all->cases);
+    return print_json(root, error);
 }
 
-static bp_status check(command_line *line, bp_error *error) {
-    const char *op = NULL;
-    tally all = {.line = line};
-    check_options chosen = {.announce = announce, .report = record, .user = &all};
-    const option options[] = {
-        {0, "plugin", "FILE.so", OPTION_TEXT, &all.plugin,
-         "test this plugin instead of the installed ones"},
-        {0, "op", "NAME", OPTION_TEXT, &op, "only cases that use this op"},
-        {0, "case", "LIST", OPTION_TEXT, &chosen.only_cases,
-         "only these cases or families, as in matmul/12,contract"},
-        {0, "seed", "N", OPTION_SEED, &all.seed, "draw other sizes and values (0)"},
-        {0, "time", NULL, OPTION_FLAG, &all.timed, "also time each case"},
-        {0}};
-    TRY(parse_options(line, options, error));
-    chosen.op = op ? bp_op_by_name(op) : 0;
-    chosen.seed = all.seed;
-    chosen.timed = all.timed;
-    if (op && !chosen.op)
-        return FAIL(error, CLI_USAGE, "there is no op '%s'; docs/ops.md lists them", op);
-    const char *unknown = first_unknown_case(chosen.only_cases);
+static bp_status judge_totals(const checker *all, bp_error *error) {
+    if (all->counts[CHECK_FAILED])
+        return FAIL(error, BP_FAILED, "%lld cases failed; deny_ops keeps an op off a device",
+                    all->counts[CHECK_FAILED]);
+    if (all->idle_device)
+        return FAIL(error, BP_FAILED,
+                    "%s declined every case that computes, so none of its results was checked; "
+                    "-v gives its reasons",
+                    all->idle_device);
+    return BP_OK;
+}
+
+/* Makes the devices of the host's only plugin the ones to use. */
+static bp_status name_only_plugin(const checker *all, const bp_host *host, bp_error *error) {
+    const bp_file_report *file = bp_host_plugin(host, 0);
+    if (!file)
+        return FAIL(error, BP_FAILED, "%s: no plugin is there", all->plugin);
+    if (file->status != BP_FILE_LOADED)
+        return FAIL(error, BP_FAILED, "%s: %s", all->plugin, file->reason);
+
+    if (all->line->devices)
+        return BP_OK;
+    return add_override(all->line, "host.devices=", file->name, error);
+}
+
+/* A plugin under test is used whatever its kind, which takes naming it. So a first host finds its
+ * name. That one logs nothing, or it would warn of the missing CPU. */
+static bp_status choose_only_plugin(const checker *all, bp_error *error) {
+    TRY(add_override(all->line, "host.plugin_path=", all->plugin, error));
+
+    bp_host_options options = {.size = sizeof options,
+                               .flags = BP_HOST_DIAGNOSE,
+                               .config_file = all->line->config_file,
+                               .settings = (const char *const *)all->line->overrides};
+    bp_host *host = NULL;
+    bp_status status = bp_host_open(&options, &host, error);
+    if (status == BP_OK)
+        status = name_only_plugin(all, host, error);
+    bp_host_close(host);
+    return status;
+}
+
+static bp_status select_cases(checker *all, const char *op_name, bp_error *error) {
+    if (op_name) {
+        all->options.op = bp_op_by_name(op_name);
+        if (!all->options.op)
+            return FAIL(error, CLI_USAGE, "there is no op '%s'; docs/ops.md lists them", op_name);
+    }
+
+    const char *unknown = first_unknown_case(all->options.only_cases);
     if (unknown)
         return FAIL(error, CLI_USAGE, "no case matches '%.*s'; `backplane check -v` names each",
                     (int)strcspn(unknown, ","), unknown);
-    all.given_overrides = line->override_count;
+
+    TRY(count_cases(&all->options, &all->cases_per_device, error));
+    if (!all->cases_per_device)
+        return FAIL(error, CLI_USAGE, "no case matches both --case and --op");
+    return BP_OK;
+}
+
+static bp_status open_and_check(checker *all, bp_error *error) {
+    all->given_overrides = all->line->override_count;
+    if (all->plugin)
+        TRY(choose_only_plugin(all, error));
+    TRY(open_host(all->line, 0, &all->host, error));
+
+    TRY(check_devices(all, error));
+    TRY(print_totals(all, error));
+    return judge_totals(all, error);
+}
+
+static bp_status check(command_line *line, bp_error *error) {
+    checker all = {.line = line};
+    all.options = (check_options){.announce = before_case, .report = after_case, .user = &all};
+
+    const char *op_name = NULL;
+    const option options[] = {
+        {0, "plugin", "FILE.so", OPTION_TEXT, &all.plugin,
+         "test this plugin instead of the installed ones"},
+        {0, "op", "NAME", OPTION_TEXT, &op_name, "only cases that use this op"},
+        {0, "case", "LIST", OPTION_TEXT, &all.options.only_cases,
+         "only these cases or families, as in matmul/12,contract"},
+        {0, "seed", "N", OPTION_SEED, &all.options.seed, "draw other sizes and values (0)"},
+        {0, "time", NULL, OPTION_FLAG, &all.options.timed, "also time each case"},
+        {0}};
+    TRY(parse_options(line, options, error));
+    TRY(select_cases(&all, op_name, error));
+
     all.cases = json_array();
-    bp_host *host = NULL;
-    bp_status status = BP_OK;
-    if (all.plugin)
-        status = open_only(line, all.plugin, &host, error);
-    if (status == BP_OK)
-        status = open_host(line, 0, &host, error);
-    if (status == BP_OK)
-        status = check_devices(line, host, &chosen, &all, error);
-    bp_host_close(host);
+    bp_status status = open_and_check(&all, error);
+    bp_host_close(all.host);
     json_decref(all.cases);
     return status;
 }
