@@ -1,7 +1,12 @@
-check_PROGRAMS += tests/cpu
-tests_cpu_SOURCES = tests/plugins/cpu/test_cpu.c plugins/cpu/pool.c plugins/cpu/system.c
-tests_cpu_CPPFLAGS = $(test_cppflags)
-tests_cpu_LDADD = $(test_libs)
+check_PROGRAMS += tests/pool
+tests_pool_SOURCES = tests/plugins/cpu/test_pool.c plugins/cpu/pool.c
+tests_pool_CPPFLAGS = $(test_cppflags)
+tests_pool_LDADD = $(test_libs)
+
+check_PROGRAMS += tests/system
+tests_system_SOURCES = tests/plugins/cpu/test_system.c plugins/cpu/system.c
+tests_system_CPPFLAGS = $(test_cppflags)
+tests_system_LDADD = $(test_libs)
 
 check_PROGRAMS += tests/repeatable
 tests_repeatable_SOURCES = tests/plugins/cpu/test_repeatable.c

@@ -2,7 +2,7 @@
  * yet, and which thread draws which chunk. */
 #include <fenv.h>
 
-#include "host/check/reference.h"
+#include "host/check/reference/reference.h"
 #include "tests/support/harness.h"
 
 /* Whole strips and a partial one, at every level. */
