@@ -1,5 +1,8 @@
 /* Chooses cases, and builds each from its name and the seed, so that any one can be rerun alone. */
-#include "case.h"
+#include "check.h"
+
+#include "contracts.h"
+#include "runner.h"
 
 #define CASE_NAME_BYTES 64
 
@@ -10,9 +13,6 @@ typedef struct {
     bp_session *session;  /* only lends its tensors to graphs; it never runs */
     uint32_t count;
 } suite;
-
-static const case_family *const family_lists[] = {simple_families, product_families,
-                                                  attention_families, chain_families};
 
 static void name_case(char name[CASE_NAME_BYTES], const case_family *family, uint32_t index) {
     format_into(name, CASE_NAME_BYTES, "%s/%u", family->name, index);
@@ -40,7 +40,7 @@ static bool is_selected(const check_options *options, const char *name) {
 }
 
 static bool selects_from_family(const char *item, const case_family *family) {
-    for (uint32_t index = 0; index < family->count; index++) {
+    for (uint32_t index = 0; index < family_size(family); index++) {
         char name[CASE_NAME_BYTES];
         name_case(name, family, index);
         if (item_selects(item, name))
@@ -50,14 +50,13 @@ static bool selects_from_family(const char *item, const case_family *family) {
 }
 
 static bool selects_any(const char *item) {
-    for (const contract *promise = contracts; promise->name; promise++)
-        if (item_selects(item, promise->name))
+    for (uint32_t i = 0; contract_name(i); i++)
+        if (item_selects(item, contract_name(i)))
             return true;
 
-    for (size_t i = 0; i < COUNT_OF(family_lists); i++)
-        for (const case_family *family = family_lists[i]; family->name; family++)
-            if (selects_from_family(item, family))
-                return true;
+    for (uint32_t i = 0; family_at(i); i++)
+        if (selects_from_family(item, family_at(i)))
+            return true;
     return false;
 }
 
@@ -128,15 +127,6 @@ static void visit_built_case(suite *all, check_case *c, const char *name) {
     report(all, result, status, &cause);
 }
 
-static bp_status build_case(check_case *c, const case_family *family, bp_error *error) {
-    TRY(bp_graph_create(c->session, &c->graph, error));
-
-    family->build(c);
-    if (c->out_of_memory)
-        return NO_MEMORY(error);
-    return bp_graph_status(c->graph, error);
-}
-
 static bp_status visit_case(suite *all, const case_family *family, uint32_t index,
                             bp_error *error) {
     char name[CASE_NAME_BYTES];
@@ -144,44 +134,41 @@ static bp_status visit_case(suite *all, const case_family *family, uint32_t inde
     if (!is_selected(all->options, name))
         return BP_OK;
 
-    check_case c = {.session = all->session,
-                    .index = index,
-                    .random = hash_bytes(all->options->seed, name, strlen(name))};
-    bp_status status = build_case(&c, family, error);
+    check_case c;
+    uint64_t seed = hash_bytes(all->options->seed, name, strlen(name));
+    bp_status status = build_case(family, index, seed, all->session, &c, error);
     if (status == BP_OK)
         visit_built_case(all, &c, name);
     else
         prefix_error(error, "cannot build the case %s", name);
 
-    for (size_t i = 0; i < c.feed_count; i++)
-        free(c.feeds[i].bytes);
-    bp_graph_destroy(c.graph);
+    free_case(&c);
     return status;
 }
 
-static void visit_contract(suite *all, const contract *promise) {
-    if (all->options->op || !is_selected(all->options, promise->name))
+static void visit_contract(suite *all, uint32_t index) {
+    const char *name = contract_name(index);
+    if (all->options->op || !is_selected(all->options, name))
         return;
 
     all->count++;
     if (!all->device)
         return;
 
-    all->options->announce(all->options->user, promise->name);
-
-    check_result result = {.name = promise->name, .about = "plugin.h", .is_contract = true};
+    all->options->announce(all->options->user, name);
+    check_result result = {.name = name, .about = "plugin.h", .is_contract = true};
     bp_error cause = {""};
-    report(all, result, promise->check(all->device, &cause), &cause);
+    bp_status status = check_contract(index, all->device, &cause);
+    report(all, result, status, &cause);
 }
 
 static bp_status visit_all(suite *all, bp_error *error) {
-    for (const contract *promise = contracts; promise->name; promise++)
-        visit_contract(all, promise);
+    for (uint32_t i = 0; contract_name(i); i++)
+        visit_contract(all, i);
 
-    for (size_t i = 0; i < COUNT_OF(family_lists); i++)
-        for (const case_family *family = family_lists[i]; family->name; family++)
-            for (uint32_t index = 0; index < family->count; index++)
-                TRY(visit_case(all, family, index, error));
+    for (uint32_t i = 0; family_at(i); i++)
+        for (uint32_t index = 0; index < family_size(family_at(i)); index++)
+            TRY(visit_case(all, family_at(i), index, error));
     return BP_OK;
 }
 
@@ -203,7 +190,9 @@ bp_status count_cases(const check_options *options, uint32_t *count, bp_error *e
 
 bp_status check_device(bp_host *host, uint32_t device_index, const check_options *options,
                        bp_error *error) {
-    target device = {.info = bp_host_device(host, device_index)->info};
+    target device = {.info = bp_host_device(host, device_index)->info,
+                     .offer = bp_host_offer(host),
+                     .index = device_index};
     TRY(bp_host_acquire_device(host, device_index, &device.table, &device.handle, error));
 
     bp_status status = walk_suite(&(suite){.options = options, .device = &device}, error);

@@ -1,114 +1,180 @@
 /* Compares what a device made of a real partition with what the reference makes of it. */
 #include <math.h>
 
-#include "case.h"
+#include "check.h"
+#include "reference/compare.h"
 
-/* Real activations have outliers that the conformance cases' lack. */
+/* Real activations have outliers that the conformance cases lack. */
 #define LENIENCE 4
+#define NO_LIMIT 1e30
 
-static bool has_precision(const bp_node *node) {
-    return node->op <= BP_OP_ATTENTION;
+/* Activations that a product at q8 may round together. */
+#define ROUNDED_TOGETHER 32
+
+static bool is_product(const bp_node *node) {
+    return node->op == BP_OP_MATMUL || node->op == BP_OP_MATMUL_INDEXED;
+}
+
+static tolerance tolerance_of_node(const bp_node *node) {
+    if (is_product(node) || node->op == BP_OP_ATTENTION)
+        return tolerance_for(node->precision);
+
+    /* RoPE's angle is an f32 product, so its error grows with the position. */
+    return tolerance_for(node->op == BP_OP_ROPE ? BP_PRECISION_F16 : BP_PRECISION_F32);
+}
+
+static tolerance tolerance_of_storing(uint32_t type) {
+    if (bp_block_values(type) > 1)
+        return tolerance_for(BP_PRECISION_Q8);
+    return tolerance_for(type == BP_TYPE_F32 ? BP_PRECISION_F32 : BP_PRECISION_F16);
+}
+
+static const bp_node *nth_node(const bp_partition_values *values, uint32_t n) {
+    return bp_node_at(values->graph, values->partition->first_node + n);
 }
 
 /* One node is held to about its op's bounds. Over many, the errors add up like a random walk, and
  * single values say nothing. */
-static tolerance tolerance_of(const bp_partition_values *values, const bp_tensor *result) {
-    const bp_partition_report *part = values->partition;
-    double worst = 0, squares = 0;
-    for (uint32_t n = 0; n < part->node_count; n++) {
-        const bp_node *node = bp_node_at(values->graph, part->first_node + n);
-        tolerance own = tolerance_for(has_precision(node)      ? node->precision
-                                      : node->op == BP_OP_ROPE ? BP_PRECISION_F16
-                                                               : BP_PRECISION_F32);
-        worst = own.worst;
-        squares += own.overall * own.overall;
+static tolerance tolerance_of_result(const bp_partition_values *values, const bp_tensor *result) {
+    const uint32_t node_count = values->partition->node_count;
+    double squares = 0;
+    for (uint32_t n = 0; n < node_count; n++) {
+        double overall = tolerance_of_node(nth_node(values, n)).overall;
+        squares += overall * overall;
     }
-    tolerance stored = tolerance_for(bp_block_values(result->type) > 1 ? BP_PRECISION_Q8
-                                     : result->type == BP_TYPE_F32     ? BP_PRECISION_F32
-                                                                       : BP_PRECISION_F16);
-    return (tolerance){part->node_count > 1 ? 1e30 : LENIENCE * fmax(worst, stored.worst),
-                       LENIENCE * (sqrt(squares) + stored.overall), 0};
+
+    tolerance storing = tolerance_of_storing(result->type);
+    tolerance allowed = {.worst = NO_LIMIT,
+                         .overall = LENIENCE * (sqrt(squares) + storing.overall)};
+    if (node_count == 1)
+        allowed.worst =
+            LENIENCE * fmax(tolerance_of_node(nth_node(values, 0)).worst, storing.worst);
+    return allowed;
 }
 
-/* As a device may: with a product's activations rounded to 8 bits. */
+/* The scale is kept in double. Q8_0's own, an f16, can't serve activations of every size. */
+static void round_to_8_bits(const float *x, int64_t count, float *rounded) {
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = fmax(largest, fabsf(x[i]));
+
+    double scale = largest > 0 ? largest / 127 : 1;
+    for (int64_t i = 0; i < count; i++)
+        rounded[i] = (float)(round(x[i] / scale) * scale);
+}
+
+/* Runs a product as a device may at q8: with its activations rounded. False if memory ran out. */
 static bool run_rounded(const bp_partition *graph, const bp_node *node, void **bases) {
-    uint32_t base = bp_tensor_at(graph, node->input[0])->base;
-    const bp_tensor *x = bp_tensor_at(graph, base);
-    int64_t count = bp_tensor_values(x);
-    if (node->op > BP_OP_MATMUL_INDEXED || node->precision != BP_PRECISION_Q8 ||
-        count % bp_block_values(BP_TYPE_Q8_0))
-        return reference_run(graph, node, bases);
-    double *numbers = NEW_ARRAY(double, count);
-    void *exact = bases[base], *rounded = numbers ? malloc(x->size) : NULL;
-    if (rounded) {
-        reference_decode(x->type, exact, count, numbers);
-        reference_encode(BP_TYPE_Q8_0, numbers, count, rounded);
-        reference_decode(BP_TYPE_Q8_0, rounded, count, numbers);
-        reference_encode(x->type, numbers, count, rounded);
-    }
+    const uint32_t base = bp_tensor_at(graph, node->input[0])->base;
+    const int64_t count = bp_tensor_values(bp_tensor_at(graph, base));
+    float *exact = bases[base];
+    float *rounded = NEW_ARRAY(float, count);
+    if (!rounded)
+        return false;
+    for (int64_t i = 0; i < count; i += ROUNDED_TOGETHER)
+        round_to_8_bits(exact + i, MIN(count - i, ROUNDED_TOGETHER), rounded + i);
+
     bases[base] = rounded;
-    bool ran = rounded && reference_run(graph, node, bases);
+    bool ran = reference_run(graph, node, bases);
     bases[base] = exact;
-    free(numbers);
     free(rounded);
     return ran;
 }
 
-static bp_status run_reference(const bp_partition_values *values, void **bases, bool rounds,
+/* Gives an operand its bytes: those from before the run, or new ones if a node may write them. */
+static bp_status provide_operand(const bp_partition_values *values, uint32_t operand, void **bases,
+                                 bp_error *error) {
+    const uint32_t base = bp_tensor_at(values->graph, operand)->base;
+    if (!base || bases[base])
+        return BP_OK;
+
+    const bp_tensor *tensor = bp_tensor_at(values->graph, base);
+    const void *before = values->before[base];
+    if (before && tensor->role != BP_ROLE_STATE) {
+        bases[base] = (void *)before;
+        return BP_OK;
+    }
+
+    bases[base] = malloc(tensor->size);
+    if (!bases[base])
+        return NO_MEMORY(error);
+    if (before)
+        memcpy(bases[base], before, tensor->size);
+    return BP_OK;
+}
+
+static void free_operands(const bp_partition_values *values, void **bases) {
+    for (uint32_t t = 0; t < values->graph->tensor_count; t++)
+        if (bases[t] != values->before[t])
+            free(bases[t]);
+}
+
+static bp_status run_reference(const bp_partition_values *values, bool rounds, void **bases,
                                bp_error *error) {
-    const bp_partition *graph = values->graph;
     for (uint32_t n = 0; n < values->partition->node_count; n++) {
-        const bp_node *node = bp_node_at(graph, values->partition->first_node + n);
-        for (int i = 0; i <= BP_MAX_INPUTS; i++) {
-            uint32_t base =
-                bp_tensor_at(graph, i < BP_MAX_INPUTS ? node->input[i] : node->output)->base;
-            const bp_tensor *tensor = bp_tensor_at(graph, base);
-            if (!base || bases[base])
-                continue;
-            bool is_written = !values->before[base] || tensor->role == BP_ROLE_STATE;
-            bases[base] = is_written ? malloc(tensor->size) : (void *)values->before[base];
-            if (!bases[base])
-                return NO_MEMORY(error);
-            if (is_written && values->before[base])
-                memcpy(bases[base], values->before[base], tensor->size);
-        }
-        if (!(rounds ? run_rounded(graph, node, bases) : reference_run(graph, node, bases)))
+        const bp_node *node = nth_node(values, n);
+        if (!reference_knows(values->graph, node))
+            return FAIL(error, BP_UNSUPPORTED, "the reference can't compute node %u (%s)",
+                        values->partition->first_node + n, bp_op_name(node->op));
+
+        for (int i = 0; i < BP_MAX_INPUTS; i++)
+            TRY(provide_operand(values, node->input[i], bases, error));
+        TRY(provide_operand(values, node->output, bases, error));
+
+        bool ran;
+        if (rounds && is_product(node) && node->precision == BP_PRECISION_Q8)
+            ran = run_rounded(values->graph, node, bases);
+        else
+            ran = reference_run(values->graph, node, bases);
+        if (!ran)
             return NO_MEMORY(error);
     }
     return BP_OK;
 }
 
-/* Beside a large outlier, the rest of its block rounds to nothing, which no fixed bound allows for.
- * So with `rounded`, the bounds grow to suit what that rounding does to these very values. */
+/* Given `rounded`, the bounds grow to suit what rounding does to these very values. */
 static bp_status compare_results(const bp_partition_values *values, void *const *exact,
                                  void *const *rounded, bp_error *error) {
     for (uint32_t t = 1; t < values->graph->tensor_count; t++) {
-        const bp_tensor *tensor = bp_tensor_at(values->graph, t);
         if (!values->after[t])
             continue;
-        tolerance noise = {0}, allowed = tolerance_of(values, tensor);
-        TRY(rounded ? measure_difference(tensor, exact[t], rounded[t], &noise, error) : BP_OK);
-        allowed.worst = fmax(allowed.worst, LENIENCE * noise.worst);
-        allowed.overall = fmax(allowed.overall, LENIENCE * noise.overall);
+
+        const bp_tensor *tensor = bp_tensor_at(values->graph, t);
+        tolerance allowed = tolerance_of_result(values, tensor);
+        if (rounded) {
+            tolerance noise;
+            TRY(measure_difference(tensor, exact[t], rounded[t], &noise, error));
+            allowed.worst = fmax(allowed.worst, LENIENCE * noise.worst);
+            allowed.overall = fmax(allowed.overall, LENIENCE * noise.overall);
+        }
         TRY(compare_tensor(tensor, exact[t], values->after[t], allowed, error));
     }
     return BP_OK;
 }
 
+static bp_status run_and_compare(const bp_partition_values *values, void **exact, void **rounded,
+                                 bp_error *error) {
+    TRY(run_reference(values, false, exact, error));
+    bp_status status = compare_results(values, exact, NULL, error);
+    if (status != BP_FAILED)
+        return status;
+
+    /* Beside a large outlier, the rest of its block rounds to nothing, which no fixed bound allows
+     * for. So the device gets a second chance. */
+    TRY(run_reference(values, true, rounded, error));
+    return compare_results(values, exact, rounded, error);
+}
+
 bp_status verify_partition(const bp_partition_values *values, bp_error *error) {
-    uint32_t count = values->graph->tensor_count;
-    void **exact = NEW_ARRAY(void *, 2 * (size_t)count);
+    const size_t count = values->graph->tensor_count;
+    void **exact = NEW_ARRAY(void *, 2 * count);
     if (!exact)
         return NO_MEMORY(error);
-    bp_status status = run_reference(values, exact, false, error);
-    if (status == BP_OK)
-        status = compare_results(values, exact, NULL, error);
-    if (status == BP_FAILED &&
-        (status = run_reference(values, exact + count, true, error)) == BP_OK)
-        status = compare_results(values, exact, exact + count, error);
-    for (uint32_t t = 0; t < 2 * count; t++)
-        if (exact[t] != values->before[t % count])
-            free(exact[t]);
-    free((void *)exact);
+    void **rounded = exact + count;
+
+    bp_status status = run_and_compare(values, exact, rounded, error);
+    free_operands(values, exact);
+    free_operands(values, rounded);
+    free(exact);
     return status;
 }

@@ -2,3 +2,8 @@ check_PROGRAMS += tests/reference
 tests_reference_SOURCES = tests/check/test_reference.c
 tests_reference_CPPFLAGS = $(test_cppflags)
 tests_reference_LDADD = host/libreference.la $(test_libs) $(JANSSON_LIBS)
+
+check_PROGRAMS += tests/verify
+tests_verify_SOURCES = tests/check/test_verify.c
+tests_verify_CPPFLAGS = $(test_cppflags)
+tests_verify_LDADD = host/libcheck.la $(test_libs)

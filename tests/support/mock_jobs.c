@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "host/check/reference.h"
+#include "host/check/reference/reference.h"
 #include "mock.h"
 
 bp_status mock_enqueue(bp_device *device, uint32_t queue, job details, const bp_binding *bindings,

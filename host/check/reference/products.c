@@ -1,0 +1,134 @@
+/* matmul, matmul_indexed and attention. */
+#include "dense.h"
+
+static double dot(const double *x, const double *y, int64_t count) {
+    double sum = 0;
+    EACH (i, count)
+        sum += x[i] * y[i];
+    return sum;
+}
+
+/* y = x times the matrix [a, b] of `weight`, transposed. */
+static void multiply_row(const double *x, dense weight, int64_t a, int64_t b, double *y) {
+    EACH (n, weight.shape[2])
+        y[n] = dot(x, row(weight, a, b, n), weight.shape[3]);
+}
+
+static void matmul(const operands *node) {
+    dense x = node->in[0], weight = node->in[1];
+    const int64_t outer_sharers = x.shape[0] / weight.shape[0];
+    const int64_t inner_sharers = x.shape[1] / weight.shape[1];
+
+    EACH_ROW (node->y)
+        multiply_row(row(x, a, b, c), weight, a / outer_sharers, b / inner_sharers,
+                     row(node->y, a, b, c));
+}
+
+static void matmul_indexed(const operands *node) {
+    dense x = node->in[0], experts = node->in[1], ids = node->in[2];
+    EACH_ROW (node->y) {
+        double expert = row(ids, 0, 0, b)[c];
+        if (in_range(expert, experts.shape[1]))
+            multiply_row(row(x, 0, b, c), experts, 0, (int64_t)expert, row(node->y, a, b, c));
+    }
+}
+
+enum { QUERIES, KEYS, VALUES, SEQUENCES, MASK, SINKS };
+
+/* A row of the table of sequences. */
+enum { FIRST_QUERY, QUERY_COUNT, CACHE_LENGTH, FIRST_PAGE };
+
+/* One head of one token. */
+typedef struct {
+    int64_t token, head;
+    const double *sequence;
+} query;
+
+static const double *find_sequence(dense table, int64_t token) {
+    EACH (s, table.shape[2]) {
+        const double *sequence = row(table, 0, 0, s);
+        if (in_range((double)token - sequence[FIRST_QUERY], (int64_t)sequence[QUERY_COUNT]))
+            return sequence;
+    }
+    return NULL;
+}
+
+/* The key or the value at a position; null if its page is out of range, which reads as zeros. */
+static const double *cache_row(const operands *node, int side, query q, int64_t position) {
+    dense cache = node->in[side];
+    double page = q.sequence[FIRST_PAGE + position / cache.shape[2]];
+    if (!in_range(page, cache.shape[0]))
+        return NULL;
+
+    int64_t group = node->in[QUERIES].shape[2] / cache.shape[1];
+    return row(cache, (int64_t)page, q.head / group, position % cache.shape[2]);
+}
+
+static double score_of(const operands *node, query q, int64_t position) {
+    const bp_attention_params *params = &node->params->attention;
+    dense queries = node->in[QUERIES], mask = node->in[MASK];
+    const double *key = cache_row(node, KEYS, q, position);
+
+    double score = 0;
+    if (key)
+        score = params->scale * dot(row(queries, 0, q.token, q.head), key, queries.shape[3]);
+    if (params->soft_cap > 0)
+        score = params->soft_cap * tanh(score / params->soft_cap);
+    if (mask.values && position < mask.shape[3])
+        score += row(mask, 0, q.head, q.token)[position];
+    return score;
+}
+
+static bool sees(const bp_attention_params *params, int64_t own_position, int64_t position) {
+    if (params->causal && position > own_position)
+        return false;
+    return !params->window || position > own_position - params->window;
+}
+
+static void attend_head(const operands *node, query q, double *y) {
+    const int64_t size = node->y.shape[3];
+    int64_t capacity = (node->in[SEQUENCES].shape[3] - FIRST_PAGE) * node->in[KEYS].shape[2];
+    int64_t length = MIN(MAX((int64_t)q.sequence[CACHE_LENGTH], 0), capacity);
+    int64_t query_index = q.token - (int64_t)q.sequence[FIRST_QUERY];
+    int64_t own_position = length - (int64_t)q.sequence[QUERY_COUNT] + query_index;
+
+    /* A running softmax: weights are relative to the largest score so far. */
+    double largest = value_or(node->in[SINKS], q.head, LOWEST_SCORE);
+    double total = node->in[SINKS].values ? 1 : 0;
+    EACH (position, length) {
+        if (!sees(&node->params->attention, own_position, position))
+            continue;
+
+        double score = score_of(node, q, position);
+        double carried = 1, weight = 1;
+        if (score > largest)
+            carried = exp(largest - score);
+        else
+            weight = exp(score - largest);
+        largest = fmax(largest, score);
+        total = total * carried + weight;
+
+        const double *value = cache_row(node, VALUES, q, position);
+        EACH (d, size)
+            y[d] = y[d] * carried + (value ? weight * value[d] : 0);
+    }
+
+    if (total != 0)
+        EACH (d, size)
+            y[d] /= total;
+}
+
+static void attention(const operands *node) {
+    EACH_ROW (node->y) {
+        query q = {.token = b, .head = c, .sequence = find_sequence(node->in[SEQUENCES], b)};
+        if (q.sequence)
+            attend_head(node, q, row(node->y, a, b, c));
+    }
+}
+
+const reference_op reference_products[] = {
+    {BP_OP_MATMUL, .compute = matmul},
+    {BP_OP_MATMUL_INDEXED, .compute = matmul_indexed},
+    {BP_OP_ATTENTION, .compute = attention},
+    {0},
+};
