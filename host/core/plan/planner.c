@@ -164,7 +164,7 @@ static bp_status follow_precedent(search *job, bool *will_do, bp_error *error) {
 
 static bp_status search_for_plans(search *job, bp_error *error) {
     bool will_do = false;
-    if (precedent_holds(job->facts))
+    if (job->candidate_count == 1 && precedent_holds(job->facts))
         TRY(follow_precedent(job, &will_do, error));
 
     for (int attempt = 0; !will_do; attempt++) {

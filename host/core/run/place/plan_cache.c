@@ -66,16 +66,19 @@ static cached_plan *least_recently_used(const plan_cache *cache) {
     return oldest;
 }
 
-void add_plan(plan_cache *cache, graph_plan *plan, executable prepared) {
+static cached_plan *make_room_for(plan_cache *cache, const graph_plan *plan) {
     cached_plan *entry = plan_with_contents(cache, &plan->graph, plan->hash);
-    if (!entry && cache->count == cache->limit)
+    if (!entry && cache->count < cache->limit)
+        return &cache->entries[cache->count++];
+
+    if (!entry)
         entry = least_recently_used(cache);
+    empty_entry(cache, entry);
+    return entry;
+}
 
-    if (entry)
-        empty_entry(cache, entry);
-    else
-        entry = &cache->entries[cache->count++];
-
+void add_plan(plan_cache *cache, graph_plan *plan, executable prepared) {
+    cached_plan *entry = make_room_for(cache, plan);
     uint64_t now = ++cache->clock;
     *entry = (cached_plan){.plan = plan, .prepared = prepared, .serial = now, .last_used = now};
 }
