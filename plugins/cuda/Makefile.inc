@@ -15,6 +15,7 @@ cuda_kernel_files = \
 	plugins/cuda/kernels/gemm.cuh \
 	plugins/cuda/kernels/hopper/copies.cuh \
 	plugins/cuda/kernels/hopper/few_queries.cuh \
+	plugins/cuda/kernels/hopper/panels.cuh \
 	plugins/cuda/kernels/hopper/stream.cuh \
 	plugins/cuda/kernels/hopper/warp_tiles.cuh \
 	plugins/cuda/kernels/hopper/warpgroups.cuh \

@@ -131,17 +131,18 @@ typedef struct {
     char target[32];   /* what the kernels must be built for */
 } card_facts;
 
-/* Kernels beyond the shared ones, in the order of the names in nvidia.c and hopper.c. */
-#define KERNEL_flash_128 (KERNEL_flash + 1)
-#define KERNEL_matvec_passes (KERNEL_flash + 2) /* which HIP has too */
-#define KERNEL_stream (KERNEL_flash + 3)
+/* Kernels beyond the shared ones, in the order of the names in nvidia.c and hopper.c. Flash
+ * attention has one for each head size. */
+#define KERNEL_matvec_passes (KERNEL_flash + MOST_FLASH_SIZES) /* which HIP has too */
+#define KERNEL_stream (KERNEL_matvec_passes + 1)
 #define KERNEL_few_queries (KERNEL_stream + 1) /* for heads of 64, 128 and 256 */
 #define KERNEL_to_panels (KERNEL_few_queries + 3)
 #define KERNEL_warp_tiles (KERNEL_to_panels + 1) /* for each of WARP_TILE_SIZES */
 #define MOST_FUNCTIONS (KERNEL_warp_tiles + 4)
 
 typedef struct {
-    void *functions[MOST_FUNCTIONS];
+    void *functions[KERNEL_stream];
+    void *hopper[MOST_FUNCTIONS - KERNEL_stream][TYPE_SETS]; /* by a key's function and type */
     bool starts_early; /* the card can start a kernel while the one before it ends */
 } card_kernels;
 

@@ -19,15 +19,22 @@
 /* Beyond this, reading the cache once for each eight rows costs more than flash attention. */
 #define MOST_FEW_QUERY_ROWS 64
 
-#define TILE_NAME(tokens) "warp_tiles_" #tokens,
-static const char *const names[] = {"stream",          "few_queries_64",
-                                    "few_queries_128", "few_queries_256",
-                                    "to_panels",       WARP_TILE_SIZES(TILE_NAME)};
-
 static kernel_key key_for(int function, uint32_t threads, int64_t shared_bytes) {
     return (kernel_key){.function = (kernel)function,
                         .threads = threads,
                         .shared_quads = (uint32_t)CEIL_DIV(shared_bytes, 16)};
+}
+
+/* Asks for the smallest build that has all of the product's types. */
+static uint32_t choose_type_set(const product_arguments *product) {
+    for (int set = K_TYPES; set < TYPE_SETS; set++) {
+        bool has_all = true;
+        for (int i = 0; i < count_branches(product); i++)
+            has_all &= is_in_set(set, product->branches[i].type);
+        if (has_all)
+            return (uint32_t)set;
+    }
+    return ALL_TYPES;
 }
 
 /* Streaming: products of a few tokens ---------------------------------------------------------- */
@@ -174,6 +181,7 @@ static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t 
     product->groups_per_pass = groups_per_token;
     memcpy(call->own, &shape, sizeof shape);
     kernel_key key = key_for(KERNEL_stream, STREAM_THREADS, take_half(work, groups));
+    key.type = choose_type_set(product);
     return add_described(work, key, index, groups, call);
 }
 
@@ -253,9 +261,9 @@ static bp_status add_panels(lowering *work, const warp_tile_shape *shape, launch
     TRY(add_temporary(work, shape->panel_rows * row_bytes, &panels.tensors[SLOT_RESULT]));
     call->tensors[SLOT_X] = panels.tensors[SLOT_RESULT];
 
-    /* No more threads than hold a row, so that more rows are under way together. */
-    int parts = 8 * shape->steps;
-    uint32_t threads = (uint32_t)MIN(ROUND_UP(CEIL_DIV(parts, HELD_PARTS), 32), MOST_PANEL_THREADS);
+    /* Sixteen columns a thread are quickest. Longer rows take more of its registers. */
+    int wanted = ROUND_UP(shape->steps * WARP_TILE_STEP / 16, TEAM_THREADS);
+    uint32_t threads = (uint32_t)MIN(wanted, MOST_PANEL_THREADS);
     kernel_key key = key_for(KERNEL_to_panels, threads, (int64_t)4 * MOST_PANEL_THREADS);
     int64_t usual_tokens = CEIL_DIV(product->tokens, MAX(product->experts, 1));
     int64_t groups = product->token_tiles * MIN(product->tile_tokens, usual_tokens);
@@ -286,6 +294,7 @@ static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, ui
 
     kernel_key key = key_for(KERNEL_warp_tiles + (int)(size - tile_sizes), WARP_TILE_THREADS,
                              PANEL_STAGES(size->tokens) * (size->tokens * PANEL_BYTES + 16));
+    key.type = choose_type_set(product);
     return add_described(work, key, index, groups, call);
 }
 
@@ -377,38 +386,56 @@ static bp_status add_attention(lowering *work, uint32_t index) {
 
 /* Setting up ----------------------------------------------------------------------------------- */
 
-/* What runs beside a kernel that streams must divide a multiprocessor's memory as that does. The
- * other fast kernels need their L1 cache. */
-static int share_with_streams(const driver_calls *driver, const card_kernels *kernels) {
-    for (int i = 0; i < KERNEL_to_panels; i++) {
-        bool needs_cache = i >= KERNEL_matvec_codes && i < KERNEL_stream;
-        if (needs_cache)
-            continue;
+/* What runs beside a kernel that streams must divide a multiprocessor's memory as that does. */
+static int share_with_streams(const driver_calls *driver, void *function) {
+    return driver->set_function_attribute(function, FUNCTION_SHARED_CARVEOUT, 100);
+}
 
-        int code =
-            driver->set_function_attribute(kernels->functions[i], FUNCTION_SHARED_CARVEOUT, 100);
-        if (code)
-            return code;
+static int find_own_kernel(const driver_calls *driver, void *module, int number, const char *name,
+                           void **function) {
+    int code = find_kernel_function(driver, module, name, function);
+    if (!code)
+        code = driver->set_function_attribute(*function, FUNCTION_MOST_SHARED_BYTES,
+                                              MOST_SHARED_BYTES);
+
+    /* The tiles and their panels need their L1 cache. */
+    if (!code && number < KERNEL_to_panels)
+        code = share_with_streams(driver, *function);
+    return code;
+}
+
+static int find_own_kernels(const driver_calls *driver, void *module, card_kernels *kernels) {
+#define SET_NAME(name, set) name "_" #set,
+#define TILE_NAMES(tokens) {EACH_TYPE_SET(SET_NAME, "warp_tiles_" #tokens)},
+    static const char *const names[][TYPE_SETS] = {{EACH_TYPE_SET(SET_NAME, "stream")},
+                                                   {"few_queries_64"},
+                                                   {"few_queries_128"},
+                                                   {"few_queries_256"},
+                                                   {"to_panels"},
+                                                   WARP_TILE_SIZES(TILE_NAMES)};
+    _Static_assert(KERNEL_stream + COUNT_OF(names) == MOST_FUNCTIONS, "each has a place");
+
+    for (int number = KERNEL_stream; number < MOST_FUNCTIONS; number++) {
+        const char *const *builds = names[number - KERNEL_stream];
+        for (int set = 0; set < TYPE_SETS && builds[set]; set++) {
+            int code = find_own_kernel(driver, module, number, builds[set],
+                                       &kernels->hopper[number - KERNEL_stream][set]);
+            if (code)
+                return code;
+        }
     }
     return 0;
 }
 
 int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend) {
-    _Static_assert(KERNEL_stream + COUNT_OF(names) == MOST_FUNCTIONS, "each has a place");
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        void **function = &kernels->functions[KERNEL_stream + i];
-        int code = find_kernel_function(driver, module, names[i], function);
-        if (code == DRIVER_NOT_FOUND && i == 0)
-            return 0; /* the module wasn't built for Hopper */
-        if (!code)
-            code = driver->set_function_attribute(*function, FUNCTION_MOST_SHARED_BYTES,
-                                                  MOST_SHARED_BYTES);
-        if (code)
-            return code;
-    }
+    int code = find_own_kernels(driver, module, kernels);
+    if (code == DRIVER_NOT_FOUND && !kernels->hopper[0][ALL_TYPES])
+        return 0; /* the module wasn't built for Hopper */
 
-    int code = share_with_streams(driver, kernels);
+    /* The shared kernels for fast products, which follow these, need their L1 cache too. */
+    for (int i = 0; i < KERNEL_matvec_codes && !code; i++)
+        code = share_with_streams(driver, kernels->functions[i]);
     if (code)
         return code;
 

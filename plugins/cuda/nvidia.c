@@ -64,17 +64,15 @@ card_facts describe_card(const driver_calls *driver, int handle) {
 
 static int find_tensor_core_kernels(const driver_calls *driver, void *module,
                                     card_kernels *kernels) {
-    static const struct {
-        int function;
-        const char *name;
-    } wanted[] = {{KERNEL_matrix_tiles, "matrix_tiles"},
-                  {KERNEL_flash, "flash_64"},
-                  {KERNEL_flash_128, "flash_128"}};
+#define FLASH_NAME(size) "flash_" #size,
+    static const char *const names[] = {"matrix_tiles", FLASH_HEAD_SIZES(FLASH_NAME)};
+    _Static_assert(KERNEL_matrix_tiles + COUNT_OF(names) == KERNEL_matvec_passes,
+                   "each has a place");
 
     int code = 0;
-    for (size_t i = 0; i < COUNT_OF(wanted) && !code; i++)
-        code = find_kernel_function(driver, module, wanted[i].name,
-                                    &kernels->functions[wanted[i].function]);
+    for (size_t i = 0; i < COUNT_OF(names) && !code; i++)
+        code = find_kernel_function(driver, module, names[i],
+                                    &kernels->functions[KERNEL_matrix_tiles + i]);
     return code;
 }
 
@@ -89,6 +87,9 @@ static void describe_kernels(int architecture, gpu_backend *backend) {
     backend->matrix_tiles.pairs = GEMM_TILE / 2;
     backend->matrix_tiles.shared_quads = stages * GEMM_STAGE_QUADS;
 
+#define FLASH_SIZE(size) size,
+    static const uint32_t head_sizes[MOST_FLASH_SIZES] = {FLASH_HEAD_SIZES(FLASH_SIZE)};
+    memcpy(backend->flash.head_sizes, head_sizes, sizeof head_sizes);
     backend->flash.threads = FLASH_THREADS;
     backend->flash.rows = FLASH_TILE;
     backend->flash.keys = FLASH_TILE;

@@ -65,11 +65,15 @@ static bp_status bind_plan(bp_device *device, bp_plan *plan, const bp_dispatch *
 
 /* Kernels are compiled ahead, so those that depend on their scale come as several functions. */
 static void *function_for(const bp_device *device, const kernel_key *key) {
+    if ((int)key->function >= KERNEL_stream)
+        return device->kernels.hopper[key->function - KERNEL_stream][key->type];
+
     bool is_matvec = key->function == KERNEL_matvec_codes || key->function == KERNEL_matvec_floats;
     if (is_matvec && key->scale > 1)
         return device->kernels.functions[KERNEL_matvec_passes];
-    if (key->function == KERNEL_flash && key->scale == 128)
-        return device->kernels.functions[KERNEL_flash_128];
+    if (key->function == KERNEL_flash)
+        return device->kernels
+            .functions[KERNEL_flash + find_flash_size(&device->backend, key->scale)];
     return device->kernels.functions[key->function];
 }
 

@@ -1,9 +1,9 @@
 /* The entry point of the CUDA and HIP plugins, with their settings, cards, devices and memory. */
 #include "gpu.h"
-#include "plugins/common/lowering/split_layout.h"
 #include "plugins/common/runtime/link.h"
 #include "plugins/common/runtime/partition.h"
 #include "plugins/common/runtime/probe.h"
+#include "plugins/common/runtime/split_layout.h"
 
 /* The shared memory that every card gives a group without being asked for more. */
 #define SHARED_BYTES (48 * KIB)

@@ -1,8 +1,8 @@
 /* The OpenCL plugin's entry point, settings, devices and memory. */
 #include "opencl.h"
-#include "plugins/common/lowering/split_layout.h"
 #include "plugins/common/runtime/partition.h"
 #include "plugins/common/runtime/probe.h"
+#include "plugins/common/runtime/split_layout.h"
 
 static const bp_setting opencl_settings[] = {
     {.key = "extensions",

@@ -1,6 +1,6 @@
 /* Buffers and transfers. A transfer is a plain copy where the device's memory is the host's, and
  * otherwise goes through the staging ring. */
-#include "plugins/common/lowering/split_layout.h"
+#include "plugins/common/runtime/split_layout.h"
 #include "vulkan.h"
 
 #define LOCAL VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT

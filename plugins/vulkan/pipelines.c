@@ -153,6 +153,12 @@ static void describe_matrix_kernels(const adapter *card, gpu_backend *backend) {
     backend->flash.keys = 32;
     backend->flash.threads = 64 / card->matrix[0] * card->subgroup_size;
     backend->flash.shared_quads = 64 * (128 / 8 + 1 + 9 + 5);
+    backend->flash.head_sizes[0] = 64;
+    backend->flash.head_sizes[1] = 128;
+
+    /* The threads must share a tile's quads evenly. */
+    if (backend->flash.keys * 96 / 8 % backend->flash.threads == 0)
+        backend->flash.head_sizes[2] = 96;
 }
 
 static void describe_backend(bp_device *device) {

@@ -1,7 +1,7 @@
 /* The Vulkan plugin's entry point, settings and devices. */
-#include "plugins/common/lowering/split_layout.h"
 #include "plugins/common/runtime/partition.h"
 #include "plugins/common/runtime/probe.h"
+#include "plugins/common/runtime/split_layout.h"
 #include "vulkan.h"
 
 #define MOST_ADAPTERS 64

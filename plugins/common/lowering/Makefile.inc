@@ -16,6 +16,4 @@ plugins_common_libgpu_la_SOURCES += \
 	plugins/common/lowering/products/preludes.c \
 	plugins/common/lowering/products/products.h \
 	plugins/common/lowering/scratch.c \
-	plugins/common/lowering/slices.c \
-	plugins/common/lowering/split_layout.c \
-	plugins/common/lowering/split_layout.h
+	plugins/common/lowering/slices.c

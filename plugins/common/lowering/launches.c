@@ -1,6 +1,6 @@
 /* The list of launches: adding to it, and finding its tensors in a dispatch's buffers. */
 #include "lowering.h"
-#include "split_layout.h"
+#include "plugins/common/runtime/split_layout.h"
 
 uint64_t tensor_span(const bp_tensor *tensor) {
     int64_t blocks = tensor->shape[3] / bp_block_values(tensor->type);

@@ -16,6 +16,8 @@
 /* Words in a launch for a plugin's own kernel to use. */
 #define OWN_ARGUMENTS 40
 
+#define MOST_FLASH_SIZES 4
+
 #define KERNEL_NUMBER(name) KERNEL_##name,
 typedef enum { SHARED_KERNELS(KERNEL_NUMBER) KERNEL_matrix_tiles, KERNEL_flash } kernel;
 
@@ -105,7 +107,8 @@ typedef struct {
     } matrix_tiles;
     struct {
         uint32_t threads, rows, keys, shared_quads;
-        bool beats_few_rows; /* even with most of its rows empty */
+        uint32_t head_sizes[MOST_FLASH_SIZES]; /* zeros after the last */
+        bool beats_few_rows;                   /* even with most of its rows empty */
     } flash;
 
     /* The most tokens that the matrix-vector kernel takes beside tensor cores; 0 for the usual. */
@@ -129,6 +132,8 @@ typedef struct {
 const char *kernel_name(kernel function);
 /* Whether it takes product_arguments and PRODUCT_SLOTS, rather than a node's. */
 bool is_product_kernel(kernel function);
+/* Its place among the backend's flash.head_sizes, or -1. */
+int find_flash_size(const gpu_backend *backend, int64_t head_size);
 /* "matvec_codes for q4_k" */
 void describe_kernel(const kernel_key *key, char *text, size_t size);
 

@@ -83,10 +83,17 @@ static bool choose_few_rows(const lowering *work, const bp_node *node, attention
     return is_usable(backend, &chosen->key);
 }
 
+int find_flash_size(const gpu_backend *backend, int64_t head_size) {
+    for (int i = 0; i < MOST_FLASH_SIZES; i++)
+        if (backend->flash.head_sizes[i] == head_size)
+            return i;
+    return -1;
+}
+
 static bool choose_flash(const lowering *work, const bp_node *node, attention_choice *chosen) {
     const gpu_backend *backend = work->backend;
     int64_t head_size = tensor_of(work, node->input[SLOT_KEYS])->shape[3];
-    if (!suits_tensor_cores(work, node) || (head_size != 64 && head_size != 128))
+    if (!suits_tensor_cores(work, node) || find_flash_size(backend, head_size) < 0)
         return false;
 
     chosen->key = (kernel_key){.function = KERNEL_flash,

@@ -2,7 +2,7 @@
 #include "fusion.h"
 #include "lowering.h"
 #include "plugins/common/runtime/partition.h"
-#include "split_layout.h"
+#include "plugins/common/runtime/split_layout.h"
 
 /* With fewer tokens, copying a streamed weight into the split layout costs more than it saves. */
 #define LEAST_TOKENS_TO_SPLIT 16

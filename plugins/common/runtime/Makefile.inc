@@ -8,5 +8,7 @@ plugins_common_libgpu_la_SOURCES += \
 	plugins/common/runtime/link.h \
 	plugins/common/runtime/probe.c \
 	plugins/common/runtime/probe.h \
+	plugins/common/runtime/split_layout.c \
+	plugins/common/runtime/split_layout.h \
 	plugins/common/runtime/staging.c \
 	plugins/common/runtime/staging.h

@@ -1,6 +1,6 @@
 #include "plugins/common/runtime/staging.h"
 
-#include "plugins/common/lowering/split_layout.h"
+#include "split_layout.h"
 #include "support/threads.h"
 
 /* Less than the ring, so that one piece is filled while the one before it is sent. */

@@ -35,6 +35,7 @@ static __device__ __forceinline__ void prefetch_weights(const char *at, int byte
 #include "hopper/warpgroups.cuh"
 
 #include "hopper/few_queries.cuh"
+#include "hopper/panels.cuh"
 #include "hopper/stream.cuh"
 #include "hopper/warp_tiles.cuh"
 #endif

@@ -6,20 +6,26 @@ template <int size> using cache_tile = uint4[FLASH_TILE][size / 8 + 1];
 template <int size>
 DEVICE void load_cache_tile(context k, cache_tile<size> &tile, int slot, attention_block block,
                             int first) {
-    constexpr int chunks = size / 8, rows_at_once = FLASH_THREADS / chunks;
+    /* A row has a thread for each chunk of 16 bytes, and idle ones up to a power of two. */
+    constexpr int chunks = size / 8;
+    constexpr int row_threads = chunks <= 8 ? 8 : 16;
+    constexpr int rows_at_once = FLASH_THREADS / row_threads;
+    const int chunk = THREAD % row_threads;
+
+    /* Usually the tile lies in one page, which then needs looking up only once. */
     const row_index start = cache_row(k, block, first);
     const int count = min(block.keys.end - first, FLASH_TILE);
+    const bool is_in_one_page = start.c + count <= SIZE(slot, 2);
 
     UNROLLED (i, FLASH_TILE / rows_at_once) {
-        int row = i * rows_at_once + THREAD / chunks;
-        /* Usually the tile lies in one page, which then needs looking up only once. */
-        row_index at = start.c + count <= SIZE(slot, 2)
-                           ? row_of(row < count ? start.a : -1, start.b, start.c + row)
-                           : cache_row(k, block, first + row);
-        start_copy(&tile[row][THREAD % chunks],
-                   (const uint4 *)(at.a >= 0 ? row_start(k, slot, at) : slot_start(k, slot)) +
-                       THREAD % chunks,
-                   at.a >= 0);
+        const int row = i * rows_at_once + THREAD / row_threads;
+        row_index at = row_of(row < count ? start.a : -1, start.b, start.c + row);
+        if (!is_in_one_page)
+            at = cache_row(k, block, first + row);
+
+        const place source = at.a >= 0 ? row_start(k, slot, at) : slot_start(k, slot);
+        if (chunk < chunks)
+            start_copy(&tile[row][chunk], (const uint4 *)source + chunk, at.a >= 0);
     }
     end_copy_group();
 }
@@ -159,9 +165,8 @@ template <int size> DEVICE void flash(context k) {
         write_row<size>(k, rows[lower], lower, block.split, sums);
 }
 
-KERNEL(flash_64, FLASH_THREADS, 3) {
-    flash<64>(k);
-}
-KERNEL(flash_128, FLASH_THREADS, 2) {
-    flash<128>(k);
-}
+#define FLASH_KERNEL(size)                                                                         \
+    KERNEL(flash_##size, FLASH_THREADS, size == 64 ? 3 : 2) {                                      \
+        flash<size>(k);                                                                            \
+    }
+FLASH_HEAD_SIZES(FLASH_KERNEL)

@@ -13,6 +13,7 @@
 #define GEMM_STAGE_QUADS (2 * GEMM_TILE * GEMM_STEP / 8)
 #define FLASH_THREADS 128
 #define FLASH_TILE 64 /* queries, and keys */
+#define FLASH_HEAD_SIZES(X) X(64) X(80) X(96) X(128)
 
 /* Counters at which the groups that share a result meet. */
 #define MOST_MEETINGS 256

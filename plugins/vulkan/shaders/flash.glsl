@@ -50,7 +50,7 @@ float stage_query(context k, query_row query, int row, int part) {
 void stage_cache(context k, attention_block block, int first) {
     UNROLLED (pass, FLASH_KEYS * HEAD_SIZE / 8 / THREADS) {
         int key = (pass * THREADS + THREAD) / (HEAD_SIZE / 8);
-        int i = THREAD % (HEAD_SIZE / 8);
+        int i = (pass * THREADS + THREAD) % (HEAD_SIZE / 8);
         row_index at = cache_row(k, block, first + key);
 
         uvec4 keys = uvec4(0), values = uvec4(0);

@@ -2,6 +2,20 @@
 #ifndef CUDA_HOPPER_SHAPES_H
 #define CUDA_HOPPER_SHAPES_H
 
+/* A kernel that holds every type's decoder is so large that it takes microseconds longer, whichever
+ * it runs. So the products also come in builds for a few common types. */
+enum { ALL_TYPES, K_TYPES, SIMPLE_TYPES, TYPE_SETS };
+#define EACH_TYPE_SET(X, with) X(with, ALL_TYPES) X(with, K_TYPES) X(with, SIMPLE_TYPES)
+
+DEVICE bool is_in_set(int set, uint type) {
+    if (set == K_TYPES)
+        return type == BP_TYPE_Q4_K || type == BP_TYPE_Q5_K || type == BP_TYPE_Q6_K;
+    if (set == SIMPLE_TYPES)
+        return type == BP_TYPE_F32 || type == BP_TYPE_F16 || type == BP_TYPE_BF16 ||
+               type == BP_TYPE_Q4_0 || type == BP_TYPE_Q8_0;
+    return true;
+}
+
 #define STREAM_WARPS 16
 #define STREAM_THREADS (32 * STREAM_WARPS)
 /* The stretch of a row that one warp takes: 64 columns a lane, or 64 bytes of floats. */
@@ -36,7 +50,7 @@ typedef struct {
 #define PANEL_STAGES(tokens) ((tokens) == 256 ? 5 : 8)
 #define WARP_TILE_SIZES(X) X(16) X(64) X(128) X(256)
 #define MOST_PANEL_THREADS 512
-#define HELD_PARTS 2 /* of 16 activations, that a thread of to_panels keeps in registers */
+#define HELD_FOURS 8 /* of activations, that a thread of to_panels keeps in registers */
 #define SLOT_TILE_PARTIALS SLOT_NORM
 
 typedef struct {

@@ -197,7 +197,7 @@ DEVICE void prefetch_terms(context k, int branch, int token, int pair) {
         prefetch_line(slot_start(k, SLOT_FACTORS) + 4 * (pair % PRODUCT.rope.pairs));
 }
 
-KERNEL(stream, STREAM_THREADS, 2) {
+template <int set> DEVICE void stream(context k) {
     const stream_branch *const shapes = k.stream.branches;
     const int token = GROUP / PRODUCT.groups_per_pass;
     const int group = GROUP % PRODUCT.groups_per_pass;
@@ -276,6 +276,7 @@ KERNEL(stream, STREAM_THREADS, 2) {
 
     float2 sums = {};
 #define STREAM_FOR(type)                                                                           \
+    if (is_in_set(set, type))                                                                      \
     sums =                                                                                         \
         has_blocks(type) ? stream_blocks<type>(k, warp) : stream_floats<type>(k, warp, x, squares)
     FOR_TYPE(branch, STREAM_FOR)
@@ -309,3 +310,9 @@ KERNEL(stream, STREAM_THREADS, 2) {
     finish_pair(k, branch, expert, token, first_pair + THREAD,
                 {total.x * factor, total.y * factor});
 }
+
+#define STREAM_KERNEL(name, set)                                                                   \
+    KERNEL(name##_##set, STREAM_THREADS, 2) {                                                      \
+        stream<set>(k);                                                                            \
+    }
+EACH_TYPE_SET(STREAM_KERNEL, stream)

@@ -1,114 +1,6 @@
 /* Products of several tokens. Weights are decoded straight into the registers that wgmma takes its
  * first operand from: a warp has eight pairs of rows, and each of a row's four lanes has one group
- * of a step. Activations come as panels, whose columns are permuted to match, and which lie in
- * memory just as wgmma wants them in shared memory. */
-
-/* A tile starts on a multiple of eight rows, where the swizzle repeats. */
-DEVICE int first_panel_row(context k, token_tile tile, int index) {
-    return PRODUCT.experts ? (tile.first + 8 * index + 7) & ~7 : tile.first;
-}
-
-/* After the panels comes a float for each of their rows: its f16_row_scale. */
-DEVICE float *panel_scales(context k, int slot) {
-    return (float *)(slot_start(k, slot) +
-                     times(2 * k.tiles.steps, k.tiles.panel_rows) * PANEL_BYTES);
-}
-
-/* The 16 activations that make two quads of a panel's row: four for each of a weight row's lanes.
- */
-struct row_part {
-    float4 fours[4];
-};
-
-/* What a thread has seen of a row. */
-struct row_summary {
-    float squares;
-    uint largest; /* a largest_size, after the norm's weights */
-};
-
-/* Past the row's end there are zeros. */
-DEVICE row_part load_part(context k, place x, int part) {
-    row_part loaded;
-    UNROLLED (lane, 4) {
-        const int four = part / 8 * 32 + 8 * lane + part % 8;
-        loaded.fours[lane] = 4 * four < PRODUCT.columns ? ((const float4 *)x)[four] : float4{};
-    }
-    return loaded;
-}
-
-/* Applies the norm's weights, and adds the part to the summary. */
-DEVICE void weigh_part(context k, row_part &values, int part, row_summary &summary) {
-    const four_fours weights =
-        norm_weights(k, part / 8 * 32 + part % 8, 8, PRODUCT.columns / 4 - 1);
-    UNROLLED (lane, 4) {
-        float4 &v = values.fours[lane];
-        summary.squares = add_dot(summary.squares, v, v);
-        v = multiply_floats(v, weights.of[lane]);
-        summary.largest = largest_size(summary.largest, v);
-    }
-}
-
-DEVICE void store_part(context k, const row_part &values, int part, int row, float factor) {
-    uint near[4], far[4];
-    UNROLLED (lane, 4) {
-        const float4 v = scale_floats(values.fours[lane], factor);
-        near[lane] = pack_halves(v.x, v.y);
-        far[lane] = pack_halves(v.z, v.w);
-    }
-
-    uint4 *line = (uint4 *)(slot_start(k, SLOT_RESULT) +
-                            (times(part / 4, k.tiles.panel_rows) + row) * PANEL_BYTES);
-    line[part % 4 * 2 ^ row % 8] = {near[0], near[1], near[2], near[3]};
-    line[(part % 4 * 2 + 1) ^ row % 8] = {far[0], far[1], far[2], far[3]};
-}
-
-/* A row's norm and scale are known only once all of it is read. Its first HELD_PARTS for each
- * thread wait in registers, and only the rest of a longer row is read twice. */
-DEVICE void write_panel_row(context k, place x, int row) {
-    const int parts = 8 * k.tiles.steps;
-    const int first_unheld = HELD_PARTS * THREADS + THREAD;
-    row_part held[HELD_PARTS];
-    UNROLLED (i, HELD_PARTS)
-        held[i] = load_part(k, x, i * THREADS + THREAD);
-
-    row_summary summary = {};
-    UNROLLED (i, HELD_PARTS)
-        if (i * THREADS < parts)
-            weigh_part(k, held[i], i * THREADS + THREAD, summary);
-    ROLLED
-        for (int part = first_unheld; part < parts; part += THREADS) {
-            row_part values = load_part(k, x, part);
-            weigh_part(k, values, part, summary);
-        }
-
-    const float norm = norm_factor(k, summary.squares);
-    const float largest = bits_float(fold_group(k, FOLD_MAX_BITS, summary.largest)) * norm;
-    const float scale = f16_row_scale(float_bits(fabsf(largest)));
-    const float factor = norm * invert_power_of_two(scale);
-    if (THREAD == 0)
-        panel_scales(k, SLOT_RESULT)[row] = scale;
-
-    UNROLLED (i, HELD_PARTS)
-        if (i * THREADS + THREAD < parts)
-            store_part(k, held[i], i * THREADS + THREAD, row, factor);
-    ROLLED
-        for (int part = first_unheld; part < parts; part += THREADS) {
-            row_part values = load_part(k, x, part);
-            weigh_part(k, values, part, summary);
-            store_part(k, values, part, row, factor);
-        }
-}
-
-/* Norms the activations, and makes panels of them. Each tile has the same number of groups. */
-KERNEL(to_panels, MOST_PANEL_THREADS, 2) {
-    wait_for_earlier_kernels();
-    const token_tile tile = locate_tokens(k, GROUP);
-    const int first_row = first_panel_row(k, tile, GROUP % PRODUCT.token_tiles);
-
-    for (int token = GROUP / PRODUCT.token_tiles; token < tile.count;
-         token += GROUPS / PRODUCT.token_tiles)
-        write_panel_row(k, input_row(k, tile_token(k, tile, token)), first_row + token);
-}
+ * of a step. Activations come as panels. */
 
 /* A step has two panels. They pass through a ring, which two threads keep full. */
 template <int tokens> struct panel_ring {
@@ -222,7 +114,7 @@ template <int tiles> DEVICE bool join_splits(context k, int count, float (&sums)
     return true;
 }
 
-template <int tokens> DEVICE void warp_tile(context k) {
+template <int tokens, int set> DEVICE void warp_tile(context k) {
     const warp_tile_shape &shape = k.tiles;
     const int number = GROUP / shape.splits;
     const int split = GROUP % shape.splits;
@@ -273,7 +165,7 @@ template <int tokens> DEVICE void warp_tile(context k) {
 
     float sums[tokens / 8][4] = {};
 #define MULTIPLY_FOR(type)                                                                         \
-    if (type != BP_TYPE_F32)                                                                       \
+    if (type != BP_TYPE_F32 && is_in_set(set, type))                                               \
     multiply_steps<type>(k, ring, rows, first, end, sums)
     FOR_TYPE(at.branch, MULTIPLY_FOR)
     await_copies<0>();
@@ -295,8 +187,9 @@ template <int tokens> DEVICE void warp_tile(context k) {
     finish_tile(k, tile, -1, at, WARP_TILE_PAIRS, WARP_TILE_THREADS, result_at);
 }
 
-#define WARP_TILE_KERNEL(tokens)                                                                   \
-    KERNEL(warp_tiles_##tokens, WARP_TILE_THREADS, tokens <= 64 ? 2 : 1) {                         \
-        warp_tile<tokens>(k);                                                                      \
+#define WARP_TILE_KERNEL(tokens, set)                                                              \
+    KERNEL(warp_tiles_##tokens##_##set, WARP_TILE_THREADS, tokens <= 64 ? 2 : 1) {                 \
+        warp_tile<tokens, set>(k);                                                                 \
     }
-WARP_TILE_SIZES(WARP_TILE_KERNEL)
+#define WARP_TILE_KERNELS(tokens) EACH_TYPE_SET(WARP_TILE_KERNEL, tokens)
+WARP_TILE_SIZES(WARP_TILE_KERNELS)

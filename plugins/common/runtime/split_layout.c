@@ -1,7 +1,7 @@
 #include "split_layout.h"
 
+#include "partition.h"
 #include "plugins/common/host_dialect.h"
-#include "plugins/common/runtime/partition.h"
 
 static bool gains_from_splitting(const bp_tensor *weight) {
     return is_implemented_type(weight->type) && tail_bytes(weight->type) &&
