@@ -20,7 +20,7 @@ static const model_key *find_strings(const bp_model *model, const char *name) {
 
 /* No numbers if the key is missing or of another type. */
 static uint64_t count_numbers(const model_key *key) {
-    return key_is_numeric(key) ? key->count : 0;
+    return key && key_is_numeric(key) ? key->count : 0;
 }
 
 static int32_t id_at(const gguf_reader *file, const char *key, int32_t sentencepiece_default) {

@@ -64,13 +64,10 @@ static node *parse_collection(parser *in, node_kind kind, const char *closing) {
     node *made = new_node(in, kind, NULL);
     node **tail = &made->items;
     while (has_item(in, !made->items, closing)) {
-        *tail = parse_expression(in);
-        tail = &(*tail)->next;
-
+        tail = link_item(tail, parse_expression(in));
         if (kind == NODE_DICT) {
             expect(in, ":");
-            *tail = parse_expression(in);
-            tail = &(*tail)->next;
+            tail = link_item(tail, parse_expression(in));
         }
     }
     return made;
@@ -117,10 +114,8 @@ static node *parse_argument(parser *in) {
 static node *parse_arguments(parser *in) {
     node *first = NULL;
     node **tail = &first;
-    while (has_item(in, !first, ")")) {
-        *tail = parse_argument(in);
-        tail = &(*tail)->next;
-    }
+    while (has_item(in, !first, ")"))
+        tail = link_item(tail, parse_argument(in));
     return first;
 }
 

@@ -15,6 +15,11 @@ node *new_constant(parser *in, value constant) {
     return made;
 }
 
+node **link_item(node **tail, node *item) {
+    *tail = item;
+    return &item->next;
+}
+
 const lexeme *take(parser *in) {
     const lexeme *taken = in->at;
     in->engine->line = taken->line;

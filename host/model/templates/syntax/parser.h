@@ -33,6 +33,8 @@ const lexeme *split_template(template_engine *engine, const char *source, size_t
 /* parser.c */
 node *new_node(parser *in, node_kind kind, node *subject);
 node *new_constant(parser *in, value constant);
+/* Puts an item at the end of a chain, and returns the place for the next. */
+node **link_item(node **tail, node *item);
 const lexeme *take(parser *in);
 /* Whether a lexeme, which may be null, is that name or symbol. */
 bool spells(const lexeme *item, const char *spelling);

@@ -32,10 +32,8 @@ static node *parse_statements(parser *in) {
     node *first = NULL;
     node **tail = &first;
     descend(in->engine);
-    while (in->at->kind != LEXEME_END && !is_at_closing_tag(in)) {
-        *tail = parse_statement(in);
-        tail = &(*tail)->next;
-    }
+    while (in->at->kind != LEXEME_END && !is_at_closing_tag(in))
+        tail = link_item(tail, parse_statement(in));
     ascend(in->engine);
     return first;
 }

@@ -6,6 +6,8 @@
 #include "vocabulary.h"
 
 #define WIDE_BAR "\xef\xbd\x9c"
+#define CODE_LLAMA_END (SPACE_MARK "<EOT>")
+#define DEEPSEEK_END ("<" WIDE_BAR "end" SPACE_MARK "of" SPACE_MARK "sentence" WIDE_BAR ">")
 
 static const char *const end_spellings[] = {"<|eot_id|>",
                                             "<|eom_id|>",
@@ -28,12 +30,11 @@ static const char *const end_spellings[] = {"<|eot_id|>",
                                             "<|tool_response>",
                                             "<EOT>",
                                             "_<EOT>",
-                                            SPACE_MARK "<EOT>",
+                                            CODE_LLAMA_END,
                                             "[EOT]",
                                             "[EOS]",
                                             "[e~[",
-                                            "<" WIDE_BAR "end" SPACE_MARK "of" SPACE_MARK
-                                            "sentence" WIDE_BAR ">",
+                                            DEEPSEEK_END,
                                             NULL};
 
 static const char *const start_spellings[] = {"<start_of_turn>", "<|turn>", "<bos>", NULL};
