@@ -29,6 +29,7 @@ script sound_script(void) {
         .download = {.buffer = 1, .offset = 1024, .bytes = 8},
         .bindings = {{1, 0, 0}, {1, 0, 512}, {1, 0, 1024}, {2, 0, 0}},
         .computed_plan = 1};
+
     lines.tensors[T_WEIGHT].layout = MOCK_LAYOUT;
     lines.tensors[T_VIEW].size = 0;
     lines.tensors[T_VIEW].offset = 4;
@@ -41,59 +42,95 @@ static void put_number(frame *out, uint32_t kind, uint64_t number) {
 }
 
 static void put_graph(frame *out, const script *lines) {
-    put_partition(out,
-                  &(bp_partition){0, 3, COUNT_OF(lines->nodes), sizeof(bp_node), SCRIPT_TENSORS,
-                                  sizeof(bp_tensor), lines->nodes, lines->tensors});
+    put_partition(out, &(bp_partition){.binding_count = 3,
+                                       .node_count = COUNT_OF(lines->nodes),
+                                       .node_stride = sizeof(bp_node),
+                                       .tensor_count = SCRIPT_TENSORS,
+                                       .tensor_stride = sizeof(bp_tensor),
+                                       .nodes = lines->nodes,
+                                       .tensors = lines->tensors});
+}
+
+static void put_planning(frame *out, const script *lines) {
+    script unpacked = sound_script();
+    unpacked.tensors[T_WEIGHT].layout = 0;
+    begin_record(out, ASK_SUPPORTS, 0);
+    put_graph(out, &unpacked);
+    begin_record(out, ASK_CHOOSE, 0);
+    put_graph(out, &unpacked);
+
+    put_number(out, ASK_PREPARE, 0);
+    PUT(out, lines->needs);
+    put_graph(out, lines);
+}
+
+static void put_uploads(frame *out, const script *lines) {
+    static const float values[SCRIPT_WIDTH * SCRIPT_WIDTH] = {1, 2, 3, 4, 5, 6, 7, 8, -9};
+
+    begin_record(out, ASK_RECALL, 0);
+    PUT(out, lines->upload);
+    PUT(out, lines->tensors[T_WEIGHT]);
+
+    begin_record(out, DO_SET, 0);
+    PUT(out, lines->upload);
+    PUT(out, lines->tensors[T_WEIGHT]);
+    PUT(out, values);
+
+    /* The input is the weight's first row. */
+    begin_record(out, DO_SET, 0);
+    PUT(out, lines->input);
+    put(out, values, SCRIPT_WIDTH * sizeof *values);
+}
+
+static void put_run(frame *out, const script *lines) {
+    put_number(out, DO_BIND, 1);
+    PUT(out, lines->bindings);
+    if (lines->freed_early)
+        put_number(out, DO_FREE, lines->freed_early);
+
+    put_number(out, DO_COMPUTE, lines->computed_plan);
+    PUT(out, lines->after);
+
+    begin_record(out, DO_GET, 0);
+    PUT(out, lines->download);
+    put_number(out, ASK_WAIT, 0);
 }
 
 frame write_script(const script *lines) {
-    static const float values[SCRIPT_WIDTH * SCRIPT_WIDTH] = {1, 2, 3, 4, 5, 6, 7, 8, -9};
     frame out = {0};
-    script unpacked = sound_script();
-    unpacked.tensors[T_WEIGHT].layout = 0;
     put_number(&out, ASK_HELLO, lines->version);
     put_number(&out, ASK_OPEN, 0);
     put_number(&out, ASK_ALLOC, 1032);
     put_number(&out, ASK_ALLOC, 512);
-    for (uint32_t kind = ASK_SUPPORTS; kind <= ASK_CHOOSE; kind++) {
-        begin_record(&out, kind, 0);
-        put_graph(&out, &unpacked);
-    }
-    put_number(&out, ASK_PREPARE, 0);
-    PUT(&out, lines->needs);
-    put_graph(&out, lines);
-    for (int is_sent = 0; is_sent < 2; is_sent++) {
-        begin_record(&out, is_sent ? DO_SET : ASK_RECALL, 0);
-        PUT(&out, lines->upload);
-        PUT(&out, lines->tensors[T_WEIGHT]);
-    }
-    PUT(&out, values);
-    begin_record(&out, DO_SET, 0);
-    PUT(&out, lines->input);
-    put(&out, values, 16);
-    put_number(&out, DO_BIND, 1);
-    PUT(&out, lines->bindings);
-    if (lines->freed_early)
-        put_number(&out, DO_FREE, lines->freed_early);
-    put_number(&out, DO_COMPUTE, lines->computed_plan);
-    PUT(&out, lines->after);
-    begin_record(&out, DO_GET, 0);
-    PUT(&out, lines->download);
-    put_number(&out, ASK_WAIT, 0);
+
+    put_planning(&out, lines);
+    put_uploads(&out, lines);
+    put_run(&out, lines);
+
+    /* The other buffer and the plan are left for the server to free. */
     put_number(&out, DO_FREE, 2);
     return out;
+}
+
+static void skip_past_question(reader *records) {
+    while (records->left) {
+        wire_header header;
+        reader body;
+        if (!take_record(records, &header, &body))
+            records->left = 0;
+        if (is_question(header.kind))
+            return;
+    }
 }
 
 static bp_status deliver(channel *self, frame *in, uint64_t timeout_ns, bp_error *error) {
     (void)timeout_ns;
     player *stage = (player *)self;
-    reader start = stage->rest, body;
-    wire_header header = {.kind = DO_SET};
+    reader start = stage->rest;
     if (!start.left)
         return FAIL(error, BP_DEVICE_LOST, "it hung up");
-    while (stage->rest.left && header.kind >= DO_SET)
-        if (!take_record(&stage->rest, &header, &body))
-            stage->rest.left = 0;
+
+    skip_past_question(&stage->rest);
     if (!resize_frame(in, start.left - stage->rest.left))
         return NO_MEMORY(error);
     memcpy(in->data, start.at, in->size);
@@ -102,10 +139,12 @@ static bp_status deliver(channel *self, frame *in, uint64_t timeout_ns, bp_error
 
 static bp_status hear(channel *self, const frame *out, bp_error *error) {
     player *stage = (player *)self;
-    reader whole = {out->data, out->size, false}, body;
+    reader whole = {.at = out->data, .left = out->size};
     wire_header header;
+    reader body;
     if (!take_record(&whole, &header, &body) || whole.left)
         return FAIL(error, BP_FAILED, "an answer is malformed");
+
     if (header.subject != BP_OK && !*stage->first_refusal.message)
         bp_fail(&stage->first_refusal, BP_OK, "%.*s", (int)body.left, body.at);
     TAKE(&body, stage->last_answer);

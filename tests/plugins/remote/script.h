@@ -2,9 +2,10 @@
 #ifndef TESTS_SCRIPT_H
 #define TESTS_SCRIPT_H
 
-#include "plugins/remote/server.h"
+#include "plugins/remote/server/server.h"
 
 enum { SCRIPT_WIDTH = 4 };
+/* The tensors of its graph. */
 enum { T_X = 1, T_WEIGHT, T_PRODUCT, T_VIEW, T_RESULT, SCRIPT_TENSORS };
 
 /* It computes relu of part of x times a packed weight, on the mock. */
@@ -15,11 +16,13 @@ typedef struct {
     bp_needs needs;
     wire_transfer upload, input, download;
     wire_binding bindings[4];
-    uint32_t computed_plan, freed_early;
+    uint32_t computed_plan;
+    uint32_t freed_early; /* a buffer to free before computing, or 0 */
     bp_event after;
 } script;
 
 script sound_script(void);
+/* The caller frees its data. */
 frame write_script(const script *lines);
 
 /* Delivers records in frames that end at each question, and then hangs up. */

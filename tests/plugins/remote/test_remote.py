@@ -82,6 +82,7 @@ def status_of(pid):
         return ["Z"]
 
 
+@pytest.mark.slow
 def test_check_through_a_worker():
     result = run("check", "--json", "--device", "cpu", *CASES, *isolating("cpu"))
     assert_check_passes(result, CASE_COUNT)
@@ -97,6 +98,7 @@ def test_contracts_and_logits_through_a_worker(name):
     assert Path("here").read_bytes() == Path("there").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "call", "words"),
     [
@@ -147,6 +149,7 @@ def test_an_isolated_plugin_keeps_its_settings_and_reasons():
     assert "needs the remote plugin" in run("doctor", *alone).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "words"),
     [("__builtin_abort()", "signal 6"), ("__builtin_exit(7)", "status 7"), ("for (;;)", "timeout")],
@@ -172,6 +175,7 @@ def test_a_token_costs_one_round_trip():
     assert many[2] - few[2] == 20 and many[0] - few[0] < 20 * 1024
 
 
+@pytest.mark.slow
 def test_check_through_another_rank(ranks):
     """The worker's test sends every op over this protocol; only the transport differs here."""
     cases = ["--case", "tangle" if SANITIZED else "contract,tangle,tied_table,self_attention"]
@@ -179,6 +183,7 @@ def test_check_through_another_rank(ranks):
     assert_check_passes(result, 10 if SANITIZED else 100)
 
 
+@pytest.mark.slow
 def test_a_model_that_fits_no_rank_runs_on_three(ranks):
     capped = [*sets("device.cpu.memory=300 KiB", "plugin.cpu.pack=yes"), "-t", 1]
     assert "doesn't fit" in error_of("run", LLAMA, *GENERATE, *capped)
@@ -190,6 +195,7 @@ def test_a_model_that_fits_no_rank_runs_on_three(ranks):
     assert math.dist(here, there) < 1e-5 * math.hypot(*here)
 
 
+@pytest.mark.slow
 def test_ranks_on_one_machine_share_its_cards_and_memory(ranks):
     path = f"host.plugin_path={MOCK}:{MPI}"
     devices = json.loads(run("devices", "--json", *sets(path), through=ranks(2)).stdout)["devices"]
@@ -202,6 +208,7 @@ def test_ranks_on_one_machine_share_its_cards_and_memory(ranks):
     )
 
 
+@pytest.mark.slow
 def test_a_second_start_sends_no_weights_and_the_cache_keeps_its_limit(ranks):
     def sent(*settings):
         result, log = generate("--device", "rank1", "-v", *sets(*settings), through=ranks(2))
@@ -226,6 +233,7 @@ def slow_job(ranks, *settings):
     return start("run", LLAMA, *GENERATE, "-n", 60, "--device", "rank1", *slow, through=ranks(3))[0]
 
 
+@pytest.mark.slow
 def test_an_idle_rank_sleeps_and_a_dead_one_ends_the_job(ranks):
     job = slow_job(ranks)
     _, busy, idle = children(job)
@@ -236,6 +244,7 @@ def test_an_idle_rank_sleeps_and_a_dead_one_ends_the_job(ranks):
     assert job.returncode != 0 and re.search("when any rank dies|rank 1 is dead or hung", log)
 
 
+@pytest.mark.slow
 def test_a_hung_rank_ends_the_job(ranks):
     job = slow_job(ranks, "plugin.mpi.timeout=3")
     os.kill(children(job)[1], signal.SIGSTOP)
@@ -243,6 +252,7 @@ def test_a_hung_rank_ends_the_job(ranks):
     assert job.returncode != 0 and "rank 1 is dead or hung, which ends the job" in log
 
 
+@pytest.mark.slow
 def test_ranks_without_the_plugin_say_so(ranks):
     without = ["devices", *sets(f"host.plugin_path={CPU}")]
     assert "need the mpi plugin" in run(*without, through=ranks(2), status=1).stderr

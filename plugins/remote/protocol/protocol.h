@@ -3,7 +3,9 @@
  * A frame holds records, each a header and a body padded to 8 bytes. Only the last record of a
  * frame may be a question, and its answer is a frame of one record. The server sends nothing
  * unasked, so neither side can block the other by writing. Numbers are little-endian. Buffers and
- * plans go by handles, which count from 1 on each device. */
+ * plans go by handles, which count from 1 on each device.
+ *
+ * This header has the records, wire.h writes and reads them, and channel.h carries them. */
 #ifndef REMOTE_PROTOCOL_H
 #define REMOTE_PROTOCOL_H
 
@@ -16,8 +18,9 @@
 /* Of reads that a WAIT hasn't collected yet. */
 #define MOST_UNCOLLECTED_BYTES (64 * MIB)
 #define MOST_SERVED_DEVICES 64
+#define QUEUE_COUNT 2
 
-/* Each has its body, and for a question what answers it. */
+/* The kinds of record, each with its body. After "->" comes the answer to a question. */
 enum {
     ASK_HELLO = 1,    /* uint32_t version -> wire_hello, bp_device_info[] */
     ASK_ECHO = 2,     /* anything -> nothing */
@@ -37,11 +40,16 @@ enum {
     DO_FREE = 36,    /* uint32_t buffer */
     DO_RELEASE = 37, /* uint32_t plan */
     DO_CLOSE = 38,
-    DO_PART = 39,
+    DO_PART = 39, /* the host is done with the server */
 
     ANSWER = 64 /* its `subject` is a status; on a failure, the body is the message */
 };
 
+static inline bool is_question(uint32_t kind) {
+    return kind < DO_SET;
+}
+
+/* A device's extensions. */
 enum { HAS_PACKING = 1, HAS_LIMITS = 2 };
 
 typedef struct {
@@ -83,48 +91,5 @@ typedef struct {
 typedef struct {
     uint32_t binding_count, node_count, tensor_count, reserved;
 } wire_partition;
-
-/* A frame that is being written, or has been received. Once memory runs out it stays `failed`. */
-typedef struct {
-    char *data;
-    size_t size, capacity;
-    size_t record; /* where the last one starts */
-    bool failed;
-} frame;
-
-/* What is left of a frame or a body. Once it runs short it stays `failed`. */
-typedef struct {
-    const char *at;
-    size_t left;
-    bool failed;
-} reader;
-
-/* wire.c. Each item is padded to 8 bytes. */
-bool resize_frame(frame *out, size_t size);
-void begin_record(frame *out, uint32_t kind, uint32_t subject);
-/* Returns the item's place, or null. With no `data` it is zeros. */
-void *put(frame *out, const void *data, size_t bytes);
-#define PUT(out, value) put(out, &(value), sizeof(value))
-/* At this version's strides. */
-void put_partition(frame *out, const bp_partition *partition);
-/* The bytes stay in the frame. Null if there are too few. */
-const void *take(reader *in, uint64_t bytes);
-/* Zeros if there are too few. */
-void take_into(reader *in, void *target, size_t bytes);
-#define TAKE(in, value) take_into(in, &(value), sizeof(value))
-bool take_record(reader *in, wire_header *header, reader *body);
-bp_partition take_partition(reader *in);
-content_hash hash_content(const void *data, size_t bytes);
-
-/* A transport carries whole frames, in order. Any failure but BP_PENDING is for good. */
-typedef struct channel channel;
-struct channel {
-    bp_status (*send)(channel *self, const frame *out, bp_error *error);
-    /* BP_PENDING if no frame starts in time. */
-    bp_status (*receive)(channel *self, frame *in, uint64_t timeout_ns, bp_error *error);
-    /* For the host: ends the other side after a failure, and adds what it knows to the message. */
-    bp_status (*abandon)(channel *self, bp_error *error);
-    uint64_t patience_ns; /* how long the other side may stall */
-};
 
 #endif

@@ -1,35 +1,51 @@
-/* Writes and reads frames. */
+#include "wire.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "protocol.h"
+static uint64_t padded(uint64_t bytes) {
+    return ROUND_UP(bytes, 8);
+}
 
-#define PADDED(bytes) ROUND_UP((uint64_t)(bytes), 8)
+content_hash hash_content(const void *data, size_t bytes) {
+    XXH128_hash_t hash = XXH3_128bits(data, bytes);
+    return (content_hash){hash.low64, hash.high64};
+}
+
+/* Writing ------------------------------------------------------------------------------------ */
 
 bool resize_frame(frame *out, size_t size) {
     if (size > MOST_FRAME_BYTES || !RESERVE(out->data, out->capacity, size))
         return false;
+
     out->size = size;
     return true;
 }
 
 void *put(frame *out, const void *data, size_t bytes) {
     size_t start = out->size;
-    out->failed |= bytes > MOST_FRAME_BYTES || !resize_frame(out, start + PADDED(bytes));
+    if (bytes > MOST_FRAME_BYTES || !resize_frame(out, start + padded(bytes)))
+        out->failed = true;
     if (out->failed)
         return NULL;
+
+    char *item = out->data + start;
     size_t copied = data ? bytes : 0;
     if (copied)
-        memcpy(out->data + start, data, copied);
-    memset(out->data + start + copied, 0, out->size - start - copied);
-    uint64_t body = out->size - out->record - sizeof(wire_header);
-    memcpy(out->data + out->record + offsetof(wire_header, bytes), &body, sizeof body);
-    return out->data + start;
+        memcpy(item, data, copied);
+    memset(item + copied, 0, padded(bytes) - copied);
+
+    /* The header always has the size so far, so a record needs no closing. */
+    uint64_t body_bytes = out->size - out->record - sizeof(wire_header);
+    memcpy(out->data + out->record + offsetof(wire_header, bytes), &body_bytes, sizeof body_bytes);
+    return item;
 }
 
 void begin_record(frame *out, uint32_t kind, uint32_t subject) {
+    wire_header header = {.kind = kind, .subject = subject};
+
     out->record = out->size;
-    put(out, &(wire_header){kind, subject, 0}, sizeof(wire_header));
+    PUT(out, header);
 }
 
 static void put_array(frame *out, const void *items, size_t count, size_t stride, size_t size) {
@@ -39,41 +55,49 @@ static void put_array(frame *out, const void *items, size_t count, size_t stride
 }
 
 void put_partition(frame *out, const bp_partition *partition) {
-    wire_partition counts = {partition->binding_count, partition->node_count,
-                             partition->tensor_count, 0};
+    wire_partition counts = {.binding_count = partition->binding_count,
+                             .node_count = partition->node_count,
+                             .tensor_count = partition->tensor_count};
+
     PUT(out, counts);
     put_array(out, partition->nodes, counts.node_count, partition->node_stride, sizeof(bp_node));
     put_array(out, partition->tensors, counts.tensor_count, partition->tensor_stride,
               sizeof(bp_tensor));
 }
 
+/* Reading ------------------------------------------------------------------------------------ */
+
 const void *take(reader *in, uint64_t bytes) {
-    in->failed |= bytes > in->left || PADDED(bytes) > in->left;
+    /* The first test catches a size so large that padding it overflows. */
+    if (bytes > in->left || padded(bytes) > in->left)
+        in->failed = true;
     if (in->failed || !in->at)
         return NULL;
-    const char *start = in->at;
-    in->at += PADDED(bytes);
-    in->left -= PADDED(bytes);
-    return start;
+
+    const char *item = in->at;
+    in->at += padded(bytes);
+    in->left -= padded(bytes);
+    return item;
 }
 
 void take_into(reader *in, void *target, size_t bytes) {
-    const void *source = take(in, bytes);
-    if (source)
-        memcpy(target, source, bytes);
+    const void *item = take(in, bytes);
+    if (item)
+        memcpy(target, item, bytes);
     else
         memset(target, 0, bytes);
 }
 
 bool take_record(reader *in, wire_header *header, reader *body) {
     TAKE(in, *header);
-    *body = (reader){take(in, header->bytes), header->bytes, false};
+    *body = (reader){.at = take(in, header->bytes), .left = header->bytes};
     return !in->failed;
 }
 
 bp_partition take_partition(reader *in) {
     wire_partition counts;
     TAKE(in, counts);
+
     bp_partition partition = {.size = sizeof partition,
                               .binding_count = counts.binding_count,
                               .node_count = counts.node_count,
@@ -83,9 +107,4 @@ bp_partition take_partition(reader *in) {
     partition.nodes = take(in, (uint64_t)counts.node_count * sizeof(bp_node));
     partition.tensors = take(in, (uint64_t)counts.tensor_count * sizeof(bp_tensor));
     return partition;
-}
-
-content_hash hash_content(const void *data, size_t bytes) {
-    XXH128_hash_t hash = XXH3_128bits(data, bytes);
-    return (content_hash){hash.low64, hash.high64};
 }

@@ -1,0 +1,143 @@
+#include "launch.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "worker.h"
+
+/* The worker's ends, in the order of the descriptors that they get there. */
+enum { BELL_END, NOTES_END, MEMORY_END, END_COUNT };
+
+/* It lies beside this plugin, so that a moved installation works. */
+static bp_status find_program(char *path, size_t size, bp_error *error) {
+    static const char in_this_library;
+    Dl_info self;
+    char library[PATH_MAX];
+    if (!dladdr(&in_this_library, &self) || !realpath(self.dli_fname, library))
+        return FAIL(error, BP_FAILED, "cannot find the folder of " WORKER_PROGRAM);
+
+    *strrchr(library, '/') = 0;
+    format_into(path, size, "%s/" WORKER_PROGRAM, library);
+    return BP_OK;
+}
+
+/* A heap array that ends with a null; or null. */
+static const char **list_arguments(const char *program, const bp_guest_request *request) {
+    enum { BEFORE_SETTINGS = 3 };
+    size_t setting_count = 0;
+    while (request->settings && request->settings[setting_count])
+        setting_count++;
+
+    const char **arguments = NEW_ARRAY(const char *, BEFORE_SETTINGS + setting_count + 1);
+    if (!arguments)
+        return NULL;
+
+    arguments[0] = program;
+    arguments[1] = request->path;
+    arguments[2] = request->config_file ? request->config_file : "";
+    for (size_t i = 0; i < setting_count; i++)
+        arguments[BEFORE_SETTINGS + i] = request->settings[i];
+    return arguments;
+}
+
+static bp_status spawn(pid_t *id, const bp_guest_request *request, const int ends[END_COUNT],
+                       bp_error *error) {
+    char program[PATH_MAX + sizeof WORKER_PROGRAM];
+    TRY(find_program(program, sizeof program, error));
+    const char **arguments = list_arguments(program, request);
+    if (!arguments)
+        return NO_MEMORY(error);
+
+    /* In a process group of its own, Ctrl-C doesn't reach it. */
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+
+    /* What a driver prints stays out of the program's results. */
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
+    for (int i = 0; i < END_COUNT; i++)
+        posix_spawn_file_actions_adddup2(&files, ends[i], BELL_DESCRIPTOR + i);
+
+    int cause = posix_spawn(id, program, &files, &attributes, (char **)arguments, environ);
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+    free((void *)arguments);
+
+    if (cause)
+        return FAIL(error, BP_FAILED, "cannot start %s: %s", program, strerror(cause));
+    return BP_OK;
+}
+
+/* This and the next two return false with errno set. */
+static bool make_socket_pair(int type, int *ours, int *theirs) {
+    int pair[2];
+    if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) != 0)
+        return false;
+
+    *ours = pair[0];
+    *theirs = pair[1];
+    return true;
+}
+
+static bool make_rings(ring **ours, int *theirs) {
+    *theirs = memfd_create("backplane", MFD_CLOEXEC);
+    if (*theirs < 0 || ftruncate(*theirs, SHARED_BYTES) != 0)
+        return false;
+
+    void *memory = mmap(NULL, SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, *theirs, 0);
+    if (memory == MAP_FAILED)
+        return false;
+    *ours = memory;
+    return true;
+}
+
+/* Moves them above the numbers that they get in the worker, so that none replaces another. */
+static bool move_ends_up(int ends[END_COUNT]) {
+    for (int i = 0; i < END_COUNT; i++) {
+        int moved = fcntl(ends[i], F_DUPFD_CLOEXEC, MEMORY_DESCRIPTOR + 1);
+        if (moved < 0)
+            return false;
+
+        close(ends[i]);
+        ends[i] = moved;
+    }
+    return true;
+}
+
+static void close_if_open(int descriptor) {
+    if (descriptor >= 0)
+        close(descriptor);
+}
+
+bp_status launch_worker(worker_process *process, const bp_guest_request *request, bp_error *error) {
+    *process = (worker_process){.bell = -1, .notes = -1};
+    int ends[END_COUNT] = {-1, -1, -1};
+
+    bp_status status;
+    if (make_socket_pair(SOCK_STREAM, &process->bell, &ends[BELL_END]) &&
+        make_socket_pair(SOCK_SEQPACKET, &process->notes, &ends[NOTES_END]) &&
+        make_rings(&process->shared, &ends[MEMORY_END]) && move_ends_up(ends))
+        status = spawn(&process->id, request, ends, error);
+    else
+        status = FAIL(error, BP_FAILED, "cannot make a channel to a worker: %s", strerror(errno));
+
+    for (int i = 0; i < END_COUNT; i++)
+        close_if_open(ends[i]);
+    return status;
+}
+
+void close_worker_ends(worker_process *process) {
+    if (process->shared)
+        munmap(process->shared, SHARED_BYTES);
+    close_if_open(process->bell);
+    close_if_open(process->notes);
+}
