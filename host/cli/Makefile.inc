@@ -51,7 +51,9 @@ backplane_SOURCES = \
 	host/cli/terminal/modes.c \
 	host/cli/terminal/print.c \
 	host/cli/terminal/signals.c \
-	host/cli/terminal/terminal.h
+	host/cli/terminal/terminal.h \
+	support/ini/reader.c \
+	support/ini/reader.h
 backplane_CPPFLAGS = $(AM_CPPFLAGS) $(EDIT_CFLAGS) $(INIH_CFLAGS) $(JANSSON_CFLAGS) $(UTF8PROC_CFLAGS)
 backplane_LDADD = host/libcheck.la support/libsupport.la lib/libbackplane-model.la \
 	lib/libbackplane.la $(EDIT_LIBS) $(INIH_LIBS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) -ldl

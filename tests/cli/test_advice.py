@@ -73,6 +73,7 @@ def test_an_installed_plugin_is_explained_instead(plug_in):
     ("text", "words"),
     [
         ("[Card]\nmatch = pci:v000010DE*\ncuda = emerge it\n", "Card at 0000:01:00.0"),
+        ("\ufeff[Card]\r\n match = pci:*\r\n cuda = " + "x" * 300, "x" * 300),
         ("[Card]\nnonsense\n", "packages.ini:2: expected"),
         (None, "packages.ini can't be read"),
     ],

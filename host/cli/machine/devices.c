@@ -2,39 +2,64 @@
 #include "machine.h"
 
 static const char *kind_name(uint32_t kind) {
-    static const char *const kinds[] = {"unknown",    "cpu",      "discrete",
-                                        "integrated", "software", "accelerator"};
-    return kinds[kind < COUNT_OF(kinds) ? kind : 0];
+    switch (kind) {
+    case BP_KIND_CPU: return "cpu";
+    case BP_KIND_DISCRETE: return "discrete";
+    case BP_KIND_INTEGRATED: return "integrated";
+    case BP_KIND_SOFTWARE: return "software";
+    case BP_KIND_ACCELERATOR: return "accelerator";
+    default: return "unknown";
+    }
+}
+
+/* Empty if the device has none. */
+static json_t *json_uuid(const bp_device_info *info) {
+    char digits[2 * sizeof info->uuid + 1] = "";
+    if (!all_zero(info->uuid, sizeof info->uuid))
+        for (size_t i = 0; i < sizeof info->uuid; i++)
+            format_into(digits + 2 * i, 3, "%02x", info->uuid[i]);
+    return json_string(digits);
+}
+
+static json_t *json_device(const bp_device_report *device) {
+    const bp_device_info *info = device->info;
+
+    // clang-format off
+    return json_pack("{so so ss so sI sI sI sb so so so}",
+                     "name", json_text(device->name),
+                     "plugin", json_text(device->plugin),
+                     "kind", kind_name(info->kind),
+                     "description", json_text(info->description),
+                     "memory_bytes", (json_int_t)info->memory_total,
+                     "free_bytes", (json_int_t)info->memory_free,
+                     "memory_cap_bytes", (json_int_t)device->memory_cap,
+                     "used_by_default", device->preference != 0,
+                     "reason", json_text(device->reason),
+                     "uuid", json_uuid(info),
+                     "pci_address", json_text(info->pci_address));
+    // clang-format on
 }
 
 json_t *json_devices(const bp_host *host) {
     json_t *list = json_array();
-    const bp_device_report *device;
-    for (uint32_t i = 0; (device = bp_host_device(host, i)); i++) {
-        const bp_device_info *info = device->info;
-        char uuid[33] = "";
-        for (size_t byte = 0; byte < sizeof info->uuid && !all_zero(info->uuid, sizeof info->uuid);
-             byte++)
-            format_into(uuid + 2 * byte, 3, "%02x", info->uuid[byte]);
-        json_array_append_new(
-            list,
-            json_pack("{ss ss ss so sI sI sb so ss so}", "name", device->name, "plugin",
-                      device->plugin, "kind", kind_name(info->kind), "description",
-                      json_text(info->description), "memory_bytes", (json_int_t)info->memory_total,
-                      "free_bytes", (json_int_t)info->memory_free, "used_by_default",
-                      device->preference != 0, "reason", json_text(device->reason), "uuid", uuid,
-                      "pci_address", json_text(info->pci_address)));
-    }
+    for (uint32_t i = 0; bp_host_device(host, i); i++)
+        json_array_append_new(list, json_device(bp_host_device(host, i)));
     return list;
 }
 
+static void print_device(const bp_device_report *device) {
+    const bp_device_info *info = device->info;
+
+    print_line("%-10s %-10s %9s  %s", device->name, kind_name(info->kind),
+               format_size(info->memory_total).text, info->description);
+    print_line("%-10s %s: %s", "", device->preference ? "used" : "not used", device->reason);
+    if (device->memory_cap)
+        print_line("%-10s memory capped at %s", "", format_size(device->memory_cap).text);
+}
+
 void print_devices(const bp_host *host) {
-    const bp_device_report *device;
-    for (uint32_t i = 0; (device = bp_host_device(host, i)); i++) {
-        print_line("%-10s %-10s %9s  %s", device->name, kind_name(device->info->kind),
-                   format_size(device->info->memory_total).text, device->info->description);
-        print_line("%-10s %s: %s", "", device->preference ? "used" : "not used", device->reason);
-    }
+    for (uint32_t i = 0; bp_host_device(host, i); i++)
+        print_device(bp_host_device(host, i));
 }
 
 static bp_status list_devices(const command_line *line, const bp_host *host, bp_error *error) {

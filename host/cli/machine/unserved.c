@@ -1,112 +1,149 @@
 /* Finds the machine's GPUs that no plugin serves, and what packages.ini advises for each. */
 #include <dlfcn.h>
-#include <errno.h>
 #include <fnmatch.h>
 #include <glob.h>
-#include <ini.h>
 #include <limits.h>
 #include <strings.h>
 
 #include "machine.h"
+#include "support/ini/reader.h"
+
+/* A device that the kernel lists, which may turn out to be a GPU. */
+typedef struct {
+    char address[NAME_MAX + 1];
+    char modalias[512];
+    char kind[64];  /* the first section of packages.ini that matches it */
+    json_t *advice; /* null unless one does */
+} hardware;
 
 typedef struct {
     const bp_host *host;
-    char modalias[512];
-    char kind[64]; /* the first section that matches */
-    json_t *advice;
-} inquiry;
-
-static const bp_file_report *plugin_named(const bp_host *host, const char *name) {
-    const bp_file_report *file = NULL;
-    for (uint32_t i = 0; (file = bp_host_plugin(host, i)) && strcmp(file->name, name) != 0; i++) {
-    }
-    return file;
-}
-
-static int take_advice(void *user, const char *section, const char *key, const char *value) {
-    inquiry *gpu = user;
-    if (strcmp(key, "match") == 0) {
-        if (!*gpu->kind && fnmatch(value, gpu->modalias, 0) == 0)
-            format_into(gpu->kind, sizeof gpu->kind, "%s", section);
-    } else if (*gpu->kind && strcmp(section, gpu->kind) == 0) {
-        const bp_file_report *file = plugin_named(gpu->host, key);
-        char text[sizeof(bp_error) + 256];
-        if (!file)
-            format_into(text, sizeof text, "%s", value);
-        else
-            format_into(text, sizeof text, "the %s plugin is installed, but: %s", key,
-                        file->status == BP_FILE_LOADED ? "it has no usable device for this GPU"
-                                                       : file->reason);
-        json_array_append_new(gpu->advice,
-                              json_pack("{so sb so}", "plugin", json_text(key), "installed",
-                                        file != NULL, "text", json_text(text)));
-    }
-    return 1;
-}
+    hardware *items;
+    size_t count;
+} inventory;
 
 /* A GPU whose plugin gives no address could be this one, and silence is better than wrong advice.
  */
 static bool may_be_served(const bp_host *host, const char *address) {
-    const bp_device_report *device;
-    for (uint32_t i = 0; (device = bp_host_device(host, i)); i++) {
-        const bp_device_info *info = device->info;
+    for (uint32_t i = 0; bp_host_device(host, i); i++) {
+        const bp_device_info *info = bp_host_device(host, i)->info;
+        if (*info->machine || *info->unusable)
+            continue;
+
         bool is_gpu = info->kind == BP_KIND_DISCRETE || info->kind == BP_KIND_INTEGRATED;
-        if (!*info->machine && !*info->unusable &&
-            (*info->pci_address ? strcasecmp(info->pci_address, address) == 0 : is_gpu))
+        if (strcasecmp(info->pci_address, address) == 0 || (is_gpu && !*info->pci_address))
             return true;
     }
     return false;
 }
 
-/* It lies beside the library, as the plugins do, so that a moved prefix works. */
-static void find_advice_file(char *path, size_t size) {
+static void list_unserved_hardware(inventory *found) {
+    glob_t files = {0};
+    (void)glob("/sys/bus/{pci,platform}/devices/*/modalias", GLOB_BRACE, NULL, &files);
+    found->items = NEW_ARRAY(hardware, files.gl_pathc);
+
+    for (size_t i = 0; found->items && i < files.gl_pathc; i++) {
+        char *path = files.gl_pathv[i];
+        hardware *item = &found->items[found->count];
+        if (!read_first_line(path, item->modalias, sizeof item->modalias))
+            continue;
+
+        /* Its folder is named by its address. */
+        *strrchr(path, '/') = 0;
+        format_into(item->address, sizeof item->address, "%s", strrchr(path, '/') + 1);
+        if (!may_be_served(found->host, item->address))
+            found->count++;
+    }
+    globfree(&files);
+}
+
+static const bp_file_report *find_plugin(const bp_host *host, const char *name) {
+    for (uint32_t i = 0; bp_host_plugin(host, i); i++)
+        if (strcasecmp(bp_host_plugin(host, i)->name, name) == 0)
+            return bp_host_plugin(host, i);
+    return NULL;
+}
+
+static json_t *json_advice(const bp_host *host, const char *plugin, const char *how_to_install) {
+    const bp_file_report *file = find_plugin(host, plugin);
+
+    char text[sizeof(bp_error) + 256];
+    if (!file)
+        format_into(text, sizeof text, "%s", how_to_install);
+    else
+        format_into(text, sizeof text, "the %s plugin is installed, but: %s", plugin,
+                    file->status == BP_FILE_LOADED ? "it has no usable device for this GPU"
+                                                   : file->reason);
+
+    return json_pack("{so sb so}", "plugin", json_text(plugin), "installed", file != NULL, "text",
+                     json_text(text));
+}
+
+static bp_status apply_entry(void *user, const ini_entry *entry, bp_error *error) {
+    const inventory *found = user;
+    bool is_match = strcasecmp(entry->key, "match") == 0;
+
+    for (hardware *item = found->items; item < found->items + found->count; item++) {
+        if (is_match && !item->advice && fnmatch(entry->value, item->modalias, 0) == 0) {
+            format_into(item->kind, sizeof item->kind, "%s", entry->section);
+            item->advice = json_array();
+            if (!item->advice)
+                return NO_MEMORY(error);
+        }
+
+        if (!is_match && item->advice && strcmp(entry->section, item->kind) == 0)
+            json_array_append_new(item->advice, json_advice(found->host, entry->key, entry->value));
+    }
+    return BP_OK;
+}
+
+/* The file lies beside the library, as the plugins do, so that a moved installation works. */
+static bp_status read_advice(inventory *found, bp_error *error) {
     Dl_info library;
-    const char *name = dladdr(bp_version(), &library) ? library.dli_fname : "";
-    const char *slash = strrchr(name, '/');
-    format_into(path, size, "%.*s/backplane/packages.ini", slash ? (int)(slash - name) : 0, name);
+    if (!dladdr(bp_version(), &library) || !strchr(library.dli_fname, '/'))
+        return FAIL(error, BP_NOT_FOUND, "the library's folder is unknown");
+
+    char path[PATH_MAX];
+    int folder_length = (int)(strrchr(library.dli_fname, '/') - library.dli_fname);
+    format_into(path, sizeof path, "%.*s/backplane/packages.ini", folder_length, library.dli_fname);
+    return read_ini_file(path, apply_entry, found, error);
 }
 
 json_t *json_unserved_gpus(const bp_host *host) {
-    char path[PATH_MAX];
-    find_advice_file(path, sizeof path);
-    json_t *list = json_array();
-    glob_t files = {0};
-    (void)glob("/sys/bus/{pci,platform}/devices/*/modalias", GLOB_BRACE, NULL, &files);
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        char *device = files.gl_pathv[i];
-        inquiry gpu = {.host = host};
-        if (!read_first_line(device, gpu.modalias, sizeof gpu.modalias))
-            continue;
-        *strrchr(device, '/') = 0;
-        const char *address = strrchr(device, '/') + 1;
-        gpu.advice = json_array();
-        int bad_line = ini_parse(path, take_advice, &gpu);
-        if (bad_line < 0)
-            note("warning: no advice on GPUs, as %s can't be read: %s", path, strerror(errno));
-        else if (bad_line)
-            note("warning: %s:%d: expected '[section]' or 'key = value'", path, bad_line);
-        else if (*gpu.kind && !may_be_served(host, address))
-            json_array_append_new(list,
-                                  json_pack("{so so sO}", "description", json_text(gpu.kind),
-                                            "address", json_text(address), "advice", gpu.advice));
-        json_decref(gpu.advice);
-        if (bad_line)
-            break;
+    inventory found = {.host = host};
+    list_unserved_hardware(&found);
+
+    bp_error error;
+    if (found.count && read_advice(&found, &error) != BP_OK)
+        note("warning: advice on GPUs may be missing, as packages.ini can't be read: %s",
+             error.message);
+
+    json_t *gpus = json_array();
+    for (size_t i = 0; i < found.count; i++) {
+        const hardware *item = &found.items[i];
+        if (item->advice)
+            json_array_append_new(
+                gpus, json_pack("{so so so}", "description", json_text(item->kind), "address",
+                                json_text(item->address), "advice", item->advice));
     }
-    globfree(&files);
-    return list;
+    free(found.items);
+    return gpus;
+}
+
+static const char *text_of(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
 }
 
 void print_unserved_gpus(const json_t *list) {
-    size_t i, j;
-    const json_t *gpu, *advice;
     if (json_array_size(list))
         puts("\nGPUs that no plugin serves");
-    json_array_foreach (list, i, gpu) {
-        print_line("%s at %s", json_string_value(json_object_get(gpu, "description")),
-                   json_string_value(json_object_get(gpu, "address")));
-        json_array_foreach (json_object_get(gpu, "advice"), j, advice)
-            print_line("%-10s %s", j ? "        or" : "",
-                       json_string_value(json_object_get(advice, "text")));
+
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *gpu = json_array_get(list, i);
+        print_line("%s at %s", text_of(gpu, "description"), text_of(gpu, "address"));
+
+        const json_t *advice = json_object_get(gpu, "advice");
+        for (size_t j = 0; j < json_array_size(advice); j++)
+            print_line("%10s %s", j ? "or" : "", text_of(json_array_get(advice, j), "text"));
     }
 }
