@@ -8,16 +8,17 @@ import pytest
 from abi_layout import HEADERS, INCLUDE, code_of, describe
 from helpers import BUILD, CPU, MODELS, SOURCE, distance, logits_of, run_json
 
-EXAMPLE = SOURCE / "plugins/example/example.c"
+# A plugin's source and headers, as the first release had them. They never change.
+FIRST_RELEASE = SOURCE / "tests/abi/1.0"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]
 
 
 @pytest.mark.skipif(sys.maxsize < 2**32, reason="the stored offsets are for 64 bits")
-def test_every_offset_and_number_is_pinned():
-    pinned = set((SOURCE / "tests/abi/layout.txt").read_text().splitlines())
+def test_every_offset_and_number_is_as_promised():
+    promised = set((SOURCE / "tests/abi/layout.txt").read_text().splitlines())
     present = set(describe().splitlines())
-    assert not pinned - present, "these were promised; see docs/abi.md"
-    assert not present - pinned, "these are new; add them to tests/abi/layout.txt"
+    assert not promised - present, "these were promised; see docs/abi.md"
+    assert not present - promised, "these are new; add them to tests/abi/layout.txt"
 
 
 @pytest.mark.parametrize(
@@ -53,16 +54,25 @@ def test_a_table_can_be_written_in_cxx():
     assert "the required slot 'open'" in plugin["reason"]
 
 
-def test_a_plugin_of_the_first_header_still_works(monkeypatch):
+@pytest.mark.parametrize(
+    ("source", "headers"),
+    [
+        (FIRST_RELEASE / "example.c", FIRST_RELEASE),
+        (FIRST_RELEASE / "example.c", INCLUDE),
+        (SOURCE / "plugins/example/example.c", INCLUDE),
+    ],
+    ids=["old-binary", "old-source-rebuilt", "today"],
+)
+def test_a_plugin_of_any_version_works(monkeypatch, source, headers):
     monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:allocator_may_return_null=1")
-    kept = SOURCE / "tests/abi/1.0"
-    command = ["cc", "-O2", *STRICT, "-I", kept, "-shared", "-fPIC", "-Wl,-z,defs", EXAMPLE]
-    subprocess.run([*command, "-o", "old.so"], check=True)
-    result = run_json("check", "--plugin", "./old.so", "--case", "contract,binary,tangle")
+    command = ["cc", "-O2", *STRICT, "-I", headers, "-shared", "-fPIC", "-Wl,-z,defs", source]
+    subprocess.run([*command, "-o", "example.so"], check=True)
+
+    result = run_json("check", "--plugin", "./example.so", "--case", "contract,binary,tangle")
     assert result["passed"] >= 20 and result["failed"] == 0
 
     model, ids = MODELS / "llama-f16.gguf", range(3, 9)
-    both = ["--set", f"host.plugin_path=old.so:{CPU}", "--precision", "f32"]
+    both = ["--set", f"host.plugin_path=example.so:{CPU}", "--precision", "f32"]
     assert "example:0" in run_json("run", model, "-p", "a", "-n", 1, *both)["devices"]
     wanted = logits_of(model, ids, *both, "--device", "cpu")
     assert distance(logits_of(model, ids, *both), wanted) < 1e-5

@@ -13,6 +13,8 @@ static const bp_setting mock_settings[] = {
      .default_value = "discrete",
      .choices = "cpu, discrete, integrated, software, accelerator",
      .help = "Their kind."},
+    NUMBER("software", "0", "How many of the first are software devices instead."),
+    {.key = "description", .default_value = "Mock device", .help = "What they call themselves."},
     {.key = "memory",
      .type = BP_SETTING_SIZE,
      .default_value = "1 GiB",
@@ -54,30 +56,46 @@ static const bp_setting mock_settings[] = {
      .help = "A contract to break."},
 };
 
-/* Every call that can fail comes through here. */
+/* The choices of the setting `ids`, in order. */
+enum { IDS_BOTH, IDS_UUID, IDS_SAME, IDS_ZERO };
+
+static uint64_t amount_of(const bp_instance *instance, const char *key) {
+    return (uint64_t)mock_setting(instance, key);
+}
+
+static const char *text_of(const bp_instance *instance, const char *key) {
+    return instance->services->setting_text(instance->services->context, key);
+}
+
+/* Every call that can fail comes through here. `device` may be null. */
 static bp_status count_call(bp_instance *instance, bp_device *device, bp_error *error) {
-    bool chosen = __atomic_add_fetch(&instance->calls, 1, __ATOMIC_RELAXED) ==
-                  (uint64_t)mock_setting(instance, "fail_call");
-    if (device && __atomic_load_n(&device->lost, __ATOMIC_RELAXED))
+    uint64_t call = __atomic_add_fetch(&instance->calls, 1, __ATOMIC_RELAXED);
+    if (device && __atomic_load_n(&device->is_lost, __ATOMIC_RELAXED))
         return FAIL(error, BP_DEVICE_LOST, "the device is lost");
-    if (!chosen)
+    if (call != amount_of(instance, "fail_call"))
         return BP_OK;
-    bp_status status = (bp_status)mock_setting(instance, "fail_status");
+
     if (mock_setting(instance, "fail_signal"))
         (void)raise((int)mock_setting(instance, "fail_signal"));
     instance->services->log(instance->services->context, BP_LOG_DEBUG, "failing now");
+
+    bp_status status = (bp_status)mock_setting(instance, "fail_status");
     if (device && status == BP_DEVICE_LOST)
-        __atomic_store_n(&device->lost, true, __ATOMIC_RELAXED);
+        __atomic_store_n(&device->is_lost, true, __ATOMIC_RELAXED);
     return FAIL(error, status, "injected failure");
 }
+
+/* Devices ------------------------------------------------------------------------------------ */
 
 static bp_status mock_open(const bp_services *services, bp_instance **result,
                            uint32_t *device_count, bp_error *error) {
     bp_instance instance = {.services = services};
     TRY(count_call(&instance, NULL, error));
+
     *device_count = (uint32_t)mock_setting(&instance, "devices");
     if (!*device_count)
         return FAIL(error, BP_NOT_FOUND, "the mock was told to have none");
+
     *result = malloc(sizeof instance);
     if (!*result)
         return NO_MEMORY(error);
@@ -89,27 +107,40 @@ static void mock_close(bp_instance *instance) {
     free(instance);
 }
 
+static void give_ids(const bp_instance *instance, uint32_t index, bp_device_info *info) {
+    int64_t ids = mock_setting(instance, "ids");
+    if (ids == IDS_SAME)
+        index = 0;
+
+    uint32_t bus = ids == IDS_ZERO ? 0 : 10 + index;
+    if (ids != IDS_UUID)
+        format_into(info->pci_address, sizeof info->pci_address, "0000:%02x:00.0", bus);
+    if (ids != IDS_ZERO)
+        memset(info->uuid, 0xa0 + (int)index, sizeof info->uuid);
+}
+
 static bp_status mock_device_info(bp_instance *instance, uint32_t index, bp_device_info *info,
                                   bp_error *error) {
     TRY(count_call(instance, NULL, error));
-    info->kind = (uint32_t)mock_setting(instance, "kind") + 1;
-    format_into(info->description, sizeof info->description, "Mock device");
-    enum { BOTH, UUID, SAME, ZERO } ids = mock_setting(instance, "ids");
-    index = ids == SAME ? 0 : index;
-    if (ids != UUID)
-        format_into(info->pci_address, sizeof info->pci_address, "0000:%02x:00.0",
-                    ids == ZERO ? 0 : index + 10);
-    memset(info->uuid, ids == ZERO ? 0 : 0xa0 + (int)index, sizeof info->uuid);
-    format_into(info->machine, sizeof info->machine, "%s",
-                instance->services->setting_text(instance->services->context, "machine"));
+
+    info->kind = BP_KIND_CPU + (uint32_t)mock_setting(instance, "kind");
+    if (index < mock_setting(instance, "software"))
+        info->kind = BP_KIND_SOFTWARE;
+    format_into(info->description, sizeof info->description, "%s",
+                text_of(instance, "description"));
+    format_into(info->machine, sizeof info->machine, "%s", text_of(instance, "machine"));
+    give_ids(instance, index, info);
+
+    info->memory_total = amount_of(instance, "memory");
+    info->memory_free = info->memory_total;
     info->memory_is_host = (uint32_t)mock_setting(instance, "shares_memory");
-    info->memory_rate = (uint64_t)mock_setting(instance, "memory_rate");
-    info->compute_rate = (uint64_t)mock_setting(instance, "compute_rate");
-    info->link_rate = (uint64_t)mock_setting(instance, "link_rate");
-    info->link_latency = (uint64_t)mock_setting(instance, "link_latency");
-    info->memory_total = info->memory_free = (uint64_t)mock_setting(instance, "memory");
-    info->max_allocation = (uint64_t)mock_setting(instance, "max_allocation");
-    info->alignment = 512;
+    info->max_allocation = amount_of(instance, "max_allocation");
+    info->alignment = MOCK_ALIGNMENT;
+
+    info->memory_rate = amount_of(instance, "memory_rate");
+    info->compute_rate = amount_of(instance, "compute_rate");
+    info->link_rate = amount_of(instance, "link_rate");
+    info->link_latency = amount_of(instance, "link_latency");
     return BP_OK;
 }
 
@@ -117,6 +148,7 @@ static bp_status mock_device_open(bp_instance *instance, uint32_t index, bp_devi
                                   bp_error *error) {
     (void)index;
     TRY(count_call(instance, NULL, error));
+
     *device = NEW_ARRAY(bp_device, 1);
     if (!*device)
         return NO_MEMORY(error);
@@ -126,33 +158,45 @@ static bp_status mock_device_open(bp_instance *instance, uint32_t index, bp_devi
 
 static void mock_device_close(bp_device *device) {
     const bp_services *services = device->instance->services;
-    if (device->buffers || device->plans || device->pins || device->violations ||
-        device->queues[0] || device->queues[1])
+    bool is_busy = device->queues[BP_QUEUE_COMPUTE] || device->queues[BP_QUEUE_TRANSFER];
+
+    if (is_busy || device->buffers || device->plans || device->pins || device->violations)
         services->log(services->context, BP_LOG_WARNING,
                       "violation: the host leaked something, or broke a rule");
     free(device);
 }
 
+/* Memory ------------------------------------------------------------------------------------- */
+
+static bool has_room(const bp_device *device, uint64_t bytes) {
+    uint64_t memory = amount_of(device->instance, "true_memory");
+    if (!memory)
+        memory = amount_of(device->instance, "memory");
+
+    uint64_t largest = amount_of(device->instance, "max_allocation");
+    return bytes <= memory - device->bytes && (!largest || bytes <= largest);
+}
+
 static bp_status mock_alloc(bp_device *device, uint64_t bytes, bp_buffer **buffer,
                             bp_error *error) {
     TRY(count_call(device->instance, device, error));
-    uint64_t cap = (uint64_t)mock_setting(device->instance, "max_allocation");
-    int64_t memory_size = mock_setting(device->instance, "true_memory");
-    if (bytes > (uint64_t)(memory_size ? memory_size : mock_setting(device->instance, "memory")) -
-                    device->bytes ||
-        (cap && bytes > cap))
+    if (!has_room(device, bytes))
         return FAIL(error, BP_OUT_OF_MEMORY, "the mock is out of memory");
+
     *buffer = NEW_ARRAY(bp_buffer, 1);
-    char *memory =
-        *buffer ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                : MAP_FAILED;
+    if (!*buffer)
+        return NO_MEMORY(error);
+    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
         free(*buffer);
         return NO_MEMORY(error);
     }
+
+    /* As floats these are NaN, so whatever reads them before writing shows it. */
     memset(memory, 0xff, bytes);
     mprotect(memory, bytes, PROT_NONE);
     **buffer = (bp_buffer){.memory = memory, .bytes = bytes};
+
     device->buffers++;
     device->allocations++;
     device->bytes += bytes;
@@ -162,8 +206,10 @@ static bp_status mock_alloc(bp_device *device, uint64_t bytes, bp_buffer **buffe
 
 static void mock_free(bp_device *device, bp_buffer *buffer) {
     pthread_mutex_lock(&device->lock);
-    device->violations += buffer->jobs != 0;
+    if (buffer->jobs)
+        device->violations++;
     pthread_mutex_unlock(&device->lock);
+
     device->buffers--;
     device->bytes -= buffer->bytes;
     munmap(buffer->memory, buffer->bytes);
@@ -176,14 +222,15 @@ static bp_status queue_transfer(bp_device *device, const bp_transfer *transfer, 
     device->transfers++;
     if (!transfer->bytes)
         device->violations++;
+
     job copy = {.after = transfer->after,
                 .transfer = *transfer,
                 .is_packed = transfer->packed != NULL,
                 .source = source,
                 .target = target,
                 .binding_count = 1};
-    return mock_enqueue(device, transfer->queue, copy, &(bp_binding){transfer->buffer, 0}, done,
-                        error);
+    bp_binding buffer = {.buffer = transfer->buffer};
+    return mock_enqueue(device, transfer->queue, copy, &buffer, done, error);
 }
 
 static bp_status mock_set_tensor(bp_device *device, const bp_transfer *transfer, const void *source,
@@ -193,22 +240,50 @@ static bp_status mock_set_tensor(bp_device *device, const bp_transfer *transfer,
 
 static bp_status mock_get_tensor(bp_device *device, const bp_transfer *transfer, void *target,
                                  bp_event *done, bp_error *error) {
-    return transfer->packed ? FAIL(error, BP_UNSUPPORTED, "it is packed")
-                            : queue_transfer(device, transfer, NULL, target, done, error);
+    if (transfer->packed)
+        return FAIL(error, BP_UNSUPPORTED, "it is packed");
+    return queue_transfer(device, transfer, NULL, target, done, error);
+}
+
+/* Graphs ------------------------------------------------------------------------------------- */
+
+static bool is_told_to_decline(const bp_instance *instance, uint32_t op) {
+    const char *list = text_of(instance, "decline");
+    while (*list) {
+        char *end;
+        unsigned long listed = strtoul(list, &end, 10);
+        if (end == list)
+            return false;
+        if (listed == op)
+            return true;
+        list = end + strspn(end, ", ");
+    }
+    return false;
+}
+
+/* The host checks nothing about a vendor's op but that its tensors exist. */
+static bool is_sound_row_sum(const bp_partition *partition, const bp_node *node) {
+    const bp_tensor *input = bp_tensor_at(partition, node->input[0]);
+    const bp_tensor *output = bp_tensor_at(partition, node->output);
+
+    return node->op == MOCK_OP_ROW_SUMS && input->type == MOCK_TYPE_NIBBLES &&
+           input->base == node->input[0] && output->type == BP_TYPE_F32 &&
+           output->base == node->output && bp_tensor_values(output) == bp_tensor_rows(input);
 }
 
 static bp_status mock_supports(bp_device *device, const bp_partition *partition,
                                bp_verdict *verdicts, uint32_t stride, bp_error *error) {
     TRY(count_call(device->instance, device, error));
     judge_known_nodes(partition, verdicts, stride);
-    const bp_services *services = device->instance->services;
+
     for (uint32_t n = 0; n < partition->node_count; n++) {
+        const bp_node *node = bp_node_at(partition, n);
         bp_verdict *verdict = bp_verdict_at(verdicts, stride, n);
-        verdict->supported |= mock_setting(device->instance, "fault") == FAULT_ACCEPTS_ALL;
-        char *list = (char *)services->setting_text(services->context, "decline");
-        for (unsigned long op; (op = strtoul(list + (*list == ','), &list, 10));)
-            if (op == bp_node_at(partition, n)->op)
-                *verdict = (bp_verdict){0, "the mock was told to decline it"};
+
+        if (is_sound_row_sum(partition, node) || has_fault(device, FAULT_ACCEPTS_ALL))
+            *verdict = (bp_verdict){.supported = 1};
+        if (is_told_to_decline(device->instance, node->op))
+            *verdict = (bp_verdict){.reason = "the mock was told to decline it"};
     }
     return BP_OK;
 }
@@ -227,13 +302,16 @@ static bp_status mock_prepare(bp_device *device, const bp_partition *partition, 
             return FAIL(error, BP_UNSUPPORTED, "its kernel didn't compile");
     if (flags & BP_PREPARE_SIZES_ONLY)
         return BP_OK;
+
     bp_plan *plan = NEW_ARRAY(bp_plan, 1);
     if (!plan)
         return NO_MEMORY(error);
-    if (copy_partition(partition, &plan->partition, error) != BP_OK) {
+    bp_status status = copy_partition(partition, &plan->partition, error);
+    if (status != BP_OK) {
         free_plan(plan);
-        return BP_OUT_OF_MEMORY;
+        return status;
     }
+
     plan->scratch_count = needs->scratch_count;
     device->plans++;
     device->prepares++;
@@ -242,7 +320,8 @@ static bp_status mock_prepare(bp_device *device, const bp_partition *partition, 
 }
 
 static void mock_release(bp_device *device, bp_plan *plan) {
-    device->violations += plan->jobs != 0;
+    if (plan->jobs)
+        device->violations++;
     device->plans--;
     free_plan(plan);
 }
@@ -250,22 +329,25 @@ static void mock_release(bp_device *device, bp_plan *plan) {
 static bp_status mock_compute(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
                               bp_event *done, bp_error *error) {
     TRY(count_call(device->instance, device, error));
-    uint32_t bound = plan->partition.binding_count, count = bound + plan->scratch_count;
+
+    uint32_t slot_count = plan->partition.binding_count;
+    uint32_t count = slot_count + plan->scratch_count;
     bp_binding *bindings = NEW_ARRAY(bp_binding, count);
     if (!bindings)
         return NO_MEMORY(error);
-    bool stale = mock_setting(device->instance, "fault") == FAULT_STALE_BINDINGS;
-    for (uint32_t i = 0; i < count; i++) {
-        bindings[i] = *(i < bound ? bp_binding_at(dispatch, dispatch->bindings, i)
-                                  : bp_binding_at(dispatch, dispatch->scratch, i - bound));
-        if (stale && plan->first_bindings)
+    for (uint32_t i = 0; i < slot_count; i++)
+        bindings[i] = *bp_binding_at(dispatch, dispatch->bindings, i);
+    for (uint32_t i = 0; i < plan->scratch_count; i++)
+        bindings[slot_count + i] = *bp_binding_at(dispatch, dispatch->scratch, i);
+
+    if (plan->first_bindings && has_fault(device, FAULT_STALE_BINDINGS))
+        for (uint32_t i = 0; i < count; i++)
             bindings[i].offset = plan->first_bindings[i].offset;
-    }
+
     device->computes++;
-    bp_status status =
-        mock_enqueue(device, BP_QUEUE_COMPUTE,
-                     (job){.after = dispatch->after, .plan = plan, .binding_count = count},
-                     bindings, done, error);
+    job run = {.after = dispatch->after, .plan = plan, .binding_count = count};
+    bp_status status = mock_enqueue(device, BP_QUEUE_COMPUTE, run, bindings, done, error);
+
     if (plan->first_bindings)
         free(bindings);
     else
@@ -276,17 +358,26 @@ static bp_status mock_compute(bp_device *device, bp_plan *plan, const bp_dispatc
 static bp_status mock_event_wait(bp_device *device, bp_event event, uint64_t timeout_ns,
                                  bp_error *error) {
     pthread_mutex_lock(&device->lock);
-    bool finished = mock_run_until(device, event, timeout_ns == 0), ran_out = device->ran_out;
+    bool is_complete = mock_run_until(device, event, timeout_ns == 0);
+    bool ran_out = device->ran_out;
     device->ran_out = false;
     pthread_mutex_unlock(&device->lock);
+
     if (ran_out)
         return NO_MEMORY(error);
-    return finished ? count_call(device->instance, device, error) : BP_PENDING;
+    if (!is_complete)
+        return BP_PENDING;
+    return count_call(device->instance, device, error);
 }
 
+/* Extensions --------------------------------------------------------------------------------- */
+
 static bp_status mock_pin(bp_device *device, void *memory, uint64_t bytes, bp_error *error) {
+    enum { SMALLEST_PAGE = 4096 };
     (void)error;
-    device->violations += ((uintptr_t)memory | bytes) % 4096 != 0;
+
+    if ((uintptr_t)memory % SMALLEST_PAGE || bytes % SMALLEST_PAGE)
+        device->violations++;
     device->pins++;
     return BP_OK;
 }
@@ -297,15 +388,19 @@ static void mock_unpin(bp_device *device, void *memory) {
 }
 
 static void mock_choose(bp_device *device, const bp_partition *graph, bp_packing *packings) {
-    bool *packable =
-        mock_setting(device->instance, "pack") ? NEW_ARRAY(bool, graph->tensor_count) : NULL;
-    if (packable)
-        find_packable_weights(graph, packable);
-    for (uint32_t t = 0; packable && t < graph->tensor_count; t++)
+    if (!mock_setting(device->instance, "pack"))
+        return;
+    bool *packable = NEW_ARRAY(bool, graph->tensor_count);
+    if (!packable)
+        return;
+
+    find_packable_weights(graph, packable);
+    for (uint32_t t = 0; t < graph->tensor_count; t++) {
+        const bp_tensor *weight = bp_tensor_at(graph, t);
         if (packable[t])
-            packings[t] = (bp_packing){.layout = MOCK_LAYOUT,
-                                       .size = bp_tensor_at(graph, t)->size,
-                                       .unit = (uint64_t)bp_tensor_at(graph, t)->stride[2]};
+            packings[t] = (bp_packing){
+                .layout = MOCK_LAYOUT, .size = weight->size, .unit = (uint64_t)weight->stride[2]};
+    }
     free(packable);
 }
 
@@ -319,20 +414,21 @@ static const char *mock_counter(bp_device *device, uint32_t index, uint64_t *val
                     {"transfers", device->transfers},   {"violations", device->violations}};
     if (index >= COUNT_OF(counters))
         return NULL;
+
     *value = counters[index].value;
     return counters[index].name;
 }
 
 static const void *mock_extension(bp_device *device, const char *name) {
-    (void)device;
     static const bp_pin_extension pin = {mock_pin, mock_unpin};
     static const bp_packing_extension packing = {mock_choose};
     static const bp_counters_extension counters = {mock_counter};
-    if (strcmp(name, BP_PIN_EXTENSION) == 0)
-        return &pin;
-    if (strcmp(name, BP_PACKING_EXTENSION) == 0)
-        return &packing;
-    return strcmp(name, BP_COUNTERS_EXTENSION) == 0 ? &counters : NULL;
+    static const named_extension all[] = {{BP_PIN_EXTENSION, &pin},
+                                          {BP_PACKING_EXTENSION, &packing},
+                                          {BP_COUNTERS_EXTENSION, &counters}};
+
+    (void)device;
+    return find_extension(all, COUNT_OF(all), name);
 }
 
 const bp_plugin *bp_plugin_v1(void) {

@@ -21,11 +21,16 @@
 extern "C" {
 #endif
 
+/* Any thread may call these four. The strings that they return are constants. */
+
+/* The library's release, as in "1.0.0". */
 BP_EXPORT const char *bp_version(void);
-/* Lower-case names. A GGUF type that Backplane can't compute has one too. Null if unknown. */
+/* In lower case, as in "q4_k". GGUF's types that Backplane can't compute with have names too. Null
+ * for an unknown type, or a vendor's. */
 BP_EXPORT const char *bp_type_name(uint32_t type);
+/* In lower case, as in "rms_norm". Every vendor's op is "vendor". Null for an unknown op. */
 BP_EXPORT const char *bp_op_name(uint32_t op);
-/* 0 if there is no such op. */
+/* The reverse, in any letter case. 0 if there is no such op. */
 BP_EXPORT uint32_t bp_op_by_name(const char *name);
 
 #ifdef __cplusplus

@@ -1,7 +1,8 @@
 /* Tensors, ops and the flat graphs that plugins run. docs/ops.md gives each op's exact meaning.
  *
  * Numbers here are never reused, and an op's inputs and parameters never change: a new meaning is
- * a new op. SPDX-License-Identifier: MIT */
+ * a new op. The functions here only read their arguments, so any thread may call them.
+ * SPDX-License-Identifier: MIT */
 #ifndef BACKPLANE_OPS_H
 #define BACKPLANE_OPS_H
 
@@ -150,21 +151,23 @@ enum {
     BP_OP_AVG_POOL = 130
 };
 
-/* Numbers from here up are for a plugin's own ops and types (since 1.1). The upper 16 bits are an
- * id from 1 to 0xffff, which keeps vendors apart: use your PCI vendor id, or pick one at random. */
+/* Numbers from here up are for a plugin's own ops and types (since 1.1). Their upper 16 bits are an
+ * id from 1 to 0xffff that keeps vendors apart: use your PCI vendor id, or pick one at random. So
+ * op 7 of vendor 0xabcd is 0xabcdU * BP_VENDOR_BASE + 7. */
 #define BP_VENDOR_BASE 0x10000
-/* `number` is from 0 to 0xffff. */
-#define BP_VENDOR_OP(id, number) ((uint32_t)(id) << 16 | (uint32_t)(number))
-/* A type's number holds the size of its blocks, which is all that the host needs to know of it:
- * 2 to the power of `values_log2` (0 to 15) values in `bytes` (1 to 4095). */
-#define BP_VENDOR_TYPE(id, values_log2, bytes) BP_VENDOR_OP(id, (values_log2) << 12 | (bytes))
 
 /* Whether an op's or a type's number is a vendor's. */
 static inline int bp_is_vendor(uint32_t number) {
     return number >= BP_VENDOR_BASE;
 }
 
-/* The blocks of a vendor's type. The other functions here know only the types listed above. */
+/* The number of a vendor's type. It holds the size of the type's blocks, which is all that the host
+ * needs to know: 2 to the power of `values_log2` (0 to 15) values, in `bytes` (1 to 4095). */
+static inline uint32_t bp_vendor_type(uint32_t id, uint32_t values_log2, uint32_t bytes) {
+    return id << 16 | values_log2 << 12 | bytes;
+}
+
+/* The blocks of such a type. The other functions here know only the types listed above. */
 static inline bp_block bp_vendor_block(uint32_t type) {
     return bp_make_block(1U << (type >> 12 & 0xf), type & 0xfff);
 }
@@ -183,10 +186,10 @@ enum {
 /* A base tensor owns contiguous bytes. A view names part of a base, and has its type, layout and
  * role. `size`, `slot` and `scratch_offset` are set on bases only. */
 typedef struct bp_tensor {
-    uint32_t type;
+    uint32_t type;   /* a BP_TYPE_*, or a vendor's */
     uint32_t layout; /* 0 for GGUF's, or a number that this device's packing extension chose */
-    uint32_t role;
-    uint32_t base;           /* its own index, unless it is a view */
+    uint32_t role;   /* a BP_ROLE_* */
+    uint32_t base;   /* its own index, unless it is a view */
     int64_t shape[BP_RANK];  /* in values; each from 1 to INT32_MAX */
     int64_t stride[BP_RANK]; /* in bytes, never negative; the last steps one block */
     uint64_t offset;         /* bytes from the start of the base */
@@ -197,18 +200,19 @@ typedef struct bp_tensor {
 } bp_tensor;
 
 typedef struct bp_attention_params {
-    float scale;
+    float scale;     /* of q . k; usually 1 / sqrt(head size) */
     float soft_cap;  /* 0 for none */
     uint32_t causal; /* 0 or 1 */
     uint32_t window; /* 0 for none */
 } bp_attention_params;
 
+/* Which values RoPE rotates together: neighbours, or those that are dims / 2 apart. */
 enum { BP_ROPE_ADJACENT = 0, BP_ROPE_HALVES = 1 };
 
 typedef struct bp_rope_params {
-    uint32_t dims; /* leading values of each head that turn; even */
-    uint32_t pairing;
-    float base;
+    uint32_t dims;        /* leading values of each head that are rotated; even */
+    uint32_t pairing;     /* a BP_ROPE_* */
+    float base;           /* of the frequencies, often called theta */
     float position_scale; /* 1 for none */
     float magnitude;      /* 1 for none */
     float ramp_start;     /* YaRN: the pairs over which position_scale fades in; 0, 0 for none */
@@ -223,12 +227,16 @@ typedef struct bp_window_params {
     uint32_t dilation[2];
 } bp_window_params;
 
+/* x * factor + bias */
 typedef struct bp_scale_params {
     float factor, bias;
 } bp_scale_params;
+
 typedef struct bp_clamp_params {
     float low, high;
 } bp_clamp_params;
+
+/* How many zeros to put on each side of each axis. */
 typedef struct bp_pad_params {
     uint32_t before[BP_RANK], after[BP_RANK];
 } bp_pad_params;
@@ -251,11 +259,11 @@ typedef union bp_params {
 
 /* Tensor 0 is a placeholder, so an index of 0 means "absent". */
 typedef struct bp_node {
-    uint32_t op;
-    uint32_t precision;
-    uint32_t output;
+    uint32_t op;        /* a BP_OP_*, or a vendor's */
+    uint32_t precision; /* a BP_PRECISION_*, for an op that takes one */
+    uint32_t output;    /* the index of a tensor */
     uint32_t reserved;
-    uint32_t input[BP_MAX_INPUTS];
+    uint32_t input[BP_MAX_INPUTS]; /* likewise */
     bp_params params;
 } bp_node;
 
@@ -265,13 +273,14 @@ typedef struct bp_partition {
     uint32_t size;
     uint32_t binding_count; /* bases that aren't scratch; their slots run from 0 */
     uint32_t node_count;
-    uint32_t node_stride;
-    uint32_t tensor_count;
+    uint32_t node_stride;  /* bytes from one node to the next, which a later host may raise */
+    uint32_t tensor_count; /* with the placeholder */
     uint32_t tensor_stride;
     const bp_node *nodes;
     const bp_tensor *tensors;
 } bp_partition;
 
+/* The results of these two point into the partition. */
 static inline const bp_node *bp_node_at(const bp_partition *partition, uint32_t index) {
     const void *node = (const char *)partition->nodes + (size_t)index * partition->node_stride;
     return (const bp_node *)node;
@@ -283,6 +292,7 @@ static inline const bp_tensor *bp_tensor_at(const bp_partition *partition, uint3
     return (const bp_tensor *)tensor;
 }
 
+/* A row runs along the last axis. */
 static inline int64_t bp_tensor_rows(const bp_tensor *tensor) {
     return tensor->shape[0] * tensor->shape[1] * tensor->shape[2];
 }
@@ -291,13 +301,17 @@ static inline int64_t bp_tensor_values(const bp_tensor *tensor) {
     return bp_tensor_rows(tensor) * tensor->shape[3];
 }
 
+/* Whether its values lie in order, with no gaps. */
 static inline int bp_tensor_is_contiguous(const bp_tensor *tensor) {
-    int64_t expected = bp_block_bytes(tensor->type);
-    for (int axis = BP_RANK - 1; axis >= 0; axis--) {
+    const int last = BP_RANK - 1;
+    if (tensor->shape[last] > 1 && tensor->stride[last] != bp_block_bytes(tensor->type))
+        return 0;
+
+    int64_t expected = bp_row_bytes(tensor->type, tensor->shape[last]);
+    for (int axis = last - 1; axis >= 0; axis--) {
         if (tensor->shape[axis] > 1 && tensor->stride[axis] != expected)
             return 0;
-        expected = axis == BP_RANK - 1 ? bp_row_bytes(tensor->type, tensor->shape[axis])
-                                       : expected * tensor->shape[axis];
+        expected *= tensor->shape[axis];
     }
     return 1;
 }

@@ -58,10 +58,10 @@ bp_fail(bp_error *error, bp_status status, const char *format, ...) {
 }
 
 /* Handles. Each plugin defines these structs as it likes. */
-typedef struct bp_instance bp_instance;
-typedef struct bp_device bp_device;
-typedef struct bp_buffer bp_buffer;
-typedef struct bp_plan bp_plan;
+typedef struct bp_instance bp_instance; /* the plugin, from open to close */
+typedef struct bp_device bp_device;     /* from device_open to device_close */
+typedef struct bp_buffer bp_buffer;     /* device memory, from alloc to free */
+typedef struct bp_plan bp_plan; /* a partition that is ready to run, from prepare to release */
 
 /* Settings and services ---------------------------------------------------------------------- */
 
@@ -77,13 +77,13 @@ enum {
 /* One key of the section [plugin.NAME]. The host checks values before `open`, and takes a type that
  * it doesn't know for text. The host's own key there is `isolate`. */
 typedef struct bp_setting {
-    const char *key; /* lower case */
-    const char *default_value;
-    const char *help;
-    const char *choices; /* separated by commas */
+    const char *key;           /* lower case */
+    const char *default_value; /* as a user would write it; never null */
+    const char *help;          /* a sentence for `backplane config` */
+    const char *choices;       /* separated by commas */
     int64_t minimum;
     int64_t maximum; /* both zero: any */
-    uint32_t type;
+    uint32_t type;   /* a BP_SETTING_* */
     uint32_t reserved;
 } bp_setting;
 
@@ -94,8 +94,9 @@ typedef struct bp_services {
     uint32_t size;
     uint32_t reserved;
     void *context;
+    /* Takes a BP_LOG_* level and one line, which the host starts with the plugin's name. */
     void (*log)(void *context, uint32_t level, const char *message);
-    /* The value of a declared setting; null or 0 for any other key. */
+    /* The value of a declared setting; null or 0 for any other key. A text lasts until close. */
     const char *(*setting_text)(void *context, const char *key);
     int64_t (*setting_number)(void *context, const char *key);
     /* This plugin's own folder for caches, which may not exist yet; null if there is none. */
@@ -115,14 +116,14 @@ enum {
 /* The host zeroes it and sets `size`. Zero or empty means "unknown" or "no limit". */
 typedef struct bp_device_info {
     uint32_t size;
-    uint32_t kind;
-    char description[128];
-    char machine[64];     /* empty for this one */
-    char pci_address[32]; /* as in 0000:01:00.0 */
-    uint8_t uuid[16];
-    uint64_t memory_total;
-    uint64_t memory_free;
-    uint64_t max_allocation;
+    uint32_t kind;           /* a BP_KIND_* */
+    char description[128];   /* the product's name, for people */
+    char machine[64];        /* empty for this one */
+    char pci_address[32];    /* as in 0000:01:00.0 */
+    uint8_t uuid[16];        /* with the address, it shows which devices are one card */
+    uint64_t memory_total;   /* bytes */
+    uint64_t memory_free;    /* bytes; the host takes no more, unless settings say so */
+    uint64_t max_allocation; /* bytes in the largest buffer */
     uint32_t alignment;      /* of a binding's offset: a power of two */
     uint32_t memory_is_host; /* 1 if its memory is the host's */
     uint64_t memory_rate;    /* rough bytes a second */
@@ -151,9 +152,10 @@ typedef struct bp_event {
 
 enum { BP_TRANSFER_WEIGHT = 1 /* a later run is likely to send the same bytes */ };
 
+/* A copy between host memory and a buffer. */
 typedef struct bp_transfer {
     uint32_t size;
-    uint32_t queue;
+    uint32_t queue; /* a BP_QUEUE_* */
     bp_event after; /* an earlier event of this device to wait for */
     bp_buffer *buffer;
     uint64_t offset; /* any byte of the buffer */
@@ -162,14 +164,15 @@ typedef struct bp_transfer {
      * host memory holds its GGUF bytes from `packed_position`, a multiple of the packing's unit. */
     const bp_tensor *packed;
     uint64_t packed_position;
-    uint64_t flags; /* hints */
+    uint64_t flags; /* hints: any of BP_TRANSFER_* */
 } bp_transfer;
 
 /* Graphs ------------------------------------------------------------------------------------- */
 
+/* Whether a device can run one node. */
 typedef struct bp_verdict {
     uint32_t supported; /* the host zeroes it, so whatever a plugin doesn't know is declined */
-    char reason[92];    /* why not */
+    char reason[92];    /* why not; users see it */
 } bp_verdict;
 
 static inline bp_verdict *bp_verdict_at(bp_verdict *verdicts, uint32_t stride, uint32_t index) {
@@ -192,6 +195,7 @@ typedef struct bp_needs {
     uint64_t max_allocation; /* in: no scratch buffer may be larger */
 } bp_needs;
 
+/* Where a base tensor or a scratch buffer starts. */
 typedef struct bp_binding {
     bp_buffer *buffer;
     uint64_t offset;
@@ -201,11 +205,12 @@ typedef struct bp_binding {
 typedef struct bp_dispatch {
     uint32_t size;
     uint32_t binding_stride;
-    bp_event after;
+    bp_event after;             /* an earlier event of this device to wait for */
     const bp_binding *bindings; /* the partition's binding_count, by slot */
     const bp_binding *scratch;  /* the needs' scratch_count */
 } bp_dispatch;
 
+/* `array` is the dispatch's `bindings` or its `scratch`. */
 static inline const bp_binding *bp_binding_at(const bp_dispatch *dispatch, const bp_binding *array,
                                               uint32_t index) {
     const void *binding = (const char *)array + (size_t)index * dispatch->binding_stride;
@@ -214,51 +219,60 @@ static inline const bp_binding *bp_binding_at(const bp_dispatch *dispatch, const
 
 /* The table ---------------------------------------------------------------------------------- */
 
-/* Every slot but `extension` is required. A call that fails has queued nothing, and leaves nothing
- * to free. */
+/* Every slot but `extension` is required. A call that fails has queued nothing, leaves nothing to
+ * free, and says why in `error`, which is never null. BP_PLUGIN_HEADER fills the first fields. */
 typedef struct bp_plugin {
     uint32_t size;
     uint16_t abi_major;
+    /* The host sends no op or type that came with a later minor version. */
     uint16_t abi_minor;
     /* The host sends no node or tensor that has a nonzero byte beyond these sizes. */
     uint32_t node_size;
     uint32_t tensor_size;
     uint32_t setting_stride;
     uint32_t setting_count;
-    const bp_setting *settings;
-    const char *name; /* lower-case letters, digits, '-' and '_' */
-    const char *description;
+    const bp_setting *settings; /* the keys of [plugin.NAME]; may be null if there are none */
+    const char *name;           /* lower-case letters, digits, '-' and '_' */
+    const char *description;    /* a few words for `backplane doctor`; may be null */
 
-    /* With no driver or no device, return BP_NOT_FOUND and say why. */
+    /* Opens the driver, and counts its devices. With no driver or no device, return BP_NOT_FOUND
+     * and say why. */
     bp_status (*open)(const bp_services *services, bp_instance **instance, uint32_t *device_count,
                       bp_error *error);
+    /* Comes after every device_close. */
     void (*close)(bp_instance *instance);
+    /* Describes a device without opening it. Write no more than info->size bytes. */
     bp_status (*device_info)(bp_instance *instance, uint32_t index, bp_device_info *info,
                              bp_error *error);
 
+    /* A host opens a device once for all its sessions, and may open it anew after closing it. */
     bp_status (*device_open)(bp_instance *instance, uint32_t index, bp_device **device,
                              bp_error *error);
+    /* Comes after its buffers are freed and its plans released. */
     void (*device_close)(bp_device *device);
 
-    /* The contents are undefined. `bytes` is never 0. */
+    /* The contents are undefined. `bytes` is never 0. BP_OUT_OF_MEMORY if there is no room. */
     bp_status (*alloc)(bp_device *device, uint64_t bytes, bp_buffer **buffer, bp_error *error);
     void (*free)(bp_device *device, bp_buffer *buffer);
-    /* A null source writes zeros. */
+    /* Queues a copy to the device, and gives its event in *done. A null source writes zeros. */
     bp_status (*set_tensor)(bp_device *device, const bp_transfer *transfer, const void *source,
                             bp_event *done, bp_error *error);
-    /* May refuse a packed weight with BP_UNSUPPORTED. */
+    /* Likewise from the device. May refuse a packed weight with BP_UNSUPPORTED. */
     bp_status (*get_tensor)(bp_device *device, const bp_transfer *transfer, void *target,
                             bp_event *done, bp_error *error);
 
-    /* Fills one verdict for each node; find it with bp_verdict_at. Decline an op, a type or a
-     * precision that you don't know. */
+    /* Fills one verdict for each node; find it with bp_verdict_at. Accept only the ops and types
+     * that your own code lists. A range of numbers, or whatever ops.h knows, would claim new ones
+     * as soon as the plugin is rebuilt. A node whose op is 0 stands for one that is too new. */
     bp_status (*supports)(bp_device *device, const bp_partition *partition, bp_verdict *verdicts,
                           uint32_t verdict_stride, bp_error *error);
-    /* Needs no buffers. BP_UNSUPPORTED, as for a kernel that won't compile, sends to another
-     * device the nodes that `supports` then declines, or else all of them. */
+    /* Makes a plan for nodes that `supports` accepted, and needs no buffers. BP_UNSUPPORTED, as for
+     * a kernel that won't compile, sends to another device the nodes that `supports` then declines,
+     * or else all of them. */
     bp_status (*prepare)(bp_device *device, const bp_partition *partition, uint32_t flags,
                          bp_needs *needs, bp_plan **plan, bp_error *error);
-    /* Runs on the compute queue. Bindings may differ from those of the last call. */
+    /* Queues a run of the plan on the compute queue. Bindings may differ from those of the last
+     * call. */
     bp_status (*compute)(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
                          bp_event *done, bp_error *error);
     void (*release)(bp_device *device, bp_plan *plan);
@@ -293,7 +307,7 @@ typedef struct bp_import_extension {
                         bp_error *error);
 } bp_import_extension;
 
-/* Makes transfers to and from whole pages of host memory direct, until they are unpinned. */
+/* Page-locks whole pages of host memory, so that transfers to and from them are direct. */
 #define BP_PIN_EXTENSION "pin-1"
 typedef struct bp_pin_extension {
     bp_status (*pin)(bp_device *device, void *memory, uint64_t bytes, bp_error *error);
@@ -305,9 +319,9 @@ typedef struct bp_pin_extension {
 enum { BP_PACKING_CAN_WAIT = 1 /* the host may import the weight at first, and pack it later */ };
 typedef struct bp_packing {
     uint32_t layout; /* 0 keeps GGUF's */
-    uint32_t flags;
-    uint64_t size; /* bytes on the device */
-    uint64_t unit; /* uploads start at multiples of this many GGUF bytes */
+    uint32_t flags;  /* any of BP_PACKING_* */
+    uint64_t size;   /* bytes on the device */
+    uint64_t unit;   /* uploads start at multiples of this many GGUF bytes */
 } bp_packing;
 
 typedef struct bp_packing_extension {
@@ -367,10 +381,11 @@ typedef struct bp_isolation_extension {
 
 /* Of a plugin with no devices: serves this host's devices to another. */
 #define BP_SERVING_EXTENSION "serving-1"
+/* A host's devices, numbered from 0. It lasts as long as that host. */
 typedef struct bp_offer {
     uint32_t size;
     uint32_t device_count;
-    void *context;
+    void *context; /* pass it back as the first argument */
     /* Set the size of `info`. Its name, limit and cap are those of the host's settings. */
     void (*describe)(void *context, uint32_t index, bp_device_info *info);
     /* Whether those settings keep this op off the device. */

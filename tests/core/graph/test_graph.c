@@ -92,13 +92,15 @@ TEST(bad_nodes_are_refused) {
         "must be zero");
 }
 
+static bp_value copy_over_itself(void) {
+    bp_value kept = state(BP_TYPE_F32, bp_shape2(4, 4));
+    return bp_copy_to(g, kept, bp_transpose(g, kept, 2, 3));
+}
+
 TEST(only_state_is_written_and_never_over_itself) {
-    bp_value kept;
     assert_refused(bp_copy_to(g, floats(1, 2, 3), floats(1, 2, 3)), "only state");
     assert_refused(bp_copy_to(g, 0, floats(1, 2, 3)), "missing");
-    assert_refused((kept = state(BP_TYPE_F32, bp_shape2(4, 4)),
-                    bp_copy_to(g, kept, bp_transpose(g, kept, 2, 3))),
-                   "shares the target's memory");
+    assert_refused(copy_over_itself(), "shares the target's memory");
     assert_refused(bp_copy_to(g,
                               bp_view(g, state(BP_TYPE_F32, bp_shape1(8)), bp_shape2(2, 3),
                                       bp_shape2(4, 4), 0),
@@ -113,14 +115,17 @@ TEST(misuse_of_a_graph_is_an_error) {
     const float data[6] = {1, 2, 3, 4, 5, 6};
     restart();
     assert_fails(bp_graph_run(g, &test_error), BP_INVALID, "no nodes");
+
     bp_value x = floats(1, 2, 3), y = bp_graph_output(g, bp_transpose(g, x, 2, 3));
     assert_fails(bp_graph_run(g, &test_error), BP_INVALID, "has no data");
     assert_fails(bp_graph_bind(g, x, data, 20, &test_error), BP_INVALID, "takes 24 bytes");
     assert_fails(bp_graph_bind(g, y, data, 24, &test_error), BP_INVALID, "isn't an input");
+
     assert_ok(bp_graph_bind(g, x, data, 24, &test_error));
     assert_ok(bp_graph_run(g, NULL));
     assert_memory_equal(bp_graph_result(g, y), ((float[]){1, 4, 2, 5, 3, 6}), 24);
     assert_null(bp_graph_result(g, x));
+
     assert_ok(bp_graph_bind(g, x, bp_graph_result(g, y), 24, &test_error));
     assert_fails(bp_graph_run(g, &test_error), BP_INVALID, "earlier result");
     assert_int_equal(bp_unary(g, BP_OP_TANH, x), 0);
@@ -135,10 +140,12 @@ TEST(structs_of_other_versions_are_read_by_size) {
     bp_resource weight;
     assert_ok(bp_session_add_weight(session, "w", BP_TYPE_F32, bp_shape1(1), &longer.source,
                                     &weight, &test_error));
+
     longer.later = 1;
     assert_fails(bp_session_add_weight(session, "w", BP_TYPE_F32, bp_shape1(1), &longer.source,
                                        &weight, &test_error),
                  BP_UNSUPPORTED, "newer");
+
     longer.source.size = 0;
     assert_fails(bp_session_add_weight(session, "w", BP_TYPE_F32, bp_shape1(1), &longer.source,
                                        &weight, &test_error),
@@ -148,53 +155,82 @@ TEST(structs_of_other_versions_are_read_by_size) {
 static uint64_t address_of(bp_value value, int64_t index) {
     const bp_tensor *tensor = bp_tensor_at(bp_graph_contents(g), value);
     uint64_t address = tensor->offset;
-    for (int axis = BP_RANK - 1; axis >= 0; index /= tensor->shape[axis--])
+    for (int axis = BP_RANK - 1; axis >= 0; axis--) {
         address += (uint64_t)(index % tensor->shape[axis] * tensor->stride[axis]);
+        index /= tensor->shape[axis];
+    }
     return address;
 }
 
+static uint32_t random_below(uint64_t *random, uint32_t limit) {
+    return (uint32_t)(next_random(random) % limit);
+}
+
+/* A transposed slice. */
+static bp_value random_view(uint64_t *random) {
+    bp_value whole = bp_graph_input(g, BP_TYPE_F32, bp_shape4(2, 6, 4, 6));
+    uint32_t axis = random_below(random, BP_RANK);
+    bp_value slice = bp_slice(g, whole, axis, 0, 1 + random_below(random, 2));
+    return bp_transpose(g, slice, axis, random_below(random, BP_RANK));
+}
+
+/* Deals the prime factors of `values` out among the axes. */
+static bp_shape random_shape(uint64_t *random, int64_t values) {
+    bp_shape shape = bp_shape1(1);
+    for (int64_t factor = 2; values > 1; factor++)
+        for (; values % factor == 0; values /= factor)
+            shape.dim[random_below(random, BP_RANK)] *= factor;
+    return shape;
+}
+
 TEST(a_reshape_keeps_every_element_in_order) {
+    uint64_t random = 1;
     unsigned reshaped = 0;
-    for (uint64_t seed = 0, random = 1; seed < 3000; seed++) {
+    for (int round = 0; round < 3000; round++) {
         restart();
-        bp_value x = bp_graph_input(g, BP_TYPE_F32, bp_shape4(2, 6, 4, 6));
-        uint32_t axis = (uint32_t)(next_random(&random) % 4);
-        x = bp_transpose(g, bp_slice(g, x, axis, 0, 1 + (int64_t)(next_random(&random) % 2)), axis,
-                         (uint32_t)(next_random(&random) % 4));
-        int64_t count = bp_tensor_values(bp_tensor_at(bp_graph_contents(g), x)), left = count;
-        bp_shape shape = bp_shape1(1);
-        for (int64_t factor = 2; left > 1; factor += left % factor != 0) {
-            if (left % factor == 0) {
-                shape.dim[next_random(&random) % 4] *= factor;
-                left /= factor;
-            }
-        }
-        bp_value y = bp_reshape(g, x, shape);
-        reshaped += y != 0;
-        for (int64_t i = 0; y && i < count; i++)
+        bp_value x = random_view(&random);
+        int64_t count = bp_tensor_values(bp_tensor_at(bp_graph_contents(g), x));
+        bp_value y = bp_reshape(g, x, random_shape(&random, count));
+        if (!y)
+            continue;
+
+        reshaped++;
+        for (int64_t i = 0; i < count; i++)
             assert_int_equal(address_of(x, i), address_of(y, i));
     }
     assert_true(reshaped > 500);
 }
 
+static bool clash(const layout_block *a, const layout_block *b) {
+    bool are_alive_together = a->size && b->size && a->last >= b->first && b->last >= a->first;
+    bool share_bytes = a->buffer == b->buffer && a->offset + a->size > b->offset &&
+                       b->offset + b->size > a->offset;
+    return are_alive_together && share_bytes;
+}
+
 TEST(blocks_alive_together_never_overlap) {
-    for (uint64_t seed = 0, random = 1; seed < 300; seed++) {
+    uint64_t random = 1;
+    for (int round = 0; round < 300; round++) {
         layout_block blocks[40];
         for (size_t i = 0; i < COUNT_OF(blocks); i++) {
-            blocks[i] = (layout_block){.first = (uint32_t)(next_random(&random) % 50)};
-            blocks[i].last = blocks[i].first + (uint32_t)(next_random(&random) % 8);
-            blocks[i].size = next_random(&random) % 1000;
+            blocks[i] = (layout_block){.first = random_below(&random, 50)};
+            blocks[i].last = blocks[i].first + random_below(&random, 8);
+            blocks[i].size = random_below(&random, 1000);
         }
-        bp_needs needs = {.max_allocation = seed % 2 ? 1500 : 0};
+
+        bp_needs needs = {.max_allocation = round % 2 ? 1500 : 0};
         assert_ok(layout_blocks(blocks, COUNT_OF(blocks), 64, &needs, &test_error));
+
         for (const layout_block *a = blocks; a < blocks + COUNT_OF(blocks); a++) {
-            assert_true(a->offset % 64 == 0 &&
-                        a->offset + a->size <= needs.scratch_bytes[a->buffer]);
-            assert_true(seed % 2 ? needs.scratch_bytes[a->buffer] <= 1500 : a->buffer == 0);
-            for (const layout_block *b = blocks; a->size && b < a; b++)
-                assert_true(!b->size || a->last < b->first || b->last < a->first ||
-                            a->buffer != b->buffer || a->offset + a->size <= b->offset ||
-                            b->offset + b->size <= a->offset);
+            uint64_t buffer_bytes = needs.scratch_bytes[a->buffer];
+            assert_true(a->offset % 64 == 0 && a->offset + a->size <= buffer_bytes);
+            if (needs.max_allocation)
+                assert_true(buffer_bytes <= needs.max_allocation);
+            else
+                assert_int_equal(a->buffer, 0);
+
+            for (const layout_block *b = blocks; b < a; b++)
+                assert_false(clash(a, b));
         }
     }
 }
@@ -207,6 +243,7 @@ TEST(a_chain_needs_scratch_for_two_values) {
     for (int i = 0; i < 100; i++)
         x = bp_unary(g, BP_OP_TANH, x);
     bp_graph_output(g, x);
+
     assert_ok(bp_graph_run(g, &test_error));
     /* The other two are the input and the output. */
     assert_int_equal(bp_session_usage(session, 0)->scratch_bytes, 4 * sizeof data);
@@ -223,6 +260,7 @@ int main(void) {
         cmocka_unit_test(blocks_alive_together_never_overlap),
         cmocka_unit_test(a_chain_needs_scratch_for_two_values),
     };
+
     assert_ok(start_host(NULL, &host));
     assert_ok(bp_session_create(host, &session, &test_error));
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,8 +1,10 @@
 """Each kind of bad plugin file gets its own reason, and never stops the others."""
 
+import json
 import os
 import shutil
 import subprocess
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -51,9 +53,10 @@ BAD_FILES = {
     "dependency": (without_its_dependency, "needs the library libgone.so"),
     "symbol": (lambda: build_altered("void lost(void); lost()"), "undefined symbol: lost"),
     "no-table": (lambda: build_altered("table = 0"), "returned no table"),
-    "version": (lambda: build_altered("table->abi_major = 2"), "ABI version 2.0"),
+    "version": (lambda: build_altered("table->abi_major = 2"), "ABI version 2."),
     "null-slot": (lambda: build_altered("table->compute = 0"), "slot 'compute'"),
     "tiny-table": (lambda: build_altered("table->size = 64"), "64 bytes, too few"),
+    "tiny-tensors": (lambda: build_altered("table->tensor_size = 64"), "sizes of nodes and"),
     "name": (lambda: build_altered('table->name = "A b"'), "its name must be"),
 }
 
@@ -118,6 +121,57 @@ def test_the_working_directory_is_never_searched():
     assert run_json("doctor", "--set", "host.plugin_path=::", status=1)["plugins"] == []
 
 
+def plugins_in(path, status=0):
+    result = run("doctor", "--json", "--set", f"host.plugin_path={path}", status=status)
+    plugins = json.loads(result.stdout)["plugins"]
+    return [plugin["name"] for plugin in plugins if plugin["status"] == "loaded"], result.stderr
+
+
+@pytest.fixture
+def folder():
+    os.mkdir("mine")
+    shutil.copy(MOCK, "mine")
+    return "mine"
+
+
+@pytest.mark.parametrize("path", ["mine", "mine:@default", "mine/mock.so:@default"])
+def test_a_folder_adds_to_the_usual_plugins(folder, path):
+    names, log = plugins_in(path)
+    assert names[0] == "mock" and "cpu" in names
+    assert "warning" not in log
+
+
+def test_folders_that_serve_the_cpu_are_the_whole_set(folder):
+    shutil.copy(CPU, folder)
+    plugins = run_json("doctor", "--set", f"host.plugin_path={folder}")["plugins"]
+    assert [plugin["name"] for plugin in plugins] == ["cpu", "mock"]
+
+
+def test_files_are_the_whole_set_and_a_lost_cpu_is_reported():
+    names, log = plugins_in(MOCK)
+    assert names == ["mock"]
+    assert "there is no CPU device" in log and "@default" in log
+    assert run("devices", "--set", f"host.plugin_path={MOCK}", "--device", "mock").stderr == ""
+
+
+def test_a_missing_folder_is_reported():
+    result = run("devices", "--set", "host.plugin_path=typo")
+    assert "typo: cannot list this folder" in result.stderr and "cpu:0" in result.stdout
+
+
+def test_doctor_lists_each_plugin_once(folder):
+    os.symlink(folder, "link")
+    result = run("doctor", "--set", f"host.plugin_path=mine:link:mine/mock.so:{CPU}:{CPU}")
+    for name in ("mock.so", "cpu.so"):
+        assert (result.stdout + result.stderr).count(name) == 1
+
+
+@pytest.mark.parametrize(("name", "is_wrong"), [("mok", 1), ("mock.so", 1), ("abacus", 0)])
+def test_a_mistyped_name_in_disable_is_reported(name, is_wrong):
+    log = run("devices", *WITH_MOCK, "--set", f"host.disable={name}").stderr
+    assert log.count("no plugin's name") == is_wrong
+
+
 def test_a_moved_installation_finds_its_plugins(tmp_path):
     libraries = tmp_path / "moved/lib"
     shutil.copytree(BUILD / "lib/.libs", libraries)
@@ -145,17 +199,49 @@ def test_devices_go_by_any_of_their_names(name, used):
 
 
 def test_a_software_device_is_used_only_when_named():
-    options = [
-        "run",
-        MODELS / "gpt2",
-        "-p",
-        "a",
-        "-n",
-        1,
-        *WITH_MOCK,
-        "--set",
-        "plugin.mock.kind=software",
-    ]
+    software = [*WITH_MOCK, "--set", "plugin.mock.kind=software"]
+    options = ["run", MODELS / "gpt2", "-p", "a", "-n", 1, *software]
     assert run_json(*options)["devices"] == ["cpu:0"]
     assert run_json(*options, "--device", "mock")["devices"] == ["mock:0"]
     assert "no device 'mock:7' (found: mock:0, cpu:0)" in error_of(*options, "--device", "mock:7")
+
+
+def test_a_plugins_name_means_its_real_cards():
+    mixed = [*WITH_MOCK, "--set", "plugin.mock.devices=3", "--set", "plugin.mock.software=1"]
+
+    def used(names):
+        devices = run_json("devices", *mixed, "--device", names)["devices"]
+        return [device["name"] for device in devices if device["used_by_default"]]
+
+    assert used("mock") == ["mock:1", "mock:2"]
+    assert used("mock:0") == ["mock:0"]
+    assert used("mock,mock:0") == ["mock:0", "mock:1", "mock:2"]
+
+    placed = ["--device", "mock:0,mock:1", "--set", "placement.*=mock"]
+    result = run_json("run", MODELS / "gpt2", "-p", "a", "-n", 1, *mixed, *placed)
+    assert "mock:1" in result["devices"] and "mock:0" not in result["devices"]
+
+
+def test_devices_shows_a_memory_cap():
+    capped = [*WITH_MOCK, "--set", "device.mock.memory=300 MiB"]
+    devices = run_json("devices", *capped)["devices"]
+    assert [device["memory_cap_bytes"] for device in devices] == [300 << 20, 0]
+    assert run("devices", *capped).stdout.count("memory capped at 300.0 MiB") == 1
+
+
+@pytest.mark.parametrize("command", ["devices", "doctor", "config"])
+@pytest.mark.parametrize("form", [[], ["--json"]], ids=["text", "json"])
+def test_control_characters_never_reach_the_terminal(command, form):
+    escapes = "\x1b]0T\x07\x9b31m\x7f"
+    Path(f"a{escapes}.so").write_text("x")
+    build_altered(r'table->description = "\033]0T\007\302\233"')
+    settings = Path(f"b{escapes}.ini")
+    settings.write_text(
+        f"[host]\nx{escapes} = 1\n[placement]\na{escapes} = cpu\n"
+        f"[plugin.altered]\ndescription = {escapes}\n"
+    )
+
+    result = run(command, *form, *HERE, "--config", settings, "-v")
+    shown = result.stdout + result.stderr
+    assert "0T" in result.stdout
+    assert not [c for c in shown if c != "\n" and unicodedata.category(c) == "Cc"]

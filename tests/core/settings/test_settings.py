@@ -22,6 +22,12 @@ FORMS = {
     "cr": CLEAN.replace("\n", "\r"),
     "bom": "\ufeff" + CLEAN,
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-16-big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "latin-1-comment": ("; r\u00e9glages\n" + CLEAN).encode("latin-1"),
+    "ctrl-z": CLEAN + "\x1a",
+    "pasted-spaces": CLEAN.replace(" = ", "\u00a0=\u00a0").replace("3", "3\u200b"),
+    "curled-quotes": CLEAN.replace("yes", "\u201cyes\u201d").replace("3", "\u20183\u2019"),
     "no-last-newline": CLEAN.strip(),
     "indented": "  [host]\n  devices = auto\n\t strict = yes\n [plugin.cpu]\n    threads\t=3  \n",
     "case": "[HOST]\nStrict = yes\n[ Plugin.CPU ]\nTHREADS: 3\n",
@@ -88,6 +94,7 @@ def test_sizes(text, size):
         ("[host\nstrict = no", "b.ini:1: expected '[section]'"),
         ('[host]\ndevices = "cpu', "b.ini:2: the quotes"),
         ("[host]\0", "isn't text"),
+        (CLEAN.encode("utf-16")[:-1], "damaged at byte"),
     ],
 )
 def test_a_bad_value_is_an_error(text, message):
@@ -150,3 +157,25 @@ def test_the_listing_is_a_settings_file():
     listing = run("config", "-t", 3).stdout
     values = {key: s["value"] for key, s in settings(*saved(listing)).items()}
     assert values == {key: s["value"] for key, s in settings("-t", 3).items()}
+
+
+def test_awkward_values_survive_the_listing():
+    path = ["--set", "host.plugin_path=/it's #1:/b; c:@default"]
+    listing = run("config", *path).stdout
+    key = "host.plugin_path"
+    assert settings(*saved(listing))[key]["value"] == settings(*path)[key]["value"]
+
+
+def test_a_file_past_the_limit_is_refused_unread():
+    with open("b.ini", "wb") as file:
+        file.truncate(1 << 40)
+    assert "the limit is 4.0 MiB" in error_of("config", "--config", "b.ini")
+    assert "the limit is 4.0 MiB" in error_of("config", "--config", "/dev/zero")
+
+
+def test_placement_keeps_the_last_mention_of_each_of_many_patterns():
+    names = [f"blk.{i}.*" for i in range(20000)]
+    lines = [f"{name} = cpu" for name in [*names, names[0]]]
+    found = settings(*saved("\n".join(["[placement]", *lines])))
+    keys = [entry["key"] for entry in found.values() if entry["section"] == "placement"]
+    assert keys == [*names[1:], names[0]]
