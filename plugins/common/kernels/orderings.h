@@ -97,8 +97,10 @@ DEVICE void run_short_top_k(context k) {
         /* No key is so large that adding one to break a tie overflows. */
         int rank = 0;
         for (int first = 0; first < (THREAD < count ? count : 0); first += 16)
-            UNROLLED (i, 16)
-                rank += SHARED_WORD(first + i) + (first + i < own ? 1U : 0U) > key ? 1 : 0;
+            UNROLLED (i, 16) {
+                uint wins_ties = first + i < own ? 1U : 0U;
+                rank += SHARED_WORD(first + i) + wins_ties > key ? 1 : 0;
+            }
 
         bool is_chosen = THREAD < count && rank < wanted;
         GROUP_BARRIER();

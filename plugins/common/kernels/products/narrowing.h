@@ -38,8 +38,41 @@ DEVICE void run_to_halves(context k) {
     }
 }
 
-/* The same, but rounded to 8 bits. A group of activations becomes CODED_QUADS: its codes, and then
- * its scale and the scaled sums of its first half, its second, and both. */
+#define REACHES_TRIED 4
+
+STRUCT(group_fours) {
+    float4 of[8];
+};
+
+/* The sum of the squares of what rounding with this scale would lose, in units of the scale. */
+DEVICE float rounding_error(group_fours values, float inverse) {
+    float squares = 0.0F;
+    UNROLLED (i, 32) {
+        float scaled = pick_float(values.of[i / 4], i % 4) * inverse;
+        float miss = scaled - FLOAT(INT(float_bits(scaled + 12582912.0F) - 0x4b400000U));
+        squares += miss * miss;
+    }
+    return squares;
+}
+
+/* A group's reach is the code of its largest value. Of 127 and the next few below, one happens to
+ * round the other values best, which takes about a twelfth off the error. */
+DEVICE float best_scale(group_fours values, uint largest) {
+    float best = scale_for(largest);
+    float least_error = 32.0F;
+    ROLLED
+        for (int step = 0; step < REACHES_TRIED; step++) {
+            float unit = rough_inverse(FLOAT(127 - step));
+            float scale = bits_float(largest) * unit;
+            float error = rounding_error(values, inverse_of_scale(scale)) * unit * unit;
+            best = error < least_error ? scale : best;
+            least_error = fminf(error, least_error);
+        }
+    return best;
+}
+
+/* Norms the activations, and rounds them to 8 bits. A group of activations becomes CODED_QUADS: its
+ * codes, and then its scale and the scaled sums of its first half, its second, and both. */
 DEVICE void run_to_codes(context k) {
     wait_for_earlier_kernels();
     place x = after(slot_start(k, SLOT_X), times(GROUP, PRODUCT.x_stride));
@@ -49,24 +82,25 @@ DEVICE void run_to_codes(context k) {
     EACH_THREAD (group, groups) {
         place coded =
             after(slot_start(k, SLOT_RESULT), times(GROUP * groups + group, 16U * CODED_QUADS));
-        float4 values[8];
+        group_fours values;
         uint largest = 0U;
         UNROLLED (second, 2) {
             int first = 8 * group + 4 * second;
             four_fours weights = norm_weights(k, first, 1, first + 3);
             UNROLLED (i, 4) {
-                values[4 * second + i] =
+                values.of[4 * second + i] =
                     multiply_floats(load_aligned_four(BP_TYPE_F32, x, first + i), weights.of[i]);
-                largest = largest_size(largest, values[4 * second + i]);
+                largest = largest_size(largest, values.of[4 * second + i]);
             }
         }
 
-        float scale = scale_for(largest);
+        float scale = best_scale(values, largest);
         float inverse = inverse_of_scale(scale);
         float sums[2];
         UNROLLED (second, 2) {
-            rounded_half part = round_half(values[4 * second], values[4 * second + 1],
-                                           values[4 * second + 2], values[4 * second + 3], inverse);
+            rounded_half part =
+                round_half(values.of[4 * second], values.of[4 * second + 1],
+                           values.of[4 * second + 2], values.of[4 * second + 3], inverse);
             store_pair(after(coded, 16 * second), make_uint2(part.codes.x, part.codes.y));
             store_pair(after(coded, 16 * second + 8), make_uint2(part.codes.z, part.codes.w));
             sums[second] = scale * factor * part.sum;
