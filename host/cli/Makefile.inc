@@ -23,6 +23,7 @@ backplane_SOURCES = \
 	host/cli/input/lines.h \
 	host/cli/input/messages.c \
 	host/cli/input/pipe.c \
+	host/cli/input/pipeline.c \
 	host/cli/input/text.c \
 	host/cli/machine/check.c \
 	host/cli/machine/config.c \

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
-from helpers import error_of, run, run_json
+from helpers import PROGRAM, error_of, run, run_json
 from scripted import MODEL, PATIENCE, chat, prompt_of, read_until, started, write_model
 
 TEXT = "Grüße 🙂\r\nzwei\r\n"
@@ -86,10 +88,38 @@ def test_piped_text_or_a_file_comes_before_the_prompt(piped, prompt):
 
 def test_an_idle_pipe_beside_the_prompt_is_not_waited_for():
     idle, writer = os.pipe()
-    status, output, notes = run_from(idle, "run", MODEL, "-p", "a")
+    status, output, notes = run_from(idle, "run", MODEL, "-p", "a", "-q")
     os.close(idle)
     os.close(writer)
     assert (status, output) == (0, "Yes\n") and "standard input is idle" in notes
+
+
+def run_in_shell(script):
+    """In the script, RUN is a run with -p, and `hold` lasts until that has said something."""
+    command = shlex.join([str(PROGRAM), "run", MODEL, "-p", "Why?", "--json"]) + " 2> notes"
+    hold = "hold() { until [ -s notes ]; do sleep 0.05; done; }"
+    result = run("-c", f"{hold}; {script.replace('RUN', command)}", program="sh")
+    return prompt_of(json.loads(result.stdout))
+
+
+@pytest.mark.parametrize("wrapper", ["", "timeout 900"])
+def test_a_pipeline_waits_for_its_slow_writer(wrapper):
+    assert run_in_shell(f"(hold; echo late) | {wrapper} RUN") == "late\n\nWhy?"
+
+
+def test_a_loop_at_the_end_of_a_pipeline_does_not_wait():
+    assert run_in_shell("(echo first; hold) | while read -r line; do RUN; done") == "Why?"
+    assert "standard input is idle" in Path("notes").read_text()
+
+
+def test_a_wrapper_that_never_writes_is_not_waited_for():
+    wrapper = (
+        "import subprocess, sys\n"
+        "with subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE) as child:\n"
+        f"    child.wait({PATIENCE})"
+    )
+    result = run("run", MODEL, "-p", "a", through=[sys.executable, "-c", wrapper])
+    assert result.stdout == "Yes\n" and "standard input is idle" in result.stderr
 
 
 def test_a_loop_over_a_file_keeps_its_lines():
@@ -119,3 +149,9 @@ def test_chat_answers_each_piped_line_as_it_comes():
             process.stdin.write(line)
             assert read_until(process.stdout.fileno(), b"\n") == b"Yes\n"
         assert process.communicate(b"unended", timeout=PATIENCE)[0] == b"Yes\n"
+
+
+@pytest.mark.parametrize("command", ["inspect", "plan", "chat"])
+def test_a_url_is_refused_without_being_shown(command):
+    message = error_of(command, "https://me:secret@127.0.0.1/model.gguf?token=secret")
+    assert "hf:OWNER/NAME" in message and "secret" not in message

@@ -153,7 +153,7 @@ bp_status parse_options(command_line *line, const option *own, bp_error *error) 
         {0}};
     const option common[] = {
         {0, "device", "LIST", OPTION_TEXT, &line->devices,
-         "use just these, in this order, as in cuda:0,cpu"},
+         "use just these, as in cuda:0,cpu; the fastest fills first"},
         {'t', "threads", "N", OPTION_COUNT, &line->threads, "CPU threads (one for each core)"},
         {0, "config", "FILE", OPTION_TEXT, &line->config_file,
          "read this file instead of the system's and the user's"},

@@ -31,6 +31,9 @@ void report_unread_input(void);
 bp_status append_text(utf8_text *text, size_t *capacity, const char *bytes, size_t length,
                       bp_error *error);
 
+/* Whether standard input is a pipe that was made for this program alone: pipeline.c */
+bool is_end_of_pipeline(void);
+
 /* A chat's messages: messages.c */
 
 typedef struct message_reader message_reader;

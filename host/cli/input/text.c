@@ -6,8 +6,7 @@
 #include "input.h"
 #include "support/process.h"
 
-/* How long a pipe beside -p may take to start. A script may have inherited one that stays open and
- * idle for ever, and nothing else tells the two apart. */
+/* How long an inherited pipe beside -p may take to start, as it may stay open and idle for ever. */
 #define PIPE_PATIENCE_NS 1000000000
 
 bp_status append_text(utf8_text *text, size_t *capacity, const char *bytes, size_t length,
@@ -80,8 +79,13 @@ static bool is_text_piped(void) {
     if (await_readable(STDIN_FILENO, PIPE_PATIENCE_NS))
         return true;
 
-    note("standard input is idle, so -p is the whole prompt; `-f -` waits for it, and "
-         "`< /dev/null` saves this pause");
+    if (is_end_of_pipeline()) {
+        note("waiting for the text that is piped in");
+        return true;
+    }
+
+    complain("warning: standard input is idle, so it is left unread and -p is the whole prompt; "
+             "`-f -` waits for it, and `< /dev/null` saves this pause");
     return false;
 }
 

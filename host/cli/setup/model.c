@@ -1,5 +1,6 @@
 /* Opens a model, downloading it first if need be. */
 #include <strings.h>
+#include <unistd.h>
 
 #include "setup.h"
 
@@ -35,6 +36,12 @@ bp_status pull_model(const char *name, uint32_t flags, char **path, bp_error *er
 }
 
 bp_status open_model(const char *name, uint32_t pull_flags, bp_model **model, bp_error *error) {
+    /* A URL may hold a password or a signature, so it isn't quoted. */
+    if (strstr(name, "://") && access(name, F_OK) != 0)
+        return FAIL(error, BP_NOT_FOUND,
+                    "a URL can't name a model; for one on the Hugging Face hub, write "
+                    "hf:OWNER/NAME or hf:OWNER/NAME/FILE");
+
     explain_cut_model(name);
     if (!starts_with(name, "hf:"))
         return bp_model_open(name, model, error);
