@@ -15,7 +15,7 @@ noinst_LTLIBRARIES =
 plugin_LTLIBRARIES =
 CLEANFILES =
 EXTRA_DIST = LICENSE build-aux/install-packages build-aux/list-cards debian docs quickstart rpm \
-	$(wildcard $(srcdir)/*.md)
+	ruff.toml $(wildcard $(srcdir)/*.md)
 
 include etc/Makefile.inc
 include man/Makefile.inc

@@ -1,6 +1,8 @@
 """The library's examples, built and run as docs/library.md says."""
 
+import json
 import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from helpers import (
     fixture,
     needs,
     run,
+    run_json,
     split_rows,
     use_lavapipe,
     use_pocl,
@@ -80,3 +83,23 @@ def test_classify_names_a_bad_file(built):
         ("other photo.ppm", "lack ResNet-18's conv1.weight"),
     ]:
         assert words in built(f"classify {arguments}", status=1).stderr
+
+
+def test_chat_gives_the_programs_replies(built):
+    shutil.copytree(MODELS / "llama", "m")
+    config = json.loads(Path("m/config.json").read_text())
+    Path("m/config.json").write_text(json.dumps({**config, "max_position_embeddings": 1024}))
+    turn = "{{ m.role }}: {{ m.content }}{{ eos_token }}"
+    Path("m/chat_template.jinja").write_text(f"{{% for m in messages %}}{turn}{{% endfor %}}")
+    lines = run("chat", "m", "-n", 64, "--temp", 0, "--json", stdin=b"the\ncache\n").stdout
+    replies = [json.loads(line)["text"] for line in lines.split("\n")[:-1]]
+    assert all(replies)
+    assert built("chat m the cache").stdout.split() == "\n".join(replies).split()
+    assert "no chat template" in built(f"chat '{MODELS}/gpt2' a", status=1).stderr
+
+
+def test_threads_give_the_programs_tokens(built):
+    texts = ["the cache", "a model", "token", "12 2024"]
+    wanted = [run_json("run", MODELS / "gpt2", "-p", t, "-n", 1, "--temp", 0)["ids"] for t in texts]
+    lines = built(f"threads '{MODELS}/gpt2' {shlex.join(texts)}").stdout.split()
+    assert [[int(line)] for line in lines] == wanted

@@ -29,8 +29,8 @@ KERNELS = {
     "ssm_scan": "ssm_scan/0",
     "row_sums": "norm/0",
     "cumsum": "sums/2",
-    "top_k": "ordering/17",
-    "argsort": "ordering/18",
+    "top_k": "ordering/17 --seed 7",
+    "argsort": "ordering/18 --seed 5",
     "copy": "copy/10",
     "gather": "pad/0",
     "plain_product": "matmul_batched/5",
@@ -38,13 +38,13 @@ KERNELS = {
     "merge_splits": "model_attention/0",
     "matvec_codes": "matmul/54",
     "matvec_floats": "matmul/5",
-    "tiles": "matmul/245",
-    "join_tiles": "matmul/229",
+    "tiles": "matmul/245 --seed 2",
+    "join_tiles": "matmul/229 --seed 8",
     "short_top_k": "experts/0",
     "weighted_sum": "weighted_sum/1",
     "norm_heads": "self_attention/0",
     "split_rows": "matmul/180",
-    "route": "matmul_indexed/1 --seed 18",
+    "route": "matmul_indexed/1 --seed 23",
 }
 
 
