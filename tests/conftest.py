@@ -30,6 +30,12 @@ def isolated(monkeypatch, tmp_path):
     assert (BUILD / "tests/models/stamp").exists(), "run the tests through `make check` first"
 
 
+def pytest_pycollect_makemodule(module_path):
+    """Lets a test import the modules beside it."""
+    if str(module_path.parent) not in sys.path:
+        sys.path.append(str(module_path.parent))
+
+
 def pytest_collection_modifyitems(items):
     """The longest tests start first, so that no core is left waiting for one at the end."""
 
