@@ -1,9 +1,18 @@
-/* Conversions from the two 16-bit formats, and to f16, which rounds to the nearest even. */
+/* Conversions between f32 and the two 16-bit formats. */
 #ifndef SUPPORT_HALF_H
 #define SUPPORT_HALF_H
 
 #include <stdint.h>
 #include <string.h>
+
+#define F16_SIGN_BIT 0x8000
+#define F16_SMALLEST_NORMAL_BITS 0x400
+#define F16_INFINITY_BITS 0x7c00
+#define F16_NAN_BITS 0x7e00
+
+/* An f32 has 13 more bits of fraction, and its exponent's bias is 112 higher. */
+#define F32_EXTRA_FRACTION_BITS 13
+#define F32_EXTRA_BIAS (112U << 23)
 
 static inline float float_from_bits(uint32_t bits) {
     float value;
@@ -18,19 +27,34 @@ static inline uint32_t bits_of_float(float value) {
 }
 
 static inline float f16_to_float(uint32_t half) {
-    uint32_t sign = (half & 0x8000) << 16, rest = half & 0x7fff;
-    if (rest < 0x400)
-        return float_from_bits(sign | bits_of_float((float)rest * 0x1p-24F));
-    return float_from_bits(sign | ((rest << 13) + (rest >= 0x7c00 ? 0x70000000 : 0x38000000)));
+    uint32_t sign = (half & F16_SIGN_BIT) << 16;
+    uint32_t magnitude = half & 0x7fff;
+    if (magnitude < F16_SMALLEST_NORMAL_BITS)
+        return float_from_bits(sign | bits_of_float((float)magnitude * 0x1p-24F));
+
+    /* Twice the bias takes infinities and NaNs to f32's own highest exponent. */
+    uint32_t bias = magnitude >= F16_INFINITY_BITS ? 2 * F32_EXTRA_BIAS : F32_EXTRA_BIAS;
+    return float_from_bits(sign | ((magnitude << F32_EXTRA_FRACTION_BITS) + bias));
 }
 
+/* Rounds to the nearest, and a tie to the even one. */
 static inline uint16_t float_to_f16(float value) {
-    uint32_t bits = bits_of_float(value), sign = bits >> 16 & 0x8000, rest = bits & 0x7fffffff;
-    if (rest >= 0x47800000)
-        return (uint16_t)(sign | (rest > 0x7f800000 ? 0x7e00 : 0x7c00));
-    if (rest < 0x38800000) /* Adding 0.5 lets the FPU round to a multiple of 2^-24. */
-        return (uint16_t)(sign | (bits_of_float(float_from_bits(rest) + 0.5F) - 0x3f000000));
-    return (uint16_t)(sign | (rest - 0x38000000 + 0xfff + (rest >> 13 & 1)) >> 13);
+    uint32_t sign = (bits_of_float(value) >> 16) & F16_SIGN_BIT;
+    uint32_t magnitude = bits_of_float(value) & 0x7fffffff;
+    if (magnitude >= bits_of_float(0x1p16F)) {
+        uint32_t f32_infinity = 0x7f800000;
+        return (uint16_t)(sign | (magnitude > f32_infinity ? F16_NAN_BITS : F16_INFINITY_BITS));
+    }
+
+    /* For a subnormal result, adding 0.5 makes the FPU round to a multiple of 2^-24. */
+    if (magnitude < bits_of_float(0x1p-14F)) {
+        float rounded = float_from_bits(magnitude) + 0.5F;
+        return (uint16_t)(sign | (bits_of_float(rounded) - bits_of_float(0.5F)));
+    }
+
+    uint32_t is_odd = (magnitude >> F32_EXTRA_FRACTION_BITS) & 1;
+    uint32_t rounded = magnitude - F32_EXTRA_BIAS + 0xfff + is_odd;
+    return (uint16_t)(sign | (rounded >> F32_EXTRA_FRACTION_BITS));
 }
 
 static inline float bf16_to_float(uint32_t half) {

@@ -150,16 +150,6 @@ size_t edit_distance(const char *a, const char *b) {
     return row[b_length];
 }
 
-const char *type_name(uint32_t type) {
-    static const char *const names[] = {
-        "f32",     "f16",    "q4_0",    "q4_1",  NULL,     NULL,    "q5_0",  "q5_1",
-        "q8_0",    "q8_1",   "q2_k",    "q3_k",  "q4_k",   "q5_k",  "q6_k",  "q8_k",
-        "iq2_xxs", "iq2_xs", "iq3_xxs", "iq1_s", "iq4_nl", "iq3_s", "iq2_s", "iq4_xs",
-        "i8",      "i16",    "i32",     "i64",   "f64",    "iq1_m", "bf16",  NULL,
-        NULL,      NULL,     "tq1_0",   "tq2_0", NULL,     NULL,    NULL,    "mxfp4"};
-    return type < COUNT_OF(names) ? names[type] : NULL;
-}
-
 static bp_status make_folder(const char *path, unsigned mode, bp_error *error) {
     /* For a folder that exists on a read-only disk, mkdir may fail with another error. */
     if (access(path, F_OK) == 0 || mkdir(path, mode) == 0 || errno == EEXIST)
