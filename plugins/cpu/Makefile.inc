@@ -64,10 +64,12 @@ plugins_cpu_la_LIBADD = plugins/cpu/libcpu.la
 plugins_cpu_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 
 # Instruction-set flags go only on the kernels: everything else runs before the choice is made.
-noinst_LTLIBRARIES += plugins/cpu/libcpu.la
-plugins_cpu_libcpu_la_SOURCES = $(cpu_sources) $(cpu_kernel_sources)
+noinst_LTLIBRARIES += plugins/cpu/libcpu.la plugins/cpu/libplain.la
+plugins_cpu_libcpu_la_SOURCES = $(cpu_sources)
 plugins_cpu_libcpu_la_CPPFLAGS = $(AM_CPPFLAGS)
-plugins_cpu_libcpu_la_LIBADD = plugins/common/libcommon.la
+plugins_cpu_libcpu_la_LIBADD = plugins/cpu/libplain.la plugins/common/libcommon.la
+plugins_cpu_libplain_la_SOURCES = $(cpu_kernel_sources)
+plugins_cpu_libplain_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS)
 
 if CPU_X86
 avx512_flags = -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -DBUILD_AVX512
