@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <sys/mman.h>
 
+#include "host/check/reference/reference.h"
+
 #define NUMBER(name, value, text)                                                                  \
     { .key = (name), .type = BP_SETTING_INTEGER, .default_value = (value), .help = (text) }
 
@@ -271,10 +273,16 @@ static bool is_sound_row_sum(const bp_partition *partition, const bp_node *node)
            output->base == node->output && bp_tensor_values(output) == bp_tensor_rows(input);
 }
 
+static const char *judge_by_reference(const void *context, const bp_partition *partition,
+                                      const bp_node *node) {
+    (void)context;
+    return reference_knows(partition, node) ? NULL : UNKNOWN_OP;
+}
+
 static bp_status mock_supports(bp_device *device, const bp_partition *partition,
                                bp_verdict *verdicts, uint32_t stride, bp_error *error) {
     TRY(count_call(device->instance, device, error));
-    judge_known_nodes(partition, verdicts, stride);
+    judge_nodes(partition, verdicts, stride, judge_by_reference, NULL);
 
     for (uint32_t n = 0; n < partition->node_count; n++) {
         const bp_node *node = bp_node_at(partition, n);

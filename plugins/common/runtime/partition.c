@@ -31,26 +31,6 @@ void judge_nodes(const bp_partition *partition, bp_verdict *verdicts, uint32_t v
     }
 }
 
-static const char *judge_by_number(const void *context, const bp_partition *partition,
-                                   const bp_node *node) {
-    static const uint32_t families[][2] = {
-        {BP_OP_MATMUL, BP_OP_ATTENTION},  {BP_OP_ADD, BP_OP_REGLU},
-        {BP_OP_SCALE, BP_OP_SOFTPLUS},    {BP_OP_RMS_NORM, BP_OP_WEIGHTED_SUM},
-        {BP_OP_ROPE, BP_OP_ROPE},         {BP_OP_COPY, BP_OP_PAD},
-        {BP_OP_SSM_CONV, BP_OP_SSM_SCAN}, {BP_OP_IM2COL, BP_OP_AVG_POOL}};
-    (void)context;
-    (void)partition;
-    for (size_t i = 0; i < COUNT_OF(families); i++)
-        if (node->op >= families[i][0] && node->op <= families[i][1])
-            return NULL;
-    return UNKNOWN_OP;
-}
-
-void judge_known_nodes(const bp_partition *partition, bp_verdict *verdicts,
-                       uint32_t verdict_stride) {
-    judge_nodes(partition, verdicts, verdict_stride, judge_by_number, NULL);
-}
-
 bp_status copy_partition(const bp_partition *from, bp_partition *copy, bp_error *error) {
     bp_node *nodes = NEW_ARRAY(bp_node, from->node_count);
     bp_tensor *tensors = NEW_ARRAY(bp_tensor, from->tensor_count);

@@ -17,11 +17,6 @@ typedef const char *node_judge(const void *context, const bp_partition *partitio
 void judge_nodes(const bp_partition *partition, bp_verdict *verdicts, uint32_t verdict_stride,
                  node_judge *judge, const void *context);
 
-/* Declines what ops.h doesn't define: an op, type or precision of a later version or of a vendor.
- */
-void judge_known_nodes(const bp_partition *partition, bp_verdict *verdicts,
-                       uint32_t verdict_stride);
-
 /* Whether `test` holds for the type of the node's output, and for that of each input. */
 bool all_types_pass(const bp_partition *partition, const bp_node *node, bool (*test)(uint32_t));
 
