@@ -1,5 +1,5 @@
 #!/bin/sh
-# Checks and times a GPU plugin. Run `make gpu-tools` in BUILD first.
+# Checks and times a GPU plugin. Run `make gpu-tools` in BUILD first. It needs NumPy.
 # Usage: gpu.sh BUILD DEVICE MODEL.gguf...
 # The device hip-over-cuda runs the HIP plugin, and its kernels as nvcc builds them, on an NVIDIA card.
 set -eu
@@ -14,6 +14,17 @@ if [ "$device" = hip-over-cuda ]; then
     export HIP_OVER_CUDA_KERNELS="$build/tests/hip/kernels.fatbin"
 fi
 backplane=$build/backplane
+
+# Usage: compare_logits LABEL LIMIT, for the device's and the CPU's files in the scratch folder.
+compare_logits() {
+    python3 - "$1" "$2" "$scratch/$device" "$scratch/cpu" <<'PYTHON'
+import array, math, sys
+ours, cpu = (array.array("f", open(path, "rb").read()) for path in sys.argv[3:])
+error = math.dist(ours, cpu) / math.hypot(*cpu)
+print(f"{sys.argv[1]}, logits differ from the CPU's by {error:.2%}")
+sys.exit(not error < float(sys.argv[2]))
+PYTHON
+}
 
 "$backplane" check --device "$device"
 # The cases are so small that the larger tiles are never chosen, and the smallest seldom.
@@ -32,6 +43,17 @@ case $device in cuda* | hip*)
 esac
 "$build/tests/soak" "$1" 20000 10000 200 "host.devices=$device"
 
+# A loud model, whose activations pass the range of f16, at the default precision.
+for mix in q4_k_m f16; do
+    loud=$scratch/loud.gguf prompt=$(seq -s, 300 399)
+    "$(dirname "$0")/make_model.py" llama-tiny $mix "$loud" --ffn-norm-gain 600
+    "$backplane" run -q "$loud" --device "$device" -n 1 --ids "$prompt" \
+        --logits "$scratch/$device" >/dev/null
+    "$backplane" run -q "$loud" --device cpu --precision f32 -n 1 --ids "$prompt" \
+        --logits "$scratch/cpu" >/dev/null
+    compare_logits "with a loud $mix model" 0.03
+done
+
 for model; do
     echo "== $model"
     # At f16, since the rounding of 8-bit activations would hide a small mistake.
@@ -40,13 +62,7 @@ for model; do
             "$backplane" run -q "$model" --device "$where" --precision f16 -b $batch -n 1 \
                 --ids "$(seq -s, 300 311)" --logits "$scratch/$where" >/dev/null
         done
-        python3 - $batch "$scratch/$device" "$scratch/cpu" <<'PYTHON'
-import array, math, sys
-ours, cpu = (array.array("f", open(path, "rb").read()) for path in sys.argv[2:])
-error = math.dist(ours, cpu) / math.hypot(*cpu)
-print(f"in batches of {sys.argv[1]}, logits differ from the CPU's by {error:.2%}")
-sys.exit(not error < 0.02)
-PYTHON
+        compare_logits "in batches of $batch" 0.02
     done
     "$backplane" bench "$model" --device "$device"
     echo "at depth 8192:"

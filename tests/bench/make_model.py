@@ -270,7 +270,7 @@ def write_matrix(out: BinaryIO, byte_count: int, pool: Pool, random: np.random.G
         byte_count -= len(piece)
 
 
-def write_weights(out: BinaryIO, tensors: list[Tensor], seed: int) -> None:
+def write_weights(out: BinaryIO, tensors: list[Tensor], seed: int, ffn_norm_gain: float) -> None:
     random = np.random.default_rng(seed)
     type_names = sorted({tensor.type for tensor in tensors})
     pools = {name: make_pool(name, random) for name in type_names}
@@ -279,7 +279,9 @@ def write_weights(out: BinaryIO, tensors: list[Tensor], seed: int) -> None:
     for tensor in tensors:
         is_norm = len(tensor.sizes) == 1
         if is_norm:
-            out.write(random.uniform(0.8, 1.2, tensor.sizes[0]).astype("<f4").tobytes())
+            gain = ffn_norm_gain if tensor.name.endswith(".ffn_norm.weight") else 1
+            values = gain * random.uniform(0.8, 1.2, tensor.sizes[0])
+            out.write(values.astype("<f4").tobytes())
         else:
             write_matrix(out, tensor.byte_count, pools[tensor.type], random)
         out.write(bytes(padding_after(out.tell())))
@@ -293,13 +295,20 @@ def main() -> None:
     parser.add_argument("mix", choices=MIXES)
     parser.add_argument("path")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--ffn-norm-gain",
+        type=float,
+        default=1,
+        metavar="G",
+        help="multiply the ffn_norm weights; with 600, activations pass the range of f16",
+    )
     args = parser.parse_args()
 
     shape, mix = SHAPES[args.shape], MIXES[args.mix]
     tensors = list(model_tensors(shape, mix))
     with open(args.path, "wb") as out:
         write_header(out, model_metadata(args.shape, shape, mix), tensors)
-        write_weights(out, tensors, args.seed)
+        write_weights(out, tensors, args.seed, args.ffn_norm_gain)
 
 
 if __name__ == "__main__":
