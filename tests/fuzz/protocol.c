@@ -5,11 +5,13 @@
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 
 static bp_host *host;
+static bool is_serving;
 
-/* The mock warns when it is called against the rules, which the serving side must prevent. */
+/* The mock warns when it is called against the rules, which the serving side must prevent.
+ * The host's own warning while it opens, that there is no CPU, is no finding. */
 static void stop_on_violation(void *user, uint32_t level, const char *message) {
     (void)user;
-    if (level == BP_LOG_WARNING) {
+    if (is_serving && level == BP_LOG_WARNING) {
         (void)fputs(message, stderr);
         abort();
     }
@@ -27,6 +29,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-co
                                .log = stop_on_violation};
     if (bp_host_open(&options, &host, NULL) != BP_OK)
         abort();
+    is_serving = true;
 
     /* A session that breaks no rule is the first input. */
     script lines = sound_script();
