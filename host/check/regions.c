@@ -106,7 +106,7 @@ bp_status fill_region(const target *device, const region *part, bp_error *error)
     free(image);
     TRY(status);
 
-    if (part->packed)
+    if (part->tensor && part->packed)
         return upload_packed(device, part, error);
     return BP_OK;
 }

@@ -18,7 +18,7 @@
         if ((tile)->tokens == 1)                                                                   \
             body(tile, 1, type);                                                                   \
         else if (TILE_TOKENS > 2 && (tile)->tokens <= 2)                                           \
-            body(tile, 2, type);                                                                   \
+            body(tile, 2, type); /* NOLINT(bugprone-branch-clone): dead where it repeats */        \
         else if (TILE_TOKENS > 4 && (tile)->tokens <= 4)                                           \
             body(tile, MIN(4, TILE_TOKENS), type);                                                 \
         else                                                                                       \
