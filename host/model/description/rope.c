@@ -99,6 +99,17 @@ static double yarn_magnitude(double factor, double strength) {
     return 1 + 0.1 * strength * log(factor);
 }
 
+/* llama.cpp's converter keeps two of a folder's settings under one key. attention_factor is the
+ * magnitude itself. attn_factor means nothing to Transformers, and is known by its value: the
+ * models that have it, such as DeepSeek's Qwen 3, give the inverse of the usual magnitude. */
+static bp_status read_converted_magnitude(const rope_reader *in, double usual, double *wanted) {
+    double stated;
+    TRY(read_number(&in->inner, KEY("rope.scaling.yarn_attn_factor", NULL), 0, &stated));
+    if (stated == 0 || fabs(stated * usual - 1) < 1e-5)
+        return BP_OK;
+    return read_positive(&in->inner, KEY("rope.scaling.yarn_attn_factor", NULL), 1, wanted);
+}
+
 /* GGUF stores the magnitude as a multiple of the usual one. */
 static bp_status read_yarn_magnitude(const rope_reader *in, double factor) {
     double strength, all_dims_strength;
@@ -110,6 +121,7 @@ static bp_status read_yarn_magnitude(const rope_reader *in, double factor) {
     if (strength != 0 && all_dims_strength != 0)
         wanted = yarn_magnitude(factor, strength) / yarn_magnitude(factor, all_dims_strength);
     TRY(read_positive(&in->inner, KEY(NULL, "attention_factor"), wanted, &wanted));
+    TRY(read_converted_magnitude(in, usual, &wanted));
 
     double multiple;
     TRY(read_positive(&in->inner, MAGNITUDE, wanted / usual, &multiple));
@@ -288,6 +300,14 @@ static bp_status read_dimensions(const rope_reader *in) {
     return BP_OK;
 }
 
+/* Reads a base under its older name: Transformers 4's, or Ollama's, which we never write. */
+static bp_status read_older_base(const rope_reader *in, setting_key key, double fallback,
+                                 double *base) {
+    settings unnoted = *in->outer;
+    unnoted.noted = NULL;
+    return read_positive(&unnoted, key, fallback, base);
+}
+
 static bp_status read_main_rope(const rope_reader *in) {
     rope_description *rope = in->rope;
     rope->gguf_pairs_rows = in->rules->gguf_pairs_rows;
@@ -296,7 +316,7 @@ static bp_status read_main_rope(const rope_reader *in) {
     TRY(read_dimensions(in));
 
     double base;
-    TRY(read_positive(in->outer, KEY(NULL, "rope_theta"), in->rules->base, &base));
+    TRY(read_older_base(in, KEY("rope.global.freq_base", "rope_theta"), in->rules->base, &base));
     TRY(read_positive(&in->inner, KEY("rope.freq_base", "rope_theta"), base, &base));
     rope->main.base = (float)base;
 
@@ -314,7 +334,8 @@ static bp_status read_local_rope(const rope_reader *in, const settings *inner) {
                     "the rope scaling '%s' isn't supported for sliding_attention", kind);
 
     double base;
-    TRY(read_positive(in->outer, KEY(NULL, "rope_local_base_freq"), in->rules->local_base, &base));
+    TRY(read_older_base(in, KEY("rope.local.freq_base", "rope_local_base_freq"),
+                        in->rules->local_base, &base));
     TRY(read_positive(inner, KEY("rope.freq_base_swa", "rope_theta"), base, &base));
 
     const bp_rope_params *main = &in->rope->main;

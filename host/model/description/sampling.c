@@ -7,6 +7,7 @@
 #include "settings.h"
 
 #define GGUF_PREFIX "general.sampling"
+#define GGUF_SUPPRESSED_TOKENS "tokenizer.ggml.suppress_tokens"
 #define WHOLE_TEXT UINT32_MAX
 
 enum { TEMPERATURE, TOP_K, TOP_P, MIN_P, REPEAT_PENALTY, REPEAT_WINDOW, FIELD_COUNT };
@@ -53,8 +54,10 @@ static const struct {
 
 /* Likewise, those that are off when they are missing or an empty list. */
 static const char *const missing_token_rules[] = {
-    "suppress_tokens", "begin_suppress_tokens", "bad_words_ids",
-    "sequence_bias",   "forced_bos_token_id",   "exponential_decay_length_penalty"};
+    "suppress_tokens",    "begin_suppress_tokens", "bad_words_ids",
+    "sequence_bias",      "forced_bos_token_id",   "forced_eos_token_id",
+    "forced_decoder_ids", "force_words_ids",       "exponential_decay_length_penalty",
+    "stop_strings",       "watermarking_config",   "dola_layers"};
 
 static bp_status read_field(const settings *from, size_t field, double *value) {
     TRY(read_number(from, fields[field].key, NAN, value));
@@ -96,6 +99,11 @@ static bp_status read_recommendation(const settings *from, recommendation *advic
     return BP_OK;
 }
 
+static bp_status refuse_token_rule(const settings *from, const char *name) {
+    return FAIL(from->error, BP_UNSUPPORTED,
+                "the setting %s restricts or favours some tokens, which isn't supported", name);
+}
+
 static bp_status refuse_missing_steps(const settings *from) {
     for (size_t i = 0; i < COUNT_OF(missing_steps); i++)
         TRY(require_neutral(from, missing_steps[i].key, missing_steps[i].neutral,
@@ -104,10 +112,12 @@ static bp_status refuse_missing_steps(const settings *from) {
     for (size_t i = 0; i < COUNT_OF(missing_token_rules); i++) {
         const json_t *rule = find_setting(from, KEY(NULL, missing_token_rules[i]));
         if (rule && (!json_is_array(rule) || json_array_size(rule)))
-            return FAIL(from->error, BP_UNSUPPORTED,
-                        "the setting %s bans or favours some tokens, which isn't supported",
-                        missing_token_rules[i]);
+            return refuse_token_rule(from, missing_token_rules[i]);
     }
+
+    const model_key *suppressed = find_key(from->model, GGUF_SUPPRESSED_TOKENS);
+    if (suppressed && suppressed->count)
+        return refuse_token_rule(from, GGUF_SUPPRESSED_TOKENS);
     return BP_OK;
 }
 

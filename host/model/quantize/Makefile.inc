@@ -1,4 +1,5 @@
 host_libmodel_la_SOURCES += \
+	host/model/quantize/caveats.c \
 	host/model/quantize/choices.c \
 	host/model/quantize/conversion.h \
 	host/model/quantize/fit.c \

@@ -75,6 +75,11 @@ bp_status choose_types(model_input *input, const weight_mix *mix,
 __attribute__((format(printf, 2, 3))) void warn_of_conversion(const bp_quantize_options *options,
                                                               const char *format, ...);
 
+/* caveats.c */
+
+bp_status warn_of_caveats(const model_input *input, const bp_quantize_options *options,
+                          bp_error *error);
+
 /* header.c */
 
 /* All that comes before the data. The caller frees the bytes, even after a failure. */

@@ -52,6 +52,7 @@ static bp_status convert(model_input *input, const bp_quantize_options *options,
     const weight_mix *mix;
     TRY(find_mix(options->mix ? options->mix : "", &mix, error));
     TRY(choose_types(input, mix, options, error));
+    TRY(warn_of_caveats(input, options, error));
 
     gguf_header header;
     bp_status status = make_header(input, mix_file_type(mix), &header, error);

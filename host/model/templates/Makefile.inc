@@ -11,6 +11,7 @@ host_libmodel_la_SOURCES += \
 	host/model/templates/builtins/text_filters.c \
 	host/model/templates/builtins/value_tests.c \
 	host/model/templates/chat.c \
+	host/model/templates/continuation.c \
 	host/model/templates/conversation.c \
 	host/model/templates/conversation.h \
 	host/model/templates/interpreter/evaluate.c \

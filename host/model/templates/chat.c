@@ -127,6 +127,8 @@ static void render(template_engine *engine, void *user) {
         gather_variables(engine, job->conversation, named_tokens(job->tokenizer), job->shape);
     string prompt = render_template(engine, job->template->body, variables);
     job->losses = find_losses(job->conversation, job->template->source, prompt);
+    if (continues_final_message(job->conversation))
+        prompt = cut_at_mark(engine, prompt);
 
     char *bytes = allocate(engine, prompt.length + 1, 4);
     job->origins = allocate(engine, prompt.length + 1, 4);
@@ -243,11 +245,13 @@ static bp_status choose_template(const bp_chat_template *chat, const json_t *con
     return check_parsed(*chosen, error);
 }
 
-static bp_status render_json(const bp_chat_template *chat, const json_t *conversation,
-                             bp_prompt **prompt, bp_error *error) {
+static bp_status render_json(const bp_chat_template *chat, json_t *conversation, bp_prompt **prompt,
+                             bp_error *error) {
     rendering job = {.tokenizer = chat->tokenizer, .conversation = conversation};
     TRY(check_conversation(conversation, error));
     TRY(choose_template(chat, conversation, &job.template, error));
+    if (continues_final_message(conversation))
+        TRY(mark_final_message(conversation, error));
 
     bp_status status = render_best_shape(&job, error);
     if (status == BP_OK)

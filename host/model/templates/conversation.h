@@ -62,6 +62,12 @@ unsigned next_label(label_counter *counter, part_kind kind);
 value gather_variables(template_engine *engine, const json_t *conversation, const json_t *tokens,
                        unsigned shape);
 
+/* continuation.c */
+bool continues_final_message(const json_t *conversation);
+/* Changes the conversation, so that cut_at_mark can find the end of its last message. */
+bp_status mark_final_message(json_t *conversation, bp_error *error);
+string cut_at_mark(template_engine *engine, string prompt);
+
 /* shapes.c. Takes a list of messages that no template has seen yet. */
 value reshape_messages(template_engine *engine, value messages, unsigned shape);
 

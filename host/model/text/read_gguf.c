@@ -72,13 +72,16 @@ static bp_status read_family(gguf_reader *file, const char *chosen, bp_error *er
     return BP_OK;
 }
 
-static void read_listed_flags(const gguf_reader *file) {
+static void flag_listed_tokens(const gguf_reader *file, const char *key, unsigned flag) {
     vocabulary *words = &file->tokenizer->words;
-    for (size_t k = 0; k < COUNT_OF(flag_keys); k++) {
-        const model_key *ids = find_key(file->model, flag_keys[k].key);
-        for (uint64_t i = 0; i < count_numbers(ids); i++)
-            flag_token(words, checked_token(words, key_number(ids, i)), flag_keys[k].flag);
-    }
+    const model_key *ids = find_key(file->model, key);
+    for (uint64_t i = 0; i < count_numbers(ids); i++)
+        flag_token(words, checked_token(words, key_number(ids, i)), flag);
+}
+
+static void read_listed_flags(const gguf_reader *file) {
+    for (size_t i = 0; i < COUNT_OF(flag_keys); i++)
+        flag_listed_tokens(file, flag_keys[i].key, flag_keys[i].flag);
 }
 
 static void read_main_ids(const gguf_reader *file) {
@@ -92,6 +95,9 @@ static void read_main_ids(const gguf_reader *file) {
     flag_token(words, tokenizer->eos, TOKEN_ENDS);
     flag_token(words, id_at(file, "tokenizer.ggml.eot_token_id", NO_TOKEN), TOKEN_ENDS);
     flag_token(words, id_at(file, "tokenizer.ggml.eom_token_id", NO_TOKEN), TOKEN_ENDS);
+
+    /* Ollama lists them all. */
+    flag_listed_tokens(file, "tokenizer.ggml.eos_token_ids", TOKEN_ENDS);
 }
 
 static token_kind read_kind(const bp_tokenizer *tokenizer, const model_key *kinds, int32_t id) {

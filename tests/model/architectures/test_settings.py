@@ -1,6 +1,7 @@
 """Whatever in a model's settings or tensors changes the result is honoured, or refused by name."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -187,3 +188,43 @@ def test_a_gguf_may_join_its_projections_and_their_biases():
 
     for tensors in (joined(apart, "weight"), joined(joined(apart, "weight"), "bias")):
         assert distance(exact_logits(saved_gguf(tensors=tensors)), wanted) < 2e-5
+
+
+def test_a_gguf_keeps_the_magnitude_that_its_folder_gave_yarn():
+    def logits_with(key, value):
+        yarn = {"type": "yarn", "factor": 4.0, "original_context_length": 32, key: value}
+        return exact_logits(saved_gguf({f"rope.scaling.{k}": v for k, v in yarn.items()}))
+
+    usual = 1 + 0.1 * math.log(4)
+    plain, weakened = logits_with("attn_factor", 1.0), logits_with("attn_factor", 0.7 / usual)
+    assert distance(weakened, plain) > 1e-3
+    assert distance(logits_with("yarn_attn_factor", 0.7), weakened) < 2e-5
+    assert logits_with("yarn_attn_factor", 1 / usual) == plain
+
+
+def test_a_gguf_may_name_its_base_as_ollama_does():
+    keys = {key: value for key, value in KEYS.items() if key != "llama.rope.freq_base"}
+    Path("o.gguf").write_bytes(gguf_bytes({**keys, "llama.rope.global.freq_base": 70.0}, TENSORS))
+    assert exact_logits("o.gguf") == exact_logits(saved_gguf({"rope.freq_base": 70.0}))
+
+
+def test_suppressed_tokens_in_a_gguf_are_named():
+    Path("m.gguf").write_bytes(gguf_bytes({**KEYS, "tokenizer.ggml.suppress_tokens": [5]}, TENSORS))
+    assert "suppress_tokens" in run("run", "m.gguf", "--ids", 1, "-n", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("qwen2-window-in-later-layers", "attention.sliding_window"),
+        ("smollm3-other-layers-without-rope", "attention.rope_pattern"),
+        ("yarn-untruncated", "yarn_truncate"),
+        ("yarn-untruncated", "yarn_beta_fast"),
+        ("yarn-attention-factor", None),
+        ("gemma3-default-pattern", None),
+    ],
+)
+def test_quantize_names_the_keys_that_llama_cpp_ignores(name, key):
+    folder = write_folder("m", *variant(*VARIANTS[name]))
+    notes = run("quantize", folder, "m.gguf", "f32").stderr
+    assert key in notes if key else "llama.cpp" not in notes

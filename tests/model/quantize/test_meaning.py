@@ -153,3 +153,9 @@ def test_a_tensor_that_vanishes_is_named(kind):
     assert "a.weight (1e-09 at most)" in run("quantize", filled(1e-9), "o", kind).stderr
     for value in (0, 0.01):
         assert "warning" not in run("quantize", filled(value), "o", kind).stderr
+
+
+def test_a_sampling_step_that_the_file_leaves_out_is_named():
+    folder = chat_folder()
+    (folder / "generation_config.json").write_text('{"bad_words_ids": [[5]]}')
+    assert "bad_words_ids" in run("quantize", folder, "m.gguf", "f32").stderr

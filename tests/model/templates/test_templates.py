@@ -245,3 +245,43 @@ def test_tools_choose_the_tool_use_template():
     (folder / "additional_chat_templates/tool_use.jinja").write_text("{% broken")
     assert render(None, HELLO, model=folder).stdout == "plain"
     assert "line 1" in render(None, {"messages": HELLO, "tools": []}, model=folder).stderr
+
+
+QUOTING = "{% for m in messages %}[{{ m.content TRIM }}]{% endfor %}{{ add_generation_prompt }}"
+REASONING = "{% for m in messages %}[{{ m.reasoning_content }}|{{ m.content }}]{% endfor %}"
+
+
+def unfinished(reply, setting=True):
+    messages = [*HELLO, {"role": "assistant", **reply}]
+    return {"messages": messages, "continue_final_message": setting}
+
+
+@pytest.mark.parametrize(
+    ("trim", "content", "wanted"),
+    [
+        ("", "It is ", "[hello][It is "),
+        ("| trim", "It is\u3000 ", "[hello][It is"),
+        ("", "", "[hello]["),
+        ("", "hello", "[hello][hello"),
+        ("", [{"type": "text", "text": "It is"}], "[hello][It is"),
+    ],
+    ids=ascii,
+)
+def test_the_final_message_can_be_continued(trim, content, wanted):
+    result = render(QUOTING.replace("TRIM", trim), unfinished({"content": content}), status=0)
+    assert (result.stdout, result.stderr) == (wanted, "")
+
+
+def test_reasoning_can_be_continued():
+    conversation = unfinished({"content": "", "reasoning_content": "Hm"}, "reasoning_content")
+    assert render(REASONING, conversation, status=0).stdout == "[|hello][Hm"
+
+
+def test_a_message_that_cannot_be_continued_is_refused():
+    conversation = unfinished({"content": "It is"})
+    for template, given, cause in [
+        (REASONING, {**conversation, "add_generation_prompt": True}, "only one of them"),
+        (REASONING, unfinished({}), "no such text"),
+        ("{{ messages[0].content }}", conversation, "leaves out the end"),
+    ]:
+        assert cause in render(template, given, status=1).stderr

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from formats import Tensor, floats, gguf_bytes
 from helpers import MODELS, run, run_json
-from tiny_models import PROMPT
+from tiny_models import PROMPT, llama_gguf
 
 NORMAL, CONTROL, ADDED, UNUSED, BYTE = 1, 3, 4, 5, 6
 WIDTH = 32
@@ -108,3 +108,15 @@ def test_generation_config_overrides_the_end_in_config():
     for model in (folder, "m.gguf"):
         reply = run_json("run", model, *command)
         assert (reply["ids"], reply["stop"]) == ([first, second], "end")
+
+
+def test_a_gguf_may_list_its_ends_as_ollama_does():
+    keys, tensors = llama_gguf("f32")
+    command = ["run", "m.gguf", "--ids", ",".join(map(str, PROMPT)), "-n", 3, "--temp", 0]
+    Path("m.gguf").write_bytes(gguf_bytes(keys, tensors))
+    first = run_json(*command)["ids"][0]
+
+    keys = {**keys, "tokenizer.ggml.eos_token_ids": [2, first]}
+    Path("m.gguf").write_bytes(gguf_bytes(keys, tensors))
+    reply = run_json(*command)
+    assert (reply["ids"], reply["stop"]) == ([first], "end")

@@ -212,3 +212,18 @@ def test_what_would_change_ids_is_refused_by_name(stage, change, named):
     tokenizer = tokenizer_json("llama-bpe")
     tokenizer[stage] = {**tokenizer[stage], **change}
     assert named in error_of("tokenize", write_folder("m", {}, tokenizer, {}), "-p", "a")
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"), [("\ufb01f", "▁f▁if"), ("f\ufb01", "▁ffi"), ("fi", "▁fi")], ids=ascii
+)
+def test_each_letter_of_a_leading_ligature_starts_the_text(text, wanted):
+    letters = {"type": "Split", "pattern": {"Regex": "."}, "behavior": "Isolated", "invert": False}
+    marks = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
+    tokenizer = {
+        "normalizer": {"type": "NFKC"},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [letters, marks]},
+        "model": {"type": "BPE", "vocab": {"▁": 0, "f": 1, "i": 2}, "merges": []},
+    }
+    folder = write_folder("m", {}, tokenizer, {})
+    assert ids_of(folder, text) == ["▁fi".index(letter) for letter in wanted]

@@ -42,7 +42,8 @@ typedef struct bp_prompt {
  * `conversation` is JSON: a list of messages such as {"role": "user", "content": "Hello"}, or an
  * object with that list under "messages" and any other variables, such as "tools".
  * "add_generation_prompt" is true unless it is given. If the template has no place for a system
- * message, its text goes before that of the next user message.
+ * message, its text goes before that of the next user message. With "continue_final_message", the
+ * prompt stops after the last message's text instead, for the model to go on with it.
  *
  * Fails with BP_INVALID if the JSON is malformed, the template rejects the conversation, or
  * rendering passes a limit. */

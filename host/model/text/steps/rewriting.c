@@ -113,6 +113,29 @@ static bp_status spell_bytes(piece text, piece_buffer *out, bp_error *error) {
     return BP_OK;
 }
 
+static bp_status map_characters(const step *map, piece text, piece_buffer *out, bp_error *error) {
+    out->length = 0;
+    if (map->kind == STEP_NORMALIZE)
+        return normalize_unicode(map, text, out, error);
+    if (map->kind == STEP_LOWERCASE)
+        return lower_case(text, out, error);
+    return spell_bytes(text, out, error);
+}
+
+/* The first character may become several, as a ligature does. Each of those starts the text. */
+static bp_status map_start_and_whole(const step *map, piece *text, piece_buffer *out,
+                                     bp_error *error) {
+    size_t start_length = 0;
+    while (start_length < MIN(text->first_bytes, text->text.length))
+        start_length += character_at(text->text, start_length).size;
+
+    if (start_length) {
+        TRY(map_characters(map, part_of_piece(*text, 0, start_length), out, error));
+        text->first_bytes = out->length;
+    }
+    return map_characters(map, *text, out, error);
+}
+
 bp_status rewrite_piece(const step *rewrite, const pattern_matcher *matcher, piece *text,
                         piece_buffer *out, bp_error *error) {
     out->length = 0;
@@ -121,9 +144,9 @@ bp_status rewrite_piece(const step *rewrite, const pattern_matcher *matcher, pie
     switch (rewrite->kind) {
     case STEP_PREFIX: TRY(add_prefix(rewrite, text, out, error)); break;
     case STEP_REPLACE: TRY(replace_matches(rewrite, matcher, text, out, error)); break;
-    case STEP_NORMALIZE: TRY(normalize_unicode(rewrite, *text, out, error)); break;
-    case STEP_LOWERCASE: TRY(lower_case(*text, out, error)); break;
-    case STEP_SPELL_BYTES: TRY(spell_bytes(*text, out, error)); break;
+    case STEP_NORMALIZE:
+    case STEP_LOWERCASE:
+    case STEP_SPELL_BYTES: TRY(map_start_and_whole(rewrite, text, out, error)); break;
     case STEP_SPLIT: return BP_OK;
     }
 
