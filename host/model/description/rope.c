@@ -207,6 +207,10 @@ static bp_status read_longrope(const rope_reader *in) {
     TRY(read_positive(&in->inner, KEY(NULL, "attention_factor"), magnitude, &magnitude));
     TRY(read_magnitude(in, magnitude));
 
+    /* Except in Phi-3, llama.cpp looks for the factors only if the scaling is named. */
+    if (!in->rules->yarn_means_longrope)
+        TRY(note_setting(&in->inner, "rope.scaling.type", json_string("longrope")));
+
     TRY(read_factor_list(in, "short_factor", &rope->short_factors));
     return read_factor_list(in, "long_factor", &rope->long_factors);
 }

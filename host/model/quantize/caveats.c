@@ -49,6 +49,27 @@ static void warn_of_ignored_keys(const model_input *input, const bp_quantize_opt
                            (intmax_t)window);
 }
 
+/* The first tensor that llama.cpp has no place for in this architecture; null if there is none. */
+static const char *find_foreign_tensor(const model_input *input) {
+    static const struct {
+        const char *name, *architectures[2];
+    } rare[] = {{"rope_freqs.weight", {"llama", ""}},
+                {"rope_factors_long.weight", {"llama", "phi3"}},
+                {"blk.0.attn_output.bias", {"llama", "gpt2"}},
+                {"blk.0.ffn_up.bias", {"llama", "gpt2"}},
+                {"blk.0.ssm_in.bias", {"", ""}}};
+
+    for (size_t row = 0; row < COUNT_OF(rare); row++) {
+        if (is_of(input, rare[row].architectures[0]) || is_of(input, rare[row].architectures[1]))
+            continue;
+
+        for (size_t i = 0; i < input->tensors.count; i++)
+            if (strcmp(input->tensors.items[i].name, rare[row].name) == 0)
+                return rare[row].name;
+    }
+    return NULL;
+}
+
 static bp_status warn_of_lost_sampling(const bp_model *folder, const bp_quantize_options *options,
                                        bp_error *error) {
     bp_sampler_options sampling = {.size = sizeof sampling};
@@ -66,6 +87,13 @@ bp_status warn_of_caveats(const model_input *input, const bp_quantize_options *o
     /* A GGUF file's keys are copied, so every reader takes them as it did before. */
     if (!input->keys)
         return BP_OK;
+
+    const char *foreign = find_foreign_tensor(input);
+    if (foreign)
+        warn_of_conversion(options,
+                           "this model needs the tensor %s, which llama.cpp doesn't know in this "
+                           "architecture, so it won't load the file",
+                           foreign);
 
     warn_of_ignored_keys(input, options);
     return warn_of_lost_sampling(input->model, options, error);

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 import pytest
-from formats import Tensor, floats, gguf_bytes, write_folder
+from formats import Tensor, floats, gguf_bytes, gguf_value, write_folder
 from helpers import MODELS, distance, error_of, fixture, logits_of, run, run_json, split_rows
 from tiny_families import LONGROPE, PROMPT, YARN
 from tiny_models import llama_gguf
@@ -220,11 +220,23 @@ def test_suppressed_tokens_in_a_gguf_are_named():
         ("smollm3-other-layers-without-rope", "attention.rope_pattern"),
         ("yarn-untruncated", "yarn_truncate"),
         ("yarn-untruncated", "yarn_beta_fast"),
+        ("gemma3-factors-in-full-layers", "rope_freqs.weight"),
+        ("mamba-bias", "ssm_in.bias"),
+        ("llama-longrope", None),
         ("yarn-attention-factor", None),
         ("gemma3-default-pattern", None),
     ],
 )
-def test_quantize_names_the_keys_that_llama_cpp_ignores(name, key):
+def test_quantize_names_what_llama_cpp_would_misread(name, key):
     folder = write_folder("m", *variant(*VARIANTS[name]))
     notes = run("quantize", folder, "m.gguf", "f32").stderr
     assert key in notes if key else "llama.cpp" not in notes
+
+
+def test_a_converted_llama_names_its_longrope_for_llama_cpp():
+    folder = write_folder("m", *variant(*VARIANTS["llama-longrope"]))
+    run("quantize", folder, "m.gguf", "f32")
+
+    kind, text = gguf_value("longrope")
+    entry = b"llama.rope.scaling.type" + kind.to_bytes(4, "little") + text
+    assert entry in Path("m.gguf").read_bytes()
