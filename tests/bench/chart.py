@@ -39,6 +39,7 @@ def draw(rows: list[Row]) -> str:
         f' font-family="sans-serif" font-size="13" fill="{INK}">',
         "<title>Backplane's speed as a multiple of the best peer's</title>",
         f'<rect width="{width}" height="{height}" fill="white"/>',
+        text(10, ROW - 6, "q4_k_m, with random weights"),
         text(LABELS + unit, ROW - 6, "best peer", "middle"),
         text(width - 10, ROW - 6, "tokens a second", "end"),
     ]
