@@ -25,15 +25,26 @@ static kernel_key key_for(int function, uint32_t threads, int64_t shared_bytes) 
                         .shared_quads = (uint32_t)CEIL_DIV(shared_bytes, 16)};
 }
 
-/* Asks for the smallest build that has all of the product's types. */
-static uint32_t choose_type_set(const product_arguments *product) {
-    for (int set = K_TYPES; set < TYPE_SETS; set++) {
-        bool has_all = true;
-        for (int i = 0; i < count_branches(product); i++)
-            has_all &= is_in_set(set, product->branches[i].type);
-        if (has_all)
-            return (uint32_t)set;
+static bool has_all_types(int set, const product_arguments *product) {
+    for (int i = 0; i < count_branches(product); i++)
+        if (!is_in_set(set, product->branches[i].type))
+            return false;
+    return true;
+}
+
+/* A small build that has the product's types, if there is one. The build of the launch just before
+ * comes first, as its code is still in the caches. */
+static uint32_t choose_type_set(const lowering *work, const product_arguments *product) {
+    if (work->list->count) {
+        const kernel_key *before = &work->list->launches[work->list->count - 1].key;
+        if (before->function == (kernel)KERNEL_stream && before->type != ALL_TYPES &&
+            has_all_types((int)before->type, product))
+            return before->type;
     }
+
+    for (int set = K_TYPES; set < TYPE_SETS; set++)
+        if (has_all_types(set, product))
+            return (uint32_t)set;
     return ALL_TYPES;
 }
 
@@ -181,7 +192,7 @@ static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t 
     product->groups_per_pass = groups_per_token;
     memcpy(call->own, &shape, sizeof shape);
     kernel_key key = key_for(KERNEL_stream, STREAM_THREADS, take_half(work, groups));
-    key.type = choose_type_set(product);
+    key.type = choose_type_set(work, product);
     return add_described(work, key, index, groups, call);
 }
 
@@ -294,7 +305,7 @@ static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, ui
 
     kernel_key key = key_for(KERNEL_warp_tiles + (int)(size - tile_sizes), WARP_TILE_THREADS,
                              PANEL_STAGES(size->tokens) * (size->tokens * PANEL_BYTES + 16));
-    key.type = choose_type_set(product);
+    key.type = choose_type_set(work, product);
     return add_described(work, key, index, groups, call);
 }
 

@@ -50,6 +50,7 @@ vulkan_shaders = \
 	plugins/vulkan/matvec_codes-BASELINE.spv \
 	plugins/vulkan/matvec_floats-BASELINE.spv \
 	plugins/vulkan/tiles-BASELINE.spv \
+	plugins/vulkan/to_halves-SUBGROUPS.spv \
 	plugins/vulkan/few_rows-SUBGROUPS.spv \
 	plugins/vulkan/matvec_codes-SUBGROUPS.spv \
 	plugins/vulkan/matvec_floats-SUBGROUPS.spv \

@@ -1,5 +1,9 @@
 /* Ops in which each output depends on one value of each input. */
 
+#ifndef HAS_ACCURATE_EXP
+#define accurate_exp expf
+#endif
+
 /* Capping the exponent keeps the divisor where every device divides accurately. */
 DEVICE float sigmoid(float x) {
     float share = rough_inverse(1.0F + expf(-x));
@@ -35,7 +39,7 @@ DEVICE float apply(context k, float u, float v) {
     case BP_OP_CLAMP: return clamp_keeping_nan(u, NODE.first, NODE.second);
     case BP_OP_SIGMOID: return sigmoid(u);
     case BP_OP_TANH: return tanhf(u);
-    case BP_OP_EXP: return expf(u);
+    case BP_OP_EXP: return accurate_exp(u);
     case BP_OP_LOG: return logf(u);
     case BP_OP_SQRT: return sqrtf(u);
     case BP_OP_SIN: return sine_cosine(u).x;

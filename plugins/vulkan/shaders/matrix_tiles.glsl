@@ -38,7 +38,21 @@ void stage_halves(uint type, weight_group bits, int part) {
             uvec4(four_halves(type, bits, 2 * i), four_halves(type, bits, 2 * i + 1));
 }
 
-void finish_tokens(context k, token_tile tile, int split, int first_pair, int first_token) {
+/* Whether any of the tile's tokens has an f16_row_scale. Few do, and then finishing loads none. */
+bool has_scaled_rows(context k, token_tile tile) {
+    uint differences = 0u;
+    UNROLLED (i, (2 * HALF_TOKENS + SUBGROUP_SIZE - 1) / SUBGROUP_SIZE) {
+        int token = tile_token(k, tile, i * SUBGROUP_SIZE + THREAD % SUBGROUP_SIZE);
+        differences |= float_bits(nth_float(row_scales(k, SLOT_X), token)) ^ float_bits(1.0);
+    }
+
+    UNROLLED (level, 7)
+        if (1 << level < SUBGROUP_SIZE)
+            differences |= lane_xor(differences, 1 << level);
+    return differences != 0u;
+}
+
+void finish_tokens(context k, token_tile tile, bool is_scaled, int split, int first_pair, int first_token) {
     place scales = row_scales(k, SLOT_X);
     int own = THREAD % MATRIX_PAIRS;
     int count = first_pair + own < BRANCH(0).pairs ? min(tile.count - first_token, HALF_TOKENS) : 0;
@@ -51,8 +65,9 @@ void finish_tokens(context k, token_tile tile, int split, int first_pair, int fi
                                    bits_float(SHARED_QUAD(32 * token + 16 + own / 4)[own % 4]));
             batch.tokens[i] = tile_token(k, tile, first_token + token);
         }
-        UNROLLED (i, MOST_FINISHED)
-            batch.values[i] *= nth_float(scales, batch.tokens[i]);
+        if (is_scaled)
+            UNROLLED (i, MOST_FINISHED)
+                batch.values[i] *= nth_float(scales, batch.tokens[i]);
         finish_share(k, split, 0, tile.expert, first_pair + own, batch, ceil_div(count - first, TOKEN_STEP));
     }
 }
@@ -93,6 +108,7 @@ void run_matrix_tiles(context k) {
         coming[i] = load_quad(place(SLOT_X, inputs[i] + 128 * (step)));
 
     LOAD_STEP(share.first_step)
+    bool is_scaled = has_scaled_rows(k, tile);
     ROLLED for (int step = share.first_step; step < end_step; step++) {
         UNROLLED (i, OWN_GROUPS)
             stage_halves(TYPE, weights[i], i * THREADS + THREAD);
@@ -124,7 +140,7 @@ void run_matrix_tiles(context k) {
                 UNROLLED (n, SUBGROUP_ROWS / N)
                     coopMatStore(sums[m][n], shared_quads, m * M * 32 + (own_rows + n * N) / 4, 32, BY_ROWS);
         barrier();
-        finish_tokens(k, tile, share.split, at.pair, first);
+        finish_tokens(k, tile, is_scaled, share.split, at.pair, first);
         barrier();
     }
 }

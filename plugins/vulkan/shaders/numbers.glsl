@@ -33,6 +33,15 @@ uint float_to_f16(float value) {
     return (bits >> 16 & 0x8000u) | rounded;
 }
 
+/* Vulkan lets exp's error grow with x. So this takes off whole powers of two first, in two parts
+ * whose products are exact. */
+#define HAS_ACCURATE_EXP 1
+float accurate_exp(float x) {
+    float power = clamp(roundEven(x * 1.44269504), -126.0, 127.0);
+    precise float rest = x - power * 0.693359375 + power * 2.12194440e-4;
+    return exp(rest) * exp2(power);
+}
+
 float tanhf(float x) {
     float square = x * x;
     if (square < 0.04)

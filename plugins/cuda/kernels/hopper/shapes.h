@@ -8,11 +8,13 @@ enum { ALL_TYPES, K_TYPES, SIMPLE_TYPES, TYPE_SETS };
 #define EACH_TYPE_SET(X, with) X(with, ALL_TYPES) X(with, K_TYPES) X(with, SIMPLE_TYPES)
 
 DEVICE bool is_in_set(int set, uint type) {
+    if (type == BP_TYPE_F32)
+        return true; /* for routers */
     if (set == K_TYPES)
         return type == BP_TYPE_Q4_K || type == BP_TYPE_Q5_K || type == BP_TYPE_Q6_K;
     if (set == SIMPLE_TYPES)
-        return type == BP_TYPE_F32 || type == BP_TYPE_F16 || type == BP_TYPE_BF16 ||
-               type == BP_TYPE_Q4_0 || type == BP_TYPE_Q8_0;
+        return type == BP_TYPE_F16 || type == BP_TYPE_BF16 || type == BP_TYPE_Q4_0 ||
+               type == BP_TYPE_Q8_0;
     return true;
 }
 
