@@ -94,7 +94,7 @@ DEVICE bool has_high_words(uint type) {
 
 DEVICE int block_bytes(uint type) {
     switch (type) {
-        WEIGHT_TYPE_TABLE(BYTES_CASE, 0)
+        WEIGHT_TYPE_TABLE(BYTES_CASE, 0) // NOLINT(bugprone-branch-clone): sizes may be equal
     default: return 4;
     }
 }
