@@ -13,7 +13,7 @@ from tiny_models import gpt2_folder
 
 PROMPT_LENGTH = 60
 STRIDE = 8
-ABSENT = object()
+ABSENT = ...  # a value that JSON lacks, and that prints alike in every test process
 FULL, SLIDING = "full_attention", "sliding_attention"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 8}
