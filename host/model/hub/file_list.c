@@ -179,12 +179,30 @@ static bool has_type(const char *name, const char *type) {
     return false;
 }
 
+/* Some repositories have a "dynamic" mix, UD-Q4_K_M, beside or instead of the plain Q4_K_M. */
+static bool is_dynamic_mix(const char *name, const char *type) {
+    return has_type(name, hub_path_of("UD-%s", type).text);
+}
+
+static bool has_plain_mix(const file_list *files, const char *type) {
+    for (size_t i = 0; i < files->count; i++) {
+        const char *name = files->names[i];
+        if (is_gguf_model(name) && has_type(name, type) && !is_dynamic_mix(name, type))
+            return true;
+    }
+    return false;
+}
+
 /* Adds one file of each GGUF model that has the type, or of every one if that is empty. */
 static bp_status find_gguf_models(const file_list *files, const char *type, file_list *models,
                                   bp_error *error) {
+    bool skips_dynamic = *type && has_plain_mix(files, type);
+
     for (size_t i = 0; i < files->count; i++) {
         const char *name = files->names[i];
         if (!is_gguf_model(name) || (*type && !has_type(name, type)))
+            continue;
+        if (skips_dynamic && is_dynamic_mix(name, type))
             continue;
 
         /* Listings are sorted, so a model's shards are neighbours. */

@@ -239,6 +239,13 @@ def test_types(hub):
     assert ", ".join(f"Q{i}_K" for i in range(10, 50)) in error_of("pull", "hf:me/tiny")
 
 
+def test_a_plain_type_comes_before_its_dynamic_mix(hub):
+    hub.files = {f"m-{kind}.gguf": kind.encode() for kind in ("Q4_K_M", "UD-Q4_K_M", "UD-IQ4_XS")}
+    assert pulled("hf:me/tiny:Q4_K_M").read_text() == "Q4_K_M"
+    assert pulled("hf:me/tiny:ud-q4_k_m").read_text() == "UD-Q4_K_M"
+    assert pulled("hf:me/tiny:IQ4_XS").read_text() == "UD-IQ4_XS"
+
+
 @pytest.mark.parametrize(
     "suffix",
     [
