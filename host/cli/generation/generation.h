@@ -73,6 +73,7 @@ typedef struct {
     bool prints_json;
     FILE *logits; /* gets a row for each token; may be null */
 
+    const bp_model *model;
     bp_sampler_options sampling;
     bp_sampler *sampler;
     bp_text_stream *stream;

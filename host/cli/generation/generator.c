@@ -22,11 +22,14 @@ static bp_status find_stop_ids(generator *writer, bp_error *error) {
 bp_status reset_sampler(generator *writer, bp_error *error) {
     bp_sampler_destroy(writer->sampler);
     writer->sampler = NULL;
-    return bp_sampler_create(&writer->sampling, bp_context_about(writer->context)->vocabulary_size,
-                             &writer->sampler, error);
+
+    uint32_t vocabulary_size = bp_context_about(writer->context)->vocabulary_size;
+    TRY(bp_sampler_create(&writer->sampling, vocabulary_size, &writer->sampler, error));
+    return bp_sampler_suppress(writer->sampler, writer->model, error);
 }
 
 bp_status start_generator(generator *writer, const bp_model *model, bp_error *error) {
+    writer->model = model;
     TRY(choose_sampling(writer->choices, model, &writer->sampling, error));
     TRY(reset_sampler(writer, error));
     if (writer->tokenizer)

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "host/model/description/sampling.h"
 #include "support/util.h"
 
 #define DEFAULT_REPEAT_WINDOW 64
@@ -29,6 +30,7 @@ struct bp_sampler {
     uint32_t vocabulary_size;
     uint64_t random;
     candidate *candidates;
+    bool *is_suppressed; /* by id; null if none is */
     repeats repeats;
 };
 
@@ -90,10 +92,38 @@ void bp_sampler_destroy(bp_sampler *sampler) {
         return;
 
     free(sampler->candidates);
+    free(sampler->is_suppressed);
     free(sampler->repeats.last_seen);
     free(sampler->repeats.distinct);
     free(sampler->repeats.logits);
     free(sampler);
+}
+
+static bp_status suppress(bp_sampler *sampler, const json_t *ids, bp_error *error) {
+    if (json_array_size(ids) && !sampler->is_suppressed) {
+        sampler->is_suppressed = NEW_ARRAY(bool, sampler->vocabulary_size);
+        if (!sampler->is_suppressed)
+            return NO_MEMORY(error);
+    }
+
+    for (size_t i = 0; sampler->is_suppressed && i < json_array_size(ids); i++) {
+        json_int_t id = json_integer_value(json_array_get(ids, i));
+        if (id < sampler->vocabulary_size)
+            sampler->is_suppressed[id] = true;
+    }
+    return BP_OK;
+}
+
+bp_status bp_sampler_suppress(bp_sampler *sampler, const bp_model *model, bp_error *error) {
+    json_t *ids = json_array();
+    if (!ids)
+        return NO_MEMORY(error);
+
+    bp_status status = add_suppressed_tokens(model, ids, error);
+    if (status == BP_OK)
+        status = suppress(sampler, ids, error);
+    json_decref(ids);
+    return status;
 }
 
 void bp_sampler_observe(bp_sampler *sampler, int32_t id) {
@@ -142,6 +172,7 @@ typedef struct {
     candidate *items;
     size_t count, wanted;
     float bar;
+    const bool *is_suppressed; /* the sampler's */
 } shortlist;
 
 /* Puts a candidate into the heap at `at`, and lets it sink to its place. */
@@ -201,7 +232,7 @@ static bool fill_shortlist(shortlist *list, const float *logits, size_t count, f
         for (size_t id = start; id < MIN(start + BLOCK, count); id++) {
             if (!(logits[id] >= lowest && logits[id] < INFINITY))
                 return false;
-            if (logits[id] > list->bar)
+            if (logits[id] > list->bar && !(list->is_suppressed && list->is_suppressed[id]))
                 admit(list, (candidate){logits[id], (int32_t)id});
         }
     }
@@ -275,15 +306,18 @@ static size_t count_wanted(const bp_sampler *sampler) {
 }
 
 bp_status bp_sample(bp_sampler *sampler, const float *logits, int32_t *id, bp_error *error) {
-    shortlist list = {
-        .items = sampler->candidates, .wanted = count_wanted(sampler), .bar = -INFINITY};
+    shortlist list = {.items = sampler->candidates,
+                      .wanted = count_wanted(sampler),
+                      .bar = -INFINITY,
+                      .is_suppressed = sampler->is_suppressed};
     float lowest = sampler->options.flags & BP_SAMPLER_UNMASKED ? -FLT_MAX : -INFINITY;
     if (!fill_shortlist(&list, penalise(sampler, logits), sampler->vocabulary_size, lowest))
         return FAIL(error, BP_FAILED,
                     "the logits hold NaN or infinity, so the model's weights are damaged or a "
                     "device computes wrongly; try `backplane check`");
     if (!list.count)
-        return FAIL(error, BP_FAILED, "every logit is -infinity, so no token can be picked");
+        return FAIL(error, BP_FAILED,
+                    "no token can be picked, as each is suppressed or has a logit of -infinity");
 
     /* So that a seed's tokens don't depend on the heap's order. */
     if (list.wanted != SIZE_MAX)

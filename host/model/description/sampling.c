@@ -53,11 +53,17 @@ static const struct {
 };
 
 /* Likewise, those that are off when they are missing or an empty list. */
-static const char *const missing_token_rules[] = {
-    "suppress_tokens",    "begin_suppress_tokens", "bad_words_ids",
-    "sequence_bias",      "forced_bos_token_id",   "forced_eos_token_id",
-    "forced_decoder_ids", "force_words_ids",       "exponential_decay_length_penalty",
-    "stop_strings",       "watermarking_config",   "dola_layers"};
+static const char *const missing_token_rules[] = {"begin_suppress_tokens",
+                                                  "bad_words_ids",
+                                                  "sequence_bias",
+                                                  "forced_bos_token_id",
+                                                  "forced_eos_token_id",
+                                                  "forced_decoder_ids",
+                                                  "force_words_ids",
+                                                  "exponential_decay_length_penalty",
+                                                  "stop_strings",
+                                                  "watermarking_config",
+                                                  "dola_layers"};
 
 static bp_status read_field(const settings *from, size_t field, double *value) {
     TRY(read_number(from, fields[field].key, NAN, value));
@@ -99,11 +105,6 @@ static bp_status read_recommendation(const settings *from, recommendation *advic
     return BP_OK;
 }
 
-static bp_status refuse_token_rule(const settings *from, const char *name) {
-    return FAIL(from->error, BP_UNSUPPORTED,
-                "the setting %s restricts or favours some tokens, which isn't supported", name);
-}
-
 static bp_status refuse_missing_steps(const settings *from) {
     for (size_t i = 0; i < COUNT_OF(missing_steps); i++)
         TRY(require_neutral(from, missing_steps[i].key, missing_steps[i].neutral,
@@ -112,12 +113,10 @@ static bp_status refuse_missing_steps(const settings *from) {
     for (size_t i = 0; i < COUNT_OF(missing_token_rules); i++) {
         const json_t *rule = find_setting(from, KEY(NULL, missing_token_rules[i]));
         if (rule && (!json_is_array(rule) || json_array_size(rule)))
-            return refuse_token_rule(from, missing_token_rules[i]);
+            return FAIL(from->error, BP_UNSUPPORTED,
+                        "the setting %s restricts or favours some tokens, which isn't supported",
+                        missing_token_rules[i]);
     }
-
-    const model_key *suppressed = find_key(from->model, GGUF_SUPPRESSED_TOKENS);
-    if (suppressed && suppressed->count)
-        return refuse_token_rule(from, GGUF_SUPPRESSED_TOKENS);
     return BP_OK;
 }
 
@@ -160,6 +159,57 @@ static bp_status recommend(const bp_model *model, recommendation *advice, bp_err
     return status;
 }
 
+static bp_status add_id(double id, json_t *ids, bp_error *error) {
+    bool could_be_token = id >= 0 && id <= INT32_MAX;
+    if (could_be_token && json_array_append_new(ids, json_integer((json_int_t)id)) != 0)
+        return NO_MEMORY(error);
+    return BP_OK;
+}
+
+static bp_status add_gguf_suppressed(const bp_model *model, json_t *ids, bp_error *error) {
+    const model_key *key = find_key(model, GGUF_SUPPRESSED_TOKENS);
+    if (!key)
+        return BP_OK;
+    if (!key_is_numeric(key) || key->count > MOST_TOKENS)
+        return FAIL(error, BP_INVALID, GGUF_SUPPRESSED_TOKENS " must be a list of token ids");
+
+    for (uint64_t i = 0; i < key->count; i++)
+        TRY(add_id(key_number(key, i), ids, error));
+    return BP_OK;
+}
+
+static bp_status add_listed_ids(const json_t *list, json_t *ids, bp_error *error) {
+    if (!list || json_is_null(list))
+        return BP_OK;
+
+    bool has_only_numbers = json_is_array(list);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        has_only_numbers &= json_is_number(json_array_get(list, i));
+    if (!has_only_numbers)
+        return FAIL(error, BP_INVALID, "suppress_tokens must be a list of token ids");
+
+    for (size_t i = 0; i < json_array_size(list); i++)
+        TRY(add_id(json_number_value(json_array_get(list, i)), ids, error));
+    return BP_OK;
+}
+
+bp_status add_suppressed_tokens(const bp_model *model, json_t *ids, bp_error *error) {
+    bp_status status;
+    if (model->config) {
+        json_t *values;
+        status = load_values(model, &values, error);
+        if (status == BP_OK)
+            status = add_listed_ids(json_object_get(values, "suppress_tokens"), ids, error);
+        json_decref(values);
+    } else {
+        status = add_gguf_suppressed(model, ids, error);
+    }
+
+    if (status != BP_OK)
+        prefix_error(error, "%s", model->path);
+    return status;
+}
+
 static void set_real(float *option, double value) {
     if (!isnan(value))
         *option = (float)value;
@@ -189,6 +239,19 @@ bp_status bp_model_sampling(const bp_model *model, bp_sampler_options *options, 
     return status;
 }
 
+static bp_status add_suppressed_key(const bp_model *folder, json_t *keys, bp_error *error) {
+    json_t *ids = json_array();
+    if (!ids)
+        return NO_MEMORY(error);
+
+    bp_status status = add_suppressed_tokens(folder, ids, error);
+    if (status == BP_OK && json_array_size(ids) &&
+        json_object_set(keys, GGUF_SUPPRESSED_TOKENS, ids))
+        status = NO_MEMORY(error);
+    json_decref(ids);
+    return status;
+}
+
 bp_status add_sampling_keys(const bp_model *folder, int64_t trained_length, json_t *keys,
                             bp_error *error) {
     recommendation advice = {0};
@@ -214,5 +277,5 @@ bp_status add_sampling_keys(const bp_model *folder, int64_t trained_length, json
         if (json_object_set_new(keys, name, value) != 0)
             return NO_MEMORY(error);
     }
-    return BP_OK;
+    return add_suppressed_key(folder, keys, error);
 }

@@ -9,4 +9,8 @@
 bp_status add_sampling_keys(const bp_model *folder, int64_t trained_length, json_t *keys,
                             bp_error *error);
 
+/* Appends the ids of the tokens that the model must never pick to the array `ids`. Each is from 0
+ * to INT32_MAX, but may lie outside the vocabulary. */
+bp_status add_suppressed_tokens(const bp_model *model, json_t *ids, bp_error *error);
+
 #endif

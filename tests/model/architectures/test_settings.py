@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from pathlib import Path
 
 import pytest
@@ -208,9 +209,24 @@ def test_a_gguf_may_name_its_base_as_ollama_does():
     assert exact_logits("o.gguf") == exact_logits(saved_gguf({"rope.freq_base": 70.0}))
 
 
-def test_suppressed_tokens_in_a_gguf_are_named():
-    Path("m.gguf").write_bytes(gguf_bytes({**KEYS, "tokenizer.ggml.suppress_tokens": [5]}, TENSORS))
-    assert "suppress_tokens" in run("run", "m.gguf", "--ids", 1, "-n", 1).stderr
+def first_token(model):
+    (token,) = run_json("run", model, "--ids", "1,2", "-n", 1, "--temp", 0)["ids"]
+    return token
+
+
+def test_suppressed_tokens_are_never_picked_from_a_folder_or_its_gguf():
+    shutil.copytree(MODELS / "qwen2", "m")
+    logits = logits_of("m", [1, 2])
+    ranked = sorted(range(len(logits)), key=lambda token: -logits[token])
+    assert first_token("m") == ranked[0]
+
+    settings = Path("m/generation_config.json")
+    settings.write_text(json.dumps({"suppress_tokens": [*ranked[:2], -1, 10**6]}))
+    run("quantize", "m", "m.gguf", "f32")
+    assert first_token("m") == first_token("m.gguf") == ranked[2]
+
+    settings.write_text(json.dumps({"suppress_tokens": ["<s>"]}))
+    assert "suppress_tokens must be a list" in error_of("run", "m", "--ids", 1)
 
 
 @pytest.mark.parametrize(

@@ -20,17 +20,16 @@ enum {
 
 /* The steps apply in this order. A zero turns one off, so all zeros picks the likeliest token. */
 typedef struct bp_sampler_options {
-    uint32_t size; /* sizeof this struct */
-    uint32_t
-        repeat_window;    /* recent tokens that are penalised: 64 by default, UINT32_MAX for all */
-    float repeat_penalty; /* divides their positive logits, and multiplies their negative ones */
-    uint32_t top_k;       /* keeps this many of the likeliest tokens */
-    float top_p;          /* keeps the fewest whose probabilities add up to this, from 0 to 1 */
-    float min_p;          /* drops those less likely than this share of the likeliest, 0 to 1 */
-    float temperature;    /* divides the logits that are left */
-    uint32_t reserved;    /* 0 */
-    uint64_t seed;        /* the same seed and logits give the same tokens */
-    uint64_t flags;       /* BP_SAMPLER_* */
+    uint32_t size;          /* sizeof this struct */
+    uint32_t repeat_window; /* recent tokens to penalise: 64 by default, UINT32_MAX for all */
+    float repeat_penalty;   /* divides their positive logits, and multiplies their negative ones */
+    uint32_t top_k;         /* keeps this many of the likeliest tokens */
+    float top_p;            /* keeps the fewest whose probabilities add up to this, from 0 to 1 */
+    float min_p;            /* drops those less likely than this share of the likeliest, 0 to 1 */
+    float temperature;      /* divides the logits that are left */
+    uint32_t reserved;      /* 0 */
+    uint64_t seed;          /* the same seed and logits give the same tokens */
+    uint64_t flags;         /* BP_SAMPLER_* */
 } bp_sampler_options;
 
 /* Overwrites those fields of `options` for which the model recommends a value, in its
@@ -48,6 +47,11 @@ BP_EXPORT bp_status bp_model_sampling(const bp_model *model, bp_sampler_options 
  */
 BP_EXPORT bp_status bp_sampler_create(const bp_sampler_options *options, uint32_t vocabulary_size,
                                       bp_sampler **sampler, bp_error *error);
+
+/* From now on the sampler never picks the tokens that the model lists in `suppress_tokens`. It
+ * keeps no pointer to the model. BP_INVALID: that list is damaged. */
+BP_EXPORT bp_status bp_sampler_suppress(bp_sampler *sampler, const bp_model *model,
+                                        bp_error *error);
 
 /* Null is allowed. */
 BP_EXPORT void bp_sampler_destroy(bp_sampler *sampler);
