@@ -119,6 +119,17 @@ def with_plugin(name, plugin=None):
     return ["--config", "/dev/null", "--set", f"host.plugin_path={plugin}:{CPU}"]
 
 
+def in_this_order(*names):
+    """Options that fill those plugins' devices in the order given, however slow the first is."""
+    paths = [Path(f"unrated-{name}.so").resolve() for name in names]
+    for name, path in zip(names, paths, strict=True):
+        wrapped = f'-DWRAPPED_PATH="{built_plugin(name)}"'
+        build_library(path, "tests/support/unrated.c", flags=[wrapped])
+
+    plugins = ":".join(map(str, paths))
+    return ["--set", f"host.plugin_path={plugins}", "--device", ",".join(names)]
+
+
 def use_lavapipe(monkeypatch, subgroup_size=8):
     drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
     needs(drivers, "lavapipe")

@@ -39,7 +39,9 @@ uint float_to_f16(float value) {
 float accurate_exp(float x) {
     float power = clamp(roundEven(x * 1.44269504), -126.0, 127.0);
     precise float rest = x - power * 0.693359375 + power * 2.12194440e-4;
-    return exp(rest) * exp2(power);
+
+    /* From bits, or the compiler would join the two powers again. */
+    return exp(rest) * intBitsToFloat((int(power) + 127) << 23);
 }
 
 float tanhf(float x) {

@@ -11,6 +11,7 @@ from helpers import (
     assert_check_passes,
     assert_logits_match_the_cpu,
     build_library,
+    in_this_order,
     needs,
     run,
     run_json,
@@ -101,7 +102,8 @@ def test_the_cache(monkeypatch, tmp_path):
 
 
 def test_a_failed_build_declines_the_node_and_keeps_the_log(shared_cache):
-    broken = [*options("opencl,cpu"), "--set", "plugin.opencl.build_options=-Dkernel_copy=@"]
+    broken = [*options(), *in_this_order("opencl", "cpu")]
+    broken += ["--set", "plugin.opencl.build_options=-Dkernel_copy=@"]
     few_tokens = "--ids 5 -n 2 -b 1 -c 8 --temp 0 --json"
     generate = ["run", MODELS / "llama-f16.gguf", *few_tokens.split()]
     result = run(*generate, *broken, "-v")

@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 from helpers import (
-    BUILD,
     MODELS,
     SANITIZED,
     assert_check_passes,
     assert_logits_match_the_cpu,
     build_library,
+    in_this_order,
     run,
     run_json,
     sampled,
@@ -141,7 +141,7 @@ def test_ops_are_cut_to_fit_a_binding(simulate, cases):
 
 def test_a_weight_larger_than_an_allocation_goes_elsewhere(simulate):
     simulate(allocation=65536)
-    result = generate(*options("vulkan,cpu"))
+    result = generate(*options(), *in_this_order("vulkan", "cpu"))
     assert json.loads(result.stdout)["devices"] == ["vulkan:0", "cpu:0"]
     assert ids_of(result) == ids_of(generate())
 
@@ -167,7 +167,7 @@ def test_a_refused_pipeline_gives_way_to_a_simpler_one(simulate, refusals, built
 
 def test_a_node_with_no_pipeline_is_declined(simulate):
     simulate(refuse=Q4_K)
-    result = generate(*options("vulkan,cpu"))
+    result = generate(*options(), *in_this_order("vulkan", "cpu"))
     assert "can't build the kernel" in result.stderr
     assert "vulkan:0" in json.loads(result.stdout)["devices"]
     assert ids_of(result) == ids_of(generate())
@@ -203,11 +203,8 @@ def test_no_driver(monkeypatch):
 @pytest.mark.parametrize("model", sampled("mamba", "qwen3moe", "gemma3"))
 def test_one_model_across_vulkan_opencl_and_the_cpu(model, monkeypatch, tmp_path):
     use_pocl(monkeypatch, tmp_path)
-    plugins = ":".join(
-        str(BUILD / f"plugins/.libs/{name}.so") for name in ("vulkan", "opencl", "cpu")
-    )
-    caps = {"qwen3moe": 160, "gemma3": 260, "mamba": 120}[model]
-    split = [*options("vulkan,opencl,cpu"), "--set", f"host.plugin_path={plugins}", "-c", 24]
+    caps = {"qwen3moe": 160, "gemma3": 260, "mamba": 100}[model]
+    split = [*options(), *in_this_order("vulkan", "opencl", "cpu"), "-c", 24]
     for name in ("vulkan", "opencl"):
         split += ["--set", f"device.{name}.memory={caps} KiB"]
     devices = run_json("run", MODELS / model, "--ids", 5, "-n", 1, "-b", 1, *split)["devices"]
