@@ -39,7 +39,8 @@ built_tests = $(abs_builddir)/tests/.libs
 
 check_LTLIBRARIES = tests/libmock.la tests/mock.la tests/mock-counted.la tests/cpu-counted.la \
 	tests/libharness.la
-tests_libmock_la_SOURCES = tests/support/mock.c tests/support/mock.h tests/support/mock_jobs.c
+tests_libmock_la_SOURCES = tests/support/plugins/mock.c tests/support/plugins/mock.h \
+	tests/support/plugins/mock_jobs.c
 tests_libmock_la_LIBADD = host/libreference.la plugins/common/libcommon.la
 tests_mock_la_SOURCES =
 tests_mock_la_LIBADD = tests/libmock.la

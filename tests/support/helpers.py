@@ -100,7 +100,7 @@ def build_library(path, *sources, flags=()):
 
 def build_altered(statement, *flags):
     """Compiles bad.so: the mock plugin, with a C statement that spoils its table."""
-    source, include = SOURCE / "tests/support/altered.c", SOURCE / "host/include"
+    source, include = SOURCE / "tests/support/plugins/altered.c", SOURCE / "host/include"
     defines = [f"-DALTER={statement}", f'-DMOCK_PATH="{MOCK}"']
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-I", include, *defines, source, "-o", "bad.so", *flags],
@@ -124,7 +124,7 @@ def in_this_order(*names):
     paths = [Path(f"unrated-{name}.so").resolve() for name in names]
     for name, path in zip(names, paths, strict=True):
         wrapped = f'-DWRAPPED_PATH="{built_plugin(name)}"'
-        build_library(path, "tests/support/unrated.c", flags=[wrapped])
+        build_library(path, "tests/support/plugins/unrated.c", flags=[wrapped])
 
     plugins = ":".join(map(str, paths))
     return ["--set", f"host.plugin_path={plugins}", "--device", ",".join(names)]

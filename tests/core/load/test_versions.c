@@ -1,6 +1,6 @@
 /* Vendors' ops and types reach the plugin that has them, and nothing new reaches an old plugin. */
 #include "tests/support/harness.h"
-#include "tests/support/mock.h"
+#include "tests/support/plugins/mock.h"
 
 static bp_host *host;
 static bp_session *session;

@@ -1,6 +1,6 @@
 #include "script.h"
 
-#include "tests/support/mock.h"
+#include "tests/support/plugins/mock.h"
 
 static bp_tensor matrix(uint32_t index, uint32_t role, int64_t rows, int64_t columns,
                         uint32_t slot) {
