@@ -1,9 +1,11 @@
 public_headers = $(srcdir)/host/include/backplane
 coreincludedir = $(pkgincludedir)/core
 modelincludedir = $(pkgincludedir)/model
+engineincludedir = $(pkgincludedir)/engine
 pkginclude_HEADERS = $(wildcard $(public_headers)/*.h)
 coreinclude_HEADERS = $(wildcard $(public_headers)/core/*.h)
 modelinclude_HEADERS = $(wildcard $(public_headers)/model/*.h)
+engineinclude_HEADERS = $(wildcard $(public_headers)/engine/*.h)
 
 # Both libraries are also archives, so that tests can link them with a failing allocator.
 noinst_LTLIBRARIES += host/libcore.la host/libmodel.la host/libreference.la host/libcheck.la
@@ -34,6 +36,7 @@ include host/model/layers/Makefile.inc
 include host/model/quantize/Makefile.inc
 include host/model/templates/Makefile.inc
 include host/model/text/Makefile.inc
+include host/engine/Makefile.inc
 host_libmodel_la_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(PCRE2_CFLAGS) $(UTF8PROC_CFLAGS) \
 	$(CURL_CFLAGS) $(MD_CFLAGS)
 host_libmodel_la_LIBADD = $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(CURL_LIBS) $(MD_LIBS) -lm
@@ -47,3 +50,4 @@ EXTRA_DIST += host/core/exports.map host/model/exports.map
 
 include host/check/Makefile.inc
 include host/cli/Makefile.inc
+include host/server/Makefile.inc

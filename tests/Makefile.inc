@@ -73,6 +73,8 @@ include tests/plugins/remote/Makefile.inc
 include tests/model/context/Makefile.inc
 include tests/model/hub/Makefile.inc
 include tests/model/text/Makefile.inc
+include tests/engine/Makefile.inc
+include tests/server/Makefile.inc
 
 check_DATA = tests/models/stamp $(EXTRA_PROGRAMS)
 tests/models/stamp: $(wildcard $(srcdir)/tests/support/*.py) tests/fixtures/tokenizers.json

@@ -31,8 +31,10 @@ MAY_INCLUDE = {
     "host/core/plan": [*BELOW_CORE, "host/core/settings", "host/core/graph", "host/core/load"],
     "host/core/run": [*BELOW_CORE, "host/core"],
     "host/model": ["support", PUBLIC],
+    "host/engine": ["support", PUBLIC, "host/model"],
+    "host/server": ["support", PUBLIC],
     "host/check": BELOW_CORE,
-    "host/cli": ["support", PUBLIC, "host/check"],
+    "host/cli": ["support", PUBLIC, "host/check", "host/server"],
     "plugins/common": BELOW_PLUGINS,
     "plugins/example": PLUGIN_HEADERS,
     # The worker is no plugin, but a program that hosts one.

@@ -3,5 +3,4 @@ host_libmodel_la_SOURCES += \
 	host/model/context/context.h \
 	host/model/context/feeding.c \
 	host/model/context/fitting.c \
-	host/model/context/open.c \
-	host/model/context/sampler.c
+	host/model/context/open.c

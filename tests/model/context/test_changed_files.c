@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "scratch.h"
+#include "tests/support/scratch.h"
 #include "tests/support/harness.h"
 
 #define MODEL "m.gguf"

@@ -18,6 +18,11 @@ enum {
     BP_SAMPLER_UNMASKED = 1
 };
 
+typedef struct bp_logit_bias {
+    int32_t id;
+    float bias; /* is added to that token's logit; -infinity rules the token out */
+} bp_logit_bias;
+
 /* The steps apply in this order. A zero turns one off, so all zeros picks the likeliest token. */
 typedef struct bp_sampler_options {
     uint32_t size;          /* sizeof this struct */
@@ -30,6 +35,13 @@ typedef struct bp_sampler_options {
     uint32_t reserved;      /* 0 */
     uint64_t seed;          /* the same seed and logits give the same tokens */
     uint64_t flags;         /* BP_SAMPLER_* */
+
+    /* These change the logits right after the repeat penalty. The two penalties count only tokens
+     * that the sampler has picked. */
+    float presence_penalty;      /* is taken from the logit of each such token */
+    float frequency_penalty;     /* likewise, for each time that it was picked */
+    const bp_logit_bias *biases; /* copied by bp_sampler_create */
+    size_t bias_count;
 } bp_sampler_options;
 
 /* Overwrites those fields of `options` for which the model recommends a value, in its

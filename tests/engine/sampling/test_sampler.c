@@ -2,7 +2,7 @@
 #include <backplane/model.h>
 #include <math.h>
 
-#include "scratch.h"
+#include "tests/support/scratch.h"
 #include "tests/support/harness.h"
 
 enum { VOCABULARY = 1000, DRAWS = 20000 };

@@ -1,0 +1,2 @@
+host_libmodel_la_SOURCES += \
+	host/engine/replies/replies.h

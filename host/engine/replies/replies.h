@@ -1,0 +1,53 @@
+/* The words of a request: it makes the prompt, says which tokens may come next, and turns the
+ * tokens that came into text, reasoning and tool calls. It knows no device, and no thread. */
+#ifndef ENGINE_REPLIES_H
+#define ENGINE_REPLIES_H
+
+#include <backplane/engine.h>
+
+#include "support/util.h"
+
+/* What the requests of one model share: its format for replies, and its compiled constraints. Any
+ * thread may use it. */
+typedef struct language language;
+
+/* The tokenizer and the template may be null. Costly parts are left until a request needs them. */
+bp_status create_language(const bp_model *model, const bp_tokenizer *tokenizer,
+                          const bp_chat_template *chat, uint32_t vocabulary_size, language **words,
+                          bp_error *error);
+/* Here and below, null is allowed. */
+void destroy_language(language *words);
+
+/* It belongs to one thread at a time. */
+typedef struct reply reply;
+
+/* Checks and uses all of the options but those of sampling, the limit and `wake`. The caller frees
+ * *prompt with bp_free, and destroys *answer before the language. */
+bp_status create_reply(language *words, const bp_request_options *options, bp_prompt **prompt,
+                       reply **answer, bp_error *error);
+void destroy_reply(reply *answer);
+
+/* A bit for each token that may come next, or null if any may. Valid until the reply's next call.
+ */
+bp_status find_allowed_tokens(reply *answer, const uint32_t **allowed, bp_error *error);
+
+/* Takes each piece of a reply. `kind` is BP_EVENT_TEXT, _REASONING, _CALL or _ARGUMENTS. */
+typedef struct {
+    bp_status (*take)(void *user, uint32_t kind, uint32_t call, const char *text, size_t length,
+                      bp_error *error);
+    void *user;
+} reply_sink;
+
+typedef struct {
+    uint32_t end;     /* BP_END_TOKEN, _CALLS or _STOP; 0 while the reply goes on */
+    const char *stop; /* the stop string that was met; it belongs to the reply */
+    uint32_t reasoning_tokens;
+} reply_state;
+
+/* Takes the next token. If that ends the reply, all of it has gone to the sink. */
+bp_status push_reply_token(reply *answer, int32_t id, reply_sink sink, reply_state *state,
+                           bp_error *error);
+/* For a reply that is cut short: gives up what was held back in case a marker followed. */
+bp_status cut_reply_short(reply *answer, reply_sink sink, bp_error *error);
+
+#endif

@@ -1,0 +1,3 @@
+host_libmodel_la_SOURCES += \
+	host/engine/sampling/sampler.c \
+	host/engine/sampling/sampling.h

@@ -1,0 +1,3 @@
+include tests/engine/constraints/Makefile.inc
+include tests/engine/replies/Makefile.inc
+include tests/engine/sampling/Makefile.inc
