@@ -122,7 +122,7 @@ typedef struct bp_token_chance {
     float logprob;
 } bp_token_chance;
 
-typedef struct bp_event {
+typedef struct bp_request_event {
     uint32_t kind; /* a BP_EVENT_* */
     uint32_t call; /* for a call and its arguments: its place among the reply's calls, from 0 */
     /* Whole UTF-8 characters, and then a zero. Empty where the kind has no text. */
@@ -147,14 +147,14 @@ typedef struct bp_event {
     uint64_t waiting_ns;       /* from the start until its first step */
     uint64_t reading_ns;       /* from then until its first token */
     uint64_t generating_ns;    /* from then until its latest */
-} bp_event;
+} bp_request_event;
 
 /* The next event, or null if none comes within `timeout_ms`; a negative one waits for ever. After
  * the end it gives the end again. Events queue up, so a slow reader holds nobody else up.
  *
  * The event belongs to the request, and lasts until the next call. So only one thread at a time may
  * read a request. */
-BP_EXPORT const bp_event *bp_request_next(bp_request *request, int32_t timeout_ms);
+BP_EXPORT const bp_request_event *bp_request_next(bp_request *request, int32_t timeout_ms);
 
 #ifdef __cplusplus
 }
