@@ -5,6 +5,7 @@ host_libreference_la_SOURCES = \
 	host/check/reference/elementwise.c \
 	host/check/reference/images.c \
 	host/check/reference/movement.c \
+	host/check/reference/orderings.c \
 	host/check/reference/products.c \
 	host/check/reference/reference.h \
 	host/check/reference/rows.c \
@@ -24,6 +25,7 @@ host_libcheck_la_SOURCES = \
 	host/check/cases/filling.c \
 	host/check/cases/images.c \
 	host/check/cases/movement.c \
+	host/check/cases/orderings.c \
 	host/check/cases/products.c \
 	host/check/cases/rows.c \
 	host/check/cases/state_space.c \

@@ -4,6 +4,7 @@ cpu_sources = \
 	plugins/cpu/limits.c \
 	plugins/cpu/memory.c \
 	plugins/cpu/ops/attention.c \
+	plugins/cpu/ops/convolutions.c \
 	plugins/cpu/ops/elementwise.c \
 	plugins/cpu/ops/images.c \
 	plugins/cpu/ops/lowering.c \
@@ -18,7 +19,7 @@ cpu_sources = \
 	plugins/cpu/ops/products/strips.c \
 	plugins/cpu/ops/rope.c \
 	plugins/cpu/ops/rows.c \
-	plugins/cpu/ops/state_space.c \
+	plugins/cpu/ops/recurrences.c \
 	plugins/cpu/ops/table.c \
 	plugins/cpu/order.c \
 	plugins/cpu/packing.c \
@@ -55,6 +56,7 @@ cpu_kernel_sources = \
 	plugins/cpu/kernels/simd/plain.h \
 	plugins/cpu/kernels/simd/simd.h \
 	plugins/cpu/kernels/simd/vectors.h \
+	plugins/cpu/kernels/state_space.c \
 	plugins/cpu/kernels/table.c
 
 if PLUGIN_CPU

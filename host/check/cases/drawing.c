@@ -24,6 +24,12 @@ bp_shape pick_shape(check_case *c) {
     return bp_shape4(outer, inner, rows, columns);
 }
 
+bp_shape pick_rows(check_case *c) {
+    if (one_in(c, 3))
+        return bp_shape2(2, PICK_FROM(c, 2048, 4099, 20011));
+    return pick_shape(c);
+}
+
 uint32_t count_weight_types(void) {
     uint32_t count = 0;
     while (reference_weight_type_at(count))
@@ -146,6 +152,10 @@ bp_value optional_vector(check_case *c, int64_t size, filling fill) {
 filling weight_filling(int64_t columns) {
     double reach = 3 / sqrt((double)columns);
     return UNIFORM(-reach, reach);
+}
+
+int64_t count_first_feed(const check_case *c) {
+    return bp_tensor_values(bp_tensor_at(bp_graph_contents(c->graph), c->feeds[0].base));
 }
 
 void *row_in_feed(const check_case *c, bp_value value, int64_t a, int64_t b, int64_t row) {

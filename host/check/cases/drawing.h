@@ -11,9 +11,9 @@
 #include "cases.h"
 
 /* Each list ends with a null name. */
-extern const case_family elementwise_families[], row_families[], movement_families[],
-    state_space_families[], image_families[], product_families[], attention_families[],
-    chain_families[];
+extern const case_family elementwise_families[], row_families[], ordering_families[],
+    movement_families[], state_space_families[], image_families[], product_families[],
+    attention_families[], chain_families[];
 
 #define UNIFORM(low, high) ((filling){FILL_UNIFORM, low, high})
 #define WHOLE(low, high) ((filling){FILL_WHOLE, (double)(low), (double)(high)})
@@ -32,6 +32,8 @@ bool one_in(check_case *c, int64_t odds);
 
 /* Small, with rows of awkward lengths. */
 bp_shape pick_shape(check_case *c);
+/* The same, but sometimes rows are as long as a real model's. */
+bp_shape pick_rows(check_case *c);
 
 /* Types, as the reference lists them. A storable one is a weight type that ops can write. */
 
@@ -59,6 +61,8 @@ bp_value optional_vector(check_case *c, int64_t size, filling fill);
 /* Weights that give products of about 1 from activations of about 1. */
 filling weight_filling(int64_t columns);
 
+/* The values in the first feed, with those that its view leaves out. */
+int64_t count_first_feed(const check_case *c);
 /* Where a row of a feed, or of a view of one, lies in the host's copy. */
 void *row_in_feed(const check_case *c, bp_value value, int64_t a, int64_t b, int64_t row);
 

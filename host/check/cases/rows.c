@@ -1,15 +1,8 @@
-/* Cases for ops that work on each row by itself: norms, softmax, sums, orderings and RoPE. */
+/* Cases for ops that work on each row by itself: norms, softmax, sums and RoPE. */
 #include "drawing.h"
 
 /* Where results are never small by cancelling, the tolerance needs no floor. */
 static const tolerance in_proportion = {2e-5, 5e-6, 0};
-
-/* Sometimes rows are as long as a real model's. */
-static bp_shape pick_rows(check_case *c) {
-    if (one_in(c, 3))
-        return bp_shape2(2, PICK_FROM(c, 2048, 4099, 20011));
-    return pick_shape(c);
-}
 
 static filling norm_filling(const check_case *c, int64_t columns) {
     /* Tiny values find a lost epsilon. */
@@ -42,8 +35,21 @@ static void norm(check_case *c) {
                   (tolerance){1e-4, 3e-5, 0.25});
 }
 
-static int64_t count_first_feed(const check_case *c) {
-    return bp_tensor_values(bp_tensor_at(bp_graph_contents(c->graph), c->feeds[0].base));
+static void gated_norm(check_case *c) {
+    bp_gated_norm_params params = {.epsilon = 1e-5F,
+                                   .activation = c->index % 3 ? BP_OP_SILU : BP_OP_SIGMOID,
+                                   .gates_first = c->index % 2};
+    int64_t size = PICK_FROM(c, 1, 37, 128, 1100);
+    int64_t groups = pick(c, 1, 5);
+    bp_shape shape = bp_shape3(PICK_FROM(c, 1, 9), groups, size);
+
+    bp_value x = row_input(c, shape, norm_filling(c, size));
+    bp_shape weight_shape = bp_shape2(one_in(c, 2) ? groups : 1, size);
+    bp_value weight = row_tensor(c, BP_ROLE_WEIGHT, BP_TYPE_F32, weight_shape, UNIFORM(0.5, 1.5));
+    bp_value gate = 0;
+    if (c->index % 5 != 4)
+        gate = row_input(c, shape, UNIFORM(-4, 4));
+    expect_output(c, bp_gated_norm(c->graph, x, weight, gate, params), in_proportion);
 }
 
 static void mask_some_values(check_case *c) {
@@ -67,42 +73,6 @@ static void sums(check_case *c) {
     bp_value x = row_input(c, pick_rows(c), UNIFORM(-1, 2));
     bp_value y = bp_unary(c->graph, ops[c->index % COUNT_OF(ops)], x);
     expect_output(c, y, tolerance_for(BP_PRECISION_F32));
-}
-
-static float pick_awkward_value(check_case *c) {
-    if (one_in(c, 2))
-        return -INFINITY;
-    if (one_in(c, 2))
-        return NAN;
-    return -0.0F;
-}
-
-static void add_awkward_values(check_case *c) {
-    float *values = c->feeds[0].bytes;
-    const int64_t count = count_first_feed(c);
-    for (int64_t i = 0; i < count; i++)
-        if (one_in(c, 6))
-            values[i] = pick_awkward_value(c);
-}
-
-static void ordering(check_case *c) {
-    enum { ARGMAX, TOP_K, DESCENDING, ASCENDING, KINDS };
-    uint32_t kind = c->index % KINDS, round = c->index / KINDS;
-
-    /* A few whole numbers make many ties. */
-    bp_shape shape = pick_rows(c);
-    bp_value x = row_input(c, shape, round % 2 ? WHOLE(-4, 4) : UNIFORM(-9, 9));
-    if (round >= 4)
-        c->adjust = add_awkward_values;
-
-    bp_value y;
-    if (kind == ARGMAX)
-        y = bp_unary(c->graph, BP_OP_ARGMAX, x);
-    else if (kind == TOP_K)
-        y = bp_top_k(c->graph, x, (uint32_t)pick(c, 1, MIN(shape.dim[3], 70)));
-    else
-        y = bp_argsort(c->graph, x, kind == DESCENDING);
-    expect_output(c, y, EXACT);
 }
 
 static void weighted_sum(check_case *c) {
@@ -157,9 +127,9 @@ static void rope(check_case *c) {
 
 const case_family row_families[] = {
     {"norm", norm, .rounds = 36},
+    {"gated_norm", gated_norm, .rounds = 10},
     {"softmax", softmax, .rounds = 12},
     {"sums", sums, .rounds = 18},
-    {"ordering", ordering, .rounds = 32},
     {"weighted_sum", weighted_sum, .rounds = 10},
     {"rope", rope, .rounds = 24},
     {0},

@@ -34,8 +34,8 @@ typedef struct {
 } reference_op;
 
 /* Each file's rows end with one of zeros. */
-extern const reference_op reference_products[], reference_row_ops[], reference_movements[],
-    reference_state_space[], reference_image_ops[];
+extern const reference_op reference_products[], reference_row_ops[], reference_orderings[],
+    reference_movements[], reference_state_space[], reference_image_ops[];
 
 /* elementwise.c. Null unless it lists the op. */
 const reference_op *find_elementwise_op(uint32_t op);
@@ -64,6 +64,20 @@ static inline double value_or(dense x, int64_t index, double otherwise) {
 
 static inline bool in_range(double index, int64_t count) {
     return index >= 0 && index < (double)count;
+}
+
+static inline double silu(double x) {
+    return x / (1 + exp(-x));
+}
+
+static inline double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+static inline double softplus(double x) {
+    if (x > 40)
+        return x;
+    return log1p(exp(x));
 }
 
 /* Below any score, but finite, so that subtracting it from -infinity gives no NaN. */

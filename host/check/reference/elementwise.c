@@ -40,18 +40,20 @@ static double gelu_tanh(double x) {
     return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
 }
 
-static double silu(double x) {
-    return x / (1 + exp(-x));
+static double relu2(double x) {
+    return relu(x) * relu(x);
 }
 
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
+static double soft_cap(double x, const bp_params *params) {
+    return params->cap * tanh(x / params->cap);
 }
 
-static double softplus(double x) {
-    if (x > 40)
-        return x;
-    return log1p(exp(x));
+static double clamped_swiglu(double gate, double up, const bp_params *params) {
+    const float limit = params->swiglu.limit;
+    const bp_params either_way = {.clamp = {-limit, limit}};
+    if (gate > limit)
+        gate = limit;
+    return gate * sigmoid(gate * params->swiglu.alpha) * (clamp(up, &either_way) + 1);
 }
 
 static const reference_formula formulas[] = {
@@ -63,6 +65,8 @@ static const reference_formula formulas[] = {
     {BP_OP_GEGLU, .gate = gelu},
     {BP_OP_GEGLU_TANH, .gate = gelu_tanh},
     {BP_OP_REGLU, .gate = relu},
+    {BP_OP_GLU, .gate = sigmoid},
+    {BP_OP_CLAMPED_SWIGLU, .binary_with_params = clamped_swiglu, .example.swiglu = {1.702F, 1.5F}},
     {BP_OP_SCALE, .with_params = scale, .example.scale = {-1.75F, 0.3F}},
     {BP_OP_CLAMP, .with_params = clamp, .example.clamp = {-1, 2.5F}},
     {BP_OP_RELU, .unary = relu},
@@ -77,10 +81,12 @@ static const reference_formula formulas[] = {
     {BP_OP_SIN, .unary = sin, .widest = 5},
     {BP_OP_COS, .unary = cos, .widest = 5},
     {BP_OP_SOFTPLUS, .unary = softplus},
+    {BP_OP_RELU2, .unary = relu2},
+    {BP_OP_SOFT_CAP, .with_params = soft_cap, .example.cap = 3},
 };
 
 static int count_inputs(const reference_formula *formula) {
-    return formula->binary || formula->gate ? 2 : 1;
+    return formula->binary || formula->binary_with_params || formula->gate ? 2 : 1;
 }
 
 const reference_formula *reference_formula_at(int input_count, uint32_t index) {
@@ -107,6 +113,8 @@ static double apply(const reference_formula *formula, const bp_params *params, d
         return formula->unary(a);
     if (formula->with_params)
         return formula->with_params(a, params);
+    if (formula->binary_with_params)
+        return formula->binary_with_params(a, b, params);
     if (formula->gate)
         return formula->gate(a) * b;
     return formula->binary(a, b);

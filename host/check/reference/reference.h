@@ -20,6 +20,7 @@ typedef struct {
     double (*unary)(double x);
     double (*with_params)(double x, const bp_params *params);
     double (*binary)(double a, double b);
+    double (*binary_with_params)(double a, double b, const bp_params *params);
     double (*gate)(double a); /* the result is this times b */
 
     /* The rest says how to test it. */

@@ -1,4 +1,4 @@
-/* Ops that work on each row by itself: norms, softmax, sums, orderings and RoPE. */
+/* Ops that work on each row by itself: norms, softmax, sums and RoPE. */
 #include "dense.h"
 
 static double mean_of(const double *x, int64_t count) {
@@ -38,6 +38,31 @@ static void rms_norm(const operands *node) {
 
 static void layer_norm(const operands *node) {
     standardize(node, true);
+}
+
+static void apply_gate(const operands *node, const double *gate, double *y) {
+    bool is_silu = node->params->gated_norm.activation == BP_OP_SILU;
+    EACH (i, node->y.shape[3])
+        y[i] *= is_silu ? silu(gate[i]) : sigmoid(gate[i]);
+}
+
+static void gated_norm(const operands *node) {
+    const bp_gated_norm_params *params = &node->params->gated_norm;
+    const int64_t count = node->y.shape[3];
+    dense gate = node->in[2];
+
+    EACH_ROW (node->y) {
+        double *y = row(node->y, a, b, c);
+        memcpy(y, row(node->in[0], a, b, c), (size_t)count * sizeof *y);
+        if (gate.values && params->gates_first)
+            apply_gate(node, row(gate, a, b, c), y);
+
+        double spread = sqrt(squares_about(y, 0, count) / (double)count + params->epsilon);
+        EACH (i, count)
+            y[i] *= row(node->in[1], 0, 0, c)[i] / spread;
+        if (gate.values && !params->gates_first)
+            apply_gate(node, row(gate, a, b, c), y);
+    }
 }
 
 static void l2_norm(const operands *node) {
@@ -106,50 +131,6 @@ static void weighted_sum(const operands *node) {
     }
 }
 
-typedef struct {
-    const double *values;
-    bool descending;
-} ordering;
-
-/* NaN is below everything. */
-static int compare_numbers(double u, double v) {
-    if (isnan(u) || isnan(v))
-        return !isnan(u) - !isnan(v);
-    return (u > v) - (u < v);
-}
-
-/* A tie goes to the lower index, in either direction. */
-static int compare_indices(const void *left, const void *right, void *context) {
-    const ordering *order = context;
-    double i = *(const double *)left, j = *(const double *)right;
-    int by_value = compare_numbers(order->values[(int64_t)i], order->values[(int64_t)j]);
-    if (!by_value)
-        return compare_numbers(i, j);
-    return order->descending ? -by_value : by_value;
-}
-
-/* Sorts each row's indices, and keeps as many as the output holds. */
-static void order_rows(const operands *node, bool descending) {
-    dense x = node->in[0];
-    double *indices = node->spare_row;
-    EACH_ROW (x) {
-        EACH (i, x.shape[3])
-            indices[i] = (double)i;
-
-        ordering order = {row(x, a, b, c), descending};
-        qsort_r(indices, (size_t)x.shape[3], sizeof *indices, compare_indices, &order);
-        memcpy(row(node->y, a, b, c), indices, (size_t)node->y.shape[3] * sizeof *indices);
-    }
-}
-
-static void largest_first(const operands *node) {
-    order_rows(node, true);
-}
-
-static void argsort(const operands *node) {
-    order_rows(node, node->params->descending);
-}
-
 /* The angle by which a pair turns for each position. */
 static double rope_frequency(const operands *node, int64_t pair) {
     const bp_rope_params *params = &node->params->rope;
@@ -190,14 +171,12 @@ const reference_op reference_row_ops[] = {
     {BP_OP_RMS_NORM, .compute = rms_norm},
     {BP_OP_L2_NORM, .compute = l2_norm},
     {BP_OP_LAYER_NORM, .compute = layer_norm},
+    {BP_OP_GATED_NORM, .compute = gated_norm},
     {BP_OP_SOFTMAX, .compute = softmax},
     {BP_OP_SUM, .compute = sum},
     {BP_OP_MEAN, .compute = mean},
     {BP_OP_CUMSUM, .compute = cumsum},
     {BP_OP_WEIGHTED_SUM, .compute = weighted_sum},
-    {BP_OP_ARGMAX, .compute = largest_first},
-    {BP_OP_TOP_K, .compute = largest_first},
-    {BP_OP_ARGSORT, .compute = argsort},
     {BP_OP_ROPE, .compute = rope},
     {0},
 };

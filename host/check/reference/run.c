@@ -1,9 +1,9 @@
 /* Finds a node's op in the tables, and moves its operands to and from dense arrays. */
 #include "dense.h"
 
-static const reference_op *const tables[] = {reference_products, reference_row_ops,
-                                             reference_movements, reference_state_space,
-                                             reference_image_ops};
+static const reference_op *const tables[] = {reference_products,    reference_row_ops,
+                                             reference_orderings,   reference_movements,
+                                             reference_state_space, reference_image_ops};
 
 static const reference_op *find_op(uint32_t op) {
     for (size_t i = 0; i < COUNT_OF(tables); i++)

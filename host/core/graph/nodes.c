@@ -27,6 +27,11 @@ bp_value bp_attention(bp_graph *graph, bp_value q, bp_value k, bp_value v, bp_va
                 .input = {q, k, v, sequences, mask, sinks}, PARAMS(params));
 }
 
+bp_value bp_select_blocks(bp_graph *graph, bp_value q, bp_value k, bp_value sequences,
+                          bp_selection_params params) {
+    return NODE(.op = BP_OP_SELECT_BLOCKS, .input = {q, k, sequences}, PARAMS(params));
+}
+
 bp_value bp_unary(bp_graph *graph, uint32_t op, bp_value x) {
     return NODE(.op = op, .input = {x});
 }
@@ -45,6 +50,14 @@ bp_value bp_clamp(bp_graph *graph, bp_value x, float low, float high) {
     return NODE(.op = BP_OP_CLAMP, .input = {x}, PARAMS(params));
 }
 
+bp_value bp_soft_cap(bp_graph *graph, bp_value x, float cap) {
+    return NODE(.op = BP_OP_SOFT_CAP, .input = {x}, PARAMS(cap));
+}
+
+bp_value bp_clamped_swiglu(bp_graph *graph, bp_value gate, bp_value up, bp_swiglu_params params) {
+    return NODE(.op = BP_OP_CLAMPED_SWIGLU, .input = {gate, up}, PARAMS(params));
+}
+
 bp_value bp_rms_norm(bp_graph *graph, bp_value x, bp_value weight, float epsilon) {
     return NODE(.op = BP_OP_RMS_NORM, .input = {x, weight}, PARAMS(epsilon));
 }
@@ -57,12 +70,44 @@ bp_value bp_layer_norm(bp_graph *graph, bp_value x, bp_value weight, bp_value bi
     return NODE(.op = BP_OP_LAYER_NORM, .input = {x, weight, bias}, PARAMS(epsilon));
 }
 
+bp_value bp_gated_norm(bp_graph *graph, bp_value x, bp_value weight, bp_value gate,
+                       bp_gated_norm_params params) {
+    if (!params.activation)
+        params.activation = BP_OP_SILU;
+
+    return NODE(.op = BP_OP_GATED_NORM, .input = {x, weight, gate}, PARAMS(params));
+}
+
 bp_value bp_top_k(bp_graph *graph, bp_value x, uint32_t count) {
     return NODE(.op = BP_OP_TOP_K, .input = {x}, PARAMS(count));
 }
 
 bp_value bp_argsort(bp_graph *graph, bp_value x, uint32_t descending) {
     return NODE(.op = BP_OP_ARGSORT, .input = {x}, PARAMS(descending));
+}
+
+bp_value bp_shortlist(bp_graph *graph, bp_value x, bp_value scales, uint32_t count) {
+    return NODE(.op = BP_OP_SHORTLIST, .input = {x, scales}, PARAMS(count));
+}
+
+static void complete_routing(bp_routing_params *params) {
+    params->groups = MAX(params->groups, 1);
+    if (!params->groups_used)
+        params->groups_used = params->groups;
+    if (params->factor == 0)
+        params->factor = 1;
+}
+
+bp_value bp_pick_experts(bp_graph *graph, bp_value logits, bp_value bias,
+                         bp_routing_params params) {
+    complete_routing(&params);
+    return NODE(.op = BP_OP_PICK_EXPERTS, .input = {logits, bias}, PARAMS(params));
+}
+
+bp_value bp_expert_shares(bp_graph *graph, bp_value logits, bp_value ids, bp_value scales,
+                          bp_routing_params params) {
+    complete_routing(&params);
+    return NODE(.op = BP_OP_EXPERT_SHARES, .input = {logits, ids, scales}, PARAMS(params));
 }
 
 bp_value bp_weighted_sum(bp_graph *graph, bp_value x, bp_value weights, bp_value addend) {
@@ -104,6 +149,10 @@ bp_value bp_pad(bp_graph *graph, bp_value x, bp_pad_params params) {
     return NODE(.op = BP_OP_PAD, .input = {x}, PARAMS(params));
 }
 
+bp_value bp_hash_ngrams(bp_graph *graph, bp_value tokens, bp_value constants, int32_t end_token) {
+    return NODE(.op = BP_OP_HASH_NGRAMS, .input = {tokens, constants}, PARAMS(end_token));
+}
+
 bp_value bp_ssm_conv(bp_graph *graph, bp_value x, bp_value weight, bp_value bias) {
     return NODE(.op = BP_OP_SSM_CONV, .input = {x, weight, bias});
 }
@@ -111,6 +160,23 @@ bp_value bp_ssm_conv(bp_graph *graph, bp_value x, bp_value weight, bp_value bias
 bp_value bp_ssm_scan(bp_graph *graph, bp_value state, bp_value x, bp_value dt, bp_value a,
                      bp_value b, bp_value c, bp_value slots) {
     return NODE(.op = BP_OP_SSM_SCAN, .input = {state, x, dt, a, b, c, slots});
+}
+
+bp_value bp_causal_conv(bp_graph *graph, bp_value state, bp_value x, bp_value weight, bp_value bias,
+                        bp_value runs, bp_conv_params params) {
+    params.dilation = MAX(params.dilation, 1);
+    return NODE(.op = BP_OP_CAUSAL_CONV, .input = {state, x, weight, runs, bias}, PARAMS(params));
+}
+
+bp_value bp_selective_scan(bp_graph *graph, bp_value state, bp_value x, bp_value dt, bp_value a,
+                           bp_value b, bp_value c, bp_value runs) {
+    return NODE(.op = BP_OP_SELECTIVE_SCAN, .input = {state, x, dt, a, b, c, runs});
+}
+
+bp_value bp_gated_delta(bp_graph *graph, bp_value state, bp_value qkv, bp_value dt, bp_value beta,
+                        bp_value a, bp_value dt_bias, bp_value runs, bp_delta_params params) {
+    return NODE(.op = BP_OP_GATED_DELTA, .input = {state, qkv, dt, beta, a, dt_bias, runs},
+                PARAMS(params));
 }
 
 bp_value bp_window(bp_graph *graph, uint32_t op, bp_value x, bp_window_params params) {

@@ -5,23 +5,10 @@
 #include <math.h>
 #include <strings.h>
 
+#include "op_rules.h"
 #include "support/util.h"
 #include "tensor.h"
 #include "type_table.h"
-
-/* An input that is absent passes. */
-static bool has_shape(const bp_tensor *tensor, int64_t a, int64_t b, int64_t c, int64_t d) {
-    return !tensor || (tensor->shape[0] == a && tensor->shape[1] == b && tensor->shape[2] == c &&
-                       tensor->shape[3] == d);
-}
-
-static bool is_vector_of(const bp_tensor *tensor, int64_t length) {
-    return has_shape(tensor, 1, 1, 1, length);
-}
-
-static bool is_one_or(int64_t size, int64_t other) {
-    return size == 1 || size == other;
-}
 
 /* Products and attention --------------------------------------------------------------------- */
 
@@ -67,6 +54,9 @@ static void cost_matmul_indexed(node_work *work) {
     work->shares[1] = (double)picks / (double)experts;
 }
 
+/* In a row of `sequences`. */
+enum { FIELDS_BEFORE_PAGES = 3 };
+
 static bp_status check_attention_params(const bp_attention_params *params, bp_error *error) {
     if (!isfinite(params->scale) || !isfinite(params->soft_cap) || params->soft_cap < 0 ||
         params->causal > 1 || params->window > INT32_MAX)
@@ -76,7 +66,6 @@ static bp_status check_attention_params(const bp_attention_params *params, bp_er
 }
 
 static bp_status check_attention(node_check *node, bp_error *error) {
-    enum { FIELDS_BEFORE_PAGES = 3 };
     const int64_t *q = node->inputs[0]->shape;
     const bp_tensor *keys = node->inputs[1], *values = node->inputs[2];
     const int64_t *k = keys->shape;
@@ -114,13 +103,24 @@ static double bytes_of(const bp_tensor *tensor) {
     return (double)type_bytes(tensor->type, bp_tensor_values(tensor));
 }
 
-/* Two products over half the cache, at about a quarter of the rate for 8 bits. */
+/* Two products over half of what a sequence can reach, at about a quarter of the rate for 8 bits.
+ * The keys may be a pool that is far larger than the table of sequences can name. */
 static void cost_attention(node_work *work) {
     const bp_tensor *keys = work->operands[1], *values = work->operands[2];
-    int64_t positions = keys->shape[0] * keys->shape[2];
+    const int64_t *table = work->operands[3]->shape;
+    double tokens = (double)work->operands[0]->shape[1];
+    double pool = (double)keys->shape[0] * (double)keys->shape[2];
 
-    work->skipped_bytes = (bytes_of(keys) + bytes_of(values)) / 2;
-    work->multiply_adds *= 4.0 * (double)positions;
+    double reach = MIN((double)((table[3] - FIELDS_BEFORE_PAGES) * keys->shape[2]), pool);
+    double window = work->params->attention.window;
+    double seen = window > 0 ? MIN(reach, window + tokens) : reach;
+    double sequences = MIN((double)table[2], tokens);
+
+    double share = MIN(sequences * seen / pool, 1);
+    work->shares[1] = share;
+    work->shares[2] = share;
+    work->skipped_bytes = share * (bytes_of(keys) + bytes_of(values)) / 2;
+    work->multiply_adds *= 4.0 * seen;
 }
 
 /* Elementwise ops ---------------------------------------------------------------------------- */
@@ -142,6 +142,18 @@ static bp_status check_clamp(node_check *node, bp_error *error) {
     return BP_OK;
 }
 
+static bp_status check_soft_cap(node_check *node, bp_error *error) {
+    if (!(node->params->cap > 0) || isinf(node->params->cap))
+        return FAIL(error, BP_INVALID, "the cap must be positive and finite");
+    return BP_OK;
+}
+
+static bp_status check_clamped_swiglu(node_check *node, bp_error *error) {
+    if (!isfinite(node->params->swiglu.alpha) || !(node->params->swiglu.limit >= 0))
+        return FAIL(error, BP_INVALID, "alpha must be finite, and the limit not negative");
+    return check_broadcast(node, error);
+}
+
 /* Ops over rows ------------------------------------------------------------------------------ */
 
 static bp_status check_norm(node_check *node, bp_error *error) {
@@ -151,6 +163,21 @@ static bp_status check_norm(node_check *node, bp_error *error) {
         return FAIL(error, BP_INVALID, "the weight and bias must be one row as long as those of x");
     if (!(node->params->epsilon >= 0))
         return FAIL(error, BP_INVALID, "epsilon is negative");
+    return BP_OK;
+}
+
+static bp_status check_gated_norm(node_check *node, bp_error *error) {
+    const bp_gated_norm_params *params = &node->params->gated_norm;
+    const int64_t *x = node->shape;
+    const bp_tensor *weight = node->inputs[1], *gate = node->inputs[2];
+
+    if (!has_shape(weight, 1, 1, weight->shape[2], x[3]) || !is_one_or(weight->shape[2], x[2]) ||
+        !has_shape(gate, x[0], x[1], x[2], x[3]))
+        return FAIL(error, BP_INVALID, "expected x and a gate [T, G, N], and a weight [1 or G, N]");
+    if (params->activation != BP_OP_SILU && params->activation != BP_OP_SIGMOID)
+        return FAIL(error, BP_INVALID, "the activation must be silu or sigmoid");
+    if (!(params->epsilon >= 0) || params->gates_first > 1)
+        return FAIL(error, BP_INVALID, "epsilon or gates_first is out of range");
     return BP_OK;
 }
 
@@ -180,6 +207,67 @@ static bp_status check_argsort(node_check *node, bp_error *error) {
 
     node->type = BP_TYPE_I32;
     return BP_OK;
+}
+
+static bp_status check_shortlist(node_check *node, bp_error *error) {
+    enum { MOST_EXACT_IN_FLOAT = 1 << 24 };
+    const int64_t *x = node->inputs[0]->shape;
+    int64_t count = node->params->count;
+
+    if (x[0] != 1 || x[1] != 1 || x[3] > MOST_EXACT_IN_FLOAT ||
+        !is_vector_of(node->inputs[1], x[2]))
+        return FAIL(error, BP_INVALID, "expected x [rows, at most 2^24] and scales [rows]");
+    if (count < 1 || count > MIN(x[3], BP_MAX_SHORTLIST))
+        return FAIL(error, BP_INVALID,
+                    "the count must be from 1 to the row's length, and at most %d",
+                    BP_MAX_SHORTLIST);
+
+    node->shape[3] = 2 * count + 2;
+    return BP_OK;
+}
+
+static bp_status check_routing(node_check *node, bp_error *error) {
+    const bp_routing_params *params = &node->params->routing;
+    const int64_t *logits = node->inputs[0]->shape;
+    int64_t experts = logits[3], groups = params->groups;
+
+    if (logits[0] != 1 || logits[1] != 1 || experts > BP_MAX_ROUTED_EXPERTS)
+        return FAIL(error, BP_INVALID, "expected logits [tokens, at most %d experts]",
+                    BP_MAX_ROUTED_EXPERTS);
+    if (params->scoring != BP_OP_SOFTMAX && params->scoring != BP_OP_SIGMOID)
+        return FAIL(error, BP_INVALID, "the scoring must be softmax or sigmoid");
+    if (!groups || experts % groups || (groups > 1 && groups == experts) ||
+        params->groups_used > groups)
+        return FAIL(error, BP_INVALID,
+                    "the groups must be equal, of two experts or more, and no fewer than are used");
+    if (params->count < 1 || params->count > experts / groups * params->groups_used)
+        return FAIL(error, BP_INVALID,
+                    "the count must be from 1 to the experts of the groups that are used");
+    if (params->normalizes > 1 || !(params->epsilon >= 0) || !isfinite(params->factor))
+        return FAIL(error, BP_INVALID, "normalizes, epsilon or the factor is out of range");
+
+    node->shape[3] = params->count;
+    return BP_OK;
+}
+
+static bp_status check_pick_experts(node_check *node, bp_error *error) {
+    const bp_routing_params *params = &node->params->routing;
+    const bp_tensor *bias = node->inputs[1];
+
+    if (!is_vector_of(bias, node->shape[3]))
+        return FAIL(error, BP_INVALID, "expected a bias [experts]");
+    if (params->scoring == BP_OP_SOFTMAX && (bias || params->groups > 1))
+        return FAIL(error, BP_INVALID, "a bias or groups need the sigmoid's scores");
+
+    node->type = BP_TYPE_I32;
+    return check_routing(node, error);
+}
+
+static bp_status check_expert_shares(node_check *node, bp_error *error) {
+    if (!has_shape(node->inputs[1], 1, 1, node->shape[2], node->params->routing.count) ||
+        !is_vector_of(node->inputs[2], node->shape[3]))
+        return FAIL(error, BP_INVALID, "expected ids [tokens, count] and scales [experts]");
+    return check_routing(node, error);
 }
 
 static bp_status check_weighted_sum(node_check *node, bp_error *error) {
@@ -299,53 +387,6 @@ static bp_status check_pad(node_check *node, bp_error *error) {
     return BP_OK;
 }
 
-/* State-space models ------------------------------------------------------------------------- */
-
-static bp_status check_ssm_conv(node_check *node, bp_error *error) {
-    const int64_t *x = node->inputs[0]->shape;
-    const bp_tensor *weight = node->inputs[1], *bias = node->inputs[2];
-    int64_t channels = x[3], width = weight->shape[3];
-
-    if (x[0] != 1 || width > x[2] || !has_shape(weight, 1, 1, channels, width) ||
-        !is_vector_of(bias, channels))
-        return FAIL(
-            error, BP_INVALID,
-            "expected x [sequences, width - 1 + tokens, C], weight [C, width] and bias [C]");
-
-    node->shape[2] -= width - 1;
-    return BP_OK;
-}
-
-static bp_status check_ssm_scan(node_check *node, bp_error *error) {
-    const bp_tensor *state = node->inputs[0], *dt = node->inputs[2], *a = node->inputs[3],
-                    *b = node->inputs[4], *c = node->inputs[5], *slots = node->inputs[6];
-    const int64_t *x = node->inputs[1]->shape;
-    int64_t sequences = x[0], tokens = x[1], heads = x[2];
-    int64_t groups = b->shape[2], state_size = state->shape[3];
-
-    if (state->role != BP_ROLE_STATE || !bp_tensor_is_contiguous(state))
-        return FAIL(error, BP_INVALID, "the state must be a contiguous view of state");
-    for (int i = 1; i < BP_MAX_INPUTS; i++)
-        if (node->inputs[i] && node->inputs[i]->base == state->base)
-            return FAIL(error, BP_INVALID, "an input shares the state's memory");
-
-    if (state->shape[1] != heads || state->shape[2] != x[3] ||
-        !has_shape(dt, 1, sequences, tokens, heads) || !has_shape(a, 1, 1, heads, a->shape[3]) ||
-        !is_one_or(a->shape[3], state_size))
-        return FAIL(
-            error, BP_INVALID,
-            "expected state [slots, H, P, N], x [S, T, H, P], dt [S, T, H] and a [H, 1 or N]");
-    if (!has_shape(b, sequences, tokens, groups, state_size) ||
-        !has_shape(c, sequences, tokens, groups, state_size) || heads % groups)
-        return FAIL(error, BP_INVALID,
-                    "expected b and c [S, T, groups, N], with groups dividing H");
-    if (!is_vector_of(slots, sequences) || (!slots && sequences > state->shape[0]))
-        return FAIL(error, BP_INVALID, "expected slots [S], or a slot of state for each sequence");
-
-    memcpy(node->shape, x, sizeof node->shape);
-    return BP_OK;
-}
-
 /* Windows over images ------------------------------------------------------------------------ */
 
 /* How many places the window takes down the image (side 0) or across it (side 1). */
@@ -419,6 +460,9 @@ static const op_row ops[] = {
     {BP_OP_GEGLU, "geglu", BINARY},
     {BP_OP_GEGLU_TANH, "geglu_tanh", BINARY},
     {BP_OP_REGLU, "reglu", BINARY},
+    {BP_OP_GLU, "glu", BINARY, .abi_minor = 1},
+    {BP_OP_CLAMPED_SWIGLU, "clamped_swiglu", .inputs = {F32_VALUES, F32_VALUES},
+     .params_size = sizeof(bp_swiglu_params), .check = check_clamped_swiglu, .abi_minor = 1},
 
     {BP_OP_SCALE, "scale", UNARY, .params_size = sizeof(bp_scale_params)},
     {BP_OP_CLAMP, "clamp", UNARY, .params_size = sizeof(bp_clamp_params), .check = check_clamp},
@@ -434,6 +478,9 @@ static const op_row ops[] = {
     {BP_OP_SIN, "sin", UNARY},
     {BP_OP_COS, "cos", UNARY},
     {BP_OP_SOFTPLUS, "softplus", UNARY},
+    {BP_OP_RELU2, "relu2", UNARY, .abi_minor = 1},
+    {BP_OP_SOFT_CAP, "soft_cap", UNARY,
+     .params_size = sizeof(float), .check = check_soft_cap, .abi_minor = 1},
 
     {BP_OP_RMS_NORM, "rms_norm", .inputs = {F32_ROWS, F32_ROWS}, .optional_inputs = 1,
      .params_size = sizeof(float), .check = check_norm},
@@ -452,6 +499,15 @@ static const op_row ops[] = {
      .params_size = sizeof(uint32_t), .check = check_argsort},
     {BP_OP_WEIGHTED_SUM, "weighted_sum", .inputs = {F32_ROWS, F32_ROWS, F32_ROWS},
      .optional_inputs = 1, .check = check_weighted_sum},
+    {BP_OP_SHORTLIST, "shortlist", .inputs = {F32_ROWS, F32_ROWS},
+     .params_size = sizeof(uint32_t), .check = check_shortlist, .abi_minor = 1},
+    {BP_OP_GATED_NORM, "gated_norm", .inputs = {F32_ROWS, F32_ROWS, F32_ROWS}, .optional_inputs = 1,
+     .params_size = sizeof(bp_gated_norm_params), .check = check_gated_norm, .abi_minor = 1},
+    {BP_OP_PICK_EXPERTS, "pick_experts", .inputs = {F32_ROWS, F32_ROWS}, .optional_inputs = 1,
+     .params_size = sizeof(bp_routing_params), .check = check_pick_experts, .abi_minor = 1},
+    {BP_OP_EXPERT_SHARES, "expert_shares", .inputs = {F32_ROWS, I32_ROWS, F32_ROWS},
+     .optional_inputs = 1, .params_size = sizeof(bp_routing_params),
+     .check = check_expert_shares, .abi_minor = 1},
     {BP_OP_ROPE, "rope", .inputs = {F32_ROWS, I32_ROWS, F32_ROWS}, .optional_inputs = 1,
      .params_size = sizeof(bp_rope_params), .check = check_rope},
 
@@ -471,6 +527,16 @@ static const op_row ops[] = {
     {BP_OP_SSM_SCAN, "ssm_scan",
      .inputs = {F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, I32_ROWS},
      .optional_inputs = 1, .check = check_ssm_scan},
+    {BP_OP_CAUSAL_CONV, "causal_conv", .inputs = {F32_ROWS, F32_ROWS, F32_ROWS, I32_ROWS, F32_ROWS},
+     .optional_inputs = 1, .params_size = sizeof(bp_conv_params),
+     .check = check_causal_conv, .cost = cost_causal_conv, .abi_minor = 1},
+    {BP_OP_SELECTIVE_SCAN, "selective_scan",
+     .inputs = {F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, I32_ROWS},
+     .check = check_selective_scan, .cost = cost_scan, .abi_minor = 1},
+    {BP_OP_GATED_DELTA, "gated_delta",
+     .inputs = {F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, F32_ROWS, I32_ROWS},
+     .params_size = sizeof(bp_delta_params),
+     .check = check_gated_delta, .cost = cost_scan, .abi_minor = 1},
 
     {BP_OP_IM2COL, "im2col", .inputs = {F32_VALUES},
      .params_size = sizeof(bp_window_params), .check = check_im2col},
@@ -525,7 +591,8 @@ const char *nearest_op_name(const char *name) {
 }
 
 static node_work measure_work(const bp_tensor *tensors, const bp_node *node) {
-    node_work work = {.multiply_adds = (double)bp_tensor_values(&tensors[node->output])};
+    node_work work = {.params = &node->params,
+                      .multiply_adds = (double)bp_tensor_values(&tensors[node->output])};
     for (int i = 0; i < OPERAND_COUNT; i++) {
         work.operands[i] = &tensors[node_operand(node, i)];
         work.shares[i] = 1;

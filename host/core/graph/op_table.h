@@ -36,6 +36,7 @@ typedef struct {
  * one multiply-add for each value of its output. */
 typedef struct {
     const bp_tensor *operands[OPERAND_COUNT];
+    const bp_params *params;
     double shares[OPERAND_COUNT]; /* of each operand, that it may touch */
     double skipped_bytes;         /* of those, that a typical run doesn't */
     double multiply_adds;

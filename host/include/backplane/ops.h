@@ -40,7 +40,29 @@ enum {
     BP_TYPE_IQ4_XS = 23,
     BP_TYPE_I32 = 26,
     BP_TYPE_BF16 = 30,
-    BP_TYPE_MXFP4 = 39
+    BP_TYPE_MXFP4 = 39,
+
+    /* Since 1.1. */
+    BP_TYPE_IQ2_XXS = 16,
+    BP_TYPE_IQ2_XS = 17,
+    BP_TYPE_IQ3_XXS = 18,
+    BP_TYPE_IQ1_S = 19,
+    BP_TYPE_IQ3_S = 21,
+    BP_TYPE_IQ2_S = 22,
+    BP_TYPE_IQ1_M = 29,
+    BP_TYPE_TQ1_0 = 34,
+    BP_TYPE_TQ2_0 = 35,
+    BP_TYPE_NVFP4 = 40,
+    BP_TYPE_Q1_0 = 41,
+    BP_TYPE_Q2_0 = 42,
+
+    /* Since 1.1, and not GGUF's: blocks for weights whose files keep their scales apart. A name
+     * ends in how many values share an f32 scale. docs/weight-types.md has the layouts. */
+    BP_TYPE_INT4_32 = 512,
+    BP_TYPE_INT4_128 = 513,
+    BP_TYPE_INT8_64 = 514,
+    BP_TYPE_FP8_64 = 515,
+    BP_TYPE_NVFP4_64 = 516
 };
 
 /* A row is stored as whole blocks. A block of a plain type, such as f32, is one value. */
@@ -75,6 +97,23 @@ static inline bp_block bp_block_of(uint32_t type) {
     case BP_TYPE_I32: return bp_make_block(1, 4);
     case BP_TYPE_BF16: return bp_make_block(1, 2);
     case BP_TYPE_MXFP4: return bp_make_block(32, 17);
+    case BP_TYPE_IQ2_XXS: return bp_make_block(256, 66);
+    case BP_TYPE_IQ2_XS: return bp_make_block(256, 74);
+    case BP_TYPE_IQ3_XXS: return bp_make_block(256, 98);
+    case BP_TYPE_IQ1_S: return bp_make_block(256, 50);
+    case BP_TYPE_IQ3_S: return bp_make_block(256, 110);
+    case BP_TYPE_IQ2_S: return bp_make_block(256, 82);
+    case BP_TYPE_IQ1_M: return bp_make_block(256, 56);
+    case BP_TYPE_TQ1_0: return bp_make_block(256, 54);
+    case BP_TYPE_TQ2_0: return bp_make_block(256, 66);
+    case BP_TYPE_NVFP4: return bp_make_block(64, 36);
+    case BP_TYPE_Q1_0: return bp_make_block(128, 18);
+    case BP_TYPE_Q2_0: return bp_make_block(64, 18);
+    case BP_TYPE_INT4_32: return bp_make_block(32, 20);
+    case BP_TYPE_INT4_128: return bp_make_block(128, 68);
+    case BP_TYPE_INT8_64: return bp_make_block(64, 68);
+    case BP_TYPE_FP8_64: return bp_make_block(64, 68);
+    case BP_TYPE_NVFP4_64: return bp_make_block(64, 40);
     default: return bp_make_block(0, 0);
     }
 }
@@ -98,6 +137,7 @@ enum {
     BP_OP_MATMUL = 1,         /* x, weight */
     BP_OP_MATMUL_INDEXED = 2, /* x, experts, ids */
     BP_OP_ATTENTION = 3,      /* q, k, v, sequences, [mask], [sinks] */
+    BP_OP_SELECT_BLOCKS = 4,  /* q, k, sequences; since 1.1 */
 
     BP_OP_ADD = 16, /* a, b */
     BP_OP_SUB = 17,
@@ -107,6 +147,8 @@ enum {
     BP_OP_GEGLU = 21,
     BP_OP_GEGLU_TANH = 22,
     BP_OP_REGLU = 23,
+    BP_OP_GLU = 24,            /* since 1.1 */
+    BP_OP_CLAMPED_SWIGLU = 25, /* since 1.1 */
 
     BP_OP_SCALE = 32, /* x */
     BP_OP_CLAMP = 33,
@@ -122,6 +164,8 @@ enum {
     BP_OP_SIN = 43,
     BP_OP_COS = 44,
     BP_OP_SOFTPLUS = 45,
+    BP_OP_RELU2 = 46,    /* since 1.1 */
+    BP_OP_SOFT_CAP = 47, /* since 1.1 */
 
     BP_OP_RMS_NORM = 64,   /* x, [weight] */
     BP_OP_L2_NORM = 65,    /* x */
@@ -133,23 +177,46 @@ enum {
     BP_OP_ARGMAX = 71,
     BP_OP_TOP_K = 72,
     BP_OP_ARGSORT = 73,
-    BP_OP_WEIGHTED_SUM = 74, /* x, weights, [addend] */
+    BP_OP_WEIGHTED_SUM = 74,  /* x, weights, [addend] */
+    BP_OP_SHORTLIST = 75,     /* x, scales; since 1.1 */
+    BP_OP_GATED_NORM = 76,    /* x, weight, [gate]; since 1.1 */
+    BP_OP_PICK_EXPERTS = 77,  /* logits, [bias]; since 1.1 */
+    BP_OP_EXPERT_SHARES = 78, /* logits, ids, [scales]; since 1.1 */
 
     BP_OP_ROPE = 80, /* x, positions, [factors] */
 
-    BP_OP_COPY = 96,     /* x; the output may be a view of state */
-    BP_OP_GET_ROWS = 97, /* table, ids */
-    BP_OP_SET_ROWS = 98, /* rows, ids; the output is a view of state */
-    BP_OP_CONCAT = 99,   /* a, b */
-    BP_OP_PAD = 100,     /* x */
+    BP_OP_COPY = 96,         /* x; the output may be a view of state */
+    BP_OP_GET_ROWS = 97,     /* table, ids */
+    BP_OP_SET_ROWS = 98,     /* rows, ids; the output is a view of state */
+    BP_OP_CONCAT = 99,       /* a, b */
+    BP_OP_PAD = 100,         /* x */
+    BP_OP_HASH_NGRAMS = 101, /* tokens, constants; since 1.1 */
 
     BP_OP_SSM_CONV = 112, /* x, weight, [bias] */
     BP_OP_SSM_SCAN = 113, /* state (also written), x, dt, a, b, c, [slots] */
+
+    /* Since 1.1. Each also writes its state. */
+    BP_OP_CAUSAL_CONV = 114,    /* state, x, weight, runs, [bias] */
+    BP_OP_SELECTIVE_SCAN = 115, /* state, x, dt, a, b, c, runs */
+    BP_OP_GATED_DELTA = 116,    /* state, qkv, dt, beta, a, dt_bias, runs */
 
     BP_OP_IM2COL = 128, /* x */
     BP_OP_MAX_POOL = 129,
     BP_OP_AVG_POOL = 130
 };
+
+/* A row of `runs` describes the tokens that one sequence has in a batch. */
+enum {
+    BP_RUN_FIRST = 0,      /* its first token */
+    BP_RUN_TOKENS = 1,     /* how many; with 0, the row is unused */
+    BP_RUN_START_SLOT = 2, /* of the state that it starts from; out of range for zeros */
+    BP_RUN_END_SLOT = 3,   /* where it leaves its state; out of range to keep nothing */
+    BP_RUN_FIELDS = 4
+};
+
+/* The longest shortlist, and the most experts that a router chooses among. */
+#define BP_MAX_SHORTLIST 256
+#define BP_MAX_ROUTED_EXPERTS 1024
 
 /* Numbers from here up are for a plugin's own ops and types (since 1.1). Their upper 16 bits are an
  * id from 1 to 0xffff that keeps vendors apart: use your PCI vendor id, or pick one at random. So
@@ -206,6 +273,11 @@ typedef struct bp_attention_params {
     uint32_t window; /* 0 for none */
 } bp_attention_params;
 
+typedef struct bp_selection_params {
+    uint32_t block; /* positions in a block */
+    uint32_t count; /* whole blocks that a query may see */
+} bp_selection_params;
+
 /* Which values RoPE rotates together: neighbours, or those that are dims / 2 apart. */
 enum { BP_ROPE_ADJACENT = 0, BP_ROPE_HALVES = 1 };
 
@@ -241,6 +313,41 @@ typedef struct bp_pad_params {
     uint32_t before[BP_RANK], after[BP_RANK];
 } bp_pad_params;
 
+typedef struct bp_swiglu_params {
+    float alpha; /* multiplies the gate inside its sigmoid */
+    float limit; /* the most that the gate may be, and that `up` may be either way */
+} bp_swiglu_params;
+
+typedef struct bp_gated_norm_params {
+    float epsilon;
+    uint32_t activation;  /* of the gate: BP_OP_SILU or BP_OP_SIGMOID */
+    uint32_t gates_first; /* 1 if the gate comes before the norm, and 0 if after */
+} bp_gated_norm_params;
+
+/* How a mixture of experts routes its tokens. Both of its ops take the whole of this. */
+typedef struct bp_routing_params {
+    uint32_t count;       /* experts for each token */
+    uint32_t scoring;     /* BP_OP_SOFTMAX or BP_OP_SIGMOID */
+    uint32_t groups;      /* of neighbouring experts; 1 for none */
+    uint32_t groups_used; /* for each token */
+    uint32_t normalizes;  /* 1 to divide a token's shares by their sum plus epsilon, or else 0 */
+    float epsilon;
+    float factor; /* multiplies the shares; 1 for none */
+} bp_routing_params;
+
+typedef struct bp_conv_params {
+    uint32_t activation; /* BP_OP_SILU, or 0 for none */
+    uint32_t dilation;   /* tokens from one tap to the next */
+} bp_conv_params;
+
+/* Which of G key heads serves value head h of H: number h / (H / G), or number h % G. */
+enum { BP_HEADS_GROUPED = 0, BP_HEADS_TILED = 1 };
+
+typedef struct bp_delta_params {
+    float epsilon;       /* added to the squared length of each query and key */
+    uint32_t head_order; /* a BP_HEADS_* */
+} bp_delta_params;
+
 /* Words that an op doesn't use are zero. */
 typedef union bp_params {
     uint32_t words[12];
@@ -250,8 +357,16 @@ typedef union bp_params {
     bp_scale_params scale;
     bp_clamp_params clamp;
     bp_pad_params pad;
+    bp_swiglu_params swiglu;
+    bp_selection_params selection;
+    bp_gated_norm_params gated_norm;
+    bp_routing_params routing;
+    bp_conv_params conv;
+    bp_delta_params delta;
+    float cap;           /* soft cap */
+    int32_t end_token;   /* hash_ngrams */
     float epsilon;       /* norms */
-    uint32_t count;      /* top-k */
+    uint32_t count;      /* top-k, shortlist */
     uint32_t descending; /* argsort */
     uint32_t axis;       /* concat */
     uint32_t type;       /* copy: the output's type */

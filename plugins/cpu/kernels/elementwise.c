@@ -1,14 +1,6 @@
 /* The elementwise ops. A row of ELEMENTWISE_OPS is all that this plugin needs to run one. */
 #include "level.h"
 
-INLINE vfloat sigmoid_of(vfloat x) {
-    return 1 / (1 + exp_of(-x));
-}
-
-INLINE vfloat silu_of(vfloat x) {
-    return x / (1 + exp_of(-x));
-}
-
 INLINE vfloat relu_of(vfloat x) {
     return choose(x < 0, splat(0), x);
 }
@@ -23,14 +15,26 @@ INLINE vfloat clamp_of(vfloat x, bp_clamp_params range) {
     return choose(x < range.low, splat(range.low), below_high);
 }
 
+INLINE vfloat clamped_swiglu_of(vfloat gate, vfloat up, bp_swiglu_params params) {
+    gate = clamp_of(gate, (bp_clamp_params){-INFINITY, params.limit});
+    up = clamp_of(up, (bp_clamp_params){-params.limit, params.limit});
+    return gate * sigmoid_of(gate * params.alpha) * (up + 1);
+}
+
 static float gelu(float x) {
     return 0.5F * x * erfcf(-x * 0.70710678F);
 }
 
-static float softplus(float x) {
-    if (x > 20)
-        return x;
-    return log1pf(expf(x));
+/* max(x, 0) + log(1 + u) for u = exp(-|x|). The logarithm is 2 atanh(u / (2 + u)), whose series
+ * converges quickly, as that ratio is at most a third. */
+INLINE vfloat softplus_of(vfloat x) {
+    vfloat u = exp_of(choose(x > 0, -x, x));
+    vfloat ratio = u / (2 + u);
+
+    vfloat series = splat(0);
+    UNROLLED (i, 7)
+        series = fma_of(series, ratio * ratio, splat(2.0F / (float)(13 - 2 * i)));
+    return fma_of(series, ratio, relu_of(x));
 }
 
 /* Each row gives an op's name after BP_OP_, and its result from the inputs `a` and `b` and the
@@ -44,6 +48,8 @@ static float softplus(float x) {
     SCALARS(GEGLU, (gelu(a) * b))                                                                  \
     VECTORS(GEGLU_TANH, (gelu_tanh_of(a) * b))                                                     \
     VECTORS(REGLU, (relu_of(a) * b))                                                               \
+    VECTORS(GLU, (sigmoid_of(a) * b))                                                              \
+    VECTORS(CLAMPED_SWIGLU, clamped_swiglu_of(a, b, params.swiglu))                                \
     VECTORS(SCALE, (a * params.scale.factor + params.scale.bias))                                  \
     VECTORS(CLAMP, clamp_of(a, params.clamp))                                                      \
     VECTORS(RELU, relu_of(a))                                                                      \
@@ -57,7 +63,9 @@ static float softplus(float x) {
     SCALARS(SQRT, sqrtf(a))                                                                        \
     SCALARS(SIN, sinf(a))                                                                          \
     SCALARS(COS, cosf(a))                                                                          \
-    SCALARS(SOFTPLUS, softplus(a))
+    VECTORS(SOFTPLUS, softplus_of(a))                                                              \
+    VECTORS(RELU2, (relu_of(a) * relu_of(a)))                                                      \
+    VECTORS(SOFT_CAP, (tanh_of(a / params.cap) * params.cap))
 
 #define MAYBE_UNUSED __attribute__((unused))
 

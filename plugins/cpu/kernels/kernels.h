@@ -113,6 +113,43 @@ static inline int64_t attention_workspace_floats(int64_t key_size, int64_t value
     return both * (ATTENTION_KEYS + queries) + queries * (ATTENTION_KEYS + PARTIAL_EXTRAS);
 }
 
+/* Convolutions and recurrences --------------------------------------------------------------- */
+
+/* One token's window over some channels. */
+typedef struct {
+    int64_t width, channels;
+    const float *const *inputs; /* a row for each tap */
+    const float *taps;          /* [width, channels] */
+    const float *bias;          /* may be null */
+    bool has_silu;
+} convolution;
+
+/* What one token does to each row h of a head's state, whose input is x and whose result is y:
+ *     h = decay * h + (gain * x - erasure * (h . into)) * into
+ *     y = out_scale * (h . out_of)
+ * A selective scan has no erasure. */
+typedef struct {
+    const float *into, *out_of;
+    const float *x; /* this and y have a value for each row */
+    float *y;
+    float decay, gain, erasure, out_scale;
+} state_change;
+
+/* Some rows of one head's state, and the tokens that they pass through. */
+typedef struct {
+    const state_change *changes;
+    int64_t tokens, rows, size;
+    /* Null, or each column has a decay of its own, exp(gain * rate), and there is no erasure. */
+    const float *rates;
+    const float *before; /* [rows, size], as is `after`, which may be the same */
+    float *after;
+} recurrence;
+
+/* The rows of a strip of state. A strip is transposed, so that a lane holds a row. */
+static inline int64_t state_strip_rows(int lanes) {
+    return lanes == 16 ? 64 : 2 * lanes;
+}
+
 /* Contiguous runs of floats ------------------------------------------------------------------ */
 
 /* An op of one input gets it as both `a` and `b`. */
@@ -147,6 +184,12 @@ typedef struct {
 
     void (*attend)(const attention_job *job);
 
+    void (*convolve)(const convolution *window, float *y);
+    void (*advance_rows)(const recurrence *job);
+    /* The same for many tokens, without rates. It works in `strip`, [size, state_strip_rows], and
+     * leaves `before` and `after` to its caller. */
+    void (*advance_strip)(const recurrence *job, float *strip);
+
     /* Null for an op that isn't elementwise. */
     elementwise_kernel *(*for_elementwise_op)(uint32_t op);
     elementwise_kernel *scale;
@@ -154,6 +197,11 @@ typedef struct {
     void (*encode)(uint32_t type, const float *values, void *row, int64_t count);
     void (*normalize)(const norm_rule *rule, const float *x, float *y, int64_t count);
     void (*softmax)(const float *x, float *y, int64_t count);
+    float (*sum_squares)(const float *x, int64_t count);
+    /* Of exp((x - largest) * scale). NaN if any value isn't finite. */
+    float (*sum_exponentials)(const float *x, float largest, float scale, int64_t count);
+    /* How many leading values are surely no more than `limit`. It may stop a vector short. */
+    int64_t (*skip_up_to)(const float *x, float limit, int64_t count);
     /* y += factor * x */
     void (*add_scaled)(const float *x, float factor, float *y, int64_t count);
     /* `cosines` and `signed_sines` have an entry for each of RoPE's dims. */

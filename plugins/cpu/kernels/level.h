@@ -8,6 +8,14 @@
 /* Steps `i` through a run of floats. The last vector may be partial. */
 #define EACH_VECTOR_OF(count) for (int64_t i = 0; i < (count); i += LANES)
 
+INLINE vfloat sigmoid_of(vfloat x) {
+    return 1 / (1 + exp_of(-x));
+}
+
+INLINE vfloat silu_of(vfloat x) {
+    return x / (1 + exp_of(-x));
+}
+
 /* products/. Each of the first two gives zeros for the other's types. */
 weight_kernels LEVEL(for_blocks)(uint32_t type);
 weight_kernels LEVEL(for_floats)(uint32_t type);
@@ -19,6 +27,11 @@ void LEVEL(widen_activations)(activation_block *blocks, int64_t count);
 /* attend.c */
 void LEVEL(attend)(const attention_job *job);
 
+/* state_space.c */
+void LEVEL(convolve)(const convolution *window, float *y);
+void LEVEL(advance_rows)(const recurrence *job);
+void LEVEL(advance_strip)(const recurrence *job, float *strip);
+
 /* elementwise.c */
 elementwise_kernel *LEVEL(for_elementwise_op)(uint32_t op);
 elementwise_kernel LEVEL(scale);
@@ -28,6 +41,9 @@ void LEVEL(decode)(uint32_t type, const void *row, float *values, int64_t count)
 void LEVEL(encode)(uint32_t type, const float *values, void *row, int64_t count);
 void LEVEL(normalize)(const norm_rule *rule, const float *x, float *y, int64_t count);
 void LEVEL(softmax)(const float *x, float *y, int64_t count);
+float LEVEL(sum_squares)(const float *x, int64_t count);
+float LEVEL(sum_exponentials)(const float *x, float largest, float scale, int64_t count);
+int64_t LEVEL(skip_up_to)(const float *x, float limit, int64_t count);
 void LEVEL(add_scaled)(const float *x, float factor, float *y, int64_t count);
 void LEVEL(rotate)(const bp_rope_params *rope, const float *cosines, const float *signed_sines,
                    const float *x, float *y);

@@ -98,6 +98,36 @@ void LEVEL(softmax)(const float *x, float *y, int64_t count) {
         store_some(y + i, load_some(y + i, count - i, 0) * factor, count - i);
 }
 
+float LEVEL(sum_squares)(const float *x, int64_t count) {
+    return sum_of_squares(x, 0, count);
+}
+
+float LEVEL(sum_exponentials)(const float *x, float largest, float scale, int64_t count) {
+    vfloat sums = splat(0);
+    double total = 0;
+    EACH_VECTOR_OF (count) {
+        vfloat values = load_some(x + i, count - i, 0);
+        vfloat terms = exp_of((values - largest) * scale);
+
+        /* Infinity times 0 is NaN. */
+        terms = fma_of(values, splat(0), terms);
+        sums += load_some((const float *)&terms, count - i, 0);
+
+        if (i % 1024 == 0 || i + LANES >= count) {
+            total += sum_lanes(sums);
+            sums = splat(0);
+        }
+    }
+    return (float)total;
+}
+
+int64_t LEVEL(skip_up_to)(const float *x, float limit, int64_t count) {
+    int64_t skipped = 0;
+    while (skipped + LANES <= count && max_int_lanes(load(x + skipped) <= limit) < 0)
+        skipped += LANES;
+    return skipped;
+}
+
 void LEVEL(add_scaled)(const float *x, float factor, float *y, int64_t count) {
     EACH_VECTOR_OF (count) {
         int64_t left = count - i;

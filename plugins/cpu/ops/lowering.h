@@ -19,7 +19,7 @@ typedef struct {
 
 /* Each file's rows end with one of zeros. */
 extern const cpu_op product_ops[], attention_ops[], row_ops[], ordering_ops[], rope_ops[],
-    movement_ops[], state_space_ops[], image_ops[];
+    movement_ops[], convolution_ops[], recurrence_ops[], image_ops[];
 /* Stands for each op that kernels/elementwise.c lists. */
 extern const cpu_op elementwise_op;
 

@@ -55,6 +55,25 @@ static inline float strided_value(operand x, const void *row, int64_t column) {
     return *(const float *)((const char *)row + column * x.stride[3]);
 }
 
+/* The tokens that one sequence has in a batch. A slot is -1 if there is none. */
+typedef struct {
+    int64_t first, tokens, start_slot, end_slot;
+} sequence_run;
+
+static inline int64_t slot_or_none(int64_t slot, int64_t slots) {
+    return slot >= 0 && slot < slots ? slot : -1;
+}
+
+/* A run that doesn't lie within the batch has no tokens. */
+static inline sequence_run run_at(operand runs, int64_t index, int64_t batch, int64_t slots) {
+    const int32_t *fields = row_at(runs, (row_index){0, 0, index});
+    int64_t first = fields[BP_RUN_FIRST], tokens = fields[BP_RUN_TOKENS];
+    if (first < 0 || tokens < 0 || first + tokens > batch)
+        tokens = 0;
+    return (sequence_run){first, tokens, slot_or_none(fields[BP_RUN_START_SLOT], slots),
+                          slot_or_none(fields[BP_RUN_END_SLOT], slots)};
+}
+
 static inline int64_t first_item(const task *work) {
     return work->chunk * work->step->items_per_chunk;
 }

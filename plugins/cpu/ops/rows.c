@@ -29,6 +29,29 @@ static void run_layer_norm(const task *work) {
     normalize_rows(work, (norm_rule){.centres = true, .averages = true});
 }
 
+static void run_gated_norm(const task *work) {
+    const bp_gated_norm_params *params = &work->node->params.gated_norm;
+    operand x = input_of(work, 0), weight = input_of(work, 1), gate = input_of(work, 2);
+    uint32_t gated_op = params->activation == BP_OP_SILU ? BP_OP_SWIGLU : BP_OP_GLU;
+    elementwise_kernel *apply_gate = work->kernels->for_elementwise_op(gated_op);
+
+    FOR_ITEMS (row, work) {
+        row_index at = split_row(x.shape, row);
+        const float *values = row_at(x, at);
+        float *y = output_row(work, row);
+        if (gate.data && params->gates_first) {
+            apply_gate(&work->node->params, row_at(gate, at), values, y, x.shape[3]);
+            values = y;
+        }
+
+        norm_rule rule = {
+            .averages = true, .epsilon = params->epsilon, .weight = row_at(weight, at)};
+        work->kernels->normalize(&rule, values, y, x.shape[3]);
+        if (gate.data && !params->gates_first)
+            apply_gate(&work->node->params, row_at(gate, at), y, y, x.shape[3]);
+    }
+}
+
 static void run_softmax(const task *work) {
     operand x = input_of(work, 0);
     FOR_ITEMS (row, work)
@@ -100,6 +123,7 @@ const cpu_op row_ops[] = {
     {BP_OP_RMS_NORM, lower_by_rows, .run = run_rms_norm},
     {BP_OP_L2_NORM, lower_by_rows, .run = run_l2_norm},
     {BP_OP_LAYER_NORM, lower_by_rows, .run = run_layer_norm},
+    {BP_OP_GATED_NORM, lower_by_rows, .run = run_gated_norm},
     {BP_OP_SOFTMAX, lower_by_rows, .run = run_softmax},
     {BP_OP_SUM, lower_by_rows, .run = run_sum},
     {BP_OP_MEAN, lower_by_rows, .run = run_mean},

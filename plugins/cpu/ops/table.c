@@ -2,8 +2,9 @@
 #include "lowering.h"
 #include "plugins/common/runtime/partition.h"
 
-static const cpu_op *const tables[] = {product_ops, attention_ops, row_ops,         ordering_ops,
-                                       rope_ops,    movement_ops,  state_space_ops, image_ops};
+static const cpu_op *const tables[] = {product_ops,     attention_ops,  row_ops,
+                                       ordering_ops,    rope_ops,       movement_ops,
+                                       convolution_ops, recurrence_ops, image_ops};
 
 const cpu_op *find_op(const cpu_kernels *kernels, uint32_t op) {
     if (kernels->for_elementwise_op(op))

@@ -53,6 +53,9 @@ BP_EXPORT bp_value bp_matmul_indexed(bp_graph *graph, bp_value x, bp_value exper
 BP_EXPORT bp_value bp_attention(bp_graph *graph, bp_value q, bp_value k, bp_value v,
                                 bp_value sequences, bp_value mask, bp_value sinks,
                                 bp_attention_params params, uint32_t precision);
+/* A mask for bp_attention that leaves each query only the blocks of positions that score best. */
+BP_EXPORT bp_value bp_select_blocks(bp_graph *graph, bp_value q, bp_value k, bp_value sequences,
+                                    bp_selection_params params);
 
 /* Any op of one input and no parameters: activations, softmax, sum, mean, cumsum, argmax. */
 BP_EXPORT bp_value bp_unary(bp_graph *graph, uint32_t op, bp_value x);
@@ -62,6 +65,11 @@ BP_EXPORT bp_value bp_binary(bp_graph *graph, uint32_t op, bp_value a, bp_value 
 BP_EXPORT bp_value bp_scale(bp_graph *graph, bp_value x, float factor, float bias);
 /* Keeps each value from `low` to `high`. */
 BP_EXPORT bp_value bp_clamp(bp_graph *graph, bp_value x, float low, float high);
+/* cap * tanh(x / cap) */
+BP_EXPORT bp_value bp_soft_cap(bp_graph *graph, bp_value x, float cap);
+/* The gated activation of gpt-oss, which limits both of its inputs. */
+BP_EXPORT bp_value bp_clamped_swiglu(bp_graph *graph, bp_value gate, bp_value up,
+                                     bp_swiglu_params params);
 
 /* Divides each row by its root mean square. `weight` is optional. */
 BP_EXPORT bp_value bp_rms_norm(bp_graph *graph, bp_value x, bp_value weight, float epsilon);
@@ -70,10 +78,24 @@ BP_EXPORT bp_value bp_l2_norm(bp_graph *graph, bp_value x, float epsilon);
 /* Gives each row a mean of 0 and a variance of 1. `weight` and `bias` are optional. */
 BP_EXPORT bp_value bp_layer_norm(bp_graph *graph, bp_value x, bp_value weight, bp_value bias,
                                  float epsilon);
+/* An RMS norm of x [T, G, N] with a weight [1 or G, N], times an activation of `gate`, which is
+ * optional. An activation of 0 means SiLU. */
+BP_EXPORT bp_value bp_gated_norm(bp_graph *graph, bp_value x, bp_value weight, bp_value gate,
+                                 bp_gated_norm_params params);
 /* The i32 indices of each row's `count` largest values, largest first. */
 BP_EXPORT bp_value bp_top_k(bp_graph *graph, bp_value x, uint32_t count);
 /* The i32 indices that sort each row. `descending` is 0 or 1. */
 BP_EXPORT bp_value bp_argsort(bp_graph *graph, bp_value x, uint32_t descending);
+/* What a sampler needs of each row of logits: the `count` largest values, their indices as floats,
+ * and the sums of exp(x - max) and of exp((x - max) * scale), with a scale for each row. */
+BP_EXPORT bp_value bp_shortlist(bp_graph *graph, bp_value x, bp_value scales, uint32_t count);
+/* The i32 ids of each token's experts, best first. `bias` is optional. Here and below, 0 groups
+ * means 1, 0 groups_used means all, and a factor of 0 means 1. */
+BP_EXPORT bp_value bp_pick_experts(bp_graph *graph, bp_value logits, bp_value bias,
+                                   bp_routing_params params);
+/* The weights of those experts, for bp_weighted_sum. `scales` is optional. */
+BP_EXPORT bp_value bp_expert_shares(bp_graph *graph, bp_value logits, bp_value ids, bp_value scales,
+                                    bp_routing_params params);
 /* Joins the results of each token's experts by their weights. `addend` is optional. */
 BP_EXPORT bp_value bp_weighted_sum(bp_graph *graph, bp_value x, bp_value weights, bp_value addend);
 /* Applies RoPE. `factors` is optional. A position_scale or magnitude of 0 means 1. */
@@ -92,12 +114,30 @@ BP_EXPORT bp_value bp_get_rows(bp_graph *graph, bp_value table, bp_value ids);
 BP_EXPORT bp_value bp_concat(bp_graph *graph, bp_value a, bp_value b, uint32_t axis);
 /* Surrounds `x` with zeros. */
 BP_EXPORT bp_value bp_pad(bp_graph *graph, bp_value x, bp_pad_params params);
+/* The i32 rows of a table that stand for the last few tokens at each position. */
+BP_EXPORT bp_value bp_hash_ngrams(bp_graph *graph, bp_value tokens, bp_value constants,
+                                  int32_t end_token);
 
 /* Convolves each channel along the tokens, as Mamba does. `bias` is optional. */
 BP_EXPORT bp_value bp_ssm_conv(bp_graph *graph, bp_value x, bp_value weight, bp_value bias);
 /* Mamba's selective scan, which updates `state` in place. `slots` is optional. */
 BP_EXPORT bp_value bp_ssm_scan(bp_graph *graph, bp_value state, bp_value x, bp_value dt, bp_value a,
                                bp_value b, bp_value c, bp_value slots);
+
+/* These three take the tokens of many sequences in one batch. `runs` says which tokens each
+ * sequence has, and which slots of `state` it reads and writes. */
+
+/* Convolves each channel along the tokens. `bias` is optional. A dilation of 0 means 1. */
+BP_EXPORT bp_value bp_causal_conv(bp_graph *graph, bp_value state, bp_value x, bp_value weight,
+                                  bp_value bias, bp_value runs, bp_conv_params params);
+/* The scan of Mamba and Mamba-2. */
+BP_EXPORT bp_value bp_selective_scan(bp_graph *graph, bp_value state, bp_value x, bp_value dt,
+                                     bp_value a, bp_value b, bp_value c, bp_value runs);
+/* The gated delta rule, with the norms of its queries and keys and the activations of its gates. */
+BP_EXPORT bp_value bp_gated_delta(bp_graph *graph, bp_value state, bp_value qkv, bp_value dt,
+                                  bp_value beta, bp_value a, bp_value dt_bias, bp_value runs,
+                                  bp_delta_params params);
+
 /* im2col, max pool or average pool. A stride or dilation of 0 means 1. */
 BP_EXPORT bp_value bp_window(bp_graph *graph, uint32_t op, bp_value x, bp_window_params params);
 
