@@ -12,7 +12,9 @@
 #include "devices/device.h"
 #include "devices/survey.h"
 
-/* Once it is open, only its devices' locked and atomic fields change. */
+#define COPY_LIST_COUNT 1024
+
+/* Once it is open, only its copies and its devices' locked and atomic fields change. */
 struct bp_host {
     host_config config;
     plugin_list plugins;
@@ -22,6 +24,10 @@ struct bp_host {
     uint32_t chosen_count;
     pthread_mutex_t budget_lock;
     bp_offer offer;
+
+    /* The weights that sessions share, in lists by hash. run/devices/copies.h looks after them. */
+    struct counted_copy *copies[COPY_LIST_COUNT]; /* under the lock on budgets */
+    uint64_t superseded_count;                    /* atomic */
 
     /* Why no session can be made, under BP_HOST_DIAGNOSE. */
     bp_status status;
@@ -35,7 +41,7 @@ const setting *host_setting(const bp_host *host, const char *key);
 
 /* Held from reading device_room and account_room until device_charge has taken what was decided, so
  * that two sessions can't both spend the same room. Take it before any device's lock. Giving memory
- * back needs no lock. */
+ * back needs no lock, unless sessions may share it. */
 void host_lock_budgets(bp_host *host);
 void host_unlock_budgets(bp_host *host);
 

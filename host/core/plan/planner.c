@@ -11,6 +11,9 @@
 /* Each retry bans nodes or keeps more memory back, so real cases settle in two or three. */
 #define MOST_ATTEMPTS 200
 
+/* The memory that is kept for the plans of later graphs is at most this part of a device's room. */
+#define SPARE_PLAN_SHARE 64
+
 typedef struct {
     const plan_facts *facts;
     placement *planned;
@@ -19,15 +22,6 @@ typedef struct {
     memory_ledger ledger;
     assign_limits limits;
 } search;
-
-static uint64_t private_bytes_on(const graph_plan *plan, uint32_t device) {
-    uint64_t bytes = 0;
-    for (uint32_t s = 0; plan && s < plan->stage_count; s++) {
-        if (plan->stages[s].device == device)
-            bytes += plan->stages[s].private_bytes;
-    }
-    return bytes;
-}
 
 uint64_t widen_for_placement(pool_sizes *pools, const placement *planned, uint32_t device) {
     uint64_t added = 0;
@@ -49,6 +43,16 @@ uint64_t working_bytes(const plan_facts *facts, const placement *planned, uint32
         bytes += private_bytes_on(planned->graphs[g].later, device);
     }
     return bytes;
+}
+
+/* Graphs of other shapes will follow, and some plugins hold memory for each plan. */
+static uint64_t bytes_for_later_plans(const search *job, uint32_t device) {
+    uint64_t largest = 0;
+    for (uint32_t g = 0; g < job->planned->graph_count; g++)
+        largest = MAX(largest, private_bytes_on(job->planned->graphs[g].now, device));
+
+    uint64_t most = whole_room(&job->facts->devices[device]) / SPARE_PLAN_SHARE;
+    return MIN(largest * job->facts->later_plans, most);
 }
 
 static bool streams_to(const placement *planned, uint32_t device) {
@@ -82,7 +86,8 @@ static bp_status check_fit(search *job, bool *fits, bp_error *error) {
     memory_ledger *ledger = &job->ledger;
     const memory_ledger before = *ledger;
     for (uint32_t d = 0; d < count; d++)
-        ledger->reserve[d] = working_bytes(job->facts, job->planned, d);
+        ledger->reserve[d] =
+            working_bytes(job->facts, job->planned, d) + bytes_for_later_plans(job, d);
 
     device_set overdrawn = 0;
     for (uint32_t d = 0; d < count; d++) {

@@ -1,6 +1,8 @@
 host_libcore_la_SOURCES += \
 	host/core/run/devices/buffers.c \
 	host/core/run/devices/buffers.h \
+	host/core/run/devices/copies.c \
+	host/core/run/devices/copies.h \
 	host/core/run/devices/devices.c \
 	host/core/run/devices/devices.h \
 	host/core/run/devices/staging.c \
@@ -32,6 +34,8 @@ host_libcore_la_SOURCES += \
 	host/core/run/resources.c \
 	host/core/run/session.c \
 	host/core/run/session.h \
+	host/core/run/store/allocation.c \
+	host/core/run/store/allocation.h \
 	host/core/run/store/host_copies.c \
 	host/core/run/store/host_copies.h \
 	host/core/run/store/loading.c \

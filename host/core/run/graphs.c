@@ -1,5 +1,6 @@
 /* The public calls that tie a graph to its session: making, placing, previewing and running it. */
 #include "session.h"
+#include "store/packing.h"
 
 /* What the caller's bp_graph really points at. */
 typedef struct {
@@ -66,31 +67,43 @@ static const graph_plan *last_plan_of(const bp_graph *graph) {
     return found ? found->plan : NULL;
 }
 
+static bp_status check_resources(const tensor_store *store, const bp_graph *graph,
+                                 bp_error *error) {
+    for (bp_resource id = 1; id < graph->resource_capacity; id++) {
+        if (graph->resource_values[id] && !find_resource(store, id))
+            return FAIL(error, BP_INVALID, "the graph uses %s, which has been released",
+                        store->resources[id].name);
+    }
+    return BP_OK;
+}
+
 static bp_status make_request(bp_session *session, bp_graph *const *graphs, uint32_t count,
-                              place_request *request, bp_error *error) {
+                              bool expects_more, place_request *request, bp_error *error) {
     TRY(begin_call(session, error));
     for (uint32_t g = 0; g < count; g++) {
         if (whole_of(graphs[g])->session != session)
             return FAIL(error, BP_INVALID, "graph %u belongs to another session", g);
         TRY(graph_seal(graphs[g], error));
+        TRY(check_resources(&session->store, graphs[g], error));
     }
 
+    /* With one device nothing streams, so later would be no different from now. */
+    bool may_stream = __builtin_popcountll(session->devices.open) > 1;
     uint32_t observer_flags = session->runner.queues.observer.flags;
     *request = (place_request){.graphs = (const bp_graph *const *)graphs,
                                .count = count,
+                               .looks_ahead = expects_more && may_stream,
+                               .expects_more = expects_more,
                                .isolates_nodes = (observer_flags & BP_OBSERVE_EACH_NODE) != 0,
                                .run_memory = &session->runner.lanes[0].memory};
     return BP_OK;
 }
 
 static bp_status place(bp_session *session, bp_graph *const *graphs, uint32_t count,
-                       bool looks_ahead, bp_error *error) {
+                       bool expects_more, bp_error *error) {
     session->results_of = NULL;
     place_request request;
-    TRY(make_request(session, graphs, count, &request, error));
-
-    /* With one device nothing streams, so later would be no different from now. */
-    request.looks_ahead = looks_ahead && __builtin_popcountll(session->devices.open) > 1;
+    TRY(make_request(session, graphs, count, expects_more, &request, error));
     TRY(place_graphs(&session->plans, &request, error));
 
     for (uint32_t g = 0; g < count; g++)
@@ -107,9 +120,8 @@ bp_status bp_session_place(bp_session *session, bp_graph *const *graphs, uint32_
 static bp_status fill_preview(bp_preview *preview, bp_session *session, bp_graph *const *graphs,
                               uint32_t count, bp_error *error) {
     place_request request;
-    TRY(make_request(session, graphs, count, &request, error));
+    TRY(make_request(session, graphs, count, true, &request, error));
 
-    request.looks_ahead = true;
     preview->device_count = session->devices.count;
     return preview_graphs(&session->plans, &request, &preview->planned, preview->usages, error);
 }
@@ -183,6 +195,11 @@ static bp_status get_ready(bp_graph *graph, bool may_overlap, const executable *
     session->results_of = NULL;
     TRY(check_inputs(session, graph, error));
     TRY(graph_seal(graph, error));
+
+    if (may_have_successors(&session->store)) {
+        TRY(begin_call(session, error));
+        catch_up_on_copies(session);
+    }
 
     const cached_plan *cached = adopt_plan(whole);
     if (!cached || cached->is_stale) {

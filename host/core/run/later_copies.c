@@ -23,6 +23,11 @@ static bp_status make_copy(bp_session *session, size_t index, bp_error *error) {
     return BP_OK;
 }
 
+void catch_up_on_copies(bp_session *session) {
+    if (follow_successors(&session->store))
+        mark_plans_stale(&session->plans.cache);
+}
+
 static bp_status make_copies(bp_session *session, uint64_t budget_ns, bp_error *error) {
     tensor_store *store = &session->store;
     TRY(begin_call(session, error));
@@ -31,6 +36,9 @@ static bp_status make_copies(bp_session *session, uint64_t budget_ns, bp_error *
         promise_host_copies(store);
         drop_plans(&session->plans.cache);
     }
+
+    if (budget_ns && may_have_successors(store))
+        catch_up_on_copies(session);
 
     uint64_t start_ns = now_ns();
     for (size_t i = 1; i < store->residences.count; i++) {

@@ -47,6 +47,17 @@ bp_status bp_session_add_state(bp_session *session, const char *name, uint32_t t
     return add_resource(&session->store, name, tensor, (bp_source){0}, state, error);
 }
 
+bp_status bp_session_release(bp_session *session, bp_resource id, bp_error *error) {
+    ENSURE_ERROR(error);
+    if (!find_resource(&session->store, id))
+        return FAIL(error, BP_INVALID, "weight or state %u isn't in this session", id);
+
+    bp_status status = end_call(session, finish_runs(&session->runner, error), error);
+    evict_resource(&session->plans, id);
+    retire_resource(&session->store, id);
+    return status;
+}
+
 const char *bp_session_resource_name(const bp_session *session, bp_resource id) {
     const stored_resource *found = find_resource(&session->store, id);
     return found ? found->name : NULL;
@@ -80,7 +91,7 @@ static bp_status locate_state(const bp_session *session, bp_resource id, uint64_
                     "state %s is on no device yet; place a graph that uses it first", state->name);
 
     range->device = &session->devices.all[store->residences.entries[home].device];
-    range->place = store->places[home];
+    range->place = store->copies[home]->place;
     range->place.offset += offset;
     return BP_OK;
 }

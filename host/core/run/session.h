@@ -29,4 +29,8 @@ bp_status begin_call(bp_session *session, bp_error *error);
  * of a device. */
 bp_status end_call(bp_session *session, bp_status status, bp_error *error);
 
+/* Moves on to the faster copies that the host's other sessions have made of shared weights. No run
+ * may be in flight. */
+void catch_up_on_copies(bp_session *session);
+
 #endif

@@ -25,3 +25,13 @@ tests_faults_CPPFLAGS = $(test_cppflags) \
 	-DTEST_PLUGINS='"$(built_tests)/mock-counted.so:$(built_tests)/cpu-counted.so"'
 tests_faults_LDADD = host/libmodel.la host/libcore.la support/libsupport.la $(CMOCKA_LIBS)
 tests_faults_LDFLAGS = $(AM_LDFLAGS) -export-dynamic $(counting_flags)
+
+check_PROGRAMS += tests/sharing
+tests_sharing_SOURCES = tests/core/run/test_sharing.c
+tests_sharing_CPPFLAGS = $(test_cppflags)
+tests_sharing_LDADD = $(test_libs)
+
+check_PROGRAMS += tests/pools
+tests_pools_SOURCES = tests/core/run/test_pools.c
+tests_pools_CPPFLAGS = $(test_cppflags)
+tests_pools_LDADD = $(test_libs)

@@ -167,7 +167,7 @@ static void use_model(const char *path) {
     open_generator(&parts, path);
     const float *logits = feed_prompt(&parts);
     int32_t id;
-    assert_ok(bp_sample(parts.sampler, logits, &id, &test_error));
+    REQUEST(bp_sample(parts.sampler, logits, &id, &test_error));
 
     uint32_t remaining;
     REQUEST(

@@ -45,6 +45,7 @@ static const bp_setting mock_settings[] = {
      .type = BP_SETTING_BOOL,
      .default_value = "yes",
      .help = "Pack the weights of products."},
+    NUMBER("plan_bytes", "0", "The memory that it claims for each plan."),
     NUMBER("refuse", "0", "An op that it accepts, but then can't prepare."),
     NUMBER("spoil", "0", "An op that it computes wrongly."),
     NUMBER("delay_us", "0", "How long each job takes."),
@@ -195,7 +196,7 @@ static bp_status mock_alloc(bp_device *device, uint64_t bytes, bp_buffer **buffe
     }
 
     /* As floats these are NaN, so whatever reads them before writing shows it. */
-    memset(memory, 0xff, bytes);
+    memset(memory, 0xff, MIN(bytes, MOCK_TOUCHED_BYTES));
     mprotect(memory, bytes, PROT_NONE);
     **buffer = (bp_buffer){.memory = memory, .bytes = bytes};
 
@@ -308,6 +309,8 @@ static bp_status mock_prepare(bp_device *device, const bp_partition *partition, 
     for (uint32_t n = 0; n < partition->node_count; n++)
         if (bp_node_at(partition, n)->op == mock_setting(device->instance, "refuse"))
             return FAIL(error, BP_UNSUPPORTED, "its kernel didn't compile");
+
+    needs->private_bytes = amount_of(device->instance, "plan_bytes");
     if (flags & BP_PREPARE_SIZES_ONLY)
         return BP_OK;
 

@@ -14,6 +14,8 @@
 #define MOCK_LAYOUT 7
 #define MOCK_PACKING_KEY 0x5a
 #define MOCK_ALIGNMENT 512
+/* Allocating or zeroing touches no more than this, so that a large KV cache costs nothing. */
+#define MOCK_TOUCHED_BYTES (16 * MIB)
 
 /* Its own op and type. The type holds two whole numbers in each byte. The op takes a contiguous
  * tensor of that type, and gives the sum of each row as f32, times params.count. */

@@ -40,6 +40,20 @@ static void scramble(char *bytes, uint64_t count) {
         bytes[i] ^= MOCK_PACKING_KEY;
 }
 
+static void write_zeros(char *memory, uint64_t bytes) {
+    if (bytes <= MOCK_TOUCHED_BYTES) {
+        memset(memory, 0, bytes);
+        return;
+    }
+
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t head = -(uintptr_t)memory % page;
+    uint64_t whole = (bytes - head) / page * page;
+    memset(memory, 0, head);
+    madvise(memory + head, whole, MADV_DONTNEED);
+    memset(memory + head + whole, 0, bytes - head - whole);
+}
+
 static void run_transfer(bp_device *device, const job *copy) {
     const bp_transfer *transfer = &copy->transfer;
     uint64_t offset = transfer->offset + transfer->packed_position;
@@ -54,7 +68,7 @@ static void run_transfer(bp_device *device, const job *copy) {
     else if (copy->source)
         memcpy(memory, copy->source, transfer->bytes);
     else if (!has_fault(device, FAULT_NO_ZEROS))
-        memset(memory, 0, transfer->bytes);
+        write_zeros(memory, transfer->bytes);
 
     if (copy->is_packed)
         scramble(memory, transfer->bytes);

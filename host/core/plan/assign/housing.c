@@ -50,6 +50,7 @@ static residence plain_residence(const housing *homes, bp_resource id, uint32_t 
                        .device = device,
                        .is_imported =
                            resource->can_import && homes->facts->devices[device].can_import,
+                       .is_cramped = set_has(homes->too_tight_to_copy, device),
                        .packing = {.size = resource->tensor->size, .unit = 1}};
 }
 
@@ -58,7 +59,7 @@ static residence weight_residence(const housing *homes, const graph_survey *surv
     residence proposed = plain_residence(homes, survey->graph->tensors[base].slot, device);
     const bp_packing *packing = packing_of(survey, device, base);
 
-    bool must_stay_in_place = proposed.is_imported && set_has(homes->too_tight_to_copy, device);
+    bool must_stay_in_place = proposed.is_imported && proposed.is_cramped;
     if (!packing->layout || must_stay_in_place)
         return proposed;
 
@@ -140,6 +141,15 @@ device_set holders_of(const housing *homes, const tenants *who) {
         }
     }
     return holders;
+}
+
+bool has_room_for_copies(const housing *homes, const tenants *who, uint32_t holder) {
+    for (uint32_t i = 0; i < who->weights.count; i++) {
+        uint32_t held = residence_for(who->survey, homes->table, who->weights.bases[i], holder);
+        if (homes->table->entries[held].is_cramped)
+            return false;
+    }
+    return true;
 }
 
 device_set passed_over_for(const housing *homes, const tenants *who, uint32_t holder) {

@@ -36,6 +36,9 @@ bp_status house(housing *homes, const tenants *who, uint32_t device, device_set 
 
 /* The devices that hold all of the weights. */
 device_set holders_of(const housing *homes, const tenants *who);
+/* Whether the weights on `holder` may get host copies. That was settled when they were placed,
+ * since the room that is left now depends on how many copies have been made. */
+bool has_room_for_copies(const housing *homes, const tenants *who, uint32_t holder);
 /* The devices that were passed over for the weights on `holder`, by declining another op. */
 device_set passed_over_for(const housing *homes, const tenants *who, uint32_t holder);
 

@@ -88,6 +88,28 @@ static void describe_obstacle(const cursor *walk, uint32_t node, device_set allo
                     format_size(whole_room(device)).text, format_size(reserve).text);
 }
 
+/* Unlike a device that lacks an op, this is something that a smaller cache would mend. */
+static bp_status check_state_sizes(const cursor *walk, uint32_t node, const char *obstacles,
+                                   bp_error *error) {
+    const plan_facts *facts = walk->shared->facts;
+    const bp_graph *graph = walk->survey->graph;
+    operand_list states = operands_with_role(graph, node, BP_ROLE_STATE);
+
+    uint64_t largest = 0;
+    for (uint32_t i = 0; i < states.count; i++)
+        largest = MAX(largest, graph->tensors[states.bases[i]].size);
+
+    for (uint32_t d = 0; d < facts->device_count; d++) {
+        const device_facts *device = &facts->devices[d];
+        if (set_has(facts->open, d) && largest > device->max_allocation)
+            return FAIL(error, BP_OUT_OF_MEMORY,
+                        "a state of %s doesn't fit, as %s allows %s in one allocation (%s)",
+                        format_size(largest).text, device->name,
+                        format_size(device->max_allocation).text, obstacles);
+    }
+    return BP_OK;
+}
+
 static bp_status refuse_node(const cursor *walk, uint32_t node, device_set allowed,
                              bp_error *error) {
     const plan_facts *facts = walk->shared->facts;
@@ -109,6 +131,8 @@ static bp_status refuse_node(const cursor *walk, uint32_t node, device_set allow
         return FAIL(error, BP_OUT_OF_MEMORY,
                     "the weights and state need %s, which doesn't fit (%s)",
                     format_size(unplaced_bytes(facts)).text, obstacles);
+
+    TRY(check_state_sizes(walk, node, obstacles, error));
     return FAIL(error, BP_UNSUPPORTED, "no device can run node %u, %s (%s)", node,
                 bp_op_name(walk->survey->graph->nodes[node].op), obstacles);
 }
@@ -214,7 +238,7 @@ static bp_status place_anchor(cursor *walk, uint32_t node, const anchor *what, b
     }
 
     bool expects_host_copies =
-        walk->is_eventual && !set_has(shared->homes.too_tight_to_copy, device);
+        walk->is_eventual && has_room_for_copies(&shared->homes, &who, device);
     try_streaming(&shared->ring, walk->survey, node, expects_host_copies, &walk->choices[node]);
     return BP_OK;
 }

@@ -35,7 +35,8 @@ typedef struct {
 
     /* Also plan for later, when host copies have been promised for the weights that stream. */
     bool looks_ahead;
-    bool isolates_nodes; /* make a stage of each node */
+    bool isolates_nodes;  /* make a stage of each node */
+    uint32_t later_plans; /* how many more the devices should have room for */
 
     /* Earlier decisions, to be kept where they still serve. Either may be null. */
     const device_order *earlier_order;

@@ -13,6 +13,7 @@ typedef struct {
     uint32_t device;
     uint32_t older;     /* the resource's previous residence; 0 for none */
     bool is_imported;   /* the device reads it in place, from the host's memory */
+    bool is_cramped;    /* when it was placed, the device had no room for faster copies */
     bp_packing packing; /* its size is set for every layout */
     /* The layout that bp_session_pack may give an imported weight; 0 for none. */
     bp_packing later_packing;

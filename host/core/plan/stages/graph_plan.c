@@ -25,6 +25,25 @@ void destroy_plan(graph_plan *plan) {
     free(plan);
 }
 
+void renumber_residences(graph_plan *plan, uint32_t removed) {
+    for (uint32_t s = 0; plan && s < plan->stage_count; s++) {
+        const stage *part = &plan->stages[s];
+        for (uint32_t i = 0; i < part->partition.binding_count; i++) {
+            if (part->locations[i].residence > removed)
+                part->locations[i].residence--;
+        }
+    }
+}
+
+uint64_t private_bytes_on(const graph_plan *plan, uint32_t device) {
+    uint64_t bytes = 0;
+    for (uint32_t s = 0; plan && s < plan->stage_count; s++) {
+        if (plan->stages[s].device == device)
+            bytes += plan->stages[s].private_bytes;
+    }
+    return bytes;
+}
+
 bp_status add_scratch_needs(graph_plan *plan, const stage *part, const bp_needs *needs,
                             bp_error *error) {
     uint64_t *scratch = plan->pools[part->device].bytes[POOL_SCRATCH];

@@ -74,6 +74,12 @@ typedef struct {
 
 void destroy_plan(graph_plan *plan);
 
+/* Follows the removal of a residence that the plan doesn't use. The plan may be null. */
+void renumber_residences(graph_plan *plan, uint32_t removed);
+
+/* What a device's plugin would hold for the plan, which may be null. */
+uint64_t private_bytes_on(const graph_plan *plan, uint32_t device);
+
 /* Widens a device's scratch pool to what its plugin needs for a stage, unless it asks too much. */
 bp_status add_scratch_needs(graph_plan *plan, const stage *part, const bp_needs *needs,
                             bp_error *error);

@@ -24,7 +24,7 @@ bp_status allocate_buffer(session_device *device, uint64_t bytes, bp_buffer **bu
     return BP_OK;
 }
 
-void free_buffer(const session_device *device, bp_buffer *buffer, uint64_t charged_bytes) {
+static void free_buffer(const session_device *device, bp_buffer *buffer, uint64_t charged_bytes) {
     DEVICE_DO(device->shared, device->table->free, buffer);
     device_charge(device->shared, -(int64_t)charged_bytes);
 }

@@ -11,7 +11,6 @@ uint64_t room_on(const session_device *device);
 /* The caller holds the lock. If the device refuses, its `shortage` says so. */
 bp_status allocate_buffer(session_device *device, uint64_t bytes, bp_buffer **buffer,
                           bp_error *error);
-void free_buffer(const session_device *device, bp_buffer *buffer, uint64_t charged_bytes);
 
 /* Both return when the copy is done. A null source writes zeros. */
 bp_status read_buffer(const session_device *device, bp_binding place, uint64_t bytes, void *target,

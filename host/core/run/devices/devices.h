@@ -1,5 +1,5 @@
-/* What this folder offers: a session's devices, with their buffers (buffers.h) and the host memory
- * that they copy through (staging.h).
+/* What this folder offers: a session's devices, with their buffers (buffers.h), the host memory
+ * that they copy through (staging.h), and the copies of weights that sessions share (copies.h).
  *
  * A session has an entry for each route that the host chose, in the host's order. Of the routes to
  * one card only one is open; the others wait for it to fail. */

@@ -14,8 +14,7 @@ device_set pinning_devices(const session_devices *devices) {
     return pinning & devices->open;
 }
 
-/* Pinning only makes copies faster, so a refusal is no failure. */
-static void pin_staging(const session_devices *devices, staging *area, device_set pin_on) {
+void pin_staging(const session_devices *devices, staging *area, device_set pin_on) {
     pin_on &= pinning_devices(devices);
 
     for (uint32_t d = 0; d < devices->count; d++) {

@@ -13,6 +13,8 @@ typedef struct {
 /* Does nothing if the area is large enough; otherwise its contents are lost. */
 bp_status reserve_staging(const session_devices *devices, staging *area, uint64_t bytes,
                           device_set pin_on, bp_error *error);
+/* Pinning only makes copies faster, so a refusal is no failure. */
+void pin_staging(const session_devices *devices, staging *area, device_set pin_on);
 void unpin_staging(const session_devices *devices, staging *area, device_set unpin_on);
 void free_staging(const session_devices *devices, staging *area);
 

@@ -58,7 +58,7 @@ static resource_facts describe_resource(const stored_resource *described, device
 void update_facts(briefing *brief, const tensor_store *store, const uint64_t *ceilings) {
     const session_devices *devices = store->devices;
     for (uint32_t d = 0; d < devices->count; d++)
-        brief->devices[d] = describe_device(devices, &devices->all[d], ceilings[d]);
+        brief->devices[d] = describe_device(devices, &devices->all[d], ceilings ? ceilings[d] : 0);
 
     for (size_t id = 0; id < store->resource_count; id++)
         brief->resources[id] =
@@ -111,9 +111,8 @@ bp_status gather_facts(const tensor_store *store, const bp_graph *const *graphs,
     if (!brief->devices || !brief->resources || !facts->surveys)
         return NO_MEMORY(error);
 
-    static const uint64_t no_ceilings[MAX_DEVICES_IN_USE];
     TRY(apply_rules(store, brief->resources, error));
-    update_facts(brief, store, no_ceilings);
+    update_facts(brief, store, NULL);
 
     facts->graph_count = count;
     for (uint32_t g = 0; g < count; g++)

@@ -19,7 +19,8 @@ bp_status gather_facts(const tensor_store *store, const bp_graph *const *graphs,
 void free_briefing(briefing *brief);
 
 /* Looks again at what may have changed: room, pools and host copies. `ceilings` has, by device, the
- * most that all sessions together may hold there, or 0 for no more than its budget. */
+ * most that all sessions together may hold there, or 0 for no more than its budget. Null stands for
+ * zeros. */
 void update_facts(briefing *brief, const tensor_store *store, const uint64_t *ceilings);
 
 #endif

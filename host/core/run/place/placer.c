@@ -58,6 +58,7 @@ static bp_status brief_planner(const placer *owner, const place_request *request
 
     brief->facts.looks_ahead = request->looks_ahead;
     brief->facts.isolates_nodes = request->isolates_nodes;
+    brief->facts.later_plans = request->expects_more ? owner->cache.limit : 0;
     brief->facts.earlier_order = owner->order.count ? &owner->order : NULL;
     return BP_OK;
 }
@@ -113,7 +114,8 @@ static bp_status allocate_memory(placing *job, bp_error *error) {
     }
     TRY(reserve_staging(job->devices, job->request->run_memory, staging_bytes, ALL_DEVICES, error));
 
-    return begin_load(job->owner->store, &job->planned.residences, &job->load, error);
+    TRY(accept_residences(job->owner->store, &job->load, &job->planned, error));
+    return allocate_load(job->owner->store, &job->load, error);
 }
 
 /* The device that refused an allocation which its budget allowed; `count` if none did. */
@@ -128,6 +130,7 @@ static uint32_t short_device(const session_devices *devices) {
 static bp_status plan_and_allocate(placing *job, setback *found, bp_error *error) {
     tensor_store *store = job->owner->store;
     const plan_facts *facts = &job->brief.facts;
+    TRY(begin_load(store, facts, &job->load, error));
     update_facts(&job->brief, store, job->ceilings);
     TRY(plan_graphs(facts, &job->planned, error));
 
@@ -183,8 +186,10 @@ static bp_status settle_on_plans(placing *job, bp_error *error) {
         setback found = NO_SETBACK;
         host_lock_budgets(job->devices->host);
         bp_status status = plan_and_allocate(job, &found, error);
-        if (status != BP_OK)
+        if (status != BP_OK) {
+            undo_load(job->owner->store, &job->load);
             discard_attempt(job);
+        }
         host_unlock_budgets(job->devices->host);
 
         if (status == BP_OK)
@@ -196,11 +201,15 @@ static bp_status settle_on_plans(placing *job, bp_error *error) {
 static bp_status load_weights(placing *job, bp_error *error) {
     tensor_store *store = job->owner->store;
     bp_status status = copy_streamed_vectors(store, &job->brief.facts, &job->planned, error);
+    if (status == BP_OK)
+        status = finish_load(store, &job->load, error);
+
     if (status != BP_OK) {
+        host_lock_budgets(job->devices->host);
         undo_load(store, &job->load);
-        return status;
+        host_unlock_budgets(job->devices->host);
     }
-    return finish_load(store, &job->load, error);
+    return status;
 }
 
 /* Hands the attempt's results to the placer. Nothing can fail from here on. */
@@ -266,36 +275,65 @@ bp_status place_graphs(placer *owner, const place_request *request, bp_error *er
     }
 
     bp_status status = BP_OK;
-    if (unplanned.count)
+    if (unplanned.count) {
+        drop_plans_for_room(&owner->cache);
         status = place_unplanned(owner, &unplanned, error);
+    }
     free((void *)graphs);
     return status;
 }
 
-static void add_up_usages(const tensor_store *store, const plan_facts *facts,
-                          const placement *planned, bp_usage *usages) {
+/* Takes the first steps of a load, so as to plan with the copies that other sessions hold. */
+static bp_status plan_on_trial(tensor_store *store, briefing *brief, pending_load *load,
+                               placement *planned, bp_usage *usages, bp_error *error) {
+    TRY(begin_load(store, &brief->facts, load, error));
+    update_facts(brief, store, NULL);
+    TRY(plan_graphs(&brief->facts, planned, error));
+    TRY(accept_residences(store, load, planned, error));
+
     for (uint32_t d = 0; d < store->devices->count; d++) {
         usages[d] = store->devices->all[d].usage;
-        usages[d].scratch_bytes += working_bytes(facts, planned, d);
+        usages[d].scratch_bytes += working_bytes(&brief->facts, planned, d);
     }
-
-    for (size_t i = store->residences.count; i < planned->residences.count; i++) {
-        const residence *added = &planned->residences.entries[i];
-        count_residence(store, added, &usages[added->device]);
+    for (size_t i = load->earlier_residences.count; i < store->residences.count; i++) {
+        const residence *added = &store->residences.entries[i];
+        count_residence(store, added, 1, &usages[added->device]);
     }
+    return BP_OK;
 }
 
-bp_status preview_graphs(const placer *owner, const place_request *request, placement *planned,
+bp_status preview_graphs(placer *owner, const place_request *request, placement *planned,
                          bp_usage *usages, bp_error *error) {
+    bp_host *host = owner->store->devices->host;
     briefing brief = {0};
     *planned = (placement){0};
 
     bp_status status = brief_planner(owner, request, &brief, error);
-    if (status == BP_OK)
-        status = plan_graphs(&brief.facts, planned, error);
-    if (status == BP_OK)
-        add_up_usages(owner->store, &brief.facts, planned, usages);
+    if (status == BP_OK) {
+        pending_load load;
+        host_lock_budgets(host);
+        status = plan_on_trial(owner->store, &brief, &load, planned, usages, error);
+        undo_load(owner->store, &load);
+        host_unlock_budgets(host);
+    }
 
     free_briefing(&brief);
     return status;
+}
+
+void evict_resource(placer *owner, bp_resource id) {
+    tensor_store *store = owner->store;
+    drop_plans_using(&owner->cache, id);
+
+    for (uint32_t index; (index = newest_residence(&store->residences, id));) {
+        const residence *home = &store->residences.entries[index];
+        count_residence(store, home, -1, &store->devices->all[home->device].usage);
+
+        host_lock_budgets(store->devices->host);
+        remove_residence(store, index);
+        host_unlock_budgets(store->devices->host);
+
+        for (uint32_t i = 0; i < owner->cache.count; i++)
+            renumber_residences(owner->cache.entries[i].plan, index);
+    }
 }

@@ -21,6 +21,7 @@ typedef struct {
     uint32_t count;
     bool looks_ahead; /* as in the planner's facts, with the next */
     bool isolates_nodes;
+    bool expects_more;   /* graphs of other shapes will follow these */
     staging *run_memory; /* is made large enough for a run of any of them */
 } place_request;
 
@@ -35,7 +36,10 @@ void forget_placements(placer *owner);
 bp_status place_graphs(placer *owner, const place_request *request, bp_error *error);
 /* Only plans. Freeing the placement is safe even if this fails. `usages` has an entry for each
  * device, and gets what it would hold. */
-bp_status preview_graphs(const placer *owner, const place_request *request, placement *planned,
+bp_status preview_graphs(placer *owner, const place_request *request, placement *planned,
                          bp_usage *usages, bp_error *error);
+
+/* Drops a resource's residences, and the plans that use it. No run may be in flight. */
+void evict_resource(placer *owner, bp_resource id);
 
 #endif

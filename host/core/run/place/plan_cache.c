@@ -1,5 +1,8 @@
 #include "plan_cache.h"
 
+#include "host/core/plan/facts/survey.h"
+#include "host/core/run/devices/buffers.h"
+
 bp_status open_plan_cache(plan_cache *cache, session_devices *devices, uint32_t limit,
                           bp_error *error) {
     *cache =
@@ -57,6 +60,11 @@ static void empty_entry(const plan_cache *cache, cached_plan *entry) {
     destroy_plan(entry->plan);
 }
 
+static void remove_entry(plan_cache *cache, cached_plan *entry) {
+    empty_entry(cache, entry);
+    *entry = cache->entries[--cache->count];
+}
+
 static cached_plan *least_recently_used(const plan_cache *cache) {
     cached_plan *oldest = cache->entries;
     for (uint32_t i = 1; i < cache->count; i++) {
@@ -83,6 +91,30 @@ void add_plan(plan_cache *cache, graph_plan *plan, executable prepared) {
     *entry = (cached_plan){.plan = plan, .prepared = prepared, .serial = now, .last_used = now};
 }
 
+/* Null if the device has room for another plan, or no plan holds memory there. */
+static cached_plan *plan_in_the_way(const plan_cache *cache, uint32_t device) {
+    cached_plan *oldest = NULL;
+    uint64_t largest = 0;
+    for (cached_plan *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
+        uint64_t bytes = private_bytes_on(entry->prepared.plan, device);
+        largest = MAX(largest, bytes);
+        if (bytes && (!oldest || entry->last_used < oldest->last_used))
+            oldest = entry;
+    }
+
+    /* The next plan may be somewhat larger than any so far. */
+    if (!oldest || room_on(&cache->devices->all[device]) >= largest + largest / 2)
+        return NULL;
+    return oldest;
+}
+
+void drop_plans_for_room(plan_cache *cache) {
+    for (uint32_t d = 0; d < cache->devices->count; d++) {
+        for (cached_plan *entry; (entry = plan_in_the_way(cache, d));)
+            remove_entry(cache, entry);
+    }
+}
+
 void mark_plans_stale(plan_cache *cache) {
     for (uint32_t i = 0; i < cache->count; i++)
         cache->entries[i].is_stale = true;
@@ -91,4 +123,20 @@ void mark_plans_stale(plan_cache *cache) {
 void drop_plans(plan_cache *cache) {
     while (cache->count)
         empty_entry(cache, &cache->entries[--cache->count]);
+}
+
+static bool uses_resource(const graph_plan *plan, bp_resource id) {
+    for (uint32_t t = 1; t < plan->graph.tensor_count; t++) {
+        const bp_tensor *tensor = &plan->tensors[t];
+        if (tensor->base == t && is_resource(tensor) && tensor->slot == id)
+            return true;
+    }
+    return false;
+}
+
+void drop_plans_using(plan_cache *cache, bp_resource id) {
+    for (uint32_t i = cache->count; i--;) {
+        if (uses_resource(cache->entries[i].plan, id))
+            remove_entry(cache, &cache->entries[i]);
+    }
 }

@@ -35,7 +35,11 @@ cached_plan *find_plan(plan_cache *cache, const bp_graph *graph, uint64_t last_s
 /* Takes a plan and its executable over. They replace any for a like graph, or else, if the cache is
  * full, those that were used least recently. */
 void add_plan(plan_cache *cache, graph_plan *plan, executable prepared);
+/* Where plans hold memory on a device that has no room for another, drops those used least
+ * recently. */
+void drop_plans_for_room(plan_cache *cache);
 void mark_plans_stale(plan_cache *cache);
 void drop_plans(plan_cache *cache);
+void drop_plans_using(plan_cache *cache, bp_resource id);
 
 #endif

@@ -1,10 +1,10 @@
-/* Copies of weights in the session's own host memory, to stream from.
+/* Copies of weights in host memory, to stream from.
  *
  * Such a copy makes streaming faster, and so may move a node from the CPU to a card, which rounds
  * differently. Copies are made when there is time to spare, but results must not depend on the
  * clock. So plans don't ask which copies exist. A copy is first wanted, and then promised, at a
  * fixed point of the program. From there on plans count on it, and stream from the mapped file
- * until it is made. */
+ * until it is made. Sessions share the copies, but each makes its own promises. */
 #ifndef CORE_RUN_HOST_COPIES_H
 #define CORE_RUN_HOST_COPIES_H
 

@@ -1,48 +1,47 @@
 #include "packing.h"
 
-#include "host/core/run/devices/buffers.h"
+#include "allocation.h"
 #include "upload.h"
 
-/* Moves an imported residence into `buffer`, or leaves it as it was. */
-static bp_status move_into(tensor_store *store, size_t index, bp_buffer *buffer, bp_error *error) {
-    residence *home = &store->residences.entries[index];
-    const residence imported = *home;
-    const bp_binding import = store->places[index];
+/* The uploader works from the store, so the packed copy stands in for the import meanwhile. */
+static bp_status fill_packed_copy(tensor_store *store, size_t index, const residence *packed,
+                                  counted_copy *fresh, bp_error *error) {
+    const residence imported = store->residences.entries[index];
+    counted_copy *import = store->copies[index];
 
-    /* First, so that the two copies are never resident together. */
-    page_out_source(&store->resources[home->resource]);
-    home->is_imported = false;
-    home->packing = home->later_packing;
-    store->places[index] = (bp_binding){buffer, 0};
-
+    store->residences.entries[index] = *packed;
+    store->copies[index] = fresh;
     bp_status status = fill_residences(store, index, index + 1, error);
-    if (status != BP_OK) {
-        *home = imported;
-        store->places[index] = import;
-        return status;
-    }
 
-    replace_import(store, home->device, import.buffer, buffer, home->packing.size);
-    bp_usage *usage = &store->devices->all[home->device].usage;
-    usage->weight_bytes -= imported.packing.size;
-    count_residence(store, home, usage);
-    return BP_OK;
+    store->residences.entries[index] = imported;
+    store->copies[index] = import;
+    return status;
 }
 
 static bp_status make_packed_copy(tensor_store *store, size_t index, bp_error *error) {
-    const residence *home = &store->residences.entries[index];
-    session_device *device = &store->devices->all[home->device];
-    uint64_t bytes = home->later_packing.size;
+    bp_host *host = store->devices->host;
+    residence packed = store->residences.entries[index];
+    packed.is_imported = false;
+    packed.packing = packed.later_packing;
+    packed.later_packing = (bp_packing){0};
 
-    bp_buffer *buffer = NULL;
-    host_lock_budgets(store->devices->host);
-    bp_status status = allocate_buffer(device, bytes, &buffer, error);
-    host_unlock_budgets(store->devices->host);
+    counted_copy *fresh;
+    host_lock_budgets(host);
+    bp_status status = allocate_copy(store, &packed, &fresh, error);
+    host_unlock_budgets(host);
     TRY(status);
 
-    status = move_into(store, index, buffer, error);
-    if (status != BP_OK)
-        free_buffer(device, buffer, bytes);
+    /* First, so that the two copies are never resident together. */
+    page_out_source(&store->resources[packed.resource]);
+    status = fill_packed_copy(store, index, &packed, fresh, error);
+    if (status == BP_OK) {
+        replace_import(store, index, fresh);
+        return BP_OK;
+    }
+
+    host_lock_budgets(host);
+    drop_copy(host, fresh);
+    host_unlock_budgets(host);
     return status;
 }
 
@@ -51,4 +50,38 @@ bp_status pack_residence(tensor_store *store, size_t index, bp_error *error) {
     if (status != BP_CANCELLED)
         store->residences.entries[index].later_packing.layout = 0;
     return status;
+}
+
+/* Null unless the residence has a successor that its graphs can read. The caller becomes a user. */
+static counted_copy *take_successor(const tensor_store *store, size_t index) {
+    const residence *home = &store->residences.entries[index];
+    if (!home->is_imported)
+        return NULL;
+
+    host_lock_budgets(store->devices->host);
+    counted_copy *fresh = store->copies[index]->successor;
+    uint32_t layout = fresh ? fresh->terms.packing.layout : 0;
+    if (layout && layout != home->later_packing.layout)
+        fresh = NULL;
+    hold_copy(fresh);
+    host_unlock_budgets(store->devices->host);
+    return fresh;
+}
+
+bool follow_successors(tensor_store *store) {
+    store->superseded_count =
+        __atomic_load_n(&store->devices->host->superseded_count, __ATOMIC_RELAXED);
+
+    bool has_new_layout = false;
+    for (size_t i = 1; i < store->residences.count; i++) {
+        counted_copy *fresh = take_successor(store, i);
+        if (!fresh)
+            continue;
+
+        /* This session's runs may have brought the mapped pages back in. */
+        page_out_source(&store->resources[store->residences.entries[i].resource]);
+        has_new_layout |= fresh->terms.packing.layout != 0;
+        replace_import(store, i, fresh);
+    }
+    return has_new_layout;
 }

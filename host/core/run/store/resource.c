@@ -1,5 +1,13 @@
 #include "resource.h"
 
+weight_identity identity_of(const stored_resource *resource) {
+    weight_identity identity = {.owner = resource->source.owner,
+                                .key = resource->source.key,
+                                .type = resource->tensor.type};
+    memcpy(identity.shape, resource->tensor.shape, sizeof identity.shape);
+    return identity;
+}
+
 bp_status read_source(const stored_resource *weight, uint64_t offset, uint64_t bytes, void *target,
                       bp_error *error) {
     const bp_source *source = &weight->source;
@@ -25,10 +33,10 @@ void page_out_source(const stored_resource *weight) {
         weight->source.page_out(weight->source.user);
 }
 
-void free_host_copy(const session_devices *devices, stored_resource *weight) {
-    if (weight->copy.payer)
-        device_charge(weight->copy.payer, -(int64_t)weight->tensor.size);
+void drop_host_copy(const session_devices *devices, stored_resource *weight) {
+    unpin_copy(devices, weight->copy.held, weight->copy.pinned_on);
+    drop_copy(devices->host, weight->copy.held);
 
-    weight->copy.payer = NULL;
-    free_staging(devices, &weight->copy.area);
+    weight->copy.held = NULL;
+    weight->copy.pinned_on = 0;
 }

@@ -2,16 +2,16 @@
 #ifndef CORE_RUN_RESOURCE_H
 #define CORE_RUN_RESOURCE_H
 
-#include "host/core/run/devices/staging.h"
+#include "host/core/run/devices/copies.h"
 
-/* The session's own copy of a weight that streams. Unlike a mapped file, it can be pinned. */
+/* The session's part in a copy of a weight that streams. Unlike a mapped file, it can be pinned. */
 typedef struct {
     bool is_wanted;   /* and not tried yet */
     bool is_promised; /* plans count on it, whether or not it has been made */
     device_set promised_pins;
 
-    staging area;
-    host_device *payer; /* whose budget it counts against; null for none */
+    counted_copy *held; /* null until it is filled */
+    device_set pinned_on;
 } host_copy;
 
 typedef struct {
@@ -20,12 +20,15 @@ typedef struct {
     bp_source source;
     host_copy copy;
     bool was_lost; /* with the device that was lost last */
+    bool is_released;
 } stored_resource;
 
 /* Null if the weight can only be read through its source's function. */
 static inline const char *bytes_in_host(const stored_resource *weight) {
-    return weight->copy.area.memory ? weight->copy.area.memory : weight->source.data;
+    return weight->copy.held ? weight->copy.held->in_host->area.memory : weight->source.data;
 }
+
+weight_identity identity_of(const stored_resource *resource);
 
 /* Reads part of a weight from its source. */
 bp_status read_source(const stored_resource *weight, uint64_t offset, uint64_t bytes, void *target,
@@ -35,6 +38,7 @@ bp_status read_whole_source(const stored_resource *weight, void *target, bp_erro
 /* Tells the source that no device reads its memory any more. */
 void page_out_source(const stored_resource *weight);
 
-void free_host_copy(const session_devices *devices, stored_resource *weight);
+/* The caller holds the host's lock on budgets. */
+void drop_host_copy(const session_devices *devices, stored_resource *weight);
 
 #endif

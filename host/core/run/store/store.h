@@ -1,6 +1,7 @@
-/* What this folder offers: a session's weights and state, and the device memory that holds them.
+/* What this folder offers: a session's weights and state, and the copies that hold them.
  *
- *   loading.h       gives planned residences their memory and contents
+ *   loading.h       finds the copies that other sessions hold, and gives planned residences theirs
+ *   allocation.h    device memory for copies
  *   host_copies.h   copies in host memory, to stream from
  *   packing.h       turns an imported weight into its device's own layout */
 #ifndef CORE_RUN_STORE_H
@@ -11,23 +12,16 @@
 #include "resource.h"
 
 typedef struct {
-    uint32_t device;
-    bp_buffer *buffer;
-    uint64_t charged_bytes; /* against the device's budget */
-} owned_buffer;
-
-typedef struct {
     session_devices *devices;
 
     stored_resource *resources; /* by id; entry 0 is a placeholder */
     size_t resource_count, resource_capacity;
 
     residence_table residences;
-    bp_binding *places; /* by residence */
-    size_t place_capacity;
+    counted_copy **copies; /* by residence; the store is a user of each */
+    size_t copy_capacity;
 
-    owned_buffer *buffers; /* that the places are in */
-    size_t buffer_count, buffer_capacity;
+    uint64_t superseded_count; /* the host's, when the store last looked for successors */
 } tensor_store;
 
 /* Closing the store is safe even if this fails. */
@@ -37,27 +31,31 @@ void close_store(tensor_store *store);
 /* Copies the name, and fills in the tensor's slot. */
 bp_status add_resource(tensor_store *store, const char *name, bp_tensor tensor, bp_source source,
                        bp_resource *id, bp_error *error);
-/* Null if there is no such id. */
+/* Null if there is no such id, or it has been released. */
 const stored_resource *find_resource(const tensor_store *store, bp_resource id);
+/* Ends a resource that has no residence left. Its id isn't used again. */
+void retire_resource(tensor_store *store, bp_resource id);
 
-/* Frees all but the first `kept` buffers. */
-void free_buffers_after(tensor_store *store, size_t kept);
-/* Gives an imported residence another buffer, and frees the one that it had to itself. */
-void replace_import(tensor_store *store, uint32_t device, bp_buffer *import, bp_buffer *fresh,
-                    uint64_t charged_bytes);
+/* Drops a residence and its copy. Those after it move down by one. The caller holds the host's lock
+ * on budgets, and sees to the device's figures. */
+void remove_residence(tensor_store *store, size_t index);
+/* Moves an imported residence into a filled copy, of which the caller was a user. It takes the
+ * lock. */
+void replace_import(tensor_store *store, size_t index, counted_copy *fresh);
 
-/* Frees all that the store holds on these devices, and marks just the state there as lost. The
+/* Lets go of all that the store holds on these devices, and marks just the state there as lost. The
  * other residences are numbered anew. */
 void leave_devices(tensor_store *store, device_set left);
 
-/* Adds a residence's bytes to its device's figures. */
-void count_residence(const tensor_store *store, const residence *counted, bp_usage *usage);
+/* Adds a residence's bytes to a device's figures, or with a `sign` of -1 takes them off. */
+void count_residence(const tensor_store *store, const residence *counted, int sign,
+                     bp_usage *usage);
 
 /* The memory that a location of a stage on `device` stands for. */
 static inline bp_binding binding_at(const tensor_store *store, uint32_t device,
                                     const location *where) {
     if (where->residence)
-        return store->places[where->residence];
+        return store->copies[where->residence]->place;
 
     bp_buffer *buffer = store->devices->all[device].pool_buffers[where->pool][where->buffer].buffer;
     return (bp_binding){buffer, where->offset};

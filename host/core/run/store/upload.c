@@ -78,8 +78,8 @@ static bp_status upload(uploader *job, size_t index, bp_error *error) {
     for (uint64_t position = 0; position < total; position += piece) {
         bp_transfer transfer = {.size = sizeof transfer,
                                 .queue = BP_QUEUE_TRANSFER,
-                                .buffer = store->places[index].buffer,
-                                .offset = store->places[index].offset,
+                                .buffer = store->copies[index]->place.buffer,
+                                .offset = store->copies[index]->place.offset,
                                 .bytes = MIN(piece, total - position),
                                 .flags =
                                     sent->tensor.role == BP_ROLE_WEIGHT ? BP_TRANSFER_WEIGHT : 0};
@@ -99,6 +99,9 @@ static bp_status reserve_slices(uploader *job, size_t first, size_t end, bp_erro
     const tensor_store *store = job->store;
     bool are_needed = false;
     for (size_t i = first; i < end; i++) {
+        if (!has_claim(store->copies[i], store))
+            continue;
+
         const residence *home = &store->residences.entries[i];
         job->slice_bytes = MAX(job->slice_bytes, ROUND_UP(home->packing.unit, MIN_ALIGNMENT));
         are_needed |= store->resources[home->resource].source.read != NULL;
@@ -115,7 +118,7 @@ static bp_status upload_all(uploader *job, size_t first, size_t end, bp_error *e
 
     for (size_t i = first; i < end; i++) {
         const residence *home = &job->store->residences.entries[i];
-        if (home->is_imported)
+        if (!has_claim(job->store->copies[i], job->store))
             continue;
 
         bp_status status = upload(job, i, error);
@@ -127,7 +130,12 @@ static bp_status upload_all(uploader *job, size_t first, size_t end, bp_error *e
     return BP_OK;
 }
 
-bp_status fill_residences(const tensor_store *store, size_t first, size_t end, bp_error *error) {
+/* Fills the copies that no other session is at work on. */
+static bp_status fill_unclaimed(const tensor_store *store, size_t first, size_t end,
+                                bp_error *error) {
+    for (size_t i = first; i < end; i++)
+        claim_copy(store->copies[i], store);
+
     uploader job = {.store = store, .slice_bytes = SLICE_BYTES};
     bp_status status = upload_all(&job, first, end, error);
 
@@ -141,5 +149,20 @@ bp_status fill_residences(const tensor_store *store, size_t first, size_t end, b
     }
 
     free_staging(store->devices, &job.area);
+    for (size_t i = first; i < end; i++) {
+        if (has_claim(store->copies[i], store))
+            end_claim(store->copies[i], status == BP_OK);
+    }
     return status;
+}
+
+bp_status fill_residences(const tensor_store *store, size_t first, size_t end, bp_error *error) {
+    /* What another session gives up, as when it is cancelled, falls to this one. */
+    for (size_t i = first; i < end; i++) {
+        while (!is_filled(store->copies[i])) {
+            TRY(fill_unclaimed(store, i, end, error));
+            TRY(await_filler(store->devices, store->copies[i], error));
+        }
+    }
+    return BP_OK;
 }

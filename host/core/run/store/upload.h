@@ -4,8 +4,8 @@
 
 #include "store.h"
 
-/* Fills the residences from `first` up to `end`, which have their places. Imports need nothing.
- * Whatever the outcome, no copy is still in flight. */
+/* Fills the copies of the residences from `first` up to `end`, or waits for the sessions that are
+ * doing so. Whatever the outcome, none of its own transfers is still in flight. */
 bp_status fill_residences(const tensor_store *store, size_t first, size_t end, bp_error *error);
 
 #endif

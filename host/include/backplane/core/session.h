@@ -3,7 +3,8 @@
  *
  * Threads: a session and its graphs belong to one thread at a time, except where a function says
  * otherwise. Sessions of one host may be used on different threads at once. They share its memory
- * budgets, and take turns to plan, so that no two count on the same room.
+ * budgets, and take turns to plan, so that no two count on the same room. They also share the
+ * weights that have an identity (see bp_source).
  *
  * Errors: any call here or in graph.h that uses a device may also give
  * - BP_CANCELLED, after bp_session_cancel;
@@ -48,8 +49,9 @@ static inline bp_shape bp_shape1(int64_t d) {
 }
 
 /* Where a weight's bytes are, in GGUF's layout. Give `data`, `read` or both. The session copies the
- * struct, but what it points to stays yours, and must stay valid and unchanged while the session
- * lives. The callbacks run on the thread that is using the session, and must not call it. */
+ * struct, but what it points to stays yours, and must stay valid and unchanged until the weight is
+ * released or the session destroyed. The callbacks run on the thread that is using the session, and
+ * must not call it, or another session that shares the weight. */
 typedef struct bp_source {
     uint32_t size;     /* sizeof(bp_source) */
     uint32_t reserved; /* 0 */
@@ -62,6 +64,16 @@ typedef struct bp_source {
     void *user;
     /* Optional: says that a device has stopped using `data`, which must still stay readable. */
     void (*page_out)(void *user);
+    /* Optional, since 1.1: the weight's identity. Weights with the same owner, key, type and shape
+     * must have the same bytes, and a host's sessions then hold one copy of them between them. It
+     * is charged to the budget once, and freed with its last user. A later session's graphs run
+     * where the copies are.
+     *
+     * `owner` is any address that stands for the weights' origin, such as your open model, and is
+     * never read. Don't let it stand for another while a session has such a weight. Null shares
+     * nothing. */
+    const void *owner;
+    uint64_t key; /* tells one owner's weights apart */
 } bp_source;
 
 /* Opens the host's devices for a new session, which you destroy before closing the host. With a
@@ -86,6 +98,15 @@ BP_EXPORT bp_status bp_session_add_weight(bp_session *session, const char *name,
  * KV cache. It starts as zeros, and stays on the one device where it is first placed. */
 BP_EXPORT bp_status bp_session_add_state(bp_session *session, const char *name, uint32_t type,
                                          bp_shape shape, bp_resource *state, bp_error *error);
+
+/* Ends a weight or state, after any run in flight, and drops the plans that use it. Graphs that use
+ * it then fail with BP_INVALID, and its number isn't given out again. Resources that were placed
+ * together share buffers of up to 1 GiB, weights apart from state, and a buffer's memory comes back
+ * with the last resource in it.
+ *
+ * BP_INVALID if there is no such resource. Otherwise it takes effect, even if it reports the
+ * failure of a run in flight. */
+BP_EXPORT bp_status bp_session_release(bp_session *session, bp_resource id, bp_error *error);
 
 /* The name of a weight or state, which lasts as long as the session. Null if there is no such
  * resource. */
@@ -116,7 +137,8 @@ BP_EXPORT bp_status bp_session_place(bp_session *session, bp_graph *const *graph
 /* A session may start on weights where they are mapped, though a copy would be faster: one that is
  * packed, or pinned for streaming. This makes such copies until `budget_ns` has passed, and sets
  * *remaining to the number still to make, even after a failure. A budget of 0 only counts. A weight
- * that fails stays as it was, and isn't tried again.
+ * that fails stays as it was, and isn't tried again. A copy of a shared weight is made once, by the
+ * first session to reach it, and the others take it up when they next run.
  *
  * The first call with a budget may move nodes to the device that their weights will stream to, and
  * so change their rounding. How many copies have been made never does. */
@@ -141,7 +163,7 @@ BP_EXPORT void bp_session_clear_cancel(bp_session *session);
 /* What a session holds on one device. */
 typedef struct bp_usage {
     const char *device;     /* its name, as in "cuda:0" */
-    uint64_t weight_bytes;  /* with those that it reads in place */
+    uint64_t weight_bytes;  /* with those that it reads in place, or shares with other sessions */
     uint64_t state_bytes;   /* such as the KV cache */
     uint64_t scratch_bytes; /* with what crosses between devices, and the ring for streaming */
     uint64_t nodes_run;     /* since the session began */
