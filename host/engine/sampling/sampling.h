@@ -24,6 +24,9 @@ typedef struct sampling_space sampling_space;
 bp_status create_sampling_space(uint32_t vocabulary_size, sampling_space **space, bp_error *error);
 void destroy_sampling_space(sampling_space *space);
 
+/* Does bp_sampler_suppress once, for all the samplers that will use this space. */
+bp_status obey_model(sampling_space *space, const bp_model *model, bp_error *error);
+
 /* The scale that the shortlist op needs for this sampler's row. */
 float shortlist_scale(const bp_sampler *sampler);
 

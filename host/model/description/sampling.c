@@ -10,7 +10,17 @@
 #define GGUF_SUPPRESSED_TOKENS "tokenizer.ggml.suppress_tokens"
 #define WHOLE_TEXT UINT32_MAX
 
-enum { TEMPERATURE, TOP_K, TOP_P, MIN_P, REPEAT_PENALTY, REPEAT_WINDOW, FIELD_COUNT };
+enum {
+    TEMPERATURE,
+    TOP_K,
+    TOP_P,
+    MIN_P,
+    REPEAT_PENALTY,
+    REPEAT_WINDOW,
+    PRESENCE_PENALTY,
+    FREQUENCY_PENALTY,
+    FIELD_COUNT
+};
 
 /* NaN where the model says nothing. */
 typedef struct {
@@ -28,6 +38,8 @@ static const struct {
     [MIN_P] = {{"min_p", "min_p"}, 0, 1, false},
     [REPEAT_PENALTY] = {{"penalty_repeat", "repetition_penalty"}, 0, FLT_MAX, false},
     [REPEAT_WINDOW] = {{"penalty_last_n", NULL}, -1, UINT32_MAX, true},
+    [PRESENCE_PENALTY] = {{"penalty_present", "presence_penalty"}, -FLT_MAX, FLT_MAX, false},
+    [FREQUENCY_PENALTY] = {{"penalty_freq", "frequency_penalty"}, -FLT_MAX, FLT_MAX, false},
 };
 
 /* Steps that the sampler lacks, with the value that turns each off. */
@@ -44,8 +56,6 @@ static const struct {
     {{NULL, "epsilon_cutoff"}, 0, "epsilon sampling"},
     {{NULL, "eta_cutoff"}, 0, "eta sampling"},
     {{NULL, "no_repeat_ngram_size"}, 0, "a ban on repeated n-grams"},
-    {{NULL, "presence_penalty"}, 0, "a presence penalty"},
-    {{NULL, "frequency_penalty"}, 0, "a frequency penalty"},
     {{NULL, "min_length"}, 0, "a least length"},
     {{NULL, "min_new_tokens"}, 0, "a least length"},
     {{"mirostat", "mirostat"}, 0, "Mirostat"},
@@ -53,17 +63,10 @@ static const struct {
 };
 
 /* Likewise, those that are off when they are missing or an empty list. */
-static const char *const missing_token_rules[] = {"begin_suppress_tokens",
-                                                  "bad_words_ids",
-                                                  "sequence_bias",
-                                                  "forced_bos_token_id",
-                                                  "forced_eos_token_id",
-                                                  "forced_decoder_ids",
-                                                  "force_words_ids",
-                                                  "exponential_decay_length_penalty",
-                                                  "stop_strings",
-                                                  "watermarking_config",
-                                                  "dola_layers"};
+static const char *const missing_token_rules[] = {
+    "begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id",
+    "forced_decoder_ids",    "force_words_ids",     "exponential_decay_length_penalty",
+    "stop_strings",          "watermarking_config", "dola_layers"};
 
 static bp_status read_field(const settings *from, size_t field, double *value) {
     TRY(read_number(from, fields[field].key, NAN, value));
@@ -105,6 +108,25 @@ static bp_status read_recommendation(const settings *from, recommendation *advic
     return BP_OK;
 }
 
+/* An item of bad_words_ids is a list of ids. One of sequence_bias is such a list and its bias. */
+static const json_t *ids_of_rule(const json_t *rule) {
+    const json_t *first = json_array_get(rule, 0);
+    return json_is_array(first) ? first : rule;
+}
+
+static bp_status refuse_phrase_rules(const settings *from, const char *name) {
+    const json_t *rules = find_setting(from, KEY(NULL, name));
+    bool has_phrase = rules && !json_is_array(rules);
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        has_phrase |= json_array_size(ids_of_rule(json_array_get(rules, i))) != 1;
+
+    if (has_phrase)
+        return FAIL(from->error, BP_UNSUPPORTED,
+                    "the setting %s holds more than rules for single tokens, which isn't supported",
+                    name);
+    return BP_OK;
+}
+
 static bp_status refuse_missing_steps(const settings *from) {
     for (size_t i = 0; i < COUNT_OF(missing_steps); i++)
         TRY(require_neutral(from, missing_steps[i].key, missing_steps[i].neutral,
@@ -117,7 +139,9 @@ static bp_status refuse_missing_steps(const settings *from) {
                         "the setting %s restricts or favours some tokens, which isn't supported",
                         missing_token_rules[i]);
     }
-    return BP_OK;
+
+    TRY(refuse_phrase_rules(from, "bad_words_ids"));
+    return refuse_phrase_rules(from, "sequence_bias");
 }
 
 /* The caller owns *values, even after a failure. */
@@ -159,14 +183,17 @@ static bp_status recommend(const bp_model *model, recommendation *advice, bp_err
     return status;
 }
 
-static bp_status add_id(double id, json_t *ids, bp_error *error) {
-    bool could_be_token = id >= 0 && id <= INT32_MAX;
-    if (could_be_token && json_array_append_new(ids, json_integer((json_int_t)id)) != 0)
+static bp_status add_rule(token_rules *rules, double id, double bias, bp_error *error) {
+    if (!(id >= 0 && id < rules->vocabulary_size))
+        return BP_OK;
+    if (!RESERVE(rules->biases, rules->capacity, rules->count + 1))
         return NO_MEMORY(error);
+
+    rules->biases[rules->count++] = (bp_logit_bias){(int32_t)id, (float)fmin(bias, FLT_MAX)};
     return BP_OK;
 }
 
-static bp_status add_gguf_suppressed(const bp_model *model, json_t *ids, bp_error *error) {
+static bp_status add_gguf_suppressed(const bp_model *model, token_rules *rules, bp_error *error) {
     const model_key *key = find_key(model, GGUF_SUPPRESSED_TOKENS);
     if (!key)
         return BP_OK;
@@ -174,11 +201,11 @@ static bp_status add_gguf_suppressed(const bp_model *model, json_t *ids, bp_erro
         return FAIL(error, BP_INVALID, GGUF_SUPPRESSED_TOKENS " must be a list of token ids");
 
     for (uint64_t i = 0; i < key->count; i++)
-        TRY(add_id(key_number(key, i), ids, error));
+        TRY(add_rule(rules, key_number(key, i), -INFINITY, error));
     return BP_OK;
 }
 
-static bp_status add_listed_ids(const json_t *list, json_t *ids, bp_error *error) {
+static bp_status add_suppressed(const json_t *list, token_rules *rules, bp_error *error) {
     if (!list || json_is_null(list))
         return BP_OK;
 
@@ -189,20 +216,65 @@ static bp_status add_listed_ids(const json_t *list, json_t *ids, bp_error *error
         return FAIL(error, BP_INVALID, "suppress_tokens must be a list of token ids");
 
     for (size_t i = 0; i < json_array_size(list); i++)
-        TRY(add_id(json_number_value(json_array_get(list, i)), ids, error));
+        TRY(add_rule(rules, json_number_value(json_array_get(list, i)), -INFINITY, error));
     return BP_OK;
 }
 
-bp_status add_suppressed_tokens(const bp_model *model, json_t *ids, bp_error *error) {
+static bool is_end_token(const json_t *values, const json_t *id) {
+    const json_t *ends = json_object_get(values, "eos_token_id");
+    for (size_t i = 0; i < json_array_size(ends); i++)
+        if (json_equal(json_array_get(ends, i), id))
+            return true;
+    return json_equal(ends, id);
+}
+
+static bp_status add_bad_words(const json_t *values, token_rules *rules, bp_error *error) {
+    const json_t *words = json_object_get(values, "bad_words_ids");
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        const json_t *word = json_array_get(words, i), *id = json_array_get(word, 0);
+        /* Transformers doesn't let this list rule out an end token. */
+        if (json_array_size(word) != 1 || is_end_token(values, id))
+            continue;
+
+        if (!json_is_number(id))
+            return FAIL(error, BP_INVALID, "bad_words_ids must hold lists of token ids");
+        TRY(add_rule(rules, json_number_value(id), -INFINITY, error));
+    }
+    return BP_OK;
+}
+
+static bp_status add_sequence_biases(const json_t *list, token_rules *rules, bp_error *error) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *rule = json_array_get(list, i);
+        if (json_array_size(ids_of_rule(rule)) != 1)
+            continue;
+
+        const json_t *id = json_array_get(ids_of_rule(rule), 0), *bias = json_array_get(rule, 1);
+        if (!json_is_number(id) || !json_is_number(bias))
+            return FAIL(error, BP_INVALID, "sequence_bias must hold items such as [[42], -1.5]");
+        TRY(add_rule(rules, json_number_value(id), json_number_value(bias), error));
+    }
+    return BP_OK;
+}
+
+static bp_status add_folder_rules(const json_t *values, token_rules *rules, bp_error *error) {
+    TRY(add_suppressed(json_object_get(values, "suppress_tokens"), rules, error));
+    TRY(add_bad_words(values, rules, error));
+    return add_sequence_biases(json_object_get(values, "sequence_bias"), rules, error);
+}
+
+bp_status read_token_rules(const bp_model *model, uint32_t vocabulary_size, token_rules *rules,
+                           bp_error *error) {
+    *rules = (token_rules){.vocabulary_size = vocabulary_size};
     bp_status status;
     if (model->config) {
         json_t *values;
         status = load_values(model, &values, error);
         if (status == BP_OK)
-            status = add_listed_ids(json_object_get(values, "suppress_tokens"), ids, error);
+            status = add_folder_rules(values, rules, error);
         json_decref(values);
     } else {
-        status = add_gguf_suppressed(model, ids, error);
+        status = add_gguf_suppressed(model, rules, error);
     }
 
     if (status != BP_OK)
@@ -236,19 +308,50 @@ bp_status bp_model_sampling(const bp_model *model, bp_sampler_options *options, 
     set_real(&options->min_p, advice.of[MIN_P]);
     set_real(&options->repeat_penalty, advice.of[REPEAT_PENALTY]);
     set_count(&options->repeat_window, advice.of[REPEAT_WINDOW]);
+    if (options->size >= offsetof(bp_sampler_options, biases)) {
+        set_real(&options->presence_penalty, advice.of[PRESENCE_PENALTY]);
+        set_real(&options->frequency_penalty, advice.of[FREQUENCY_PENALTY]);
+    }
     return status;
 }
 
-static bp_status add_suppressed_key(const bp_model *folder, json_t *keys, bp_error *error) {
-    json_t *ids = json_array();
-    if (!ids)
-        return NO_MEMORY(error);
+static bp_status list_suppressed(const token_rules *rules, json_t *keys, bp_error *error) {
+    json_t *ids = NULL;
+    for (size_t i = 0; i < rules->count; i++) {
+        if (rules->biases[i].bias != -INFINITY)
+            continue;
 
-    bp_status status = add_suppressed_tokens(folder, ids, error);
-    if (status == BP_OK && json_array_size(ids) &&
-        json_object_set(keys, GGUF_SUPPRESSED_TOKENS, ids))
-        status = NO_MEMORY(error);
-    json_decref(ids);
+        if (!ids) {
+            ids = json_array();
+            if (json_object_set_new(keys, GGUF_SUPPRESSED_TOKENS, ids) != 0)
+                return NO_MEMORY(error);
+        }
+        if (json_array_append_new(ids, json_integer(rules->biases[i].id)) != 0)
+            return NO_MEMORY(error);
+    }
+    return BP_OK;
+}
+
+static bp_status add_suppressed_key(const bp_model *folder, json_t *keys, bp_error *error) {
+    token_rules rules;
+    bp_status status = read_token_rules(folder, INT32_MAX, &rules, error);
+    if (status == BP_OK)
+        status = list_suppressed(&rules, keys, error);
+    free(rules.biases);
+    return status;
+}
+
+bp_status check_sampling_converts(const bp_model *folder, bp_error *error) {
+    recommendation advice;
+    TRY(recommend(folder, &advice, error));
+
+    token_rules rules;
+    bp_status status = read_token_rules(folder, INT32_MAX, &rules, error);
+    for (size_t i = 0; status == BP_OK && i < rules.count; i++)
+        if (rules.biases[i].bias != -INFINITY)
+            status = FAIL(error, BP_UNSUPPORTED, "%s: GGUF has no key for its sequence_bias",
+                          folder->path);
+    free(rules.biases);
     return status;
 }
 

@@ -1,7 +1,6 @@
 /* Warns of what a folder says and its GGUF file loses, here or in llama.cpp. */
-#include <backplane/model/sampling.h>
-
 #include "conversion.h"
+#include "host/model/description/sampling.h"
 
 static const json_t *find_key_of(const model_input *input, const char *key) {
     char name[160];
@@ -72,9 +71,8 @@ static const char *find_foreign_tensor(const model_input *input) {
 
 static bp_status warn_of_lost_sampling(const bp_model *folder, const bp_quantize_options *options,
                                        bp_error *error) {
-    bp_sampler_options sampling = {.size = sizeof sampling};
     bp_error problem;
-    bp_status status = bp_model_sampling(folder, &sampling, &problem);
+    bp_status status = check_sampling_converts(folder, &problem);
     if (status == BP_UNSUPPORTED)
         warn_of_conversion(options, "%s; the new file leaves it out", problem.message);
     else if (status != BP_OK)

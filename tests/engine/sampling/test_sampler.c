@@ -2,8 +2,8 @@
 #include <backplane/model.h>
 #include <math.h>
 
-#include "tests/support/scratch.h"
 #include "tests/support/harness.h"
+#include "tests/support/scratch.h"
 
 enum { VOCABULARY = 1000, DRAWS = 20000 };
 
@@ -103,6 +103,41 @@ TEST(a_penalty_may_cover_the_whole_text) {
     }
 }
 
+TEST(presence_and_frequency_count_only_picked_tokens) {
+    const float logits[3] = {3, 1.25F, 0};
+    const bp_sampler_options options = {
+        .repeat_penalty = 1.001F, .presence_penalty = 1, .frequency_penalty = 0.5F};
+    bp_sampler *sampler = make_sampler(options, 3);
+    for (int i = 0; i < 9; i++)
+        bp_sampler_observe(sampler, 0);
+
+    const int32_t wanted[] = {0, 0, 1, 0, 0, 2};
+    for (size_t i = 0; i < COUNT_OF(wanted); i++)
+        assert_int_equal(sample(sampler, logits), wanted[i]);
+    bp_sampler_destroy(sampler);
+}
+
+TEST(a_penalty_remembers_every_token_of_a_long_text) {
+    const float logits[VOCABULARY] = {0};
+    bp_sampler *sampler = make_sampler((bp_sampler_options){.presence_penalty = 1}, VOCABULARY);
+    for (int32_t id = 0; id <= VOCABULARY; id++)
+        assert_int_equal(sample(sampler, logits), id % VOCABULARY);
+    bp_sampler_destroy(sampler);
+}
+
+TEST(biases_add_up_and_are_checked) {
+    bp_logit_bias biases[] = {{2, 2}, {0, -INFINITY}, {2, 2}};
+    bp_sampler_options options = {.size = sizeof options, .biases = biases, .bias_count = 3};
+    bp_sampler *sampler = make_sampler(options, 3);
+    assert_int_equal(sample(sampler, (float[]){9, 3, 0}), 2);
+    assert_int_equal(sample(sampler, (float[]){9, 5, 0}), 1);
+    bp_sampler_destroy(sampler);
+
+    assert_fails(bp_sampler_create(&options, 2, &sampler, &test_error), BP_INVALID, "token 2");
+    biases[1].bias = NAN;
+    assert_fails(bp_sampler_create(&options, 3, &sampler, &test_error), BP_INVALID, "token 0");
+}
+
 static void assert_refused_anywhere(bp_sampler_options options, float bad) {
     enum { COUNT = 100 };
     bp_sampler *sampler = make_sampler(options, COUNT);
@@ -191,7 +226,10 @@ TEST(a_recommendation_overwrites_what_it_states_and_survives_conversion) {
     wanted.top_p = 0.9F;
     wanted.repeat_penalty = 1.05F;
     wanted.repeat_window = UINT32_MAX;
+    wanted.presence_penalty = 1.5F;
+    wanted.frequency_penalty = -0.25F;
     assert_ok(recommend_from("{\"do_sample\": true, \"temperature\": 0.6, \"top_k\": \"20\", "
+                             "\"presence_penalty\": 1.5, \"frequency_penalty\": -0.25, "
                              "\"top_p\": 0.9, \"min_p\": null, \"repetition_penalty\": 1.05}",
                              &options));
     assert_memory_equal(&options, &wanted, sizeof options);
@@ -218,11 +256,46 @@ TEST(a_recommendation_may_be_greedy_impossible_or_beyond_the_sampler) {
     assert_int_equal(options.top_k, 3);
 }
 
+static int32_t pick_by_rules(const char *path) {
+    bp_model *model;
+    bp_sampler *sampler = make_sampler((bp_sampler_options){0}, 5);
+    assert_ok(bp_model_open(path, &model, &test_error));
+    assert_ok(bp_sampler_suppress(sampler, model, &test_error));
+    bp_model_close(model);
+
+    int32_t id = sample(sampler, (float[]){5, 4, 3, 2, 1});
+    bp_sampler_destroy(sampler);
+    return id;
+}
+
+TEST(rules_for_single_tokens_are_obeyed) {
+    bp_sampler_options options;
+    copy_folder("llama");
+    assert_ok(recommend_from("{\"suppress_tokens\": [0], \"bad_words_ids\": [[1], [2], [77]], "
+                             "\"eos_token_id\": [2]}",
+                             &options));
+    assert_int_equal(pick_by_rules("."), 2);
+    convert_folder("m.gguf");
+    assert_int_equal(pick_by_rules("m.gguf"), 2);
+
+    assert_ok(recommend_from("{\"sequence_bias\": [[[0], -2.0], [[3], 2.5]]}", &options));
+    assert_int_equal(pick_by_rules("."), 3);
+
+    assert_fails(recommend_from("{\"bad_words_ids\": [[0], [1, 2]]}", &options), BP_UNSUPPORTED,
+                 "bad_words_ids");
+    assert_int_equal(pick_by_rules("."), 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_sampler_gives_its_distribution),
         cmocka_unit_test(top_k_keeps_exactly_the_likeliest),
         cmocka_unit_test(a_penalty_may_cover_the_whole_text),
+        cmocka_unit_test(presence_and_frequency_count_only_picked_tokens),
+        cmocka_unit_test(a_penalty_remembers_every_token_of_a_long_text),
+        cmocka_unit_test(biases_add_up_and_are_checked),
+        cmocka_unit_test_setup_teardown(rules_for_single_tokens_are_obeyed, enter_scratch,
+                                        leave_scratch),
         cmocka_unit_test(logits_that_are_not_finite_are_errors),
         cmocka_unit_test(masking_every_token_is_an_error),
         cmocka_unit_test(bad_or_later_options_are_errors),

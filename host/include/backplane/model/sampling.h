@@ -40,7 +40,7 @@ typedef struct bp_sampler_options {
      * that the sampler has picked. */
     float presence_penalty;      /* is taken from the logit of each such token */
     float frequency_penalty;     /* likewise, for each time that it was picked */
-    const bp_logit_bias *biases; /* copied by bp_sampler_create */
+    const bp_logit_bias *biases; /* copied by bp_sampler_create; those for one id add up */
     size_t bias_count;
 } bp_sampler_options;
 
@@ -60,8 +60,9 @@ BP_EXPORT bp_status bp_model_sampling(const bp_model *model, bp_sampler_options 
 BP_EXPORT bp_status bp_sampler_create(const bp_sampler_options *options, uint32_t vocabulary_size,
                                       bp_sampler **sampler, bp_error *error);
 
-/* From now on the sampler never picks the tokens that the model lists in `suppress_tokens`. It
- * keeps no pointer to the model. BP_INVALID: that list is damaged. */
+/* From now on the sampler obeys the model's rules for single tokens: it never picks those in
+ * `suppress_tokens` or `bad_words_ids`, and adds `sequence_bias`. It keeps no pointer to the model.
+ * BP_INVALID: one of those lists is damaged. */
 BP_EXPORT bp_status bp_sampler_suppress(bp_sampler *sampler, const bp_model *model,
                                         bp_error *error);
 
@@ -74,7 +75,8 @@ BP_EXPORT void bp_sampler_observe(bp_sampler *sampler, int32_t id);
 
 /* Picks a token from one row of logits, and observes it. It leaves the logits as they are.
  * BP_FAILED: a logit is NaN or +infinity, or all are -infinity, or any is under
- * BP_SAMPLER_UNMASKED. */
+ * BP_SAMPLER_UNMASKED. BP_OUT_OF_MEMORY: there is no room to work in, which the first call makes,
+ * or to remember the tokens for a penalty. */
 BP_EXPORT bp_status bp_sample(bp_sampler *sampler, const float *logits, int32_t *id,
                               bp_error *error);
 
