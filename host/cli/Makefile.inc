@@ -1,9 +1,23 @@
-backplane_SOURCES = \
+# The server's program is built from these too.
+cli_shared_sources = \
 	host/cli/command/command.h \
 	host/cli/command/help.c \
 	host/cli/command/host.c \
 	host/cli/command/options.c \
+	host/cli/command/program.c \
 	host/cli/command/values.c \
+	host/cli/setup/model.c \
+	host/cli/setup/outputs.c \
+	host/cli/setup/runner.c \
+	host/cli/setup/setup.h \
+	host/cli/terminal/json.c \
+	host/cli/terminal/modes.c \
+	host/cli/terminal/print.c \
+	host/cli/terminal/signals.c \
+	host/cli/terminal/terminal.h
+
+backplane_SOURCES = \
+	$(cli_shared_sources) \
 	host/cli/files/files.h \
 	host/cli/files/inspect.c \
 	host/cli/files/list.c \
@@ -44,15 +58,6 @@ backplane_SOURCES = \
 	host/cli/models/trace.h \
 	host/cli/models/verify.c \
 	host/cli/models/verify.h \
-	host/cli/setup/model.c \
-	host/cli/setup/outputs.c \
-	host/cli/setup/runner.c \
-	host/cli/setup/setup.h \
-	host/cli/terminal/json.c \
-	host/cli/terminal/modes.c \
-	host/cli/terminal/print.c \
-	host/cli/terminal/signals.c \
-	host/cli/terminal/terminal.h \
 	support/ini/reader.c \
 	support/ini/reader.h
 backplane_CPPFLAGS = $(AM_CPPFLAGS) $(EDIT_CFLAGS) $(INIH_CFLAGS) $(JANSSON_CFLAGS) $(UTF8PROC_CFLAGS)

@@ -1,14 +1,7 @@
-/* Finds the command, runs it, and turns its status into a message and an exit status. */
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <unistd.h>
-
+/* Finds the command that the user names. */
 #include "files/files.h"
 #include "machine/machine.h"
 #include "models/models.h"
-
-#define EXIT_USAGE 2
 
 /* In the order of --help. */
 // clang-format off
@@ -72,55 +65,10 @@ static bp_status dispatch(command_line *line, bp_error *error) {
     return line->command->run(line, error);
 }
 
-static void prepare_process(void) {
-    /* Otherwise the first file to be opened would stand in for a standard stream that is closed. */
-    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
-        if (fcntl(stream, F_GETFD) < 0)
-            (void)open("/dev/null", O_RDONLY);
-
-    /* One write for each message, so that those of several processes don't mix. */
-    (void)setvbuf(stderr, NULL, _IOLBF, 0);
-
-    /* A write past the limit on file sizes should fail like any other. */
-    sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
-    catch_interrupts();
-}
-
-/* Gives the exit status. */
-static int report_outcome(const command *about, bp_status status, const bp_error *error) {
-    if (status == BP_OK || status == CLI_DONE)
-        return EXIT_SUCCESS;
-    if (status == BP_CANCELLED) {
-        complain("interrupted");
-        return EXIT_INTERRUPTED;
-    }
-    if (status != CLI_USAGE) {
-        complain("%s", error->message);
-        return EXIT_FAILURE;
-    }
-
-    if (about)
-        complain("%s\nSee `backplane %s --help`.", error->message, about->name);
-    else
-        complain("%s\nSee `backplane --help`.", error->message);
-    return EXIT_USAGE;
-}
-
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    prepare_process();
-
-    bp_error error = {""};
-    command_line line = {.argc = argc - 1, .argv = argv + 1};
-    bp_status status = dispatch(&line, &error);
-    free_command_line(&line);
-
-    hide_progress();
-    bool is_written = fflush(stdout) == 0 && !ferror(stdout);
-    if (status == BP_OK && !is_written)
-        status = FAIL(&error, BP_FAILED, "cannot write the result: %s", strerror(errno));
-    return report_outcome(line.command, status, &error);
+    return run_program(argc - 1, argv + 1, dispatch);
 }

@@ -10,17 +10,20 @@ enum {
     CLI_DONE = -2   /* there is nothing more to do, as after --help */
 };
 
+#define EXIT_USAGE 2
+
 #define MOST_REPEATS 128 /* of one option */
-#define MOST_OPTIONS 48  /* of one command */
+#define MOST_OPTIONS 64  /* of one command */
 #define NOT_GIVEN UINT32_MAX
 #define NO_LIMIT INT32_MAX
+#define ANY_MODELS "[MODEL...]"
 
 typedef struct command_line command_line;
 
 typedef struct {
     const char *name;
     /* For the usage line, as in "MODEL OUT TYPE": a word for the model, and one for each operand
-     * after it. Null if it takes none. */
+     * after it. Null if it takes none, and ANY_MODELS for any number of models. */
     const char *operands;
     const char *summary;
     void (*print_details)(void); /* adds to --help; may be null */
@@ -28,6 +31,11 @@ typedef struct {
     bp_status (*run)(command_line *line, bp_error *error);
     bool uses_devices; /* if so, the other ranks of an MPI job serve it theirs */
 } command;
+
+typedef struct {
+    const char *items[MOST_REPEATS + 1]; /* ends with a null */
+    size_t count;
+} text_list;
 
 /* A file that an option names. */
 typedef struct {
@@ -43,6 +51,7 @@ struct command_line {
 
     /* parse_options fills in the rest. */
     const char *model_name;
+    text_list models;        /* instead, for ANY_MODELS */
     const char *operands[2]; /* after the model */
     named_file inputs[MOST_OPTIONS];
     size_t input_count;
@@ -68,14 +77,11 @@ typedef enum {
     OPTION_LIMIT,      /* uint32_t, where -1 gives NO_LIMIT */
     OPTION_SEED,       /* uint64_t, where -1 gives random_seed() */
     OPTION_REAL,       /* float, not negative */
+    OPTION_SIGNED,     /* float */
     OPTION_OVERRIDE    /* nothing: it adds to `overrides` */
 } option_kind;
 
-typedef struct {
-    const char *items[MOST_REPEATS + 1]; /* ends with a null */
-    size_t count;
-} text_list;
-
+/* Two options may share a name if the later is an OPTION_COUNT, which then gets whole numbers. */
 typedef struct {
     char letter;          /* or 0 */
     const char *name;     /* without the dashes */
@@ -84,6 +90,10 @@ typedef struct {
     void *target; /* left as it is unless the option is given */
     const char *help;
 } option;
+
+/* The whole of a main(), which gives the exit status. argv[0] is the command's name. `dispatch`
+ * sets line->command, and runs it. */
+int run_program(int argc, char **argv, bp_status (*dispatch)(command_line *, bp_error *));
 
 /* Reads the options that all commands have, the command's `own` (which end with a null name, or
  * are null) and its operands. CLI_DONE after --help, and on an MPI rank other than 0. */

@@ -26,7 +26,7 @@ void print_help(const command *about, const option *options, size_t own_count, s
     print_line(" [OPTION]...");
     print_line("%c%s.", toupper((unsigned char)about->summary[0]), about->summary + 1);
 
-    if (about->operands && starts_with(about->operands, "MODEL"))
+    if (about->operands && strstr(about->operands, "MODEL"))
         print_line("MODEL is a GGUF file, a Hugging Face folder, or "
                    "hf:OWNER/NAME[@REVISION][:TYPE|/FILE].");
     if (about->print_details)

@@ -61,6 +61,15 @@ static size_t find_row(const option_table *table, int code) {
     return row;
 }
 
+/* The row that takes this value, of those with one name. */
+static size_t choose_namesake(const option_table *table, size_t row, const char *value) {
+    bool is_whole = value && *value && !value[strspn(value, "0123456789")];
+    for (size_t later = row + 1; is_whole && later < table->count; later++)
+        if (strcmp(table->rows[later].name, table->rows[row].name) == 0)
+            return later;
+    return row;
+}
+
 static bp_status read_options(command_line *line, option_table *table, bp_error *error) {
     struct option long_options[MOST_OPTIONS + 1] = {{0}};
     char letters[2 * MOST_OPTIONS + 2] = ":";
@@ -81,8 +90,10 @@ static bp_status read_options(command_line *line, option_table *table, bp_error 
         size_t row = find_row(table, code);
         if (row == table->count)
             return refuse_option(line, table, code, error);
-        if (code >= LONG_CODE)
+        if (code >= LONG_CODE) {
             TRY(refuse_abbreviation(line, &table->rows[row], error));
+            row = choose_namesake(table, row, optarg);
+        }
 
         TRY(store_option(line, &table->rows[row], optarg, error));
         table->times_given[row]++;
@@ -94,6 +105,12 @@ static const char *next_operand(const command_line *line) {
     if (optind == line->argc)
         return NULL;
     return line->argv[optind++];
+}
+
+static bp_status read_models(command_line *line, const option *model, bp_error *error) {
+    for (const char *name = next_operand(line); name; name = next_operand(line))
+        TRY(store_option(line, model, name, error));
+    return BP_OK;
 }
 
 static bp_status read_operands(command_line *line, bp_error *error) {
@@ -148,7 +165,7 @@ static bp_status add_shorthand_settings(command_line *line, bp_error *error) {
 bp_status parse_options(command_line *line, const option *own, bp_error *error) {
     bool wants_help = false;
     line->threads = NOT_GIVEN;
-    const option model[] = {
+    option model[] = {
         {'m', "model", "MODEL", OPTION_TEXT, &line->model_name, "another way to name the model"},
         {0}};
     const option common[] = {
@@ -165,8 +182,15 @@ bp_status parse_options(command_line *line, const option *own, bp_error *error) 
         {'h', "help", NULL, OPTION_FLAG, &wants_help, "show this"},
         {0}};
 
+    const char *operands = line->command->operands;
+    bool takes_many = operands && strcmp(operands, ANY_MODELS) == 0;
+    if (takes_many) {
+        model->kind = OPTION_LIST;
+        model->target = &line->models;
+    }
+
     option_table table = {0};
-    if (line->command->operands)
+    if (operands)
         TRY(add_rows(&table, model, error));
     TRY(add_rows(&table, own, error));
     size_t own_count = table.count;
@@ -177,7 +201,10 @@ bp_status parse_options(command_line *line, const option *own, bp_error *error) 
         print_help(line->command, table.rows, own_count, table.count);
         return CLI_DONE;
     }
-    TRY(read_operands(line, error));
+    if (takes_many)
+        TRY(read_models(line, model, error));
+    else
+        TRY(read_operands(line, error));
 
     set_verbosity(line->quiet, line->verbose);
     list_inputs(line, &table);

@@ -47,9 +47,10 @@ static bp_status store_in_list(const option *entry, const char *text, bp_error *
 static bp_status store_real(const option *entry, const char *text, bp_error *error) {
     char *end;
     float number = strtof(text, &end);
-    if (end == text || *end || !isfinite(number) || number < 0)
-        return FAIL(error, CLI_USAGE, "--%s takes a number that isn't negative, not '%s'",
-                    entry->name, text);
+    bool is_signed = entry->kind == OPTION_SIGNED;
+    if (end == text || *end || !isfinite(number) || (number < 0 && !is_signed))
+        return FAIL(error, CLI_USAGE, "--%s takes a number%s, not '%s'", entry->name,
+                    is_signed ? "" : " that isn't negative", text);
 
     *(float *)entry->target = number;
     return BP_OK;
@@ -95,7 +96,8 @@ bp_status store_option(command_line *line, const option *entry, const char *text
     case OPTION_COUNT:
     case OPTION_LIMIT: return store_count(entry, text, error);
     case OPTION_SEED: return store_seed(entry, text, error);
-    case OPTION_REAL: return store_real(entry, text, error);
+    case OPTION_REAL:
+    case OPTION_SIGNED: return store_real(entry, text, error);
     case OPTION_OVERRIDE: return store_override(line, text, error);
     }
     return BP_OK;

@@ -27,6 +27,32 @@ static bp_status choose_cache(const char *name, uint32_t *cache, bp_error *error
     return BP_OK;
 }
 
+bp_status choose_engine_options(const context_choices *choices, bp_engine_options *options,
+                                bp_error *error) {
+    *options = (bp_engine_options){
+        .size = sizeof *options, .length = choices->length, .batch = choices->batch};
+    if (choices->no_mmap)
+        options->flags |= BP_ENGINE_NO_MMAP;
+    if (choices->all_logits)
+        options->flags |= BP_ENGINE_ALL_LOGITS;
+
+    if (choices->precision)
+        TRY(choose_precision(choices->precision, &options->activations, error));
+    if (choices->cache)
+        TRY(choose_cache(choices->cache, &options->cache, error));
+    return BP_OK;
+}
+
+bp_sampler_options default_sampling(void) {
+    return (bp_sampler_options){.size = sizeof(bp_sampler_options),
+                                .flags = BP_SAMPLER_UNMASKED,
+                                .temperature = 0.8F,
+                                .top_k = 40,
+                                .top_p = 0.95F,
+                                .min_p = 0.05F,
+                                .repeat_penalty = 1};
+}
+
 bp_status open_runner(const command_line *line, const context_choices *choices, uint32_t pull_flags,
                       runner *opened, bp_error *error) {
     bp_context_options *options = &opened->options;

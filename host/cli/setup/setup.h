@@ -2,7 +2,7 @@
 #ifndef CLI_SETUP_H
 #define CLI_SETUP_H
 
-#include <backplane/model.h>
+#include <backplane/engine.h>
 
 #include "host/cli/command/command.h"
 
@@ -39,6 +39,12 @@ typedef struct {
     {0, "precision", "P", OPTION_TEXT, &(choices).precision, \
      "lowest precision of activations: auto, f32, f16 or q8"}
 // clang-format on
+
+/* Checks the choices. It leaves the other options zero. */
+bp_status choose_engine_options(const context_choices *choices, bp_engine_options *options,
+                                bp_error *error);
+/* For what neither the user nor the model chooses. It has no seed. */
+bp_sampler_options default_sampling(void);
 
 /* A model on a host's devices. Start it zeroed, and close it even after a failure. */
 typedef struct {
