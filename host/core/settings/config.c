@@ -31,6 +31,72 @@ static const bp_setting host_keys[] = {
      .help = "Seconds that doctor gives a plugin to load."},
 };
 
+/* Only the server reads these. They are declared here so that every command can check them. */
+static const bp_setting server_keys[] = {
+    {.key = "host",
+     .default_value = "127.0.0.1",
+     .help = "The address that `backplane serve` listens on; any but loopback needs a key."},
+    {.key = "port",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "8080",
+     .maximum = 65535,
+     .help = "Its port; 0 picks a free one."},
+    {.key = "models",
+     .default_value = "",
+     .help = "The models to serve, separated by commas; by default all that are downloaded."},
+    {.key = "alias",
+     .default_value = "",
+     .help = "Other names for those models, in their order, separated by commas."},
+    {.key = "parallel",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "0",
+     .maximum = 1024,
+     .help = "Replies that a model generates at once; 0 for 16."},
+    {.key = "context",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "0",
+     .maximum = INT32_MAX,
+     .help = "The most tokens in a prompt and its reply; 0 for the trained length, or what fits."},
+    {.key = "api_key_file",
+     .type = BP_SETTING_PATHS,
+     .default_value = "",
+     .help = "A file of keys, one a line, of which a client must give one."},
+    {.key = "allow_origin",
+     .default_value = "",
+     .help = "Origins of web pages that may call it, separated by commas."},
+    {.key = "allow_host",
+     .default_value = "",
+     .help = "Names by which it may be reached, separated by commas."},
+    {.key = "queue",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "256",
+     .maximum = 65536,
+     .help = "Requests that may wait for a model."},
+    {.key = "connections",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "1024",
+     .minimum = 1,
+     .maximum = 65536,
+     .help = "The most connections at once."},
+    {.key = "max_body_mib",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "16",
+     .minimum = 1,
+     .maximum = 1024,
+     .help = "The largest request, in MiB."},
+    {.key = "client_timeout",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "30",
+     .minimum = 1,
+     .maximum = 86400,
+     .help = "Seconds that a client may stall, sending or reading."},
+    {.key = "drain_timeout",
+     .type = BP_SETTING_INTEGER,
+     .default_value = "30",
+     .maximum = 86400,
+     .help = "Seconds that replies get to finish after SIGTERM."},
+};
+
 void config_log_list(const host_config *config, uint32_t level, const char *format,
                      va_list arguments) {
     if (!config->options.log)
@@ -122,6 +188,8 @@ static bp_status declare_host_keys(host_config *config, bp_error *error) {
 
     for (size_t i = 0; i < COUNT_OF(host_keys); i++)
         TRY(settings_declare(&config->settings, "host", NULL, &host_keys[i], error));
+    for (size_t i = 0; i < COUNT_OF(server_keys); i++)
+        TRY(settings_declare(&config->settings, "server", NULL, &server_keys[i], error));
     return BP_OK;
 }
 
