@@ -34,6 +34,17 @@ static void block_signals(sigset_t *before) {
     pthread_sigmask(SIG_BLOCK, &blocked, before);
 }
 
+bp_status start_thread(pthread_t *thread, void *(*run)(void *), void *argument, bp_error *error) {
+    sigset_t before;
+    block_signals(&before);
+    int failure = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+    if (failure)
+        return FAIL(error, BP_FAILED, "cannot start a thread: %s", strerror(failure));
+    return BP_OK;
+}
+
 void run_parts(uint32_t count, void (*work)(void *context, uint32_t part), void *context) {
     sigset_t before;
     block_signals(&before);

@@ -39,11 +39,13 @@ static bp_status list_keys(const bp_model *folder, gguf_listing *listing, bp_err
 
 static bp_status list_weights(const bp_model *folder, gguf_listing *listing, bp_error *error) {
     network *net = &listing->network;
-    network_options options = {.length = 1, .is_for_gguf = true};
+    network_options options = {.pages[FULL_PAGES] = 1, .slots = 1, .is_for_gguf = true};
     TRY(open_network(net, folder, &listing->description, options, NULL, error));
 
     network_graph built;
-    TRY(build_graph(net, 1, 1, &built, error));
+    graph_shape shape = {
+        .tokens = 1, .sequences = 1, .table_pages = 1, .rows = 1, .results = GIVES_LOGITS};
+    TRY(build_graph(net, shape, &built, error));
     bp_graph_destroy(built.graph);
 
     listing->vocabulary_size = net->vocabulary_size;

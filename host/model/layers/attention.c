@@ -70,7 +70,7 @@ static projections project(builder *b, bp_value x) {
         out = project_separately(b, x);
 
     const attention_description *sizes = &b->model->attention;
-    int64_t tokens = b->ends->tokens;
+    int64_t tokens = b->ends->shape.tokens;
     out.q = bp_reshape(b->graph, out.q, bp_shape3(tokens, sizes->heads, sizes->key_size));
     out.k = bp_reshape(b->graph, out.k, bp_shape3(tokens, sizes->kv_heads, sizes->key_size));
     out.v = bp_reshape(b->graph, out.v, bp_shape3(tokens, sizes->kv_heads, sizes->value_size));
@@ -132,38 +132,6 @@ static projections apply_rope(builder *b, projections x) {
     return x;
 }
 
-static uint32_t cache_type(const network_options *options) {
-    if (options->cache == BP_CACHE_Q8_0)
-        return BP_TYPE_Q8_0;
-    if (options->cache == BP_CACHE_AUTO && options->activations == BP_ACTIVATIONS_F32)
-        return BP_TYPE_F32;
-    return BP_TYPE_F16;
-}
-
-static bool uses_ring(const builder *b) {
-    return b->model->layers[b->layer].has_window && b->net->options.ring_rows;
-}
-
-/* A cache is one page of [heads, rows, size], so that each head reads as one stream. To attention,
- * a ring is that same page over and over. */
-static bp_value write_cache(builder *b, int slot, const char *name, bp_value x) {
-    const network_options *options = &b->net->options;
-    uint32_t type = cache_type(options);
-    int64_t size = features_of(b, x);
-    if (!has_failed(b) && size % bp_block_values(type))
-        b->status =
-            FAIL(b->error, BP_UNSUPPORTED,
-                 "a q8_0 cache needs heads of a multiple of 32 values, but these have %jd; use f16",
-                 (intmax_t)size);
-
-    bool is_ring = uses_ring(b);
-    int64_t rows = is_ring ? options->ring_rows : options->length;
-    bp_value cache =
-        use_state(b, slot, name, type, bp_shape3(b->model->attention.kv_heads, rows, size));
-    return bp_set_rows(b->graph, cache, bp_transpose(b->graph, x, 1, 2),
-                       is_ring ? b->ends->ring_positions : b->ends->positions);
-}
-
 static bp_value attend(builder *b, bp_value q, bp_value keys, bp_value values) {
     const attention_description *sizes = &b->model->attention;
     bp_attention_params params = {.scale = sizes->score_scale, .causal = 1};
@@ -172,13 +140,8 @@ static bp_value attend(builder *b, bp_value q, bp_value keys, bp_value values) {
     if (b->model->layers[b->layer].has_window)
         params.window = (uint32_t)sizes->window;
 
-    /* The sequence lists a ring's many pages, but a full cache has only one. */
-    bp_value sequence = b->ends->sequence;
-    if (b->net->options.ring_rows && !uses_ring(b))
-        sequence = bp_slice(b->graph, sequence, 3, 0, SEQUENCE_PAGES + 1);
-
     bool is_exact = b->net->options.activations == BP_ACTIVATIONS_F32;
-    return bp_attention(b->graph, q, keys, values, sequence, 0, 0, params,
+    return bp_attention(b->graph, q, keys, values, use_page_table(b), 0, 0, params,
                         is_exact ? BP_PRECISION_F32 : BP_PRECISION_F16);
 }
 
@@ -195,6 +158,6 @@ bp_value attention(builder *b, bp_value x) {
     bp_value values = write_cache(b, VALUE_SLOT, "value_cache", heads.v);
     bp_value y = attend(b, heads.q, keys, values);
 
-    y = bp_reshape(b->graph, y, bp_shape2(b->ends->tokens, sizes->heads * sizes->value_size));
+    y = bp_reshape(b->graph, y, bp_shape2(b->ends->shape.tokens, sizes->heads * sizes->value_size));
     return linear(b, keep_needed(b, y), TENSOR_ATTENTION_OUTPUT, b->model->width);
 }

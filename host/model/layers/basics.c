@@ -76,8 +76,8 @@ bp_value norm(builder *b, bp_value x, tensor_role role) {
 }
 
 bp_value keep_needed(builder *b, bp_value x) {
-    int64_t tokens = b->ends->tokens, rows = b->ends->rows;
-    if (b->layer < b->model->layer_count - 1 || rows == tokens)
+    graph_shape shape = b->ends->shape;
+    if (b->layer < b->model->layer_count - 1 || shape.rows == shape.tokens)
         return x;
-    return bp_slice(b->graph, x, 2, tokens - rows, rows);
+    return bp_get_rows(b->graph, x, b->ends->wanted);
 }

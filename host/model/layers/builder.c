@@ -56,8 +56,14 @@ static bp_status add_piece(const network *net, weight *whole, weight_piece *piec
         format_into(name, sizeof name, "%s, part %d", whole->name,
                     (int)(piece - whole->pieces) + 1);
 
+    /* The owner and the key let other sessions of this model share the weight. */
+    bp_source source = {.size = sizeof source,
+                        .read = read_piece,
+                        .user = piece,
+                        .owner = net->weights.files,
+                        .key = hash_bytes(piece->offset, whole->name, strlen(whole->name))};
+
     /* Vectors aren't used in place: they are small, and copies of them are aligned. */
-    bp_source source = {.size = sizeof source, .read = read_piece, .user = piece};
     if (net->options.maps_weights && mapped_weight(whole) && rows > 1) {
         source.data = mapped_weight(whole) + piece->offset;
         source.page_out = page_out;

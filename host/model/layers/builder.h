@@ -52,8 +52,16 @@ bp_value linear(builder *b, bp_value x, tensor_role role, int64_t outputs);
 bp_value rms_norm(builder *b, bp_value x, tensor_role role, float factor);
 /* Of the model's own kind. */
 bp_value norm(builder *b, bp_value x, tensor_role role);
-/* In the last layer, drops the tokens that get no logits. */
+/* In the last layer, drops the tokens that get no results. */
 bp_value keep_needed(builder *b, bp_value x);
+
+/* kv_cache.c */
+
+/* Writes x [tokens, heads, size] to one of the layer's caches, and gives that as attention takes
+ * it. */
+bp_value write_cache(builder *b, int slot, const char *name, bp_value x);
+/* The attention op's `sequences` for this layer. */
+bp_value use_page_table(const builder *b);
 
 /* The mixers. Each takes all tokens, and gives only the needed ones. */
 

@@ -6,18 +6,29 @@
 #include "weights.h"
 
 #define STATES_PER_LAYER 2
+#define PAGE_TOKENS 64
 
-/* The words of the attention op's `sequences` input. A 0 for each page follows them. */
+/* Layers with a window have pages of their own, so that those behind it can be used again. */
+enum { FULL_PAGES, WINDOW_PAGES, PAGE_KINDS };
+
+/* The words of a row of the attention op's `sequences` input. Its page numbers follow them. */
 enum { SEQUENCE_FIRST_QUERY, SEQUENCE_QUERY_COUNT, SEQUENCE_LENGTH, SEQUENCE_PAGES };
 
 typedef struct {
-    int64_t length; /* rows of a layer's KV cache */
-    /* A layer with a window reuses this many rows as a ring. 0 if it has as many as the others. */
-    int64_t ring_rows;
+    /* Of each layer's KV cache. With no WINDOW_PAGES, layers with a window take FULL_PAGES. */
+    int64_t pages[PAGE_KINDS];
+    int64_t slots;               /* of each layer's recurrent state */
+    int64_t kept_rows;           /* of logits that stay on a device beside their shortlists */
+    uint32_t shortlist_length;   /* the shortlist op's count */
     uint32_t activations, cache; /* as in bp_context_options */
     bool maps_weights;           /* devices may use them where they are mapped */
     bool is_for_gguf;            /* weights are wanted as GGUF holds them, and nothing will run */
 } network_options;
+
+typedef struct {
+    bp_resource resource;
+    int kind; /* of its pages */
+} paged_state;
 
 /* What a model's graphs share. */
 typedef struct {
@@ -26,21 +37,51 @@ typedef struct {
     bp_session *session;
     weight_table weights;
     tensor_role output;      /* the matrix that gives the logits */
-    bp_resource *states;     /* STATES_PER_LAYER for each layer */
-    int64_t vocabulary_size; /* known once a graph is built */
+    bp_resource *states;     /* STATES_PER_LAYER for each layer; 0 where there is none */
+    bp_resource kept_logits; /* [kept_rows, vocabulary], once a graph gives shortlists */
+
+    /* These are known once a graph is built. */
+    paged_state *paged; /* those of the states that are a KV cache */
+    size_t paged_count;
+    int64_t vocabulary_size;
 } network;
 
-/* A graph and its ends. All inputs but the factors are i32. */
+enum { GIVES_LOGITS = 1, GIVES_HIDDEN = 2, GIVES_SHORTLISTS = 4 };
+
+/* A graph takes the tokens of many sequences in one flat batch. Any that are left over are padding.
+ */
+typedef struct {
+    uint32_t tokens;
+    uint32_t sequences;   /* rows of the tables below */
+    uint32_t table_pages; /* page numbers in a row of a page table */
+    uint32_t rows;        /* tokens that get results */
+    uint32_t results;     /* GIVES_* */
+} graph_shape;
+
+/* A graph and its ends. All inputs but the last two are i32. */
 typedef struct {
     bp_graph *graph;
-    uint32_t tokens;
-    uint32_t rows; /* the last so many tokens get logits */
+    graph_shape shape;
+
     bp_value ids, positions;
-    bp_value ring_positions; /* the positions modulo ring_rows */
-    bp_value sequence;       /* of sequence_words words */
-    bp_value rope_factors;   /* only with LongRoPE; see read_longrope_factors */
-    bp_value logits;
+    bp_value cache_rows[PAGE_KINDS];  /* for each token, its row among all pages; -1 for padding */
+    bp_value page_tables[PAGE_KINDS]; /* the attention op's `sequences` */
+    bp_value runs;                    /* the recurrent ops' `runs` */
+    bp_value wanted;                  /* the token of each row; unused if every token has one */
+    bp_value scales;                  /* the shortlist op's */
+    bp_value rope_factors;            /* only with LongRoPE; see read_longrope_factors */
+
+    bp_value logits, hidden, shortlists; /* 0 unless the shape asks for them */
 } network_graph;
+
+/* A graph that copies one page of each kind, in every layer. */
+typedef struct {
+    bp_graph *graph;
+    bp_value from[PAGE_KINDS], to[PAGE_KINDS]; /* PAGE_TOKENS rows each, as in cache_rows */
+} page_copier;
+
+/* Whether any layer keeps a KV cache with a window, or without one. */
+bool has_kv_cache(const model_description *model, bool has_window);
 
 /* `files` and `model` must outlive it. Without a host, its graphs can be built but not run. Close
  * it even after a failure. */
@@ -50,10 +91,10 @@ void close_network(network *net);
 
 /* Also finds and checks every weight. The caller destroys built->graph, which is null after a
  * failure. */
-bp_status build_graph(network *net, uint32_t tokens, uint32_t rows, network_graph *built,
-                      bp_error *error);
+bp_status build_graph(network *net, graph_shape shape, network_graph *built, bp_error *error);
+/* Likewise, once a graph has been built that has a KV cache. */
+bp_status build_page_copier(const network *net, page_copier *built, bp_error *error);
 
-int64_t sequence_words(const network *net);
 /* Gives LongRoPE's long or short factors, one for each pair that it turns. */
 bp_status read_longrope_factors(network *net, bool is_long, float *factors, bp_error *error);
 

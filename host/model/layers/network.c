@@ -9,7 +9,8 @@ bp_status open_network(network *net, const bp_model *files, const model_descript
                       error));
 
     net->states = NEW_ARRAY(bp_resource, STATES_PER_LAYER * model->layer_count);
-    if (!net->states)
+    net->paged = NEW_ARRAY(paged_state, STATES_PER_LAYER * model->layer_count);
+    if (!net->states || !net->paged)
         return NO_MEMORY(error);
     return bp_session_create(host, &net->session, error);
 }
@@ -18,12 +19,7 @@ void close_network(network *net) {
     bp_session_destroy(net->session);
     close_weight_table(&net->weights);
     free(net->states);
-}
-
-int64_t sequence_words(const network *net) {
-    if (!net->options.ring_rows)
-        return SEQUENCE_PAGES + 1;
-    return SEQUENCE_PAGES + CEIL_DIV(net->options.length, net->options.ring_rows);
+    free(net->paged);
 }
 
 static bp_value use_table(builder *b, tensor_role role, int64_t rows) {
@@ -78,7 +74,6 @@ static bp_value add_feed_forward(builder *b, bp_value x, feed_forward_kind kind)
 
 static bp_value project_logits(builder *b, bp_value x) {
     int64_t count = b->net->vocabulary_size;
-    x = norm(b, x, TENSOR_OUTPUT_NORM);
     x = multiply(b, x, (weight_request){.role = b->net->output, .rows = count}, 0, count);
     x = add_bias(b, x, (weight_request){.role = TENSOR_OUTPUT, .rows = count}, 0);
 
@@ -89,17 +84,50 @@ static bp_value project_logits(builder *b, bp_value x) {
     return bp_scale(b->graph, x, cap, 0);
 }
 
+/* The logits stay on their device, in case a shortlist leaves the sampler in doubt. */
+static bp_value shortlist(builder *b, bp_value logits) {
+    network *net = b->net;
+    if (!net->kept_logits && !has_failed(b))
+        b->status = bp_session_add_state(net->session, "logits", BP_TYPE_F32,
+                                         bp_shape2(net->options.kept_rows, net->vocabulary_size),
+                                         &net->kept_logits, b->error);
+
+    bp_value kept = bp_graph_use(b->graph, net->kept_logits);
+    bp_copy_to(b->graph, bp_slice(b->graph, kept, 2, 0, b->ends->shape.rows), logits);
+    return bp_shortlist(b->graph, logits, b->ends->scales, net->options.shortlist_length);
+}
+
+static void add_results(builder *b, bp_value x, network_graph *ends) {
+    uint32_t results = ends->shape.results;
+    x = norm(b, x, TENSOR_OUTPUT_NORM);
+    if (results & GIVES_HIDDEN)
+        x = ends->hidden = bp_graph_output(b->graph, x);
+
+    if (results & GIVES_LOGITS)
+        ends->logits = bp_graph_output(b->graph, project_logits(b, x));
+    else if (results & GIVES_SHORTLISTS)
+        ends->shortlists = bp_graph_output(b->graph, shortlist(b, project_logits(b, x)));
+}
+
 static void add_inputs(const network *net, network_graph *ends) {
-    bp_shape each_token = bp_shape1(ends->tokens);
-    ends->ids = bp_graph_input(ends->graph, BP_TYPE_I32, each_token);
-    ends->positions = bp_graph_input(ends->graph, BP_TYPE_I32, each_token);
-    ends->ring_positions = bp_graph_input(ends->graph, BP_TYPE_I32, each_token);
-    ends->sequence = bp_graph_input(ends->graph, BP_TYPE_I32, bp_shape1(sequence_words(net)));
+    bp_graph *graph = ends->graph;
+    graph_shape shape = ends->shape;
+    ends->ids = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.tokens));
+    ends->positions = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.tokens));
+
+    bp_shape table = bp_shape2(shape.sequences, SEQUENCE_PAGES + (int64_t)shape.table_pages);
+    for (int kind = 0; kind < PAGE_KINDS; kind++) {
+        ends->cache_rows[kind] = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.tokens));
+        ends->page_tables[kind] = bp_graph_input(graph, BP_TYPE_I32, table);
+    }
+
+    ends->runs = bp_graph_input(graph, BP_TYPE_I32, bp_shape2(shape.sequences, BP_RUN_FIELDS));
+    ends->wanted = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.rows));
+    ends->scales = bp_graph_input(graph, BP_TYPE_F32, bp_shape1(shape.rows));
 
     const rope_description *rope = &net->model->rope;
     if (rope->short_length)
-        ends->rope_factors =
-            bp_graph_input(ends->graph, BP_TYPE_F32, bp_shape1(rope->main.dims / 2));
+        ends->rope_factors = bp_graph_input(graph, BP_TYPE_F32, bp_shape1(rope->main.dims / 2));
 }
 
 static bp_status add_nodes(network *net, network_graph *ends, bp_error *error) {
@@ -111,17 +139,16 @@ static bp_status add_nodes(network *net, network_graph *ends, bp_error *error) {
         x = add_mixer(&b, x, model->layers[b.layer].mixer);
         x = add_feed_forward(&b, x, model->layers[b.layer].feed_forward);
     }
-    ends->logits = bp_graph_output(b.graph, project_logits(&b, x));
+    add_results(&b, x, ends);
 
     TRY(b.status);
     TRY(bp_graph_status(b.graph, error));
     return refuse_unused_tensors(&net->weights, error);
 }
 
-bp_status build_graph(network *net, uint32_t tokens, uint32_t rows, network_graph *built,
-                      bp_error *error) {
+bp_status build_graph(network *net, graph_shape shape, network_graph *built, bp_error *error) {
     *built = (network_graph){0};
-    network_graph ends = {.tokens = tokens, .rows = rows};
+    network_graph ends = {.shape = shape};
     TRY(bp_graph_create(net->session, &ends.graph, error));
     add_inputs(net, &ends);
 

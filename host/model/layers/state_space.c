@@ -6,29 +6,28 @@ enum { CONVOLUTION_SLOT, SCAN_SLOT };
 
 static bp_value convolve(builder *b, bp_value x) {
     const state_space_description *sizes = &b->model->state_space;
-    int64_t kept = sizes->convolution_width - 1;
-    bp_value earlier = use_state(b, CONVOLUTION_SLOT, "conv_state", BP_TYPE_F32,
-                                 bp_shape2(kept, sizes->inner_size));
-    x = bp_concat(b->graph, earlier, x, 2);
-    bp_copy_to(b->graph, earlier, bp_slice(b->graph, x, 2, b->ends->tokens, kept));
+    bp_shape kept =
+        bp_shape3(b->net->options.slots, sizes->convolution_width - 1, sizes->inner_size);
+    bp_value earlier = use_state(b, CONVOLUTION_SLOT, "conv_state", BP_TYPE_F32, kept);
 
     weight_request filter = {.role = TENSOR_SSM_CONVOLUTION, .rows = sizes->inner_size};
     bp_value taps = use_floats(b, filter, sizes->inner_size, sizes->convolution_width);
     bp_value bias = use_bias(b, filter);
-    return bp_unary(b->graph, BP_OP_SILU, bp_ssm_conv(b->graph, x, taps, bias));
+    return bp_causal_conv(b->graph, earlier, x, taps, bias, b->ends->runs,
+                          (bp_conv_params){.activation = BP_OP_SILU});
 }
 
 /* The selection holds, for each token, a low-rank step size, and then the scan's B and C. */
 static bp_value state_vector(builder *b, bp_value selection, int64_t first) {
     int64_t size = b->model->state_space.state_size;
     bp_value vector = bp_slice(b->graph, selection, 3, first, size);
-    return bp_reshape(b->graph, vector, bp_shape3(b->ends->tokens, 1, size));
+    return bp_reshape(b->graph, vector, bp_shape3(b->ends->shape.tokens, 1, size));
 }
 
 /* To the scan op, each channel is a head of size 1. */
 static bp_value scan(builder *b, bp_value x) {
     const state_space_description *sizes = &b->model->state_space;
-    int64_t tokens = b->ends->tokens, channels = sizes->inner_size;
+    int64_t tokens = b->ends->shape.tokens, channels = sizes->inner_size;
 
     bp_value selection =
         linear(b, x, TENSOR_SSM_SELECTION, sizes->step_rank + 2 * sizes->state_size);
@@ -38,11 +37,12 @@ static bp_value scan(builder *b, bp_value x) {
     bp_value out_of_state = state_vector(b, selection, sizes->step_rank + sizes->state_size);
 
     bp_value state = use_state(b, SCAN_SLOT, "scan_state", BP_TYPE_F32,
-                               bp_shape3(channels, 1, sizes->state_size));
+                               bp_shape4(b->net->options.slots, channels, 1, sizes->state_size));
     weight_request decay = {.role = TENSOR_SSM_DECAY, .changes.negated_exp = true};
     bp_value rates = use_floats(b, decay, channels, sizes->state_size);
     bp_value heads = bp_reshape(b->graph, x, bp_shape3(tokens, channels, 1));
-    bp_value y = bp_ssm_scan(b->graph, state, heads, step, rates, into_state, out_of_state, 0);
+    bp_value y = bp_selective_scan(b->graph, state, heads, step, rates, into_state, out_of_state,
+                                   b->ends->runs);
     y = bp_reshape(b->graph, y, bp_shape2(tokens, channels));
 
     bp_value skip = use_floats(b, (weight_request){.role = TENSOR_SSM_SKIP}, 1, channels);

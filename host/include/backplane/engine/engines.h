@@ -105,7 +105,8 @@ BP_EXPORT bp_status bp_engine_get_layout(bp_engine *engine, bp_engine_layout **l
 
 /* Both of these belong to the engine. bp_session_cancel may be called at any time, also by a signal
  * handler: it fails the load or feed in progress, and ends the requests of the step in progress.
- * Any other use must wait until the engine is idle, with no unfinished request and no feed. */
+ * Any other use must wait until the engine is idle: until every request has ended, and a feed,
+ * bp_engine_load or bp_engine_graph has then returned. */
 BP_EXPORT bp_session *bp_engine_session(const bp_engine *engine);
 /* The graph that ran last, to inspect or profile until the next step; null if none has. */
 BP_EXPORT bp_graph *bp_engine_graph(bp_engine *engine);

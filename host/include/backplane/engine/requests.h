@@ -16,7 +16,12 @@ enum {
     BP_REQUEST_IGNORE_END = 1, /* an end token doesn't end the reply */
     BP_REQUEST_NO_REUSE = 2,   /* read all of the prompt, whatever the cache holds */
     BP_REQUEST_LOGPROBS = 4,   /* token events carry log-probabilities */
-    BP_REQUEST_ONE_CALL = 8    /* the reply ends after its first tool call */
+    BP_REQUEST_ONE_CALL = 8,   /* the reply ends after its first tool call */
+    /* For a conversation: text and reasoning keep their markers and blanks, and calls come as text
+     * too, so that those events join into all that the model wrote. Such markers in earlier replies
+     * become their tokens again. */
+    BP_REQUEST_VERBATIM = 16,
+    BP_REQUEST_LOGITS = 32 /* token events carry their whole rows of logits, which are large */
 };
 
 /* What `constraint` is written in. docs/constraints.md says what each may hold. */
@@ -62,7 +67,8 @@ typedef struct bp_request_options {
     const char *constraint;
 
     uint32_t tool_choice; /* a BP_TOOLS_* */
-    uint32_t reserved;    /* 0 */
+    /* The model is made to end its reasoning after this many tokens; 0 for no limit. */
+    uint32_t most_reasoning_tokens;
     const char *tool_name;
 
     /* Optional: called when bp_request_next has something new to give. It runs on any thread, with
@@ -88,7 +94,7 @@ BP_EXPORT const bp_prompt *bp_request_prompt(const bp_request *request);
 /* Queues all of these requests at once, or none. They are served in order, so the same list gives
  * the same steps, and with seeds the same replies, in every run.
  *
- * BP_INVALID: a prompt leaves no room for a reply within the engine's length, or a request has
+ * BP_INVALID: a prompt is longer than the engine's length, or a request has
  * already been started or is another engine's. */
 BP_EXPORT bp_status bp_engine_start(bp_engine *engine, bp_request *const *requests, uint32_t count,
                                     bp_error *error);
@@ -102,7 +108,7 @@ enum {
     BP_EVENT_TEXT = 3,      /* more of the reply's text */
     BP_EVENT_REASONING = 4, /* more of the model's reasoning */
     BP_EVENT_CALL = 5,      /* a tool call begins; the text is the tool's name */
-    BP_EVENT_ARGUMENTS = 6, /* more of that call's arguments, which join into a JSON object */
+    BP_EVENT_ARGUMENTS = 6, /* more of its arguments, a JSON object unless the reply is cut short */
     BP_EVENT_END = 7        /* always the last */
 };
 
@@ -133,6 +139,8 @@ typedef struct bp_request_event {
     bp_token_chance token;
     const bp_token_chance *alternatives; /* likeliest first */
     uint32_t alternative_count;
+    uint32_t logit_count; /* the size of the vocabulary with BP_REQUEST_LOGITS, and otherwise 0 */
+    const float *logits;
 
     /* For the end. */
     uint32_t reason;  /* a BP_END_* */

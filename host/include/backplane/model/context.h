@@ -9,7 +9,8 @@
 extern "C" {
 #endif
 
-/* A context belongs to one thread at a time. Contexts on several threads may share a model.
+/* A context belongs to one thread at a time. Contexts on several threads may share a model, and
+ * those of one host then share its weights too. To run many texts at once, see engine.h.
  *
  * Loading, feeding and rewinding fail with BP_FAILED once a file of the model has been overwritten
  * or cut. While they run they hold a read lease on each file where the kernel allows one, so a

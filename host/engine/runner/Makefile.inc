@@ -1,0 +1,9 @@
+host_libmodel_la_SOURCES += \
+	host/engine/runner/fitting.c \
+	host/engine/runner/graphs.c \
+	host/engine/runner/inputs.c \
+	host/engine/runner/inputs.h \
+	host/engine/runner/loading.c \
+	host/engine/runner/runner.c \
+	host/engine/runner/runner.h \
+	host/engine/runner/steps.c
