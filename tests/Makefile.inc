@@ -70,7 +70,6 @@ include tests/check/Makefile.inc
 include tests/plugins/cpu/Makefile.inc
 include tests/plugins/common/Makefile.inc
 include tests/plugins/remote/Makefile.inc
-include tests/model/context/Makefile.inc
 include tests/model/hub/Makefile.inc
 include tests/model/text/Makefile.inc
 include tests/engine/Makefile.inc

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tests/support/scratch.h"
 #include "tests/support/harness.h"
+#include "tests/support/scratch.h"
 
 #define MODEL "m.gguf"
 /* These two have the same size. */
