@@ -157,5 +157,5 @@ def test_a_tensor_that_vanishes_is_named(kind):
 
 def test_a_sampling_step_that_the_file_leaves_out_is_named():
     folder = chat_folder()
-    (folder / "generation_config.json").write_text('{"bad_words_ids": [[5]]}')
+    (folder / "generation_config.json").write_text('{"bad_words_ids": [[5, 6]]}')
     assert "bad_words_ids" in run("quantize", folder, "m.gguf", "f32").stderr
