@@ -8,10 +8,15 @@ shared_kernel_sources = \
 	plugins/common/kernels/operands.h \
 	plugins/common/kernels/elementwise.h \
 	plugins/common/kernels/rope.h \
-	plugins/common/kernels/state_space.h \
+	plugins/common/kernels/recurrent/runs.h \
+	plugins/common/kernels/recurrent/convolution.h \
+	plugins/common/kernels/recurrent/channels.h \
+	plugins/common/kernels/recurrent/heads.h \
 	plugins/common/kernels/movement.h \
 	plugins/common/kernels/rows.h \
-	plugins/common/kernels/orderings.h \
+	plugins/common/kernels/ranking/orderings.h \
+	plugins/common/kernels/ranking/shortlist.h \
+	plugins/common/kernels/ranking/experts.h \
 	plugins/common/kernels/attention/blocks.h \
 	plugins/common/kernels/attention/general.h \
 	plugins/common/kernels/attention/few_rows.h \

@@ -29,7 +29,7 @@ plugins_vulkan_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 vulkan_shaders = \
 	plugins/vulkan/elementwise-BASELINE.spv \
 	plugins/vulkan/rope-BASELINE.spv \
-	plugins/vulkan/ssm_scan-BASELINE.spv \
+	plugins/vulkan/channel_scan-BASELINE.spv \
 	plugins/vulkan/row_sums-BASELINE.spv \
 	plugins/vulkan/cumsum-BASELINE.spv \
 	plugins/vulkan/top_k-BASELINE.spv \
@@ -42,6 +42,13 @@ vulkan_shaders = \
 	plugins/vulkan/weighted_sum-BASELINE.spv \
 	plugins/vulkan/norm_heads-BASELINE.spv \
 	plugins/vulkan/split_rows-BASELINE.spv \
+	plugins/vulkan/causal_conv-BASELINE.spv \
+	plugins/vulkan/head_scan-BASELINE.spv \
+	plugins/vulkan/gated_delta-BASELINE.spv \
+	plugins/vulkan/gated_norm-BASELINE.spv \
+	plugins/vulkan/survey_parts-BASELINE.spv \
+	plugins/vulkan/shortlist-BASELINE.spv \
+	plugins/vulkan/pick_experts-BASELINE.spv \
 	plugins/vulkan/route-BASELINE.spv \
 	plugins/vulkan/to_halves-BASELINE.spv \
 	plugins/vulkan/to_codes-BASELINE.spv \
@@ -50,6 +57,8 @@ vulkan_shaders = \
 	plugins/vulkan/matvec_codes-BASELINE.spv \
 	plugins/vulkan/matvec_floats-BASELINE.spv \
 	plugins/vulkan/tiles-BASELINE.spv \
+	plugins/vulkan/head_scan-SUBGROUPS.spv \
+	plugins/vulkan/gated_delta-SUBGROUPS.spv \
 	plugins/vulkan/to_halves-SUBGROUPS.spv \
 	plugins/vulkan/few_rows-SUBGROUPS.spv \
 	plugins/vulkan/matvec_codes-SUBGROUPS.spv \

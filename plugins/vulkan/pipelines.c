@@ -13,6 +13,7 @@
 #define SHADERS \
     MATRIX_SHADERS SHADER(code_tiles, DOT) SHADER(matvec_codes, DOT) SHADER(matvec_codes, SUBGROUPS) \
     SHADER(matvec_floats, SUBGROUPS) SHADER(few_rows, SUBGROUPS) SHADER(to_halves, SUBGROUPS) \
+    SHADER(head_scan, SUBGROUPS) SHADER(gated_delta, SUBGROUPS) \
     BASELINE_KERNELS(BASELINE_SHADER)
 
 #define SHADER(name, needs) EMBED(shader_##name##_##needs, "plugins/vulkan/" #name "-" #needs ".spv");

@@ -54,6 +54,31 @@
 #define ATTENTION_KEYS 16
 #define ATTENTION_VALUES 128
 
+#define MOST_CONV_TOKENS 8 /* that a group of causal_conv takes */
+#define PADDING_TOKENS 4   /* that a group of a scan clears, if they are in no run */
+#define CHANNEL_CREW 4     /* channel_scan: the threads that share a row of state */
+#define LEAST_HEAD_CREW 8  /* head_scan and gated_delta: likewise */
+#define MOST_HEAD_CREW 32
+#define MOST_HEAD_THREADS 128
+#define LANE_COLUMNS 16 /* of each of its crew's rows, that a thread holds */
+#define CREW_ROWS 2
+#define STAGED_QUADS 9 /* for each thread */
+
+/* A shortlist's threads look at THREAD_ENTRIES values at a time, and a segment is those of
+ * SEGMENT_THREADS neighbours. */
+#define THREAD_ENTRIES 16
+#define SEGMENT_THREADS 4
+#define PART_SUMS 3      /* a part's largest value, and its two sums */
+#define MOST_RANKED 1024 /* experts */
+#define MOST_SHORTLIST 256
+
+/* The slots of pick_experts, which also does the work of expert_shares. */
+#define SLOT_LOGITS 0
+#define SLOT_EXPERT_BIAS 1
+#define SLOT_EXPERT_SCALES 2
+#define SLOT_SHARES 3
+#define SLOT_PICKS SLOT_OUT
+
 /* An axis of size 1 has a stride of 0, so it broadcasts. An absent operand is all zeros. */
 STRUCT(operand) {
     INT4(shape);
@@ -86,10 +111,36 @@ STRUCT(attention_arguments) {
     int value_blocks;
 };
 
+/* For the ops of recurrent layers. */
+STRUCT(mixer_arguments) {
+    uint activation; /* an op, or 0 */
+    int gates_first;
+    int dilation;
+    int tiles_heads;
+    int crew;        /* threads that share a row */
+    int tile_tokens; /* causal_conv */
+    int blocks;      /* into which a token's results are cut, a group for each */
+    int run_groups;  /* scans: those that take runs. The rest clear the padding. */
+};
+
+/* For shortlists and routing. */
+STRUCT(ranking_arguments) {
+    int count;
+    uint scoring;
+    int groups;
+    int groups_used;
+    int normalizes;
+    float factor;
+    int parts;        /* of a row, a group for each */
+    int part_threads; /* of those groups */
+};
+
 STRUCT(node_arguments) {
     operand operands[NODE_SLOTS];
     rope_arguments rope;
     attention_arguments attention;
+    mixer_arguments mixer;
+    ranking_arguments ranking;
     INT4(shift);  /* pad, concat: where the last input starts in the output */
     INT4(window); /* height, width, and their strides */
     INT4(reach);  /* the window's padding and dilation */

@@ -19,6 +19,8 @@ DEVICE float activate(uint op, float x) {
     case BP_OP_GELU: return 0.5F * x * erfcf(-x * 0.70710678F);
     case BP_OP_GEGLU_TANH:
     case BP_OP_GELU_TANH: return x * sigmoid(x * (1.5957691216F + 0.0713548163F * x * x));
+    case BP_OP_GLU:
+    case BP_OP_SIGMOID: return sigmoid(x);
     default: return x < 0.0F ? 0.0F : x;
     }
 }
@@ -26,6 +28,15 @@ DEVICE float activate(uint op, float x) {
 DEVICE float clamp_keeping_nan(float x, float low, float high) {
     float capped = x > high ? high : x;
     return x < low ? low : capped;
+}
+
+DEVICE float softplus(float x) {
+    return x > 20.0F ? x : log1pf(expf(x));
+}
+
+DEVICE float clamped_swiglu(float gate, float up, float alpha, float limit) {
+    float capped = gate > limit ? limit : gate;
+    return capped * sigmoid(capped * alpha) * (clamp_keeping_nan(up, -limit, limit) + 1.0F);
 }
 
 /* The node's op. `v` is 1 where it has only one input. */
@@ -37,14 +48,16 @@ DEVICE float apply(context k, float u, float v) {
     case BP_OP_DIV: return u / v;
     case BP_OP_SCALE: return u * NODE.first + NODE.second;
     case BP_OP_CLAMP: return clamp_keeping_nan(u, NODE.first, NODE.second);
-    case BP_OP_SIGMOID: return sigmoid(u);
     case BP_OP_TANH: return tanhf(u);
     case BP_OP_EXP: return accurate_exp(u);
     case BP_OP_LOG: return logf(u);
     case BP_OP_SQRT: return sqrtf(u);
     case BP_OP_SIN: return sine_cosine(u).x;
     case BP_OP_COS: return sine_cosine(u).y;
-    case BP_OP_SOFTPLUS: return u > 20.0F ? u : log1pf(expf(u));
+    case BP_OP_SOFTPLUS: return softplus(u);
+    case BP_OP_RELU2: return u < 0.0F ? 0.0F : u * u;
+    case BP_OP_SOFT_CAP: return NODE.first * tanhf(u / NODE.first);
+    case BP_OP_CLAMPED_SWIGLU: return clamped_swiglu(u, v, NODE.first, NODE.second);
     default: return activate(NODE.op, u) * v;
     }
 }

@@ -59,6 +59,56 @@ DEVICE void run_row_sums(context k) {
     }
 }
 
+DEVICE float open_gate(context k, float gate) {
+    return sigmoid(gate) * (NODE.mixer.activation == BP_OP_SILU ? gate : 1.0F);
+}
+
+/* A crew takes a row. It is a team where rows are short, and otherwise the whole group. */
+DEVICE void run_gated_norm(context k) {
+    int crew = NODE.mixer.crew;
+    int size = SIZE(SLOT_OUT, 3);
+    int rows = count_rows(k, SLOT_OUT);
+    bool gates_first = HAS_OPERAND(2) && NODE.mixer.gates_first != 0;
+    wait_for_earlier_kernels();
+
+    EACH_GROUP (block, ceil_div(rows, THREADS / crew)) {
+        int row = block * (THREADS / crew) + THREAD / crew;
+        int first = row < rows ? THREAD % crew : size;
+        row_index at = split_row(k, SLOT_OUT, min(row, rows - 1));
+
+        float squares = 0.0F;
+        PARTLY_UNROLLED
+            for (int i = first; i < size; i += crew) {
+                float value = float_at(k, 0, at, i);
+                if (gates_first)
+                    value *= open_gate(k, float_at(k, 2, at, i));
+                squares += value * value;
+            }
+        squares = sum_team(k, squares);
+        if (crew > TEAM)
+            squares = sum_group(k, THREAD % TEAM == 0 ? squares : 0.0F);
+        float factor = 1.0F / sqrtf(squares / FLOAT(size) + NODE.first);
+
+        /* No store comes between the loads of a round, so they are under way together. */
+        for (int start = first; start < size; start += 4 * crew) {
+            float values[4];
+            float gates[4];
+            UNROLLED (j, 4) {
+                int i = min(start + j * crew, size - 1);
+                values[j] = float_at(k, 0, at, i) * float_at(k, 1, at, i);
+                gates[j] = HAS_OPERAND(2) ? float_at(k, 2, at, i) : 0.0F;
+            }
+
+            UNROLLED (j, 4) {
+                float gate = HAS_OPERAND(2) ? open_gate(k, gates[j]) : 1.0F;
+                if (start + j * crew < size)
+                    store_float(element(k, SLOT_OUT, at, start + j * crew),
+                                values[j] * factor * gate);
+            }
+        }
+    }
+}
+
 #define SCAN_RUN 8
 
 /* Each pass takes a run of values for each thread, and carries its total to the next. */

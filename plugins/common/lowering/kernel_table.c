@@ -83,12 +83,27 @@ bool is_usable(const gpu_backend *backend, const kernel_key *key) {
     return 4 * key->shared_words + 16 * key->shared_quads <= backend->shared_bytes;
 }
 
+static bool carries_heads(kernel function) {
+    return function == KERNEL_head_scan || function == KERNEL_gated_delta;
+}
+
 static void size_shared_memory(kernel_key *key) {
     if (key->function == KERNEL_attention) {
         key->shared_words = ATTENTION_ROWS * (key->threads + ATTENTION_KEYS);
         key->shared_quads = ATTENTION_KEYS * ATTENTION_VALUES / 4;
     } else if (key->function == KERNEL_plain_product) {
         key->shared_words = PLAIN_PRODUCT_TOKENS * key->threads;
+    } else if (carries_heads(key->function)) {
+        key->shared_words = (4 + 4) * key->threads; /* the crews' sums, and the staged inputs */
+        key->shared_quads = STAGED_QUADS * key->threads;
+    } else if (key->function == KERNEL_channel_scan || key->function == KERNEL_survey_parts) {
+        key->shared_words = 4 * key->threads;
+    } else if (key->function == KERNEL_shortlist) {
+        /* Its scale bounds the count, and so the threads that have candidates. */
+        uint32_t candidates = key->scale + (MIN(key->scale, key->threads) + 1) * THREAD_ENTRIES;
+        key->shared_words = 2 * (key->threads + 2 * MOST_SHORTLIST + candidates);
+    } else if (key->function == KERNEL_pick_experts) {
+        key->shared_words = key->threads + 3 * MOST_RANKED;
     } else {
         key->shared_words = MAX(key->threads, 2 * MOST_SPLITS);
     }
@@ -98,6 +113,8 @@ bool size_plain(const gpu_backend *backend, kernel_key *key) {
     bool attends = key->function == KERNEL_attention;
     uint32_t most = attends ? MOST_ATTENTION_THREADS : MOST_PLAIN_THREADS;
     uint32_t least = attends ? ATTENTION_VALUES / 4 : LEAST_PLAIN_THREADS;
+    if (carries_heads(key->function))
+        most = MOST_HEAD_THREADS;
 
     for (key->threads = most; key->threads >= least; key->threads /= 2) {
         key->team = MIN(backend->team, key->threads);

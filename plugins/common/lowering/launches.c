@@ -110,8 +110,6 @@ bp_status add_node_launch(lowering *work, kernel_key key, uint32_t index, int64_
     call->bytes = estimate_bytes(work, node, call);
 
     call->written = 1U << SLOT_OUT;
-    if (node->op == BP_OP_SSM_SCAN)
-        call->written |= 1U; /* its state */
 
     call->arguments.node.op = node->op;
     call->arguments.node.first_id = (int)slice->first_id;

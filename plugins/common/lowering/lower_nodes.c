@@ -8,7 +8,7 @@
 
 /* Plain kernels loop over their work, so the grid needs only to fill the device. But lavapipe
  * silently ends a thread's loops after 65,535 rounds in all, so no group gets very much. */
-static int64_t enough_groups(const gpu_backend *backend, int64_t wanted) {
+int64_t enough_groups(const gpu_backend *backend, int64_t wanted) {
     int64_t filling = PLAIN_GROUPS_PER_PROCESSOR * (int64_t)backend->processors;
     return MAX(MIN(wanted, filling), CEIL_DIV(wanted, MOST_TURNS));
 }
@@ -90,8 +90,16 @@ bp_status lower_short_top_k(lowering *work, uint32_t first, uint32_t *taken) {
 bp_status lower_node(lowering *work, uint32_t index) {
     const bp_node *node = node_of(work, index);
     kernel_key key = {.function = work->slices[index].row->function};
-    if (key.function == KERNEL_attention)
-        return lower_attention(work, index);
+    switch (key.function) {
+    case KERNEL_attention: return lower_attention(work, index);
+    case KERNEL_causal_conv: return lower_causal_conv(work, index);
+    case KERNEL_channel_scan:
+    case KERNEL_gated_delta: return lower_scan(work, index);
+    case KERNEL_gated_norm: return lower_gated_norm(work, index);
+    case KERNEL_shortlist: return lower_shortlist(work, index);
+    case KERNEL_pick_experts: return lower_routing(work, index, NULL);
+    default: break;
+    }
 
     /* The input that may be of any type: a product's weight, or else the first. */
     bool multiplies = key.function == KERNEL_plain_product;
@@ -106,7 +114,7 @@ bp_status lower_node(lowering *work, uint32_t index) {
 
     launch *call;
     TRY(add_node_launch(work, key, index, groups, &call));
-    if (multiplies || key.function == KERNEL_ssm_scan)
+    if (multiplies)
         call->multiply_adds =
             (uint64_t)(bp_tensor_values(tensor_of(work, node->output)) * source->shape[3]);
     return BP_OK;

@@ -77,6 +77,18 @@ bp_status lower_products(lowering *work, uint32_t first, uint32_t *taken);
 bp_status lower_short_top_k(lowering *work, uint32_t first, uint32_t *taken);
 /* Any node, by itself. */
 bp_status lower_node(lowering *work, uint32_t index);
+/* The grid of a kernel that loops over `wanted` groups' worth of work. */
+int64_t enough_groups(const gpu_backend *backend, int64_t wanted);
+
+/* nodes/recurrent.c */
+bp_status lower_causal_conv(lowering *work, uint32_t index);
+bp_status lower_scan(lowering *work, uint32_t index);
+bp_status lower_gated_norm(lowering *work, uint32_t index);
+
+/* nodes/ranking.c */
+bp_status lower_shortlist(lowering *work, uint32_t index);
+/* Unless `taken` is null, it takes the shares that follow a picking too, and counts the nodes. */
+bp_status lower_routing(lowering *work, uint32_t index, uint32_t *taken);
 
 /* scratch.c. Gives each scratch tensor its place, once all launches are known. */
 bp_status lay_out_scratch(const lowering *work, bp_needs *needs);

@@ -50,6 +50,18 @@ static const cut_list weighted_sum_cuts = {{
     {.axes = {AXIS(1), AXIS(2), AXIS(2), [OUTPUT_OPERAND] = AXIS(2)}}, /* tokens */
 }};
 
+static const cut_list shortlist_cuts = {{
+    {.axes = {AXIS(2), AXIS(3), [OUTPUT_OPERAND] = AXIS(2)}}, /* rows */
+}};
+
+static const cut_list gated_norm_cuts = {{
+    {.axes = {AXIS(0), 0, AXIS(0), [OUTPUT_OPERAND] = AXIS(0)}},
+    {.axes = {AXIS(1), 0, AXIS(1), [OUTPUT_OPERAND] = AXIS(1)}},
+    {.axes = {AXIS(2), AXIS(2), AXIS(2), [OUTPUT_OPERAND] = AXIS(2)}},
+}};
+
+static const cut_list expert_shares_cuts = {{ALL_ALONG(2)}};
+
 /* Parameters ----------------------------------------------------------------------------------- */
 
 rope_arguments describe_rope(const bp_node *node) {
@@ -64,7 +76,7 @@ rope_arguments describe_rope(const bp_node *node) {
                             .ramp_width = rope->ramp_end - rope->ramp_start};
 }
 
-/* Up to two floats: a scale's factor and bias, a clamp's bounds, or a norm's epsilon. */
+/* Up to two floats, such as a scale's factor and bias, or a norm's epsilon. */
 static void with_floats(const bp_node *node, const bp_tensor *tensors, node_arguments *arguments) {
     (void)tensors;
     arguments->first = float_from_bits(node->params.words[0]);
@@ -102,6 +114,37 @@ static void with_window(const bp_node *node, const bp_tensor *tensors, node_argu
     }
 }
 
+static void with_gate(const bp_node *node, const bp_tensor *tensors, node_arguments *arguments) {
+    (void)tensors;
+    arguments->first = node->params.gated_norm.epsilon;
+    arguments->mixer.activation = node->params.gated_norm.activation;
+    arguments->mixer.gates_first = (int)node->params.gated_norm.gates_first;
+}
+
+static void with_taps(const bp_node *node, const bp_tensor *tensors, node_arguments *arguments) {
+    (void)tensors;
+    arguments->mixer.activation = node->params.conv.activation;
+    arguments->mixer.dilation = (int)node->params.conv.dilation;
+}
+
+static void with_heads(const bp_node *node, const bp_tensor *tensors, node_arguments *arguments) {
+    (void)tensors;
+    arguments->first = node->params.delta.epsilon;
+    arguments->mixer.tiles_heads = node->params.delta.head_order == BP_HEADS_TILED;
+}
+
+static void with_routing(const bp_node *node, const bp_tensor *tensors, node_arguments *arguments) {
+    const bp_routing_params *routing = &node->params.routing;
+    (void)tensors;
+    arguments->first = routing->epsilon;
+    arguments->ranking = (ranking_arguments){.count = (int)routing->count,
+                                             .scoring = routing->scoring,
+                                             .groups = (int)routing->groups,
+                                             .groups_used = (int)routing->groups_used,
+                                             .normalizes = (int)routing->normalizes,
+                                             .factor = routing->factor};
+}
+
 /* The table ------------------------------------------------------------------------------------ */
 
 static const gpu_op gpu_ops[] = {
@@ -117,6 +160,8 @@ static const gpu_op gpu_ops[] = {
     {BP_OP_GEGLU, KERNEL_elementwise, .cuts = &any_axis, .is_gate = true},
     {BP_OP_GEGLU_TANH, KERNEL_elementwise, .cuts = &any_axis, .is_gate = true},
     {BP_OP_REGLU, KERNEL_elementwise, .cuts = &any_axis, .is_gate = true},
+    {BP_OP_GLU, KERNEL_elementwise, .cuts = &any_axis, .is_gate = true},
+    {BP_OP_CLAMPED_SWIGLU, KERNEL_elementwise, .cuts = &any_axis, .describe = with_floats},
 
     {BP_OP_SCALE, KERNEL_elementwise, .cuts = &any_axis, .describe = with_floats},
     {BP_OP_CLAMP, KERNEL_elementwise, .cuts = &any_axis, .describe = with_floats},
@@ -132,6 +177,8 @@ static const gpu_op gpu_ops[] = {
     {BP_OP_SIN, KERNEL_elementwise, .cuts = &any_axis},
     {BP_OP_COS, KERNEL_elementwise, .cuts = &any_axis},
     {BP_OP_SOFTPLUS, KERNEL_elementwise, .cuts = &any_axis},
+    {BP_OP_RELU2, KERNEL_elementwise, .cuts = &any_axis},
+    {BP_OP_SOFT_CAP, KERNEL_elementwise, .cuts = &any_axis, .describe = with_floats},
 
     {BP_OP_RMS_NORM, KERNEL_row_sums, .cuts = &whole_rows, .describe = with_floats},
     {BP_OP_L2_NORM, KERNEL_row_sums, .cuts = &whole_rows, .describe = with_floats},
@@ -144,6 +191,11 @@ static const gpu_op gpu_ops[] = {
     {BP_OP_TOP_K, KERNEL_top_k, .cuts = &whole_rows},
     {BP_OP_ARGSORT, KERNEL_argsort, .cuts = &whole_rows, .describe = with_order},
     {BP_OP_WEIGHTED_SUM, KERNEL_weighted_sum, .cuts = &weighted_sum_cuts},
+    {BP_OP_SHORTLIST, KERNEL_shortlist, .cuts = &shortlist_cuts},
+    {BP_OP_GATED_NORM, KERNEL_gated_norm, .cuts = &gated_norm_cuts, .describe = with_gate},
+    {BP_OP_PICK_EXPERTS, KERNEL_pick_experts, .cuts = &whole_rows, .describe = with_routing},
+    {BP_OP_EXPERT_SHARES, KERNEL_pick_experts, .cuts = &expert_shares_cuts,
+     .describe = with_routing},
 
     {BP_OP_ROPE, KERNEL_rope, .cuts = &rope_cuts, .describe = with_rope},
 
@@ -154,7 +206,10 @@ static const gpu_op gpu_ops[] = {
     {BP_OP_PAD, KERNEL_gather, .cuts = &no_cuts, .describe = with_padding},
 
     {BP_OP_SSM_CONV, KERNEL_gather, .cuts = &ssm_conv_cuts},
-    {BP_OP_SSM_SCAN, KERNEL_ssm_scan, .cuts = &no_cuts},
+    {BP_OP_SSM_SCAN, KERNEL_channel_scan, .cuts = &no_cuts},
+    {BP_OP_CAUSAL_CONV, KERNEL_causal_conv, .cuts = &no_cuts, .describe = with_taps},
+    {BP_OP_SELECTIVE_SCAN, KERNEL_channel_scan, .cuts = &no_cuts},
+    {BP_OP_GATED_DELTA, KERNEL_gated_delta, .cuts = &no_cuts, .describe = with_heads},
 
     {BP_OP_IM2COL, KERNEL_gather, .cuts = &by_image, .describe = with_window},
     {BP_OP_MAX_POOL, KERNEL_gather, .cuts = &by_image_or_channel, .describe = with_window},

@@ -29,8 +29,10 @@ struct place {
 #define WORD_SLOTS EACH_SLOT
 #define QUAD_SLOTS WEIGHT_SLOTS
 #define WEIGHT_SLOTS(X) X(0) X(1) X(2)
-#ifdef ONLY_ssm_scan
+#if defined(ONLY_causal_conv) || defined(ONLY_channel_scan) || defined(ONLY_head_scan) || defined(ONLY_gated_delta)
 #define WRITTEN_SLOTS(X) X(0) X(7)
+#elif defined(ONLY_pick_experts)
+#define WRITTEN_SLOTS(X) X(3) X(7)
 #elif defined(ONLY_short_top_k)
 #define WRITTEN_SLOTS(X) X(1) X(7)
 #elif defined(ONLY_attention) || defined(ONLY_few_rows) || defined(ONLY_flash)

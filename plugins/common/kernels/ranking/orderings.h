@@ -1,11 +1,19 @@
 /* argmax, top_k and argsort. Among equal values, the lower index comes first. */
 
 /* Larger for a larger value, and 0 for NaN. */
-DEVICE uint order_key(place x, int i) {
-    uint bits = UINT(nth_int(x, i));
+DEVICE uint key_of_value(float value) {
+    uint bits = float_bits(value);
     uint size = bits & 0x7fffffffU;
     uint key = bits > 0x80000000U ? ~bits : size | 0x80000000U;
     return size > 0x7f800000U ? 0U : key;
+}
+
+DEVICE float value_of_key(uint key) {
+    return bits_float(key >= 0x80000000U ? key & 0x7fffffffU : ~key);
+}
+
+DEVICE uint order_key(place x, int i) {
+    return key_of_value(nth_float(x, i));
 }
 
 DEVICE bool comes_before(uint key, int index, uint other_key, int other_index) {
