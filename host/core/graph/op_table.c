@@ -361,6 +361,7 @@ static bp_status check_set_rows(node_check *node, bp_error *error) {
 }
 
 static void cost_set_rows(node_work *work) {
+    work->multiply_adds = (double)bp_tensor_values(work->operands[0]);
     work->shares[OUTPUT_OPERAND] = ratio_of_rows(work->operands[0], work->operands[OUTPUT_OPERAND]);
 }
 
