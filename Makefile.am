@@ -45,7 +45,7 @@ all-local: $(plugin_LTLIBRARIES) $(lib_LTLIBRARIES)
 source_folders = host plugins support tests
 source_patterns = *.c *.h *.cu *.cuh *.cl *.glsl *.py *.md *.sh
 built_paths = tests/installed tests/models tests/driver-cache plugins/common/numbers.h \
-	plugins/opencl/source.cl $(nodist_host_libmodel_la_SOURCES)
+	plugins/opencl/source.cl $(nodist_host_libmodel_la_SOURCES) $(embedded_page)
 dist-hook:
 	cd $(srcdir) && find $(source_folders) $(built_paths:%=-path % -prune -o) \
 	  -type f \( $(source_patterns:%=-name '%' -o) -false \) \

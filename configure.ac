@@ -34,6 +34,18 @@ BP_REQUIRE([EDIT], [libedit], [libedit-dev])
 BP_REQUIRE([MD], [libmd], [libmd-dev])
 BP_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 
+AC_ARG_ENABLE([server],
+  [AS_HELP_STRING([--enable-server@<:@=yes|no|auto@:>@], [build the HTTP server @<:@auto@:>@])],
+  [], [enable_server=auto])
+server_summary=yes
+AS_CASE([$enable_server],
+  [no], [server_summary="no (disabled)"],
+  [yes], [BP_REQUIRE([MICROHTTPD], [libmicrohttpd >= 0.9.71], [libmicrohttpd-dev])],
+  [auto], [PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.71], [],
+    [server_summary="no (install libmicrohttpd-dev)"])],
+  [AC_MSG_ERROR([--enable-server takes yes, no or auto, not $enable_server])])
+AM_CONDITIONAL([SERVER], [test "$server_summary" = yes])
+
 m4_include([plugins/cpu/configure.m4])
 m4_include([plugins/cuda/configure.m4])
 m4_include([plugins/hip/configure.m4])
@@ -49,5 +61,6 @@ AC_MSG_NOTICE([
 
 Backplane $PACKAGE_VERSION
   prefix:  $prefix
+  server:  $server_summary
   tests:   $tests_summary$plugin_summary
 ])

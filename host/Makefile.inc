@@ -27,9 +27,8 @@ lib_libbackplane_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:0 \
 	-Wl,--version-script=$(srcdir)/host/core/exports.map
 EXTRA_lib_libbackplane_la_DEPENDENCIES = host/core/exports.map
 
-host_libmodel_la_SOURCES =
+host_libmodel_la_SOURCES = host/model/open.c
 include host/model/architectures/Makefile.inc
-include host/model/context/Makefile.inc
 include host/model/files/Makefile.inc
 include host/model/hub/Makefile.inc
 include host/model/layers/Makefile.inc

@@ -2,12 +2,14 @@
 #include "files/files.h"
 #include "machine/machine.h"
 #include "models/models.h"
+#include "serve/serve.h"
 
 /* In the order of --help. */
 // clang-format off
 static const command *const commands[] = {
     &run_command,
     &chat_command,
+    &serve_command,
     &quantize_command,
     &pull_command,
     &list_command,

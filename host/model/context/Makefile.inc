@@ -1,1 +1,0 @@
-host_libmodel_la_SOURCES += host/model/open.c

@@ -1,0 +1,31 @@
+/* What the files of this folder share. */
+#ifndef SERVER_MODELS_INTERNAL_H
+#define SERVER_MODELS_INTERNAL_H
+
+#include <pthread.h>
+
+#include "models.h"
+
+struct catalog {
+    catalog_options options;
+    bool follows_cache; /* rather than serving only models that were named */
+
+    pthread_mutex_t refresh_lock; /* taken before `lock`; only its holder adds to the list */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    served_model *first;
+    bool is_loading; /* one at a time, since each plans with the memory that is free */
+};
+
+/* opening.c. Only the thread that set `is_changing` calls the last three. */
+
+bp_status read_facts(const catalog_options *options, served_model *model, bp_error *error);
+/* After a failure it is closed again. */
+bp_status open_served_model(const catalog_options *options, served_model *model, bp_error *error);
+bp_status create_engine(const catalog_options *options, served_model *model, bp_error *error);
+void close_served_model(served_model *model);
+
+/* Whether an engine that isn't loaded yet would be better off with more free memory. */
+bool is_cramped(const catalog_options *options, bp_engine *engine);
+
+#endif
