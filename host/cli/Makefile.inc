@@ -25,16 +25,20 @@ backplane_SOURCES = \
 	host/cli/files/quantize.c \
 	host/cli/files/remove.c \
 	host/cli/files/tokenize.c \
+	host/cli/generation/batch.c \
+	host/cli/generation/batch.h \
+	host/cli/generation/batch_lines.c \
+	host/cli/generation/choices.c \
 	host/cli/generation/conversation.c \
 	host/cli/generation/conversation.h \
 	host/cli/generation/forgetting.c \
 	host/cli/generation/generation.h \
-	host/cli/generation/generator.c \
-	host/cli/generation/sampling.c \
-	host/cli/generation/stops.c \
+	host/cli/generation/results.c \
+	host/cli/generation/saving.c \
+	host/cli/generation/texts.c \
 	host/cli/input/input.h \
 	host/cli/input/keyboard.c \
-	host/cli/input/lines.h \
+	host/cli/input/keyboard.h \
 	host/cli/input/messages.c \
 	host/cli/input/pipe.c \
 	host/cli/input/pipeline.c \

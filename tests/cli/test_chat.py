@@ -47,7 +47,8 @@ def test_turns_reuse_the_cache_and_match_a_fresh_run(model):
     turns, _ = chat(model, "\n".join(lines), *options)
     assert len(turns) == 3 and turns[0]["cached_tokens"] == 0
     assert turns[1]["cached_tokens"] >= len(turns[0]["prompt_ids"]) - 1
-    assert turns[2]["cached_tokens"] > 5
+    # So a recurrent model reads a short system message again, and doesn't count it as cached.
+    assert turns[2]["cached_tokens"] == 0 if model == "mamba" else turns[2]["cached_tokens"] > 5
     assert turns[2]["prompt_ids"] == ids_of(model, f"s:{'the host ' * 6}</s>u:token</s>a:")
     for turn in turns:
         assert turn["ids"] == afresh(model, turn)

@@ -1,12 +1,13 @@
 """Where a text stops, how it is sampled, and what a conversation keeps."""
 
 import json
+import math
 import random
 from pathlib import Path
 
 import pytest
 from formats import gguf_bytes
-from helpers import MODELS, error_of, run, run_json
+from helpers import MODELS, error_of, run, run_json, split_rows
 from scripted import BRACKETS, MODEL, chat, prompt_of, results_of, write_model
 from tiny_models import llama_gguf
 
@@ -150,3 +151,35 @@ def test_a_huge_conversation_is_never_rendered_whole():
     Path("m.json").write_text(json.dumps(messages))
     replies, _ = chat(b"", "--messages", "m.json", "-c", 64)
     assert prompt_of(replies[0]).endswith("[a][Q]")
+
+
+def test_penalties_and_biases_reach_the_sampler():
+    def ids(*options):
+        common = ["-p", "a", "-n", 6, "--temp", 0, "--logit-bias", "9=100"]
+        return run_json("run", MODELS / "qwen3", *common, *options)["ids"]
+
+    assert ids() == [9] * 6
+    assert ids("--logit-bias", "8+200") == [8] * 6
+    assert 9 not in ids("--logit-bias", "9=-inf")
+    assert ids("--presence-penalty", 500).count(9) == 1
+    assert ids("--frequency-penalty", 70).count(9) == 2
+
+    for bias in ("9", "=1", "9=inf", "9 1", "a=1"):
+        assert "42=1.5" in error_of("run", MODEL, "-p", "a", "--logit-bias", bias, status=2)
+    notes = error_of("run", MODELS / "qwen3", "-p", "a", "--logit-bias", "99999=1")
+    assert "token 99999" in notes and "loaded" not in notes
+
+
+def test_log_probabilities_are_those_of_the_logits():
+    options = ["run", MODELS / "qwen3", "-p", "a", "-n", 3, "--seed", 1, "--logprobs", 2]
+    result = run_json(*options)
+    assert run_json(*options, "--logits", "rows")["ids"] == result["ids"]
+
+    rows = split_rows(Path("rows").read_bytes(), 3)
+    for row, id, token in zip(rows, result["ids"], result["logprobs"], strict=True):
+        total = math.log(sum(map(math.exp, row)))
+        likeliest = sorted(range(len(row)), key=lambda i: -row[i])[:2]
+        for wanted, given in zip([id, *likeliest], [token, *token["alternatives"]], strict=True):
+            assert given["id"] == wanted
+            assert given["logprob"] == pytest.approx(row[wanted] - total, abs=1e-3)
+    assert "needs --json" in error_of(*options, status=2)

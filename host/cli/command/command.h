@@ -16,6 +16,7 @@ enum {
 #define MOST_OPTIONS 64  /* of one command */
 #define NOT_GIVEN UINT32_MAX
 #define NO_LIMIT INT32_MAX
+#define ANY_SEED UINT64_MAX
 #define ANY_MODELS "[MODEL...]"
 
 typedef struct command_line command_line;
@@ -76,6 +77,7 @@ typedef enum {
     OPTION_COUNT,      /* uint32_t, up to INT32_MAX */
     OPTION_LIMIT,      /* uint32_t, where -1 gives NO_LIMIT */
     OPTION_SEED,       /* uint64_t, where -1 gives random_seed() */
+    OPTION_OPEN_SEED,  /* uint64_t, where -1 gives ANY_SEED */
     OPTION_REAL,       /* float, not negative */
     OPTION_SIGNED,     /* float */
     OPTION_OVERRIDE    /* nothing: it adds to `overrides` */

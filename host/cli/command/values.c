@@ -82,7 +82,7 @@ static bp_status store_seed(const option *entry, const char *text, bp_error *err
     if (strcmp(text, "-1") != 0)
         return parse_whole(entry, text, INT64_MAX, entry->target, error);
 
-    *(uint64_t *)entry->target = random_seed();
+    *(uint64_t *)entry->target = entry->kind == OPTION_SEED ? random_seed() : ANY_SEED;
     return BP_OK;
 }
 
@@ -95,7 +95,8 @@ bp_status store_option(command_line *line, const option *entry, const char *text
     case OPTION_LIST: return store_in_list(entry, text, error);
     case OPTION_COUNT:
     case OPTION_LIMIT: return store_count(entry, text, error);
-    case OPTION_SEED: return store_seed(entry, text, error);
+    case OPTION_SEED:
+    case OPTION_OPEN_SEED: return store_seed(entry, text, error);
     case OPTION_REAL:
     case OPTION_SIGNED: return store_real(entry, text, error);
     case OPTION_OVERRIDE: return store_override(line, text, error);

@@ -39,24 +39,44 @@ static bp_status read_messages(const char *path, conversation *talk, bp_error *e
         return FAIL(error, BP_INVALID,
                     "%s: expected a list of messages, or an object with one under \"messages\"",
                     path);
+    json_object_del(root, "messages");
     return BP_OK;
 }
 
-static bp_status insert_message(conversation *talk, size_t index, const char *role,
-                                const char *text, size_t length, bp_error *error) {
+/* Null if memory ran out. */
+static json_t *json_message(const char *role, const char *text, size_t length) {
     json_t *content = json_bytes(text, length);
     if (content && json_string_length(content) != length)
         note("warning: the %s message isn't valid UTF-8, so some bytes became U+FFFD", role);
 
-    json_t *message = json_pack("{ss so}", "role", role, "content", content);
-    if (json_array_insert_new(talk->messages, index, message) != 0)
-        return NO_MEMORY(error);
-    return BP_OK;
+    return json_pack("{ss so}", "role", role, "content", content);
 }
 
 bp_status add_message(conversation *talk, const char *role, const char *text, size_t length,
                       bp_error *error) {
-    return insert_message(talk, json_array_size(talk->messages), role, text, length, error);
+    json_t *message = json_message(role, text, length);
+    if (json_array_append_new(talk->messages, message) != 0 ||
+        json_array_append(talk->transcript, message) != 0)
+        return NO_MEMORY(error);
+    return BP_OK;
+}
+
+void take_back_message(conversation *talk) {
+    json_array_remove(talk->messages, json_array_size(talk->messages) - 1);
+    json_array_remove(talk->transcript, json_array_size(talk->transcript) - 1);
+}
+
+/* A conversation that was saved with this system message doesn't get it twice. */
+static bp_status add_system_message(const conversation_choices *choices, json_t *messages,
+                                    bp_error *error) {
+    json_t *message = json_message("system", choices->system, strlen(choices->system));
+    const json_t *first = json_array_get(messages, 0);
+    if (json_equal(first, message) || (choices->replaces_system && is_system_message(first)))
+        json_array_remove(messages, 0);
+
+    if (json_array_insert_new(messages, 0, message) != 0)
+        return NO_MEMORY(error);
+    return BP_OK;
 }
 
 bp_status read_conversation(const conversation_choices *choices, conversation *talk,
@@ -74,7 +94,10 @@ bp_status read_conversation(const conversation_choices *choices, conversation *t
         return NO_MEMORY(error);
 
     if (choices->system)
-        return insert_message(talk, 0, "system", choices->system, strlen(choices->system), error);
+        TRY(add_system_message(choices, talk->messages, error));
+    talk->transcript = json_copy(talk->messages);
+    if (!talk->transcript)
+        return NO_MEMORY(error);
     return BP_OK;
 }
 
@@ -99,12 +122,22 @@ bp_status open_template(conversation *talk, const conversation_choices *choices,
     return status;
 }
 
+void drop_prompt(conversation *talk) {
+    free(talk->json);
+    bp_free(talk->own_prompt);
+    bp_request_destroy(talk->request);
+    talk->json = NULL;
+    talk->prompt = talk->own_prompt = NULL;
+    talk->request = NULL;
+}
+
 void close_conversation(conversation *talk) {
+    drop_prompt(talk);
     free(talk->template_source);
     bp_chat_template_destroy(talk->template);
     json_decref(talk->variables);
     json_decref(talk->messages);
-    bp_free(talk->prompt);
+    json_decref(talk->transcript);
     free(talk->warning);
 }
 
@@ -118,19 +151,31 @@ bool is_system_message(const json_t *message) {
     return has_role(message, "system") || has_role(message, "developer");
 }
 
+char *spell_conversation(json_t *variables, json_t *messages) {
+    char *json = NULL;
+    if (json_object_set(variables, "messages", messages) == 0)
+        json = json_dumps(variables, JSON_COMPACT);
+    json_object_del(variables, "messages");
+    return json;
+}
+
 bp_status render_messages(conversation *talk, json_t *messages, bp_error *error) {
-    bp_free(talk->prompt);
-    talk->prompt = NULL;
-
-    if (json_object_set(talk->variables, "messages", messages) != 0)
-        return NO_MEMORY(error);
-    char *json = json_dumps(talk->variables, JSON_COMPACT);
-    if (!json)
+    drop_prompt(talk);
+    talk->json = spell_conversation(talk->variables, messages);
+    if (!talk->json)
         return NO_MEMORY(error);
 
-    bp_status status = bp_chat_render(talk->template, json, &talk->prompt, error);
-    free(json);
-    return status;
+    if (!talk->engine) {
+        TRY(bp_chat_render(talk->template, talk->json, &talk->own_prompt, error));
+        talk->prompt = talk->own_prompt;
+        return BP_OK;
+    }
+
+    const bp_request_options options = {
+        .size = sizeof options, .flags = BP_REQUEST_VERBATIM, .conversation = talk->json};
+    TRY(bp_request_create(talk->engine, &options, &talk->request, error));
+    talk->prompt = bp_request_prompt(talk->request);
+    return BP_OK;
 }
 
 void report_omissions(conversation *talk) {

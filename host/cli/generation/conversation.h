@@ -2,13 +2,14 @@
 #ifndef CLI_CONVERSATION_H
 #define CLI_CONVERSATION_H
 
-#include <backplane/model.h>
+#include <backplane/engine.h>
 
 #include "host/cli/command/command.h"
 
 /* Any may be null. */
 typedef struct {
     const char *system, *template_file, *messages_file;
+    bool replaces_system; /* `system` stands in for the file's own, rather than before it */
 } conversation_choices;
 
 // clang-format off
@@ -22,10 +23,17 @@ typedef struct {
 typedef struct {
     char *template_source; /* null for the model's own */
     bp_chat_template *template;
-    json_t *variables; /* for the template, apart from the messages */
-    json_t *messages;
-    bp_prompt *prompt; /* the latest */
-    char *warning;     /* the template's latest, so that each turn doesn't repeat it */
+    bp_engine *engine;  /* may be set, to render just as its requests do */
+    json_t *variables;  /* for the template, apart from the messages */
+    json_t *messages;   /* that the model sees */
+    json_t *transcript; /* with those that it has forgotten */
+
+    /* What was rendered last. */
+    char *json;
+    const bp_prompt *prompt;
+    bp_prompt *own_prompt; /* it is this one, or that request's */
+    bp_request *request;
+    char *warning; /* the template's latest, so that each turn doesn't repeat it */
 } conversation;
 
 /* conversation.c */
@@ -41,11 +49,16 @@ void close_conversation(conversation *talk);
 
 bp_status add_message(conversation *talk, const char *role, const char *text, size_t length,
                       bp_error *error);
+void take_back_message(conversation *talk);
 bool has_role(const json_t *message, const char *role);
 bool is_system_message(const json_t *message);
 
+/* A conversation as the library takes it, which the caller frees. Null if memory ran out. */
+char *spell_conversation(json_t *variables, json_t *messages);
 /* Sets talk->prompt from these messages, which may be just some of talk->messages. */
 bp_status render_messages(conversation *talk, json_t *messages, bp_error *error);
+/* Frees what was rendered last, as must be done before the engine is destroyed. */
+void drop_prompt(conversation *talk);
 /* Warns if the latest prompt leaves out part of its conversation. */
 void report_omissions(conversation *talk);
 
@@ -57,5 +70,16 @@ bp_status render_within_context(conversation *talk, size_t context_length, size_
                                 bp_error *error);
 /* Keeps only the system messages. */
 bp_status forget_all_exchanges(conversation *talk, bp_error *error);
+
+/* saving.c */
+
+/* Whether it is missing or empty. */
+bool is_blank_file(const char *path);
+/* Fails if the file can't be written, or holds anything but a conversation. */
+bp_status check_saving(const char *path, bp_error *error);
+/* Writes the transcript and the variables, whole or not at all. */
+bp_status save_conversation(const conversation *talk, const char *path, bp_error *error);
+/* Replaces them. A failure changes nothing. */
+bp_status load_conversation(conversation *talk, const char *path, bp_error *error);
 
 #endif

@@ -91,7 +91,18 @@ static bp_status keep_last(conversation *talk, size_t exchanges, bp_error *error
 }
 
 bp_status forget_all_exchanges(conversation *talk, bp_error *error) {
-    return keep_last(talk, 0, error);
+    json_t *kept = messages_from(talk->messages, json_array_size(talk->messages));
+    json_t *copy = json_copy(kept);
+    if (!copy) {
+        json_decref(kept);
+        return NO_MEMORY(error);
+    }
+
+    json_decref(talk->messages);
+    json_decref(talk->transcript);
+    talk->messages = kept;
+    talk->transcript = copy;
+    return BP_OK;
 }
 
 bp_status render_within_context(conversation *talk, size_t context_length, size_t reply_limit,

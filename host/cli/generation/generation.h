@@ -1,101 +1,134 @@
-/* Generating text, for `run` and `chat`. conversation.h makes the prompts for a chat. */
+/* Generating text with the engine, for `run` and `chat`. conversation.h holds a chat's messages,
+ * and batch.h runs many prompts side by side. */
 #ifndef CLI_GENERATION_H
 #define CLI_GENERATION_H
 
 #include "host/cli/input/input.h"
 #include "host/cli/setup/setup.h"
 
-/* Options: sampling.c */
+/* Options: choices.c */
 
 /* Sampling options that the user doesn't give stay NAN or NOT_GIVEN, for the model to choose. */
 typedef struct {
+    float temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
+    uint32_t top_k;
+    uint64_t seed; /* or ANY_SEED */
+} sampling_choices;
+
+typedef struct {
     uint32_t limit; /* of tokens in one text */
     bool ignore_eos;
-    text_list stops;
-
-    float temperature, top_p, min_p, repeat_penalty;
-    uint32_t top_k;
-    uint64_t seed;
+    text_list stops, biases;
+    uint32_t alternatives; /* NOT_GIVEN for no log-probabilities */
+    const char *schema_file, *regex, *grammar_file;
+    sampling_choices sampling;
 } generation_choices;
 
 // clang-format off
 #define GENERATION_OPTIONS(choices) \
     {0, "stop", "TEXT", OPTION_LIST, &(choices).stops, \
      "end where this text would start; may be repeated"}, \
-    {0, "temp", "T", OPTION_REAL, &(choices).temperature, \
+    {0, "json-schema", "FILE", OPTION_INPUT_FILE, &(choices).schema_file, \
+     "write only JSON that fits this schema"}, \
+    {0, "regex", "R", OPTION_PROMPT, &(choices).regex, \
+     "or only a text that matches this regular expression"}, \
+    {0, "grammar-file", "FILE", OPTION_INPUT_FILE, &(choices).grammar_file, \
+     "or only a text in this GBNF grammar"}, \
+    {0, "temp", "T", OPTION_REAL, &(choices).sampling.temperature, \
      "temperature; 0 takes the likeliest token (the model's, or 0.8)"}, \
-    {0, "top-k", "N", OPTION_COUNT, &(choices).top_k, \
+    {0, "top-k", "N", OPTION_COUNT, &(choices).sampling.top_k, \
      "choose among the N likeliest; 0 is all (the model's, or 40)"}, \
-    {0, "top-p", "P", OPTION_REAL, &(choices).top_p, \
+    {0, "top-p", "P", OPTION_REAL, &(choices).sampling.top_p, \
      "then among those that make up P of the chance (the model's, or 0.95)"}, \
-    {0, "min-p", "P", OPTION_REAL, &(choices).min_p, \
+    {0, "min-p", "P", OPTION_REAL, &(choices).sampling.min_p, \
      "and have P of the likeliest's chance (the model's, or 0.05)"}, \
-    {0, "repeat-penalty", "R", OPTION_REAL, &(choices).repeat_penalty, \
+    {0, "repeat-penalty", "R", OPTION_REAL, &(choices).sampling.repeat_penalty, \
      "discourage recent tokens; 1 is off (the model's, or 1)"}, \
-    {0, "seed", "N", OPTION_SEED, &(choices).seed, \
-     "repeat a run exactly; -1 picks one at random (-1)"}
+    {0, "presence-penalty", "P", OPTION_SIGNED, &(choices).sampling.presence_penalty, \
+     "take P from the logits of tokens in the reply (the model's, or 0)"}, \
+    {0, "frequency-penalty", "P", OPTION_SIGNED, &(choices).sampling.frequency_penalty, \
+     "and P for each time that they came (the model's, or 0)"}, \
+    {0, "logit-bias", "ID=B", OPTION_LIST, &(choices).biases, \
+     "add B to a token's logit; -inf rules it out; may be repeated"}, \
+    {0, "seed", "N", OPTION_OPEN_SEED, &(choices).sampling.seed, \
+     "repeat a run exactly; -1 picks one at random (-1)"}, \
+    {0, "logprobs", "N", OPTION_COUNT, &(choices).alternatives, \
+     "add log-probabilities to the JSON, with the N likeliest tokens"}
 // clang-format on
 
+sampling_choices no_sampling_choices(void);
 generation_choices default_generation(uint32_t limit);
-bp_status check_generation(const generation_choices *choices, bp_error *error);
-/* The user's choices come first, then the model's, then the program's. */
-bp_status choose_sampling(const generation_choices *choices, const bp_model *model,
-                          bp_sampler_options *sampling, bp_error *error);
+void apply_sampling_choices(const sampling_choices *choices, bp_sampler_options *sampling);
 
-/* Stop texts: stops.c */
+/* What each request of a command starts from. Start it zeroed, and free `constraint.bytes`. */
+typedef struct {
+    const generation_choices *choices;
+    bp_logit_bias biases[MOST_REPEATS];
+    uint32_t constraint_kind;
+    utf8_text constraint;
 
-/* How much of a growing text is sure to come before every stop. If `*is_found`, a stop starts
- * there. If not, the rest may yet become one. */
-size_t length_before_stop(const text_list *stops, const char *text, size_t length, bool *is_found);
+    const runner *runner;
+    bp_sampler_options sampling;
+} generation;
 
-/* Generating: generator.c */
+/* Checks the choices and reads their files. It needs no model, so that a mistake in them doesn't
+ * wait for a download. */
+bp_status read_generation(const generation_choices *choices, bool prints_json, generation *setup,
+                          bp_error *error);
+/* The user's choices come first, then the model's, then the program's. It refuses what the runner's
+ * engine would, before that loads. */
+bp_status settle_generation(generation *setup, const runner *opened, bp_error *error);
+/* All but the prompt. It points into `setup`. */
+bp_request_options request_options(const generation *setup);
 
-typedef enum { END_LIMIT, END_TOKEN, END_STOP, END_CONTEXT, END_INTERRUPT } end_reason;
+/* One text, as its events come: texts.c */
 
 typedef struct {
+    utf8_text text;
+    size_t capacity;
+} growing_text;
+
+/* Start it zeroed, and free it even after a failure. */
+typedef struct {
+    const runner *runner;
+    bp_request *request;
+    uint64_t seed;
+    bool wants_no_token;
+
+    /* The caller may set these. */
+    bool prints_text;    /* as it comes */
+    bool shows_progress; /* of a long prompt */
+    FILE *logits;        /* gets a row for each token; may be null */
+
     int32_t *ids;
     size_t id_count, id_capacity;
-    utf8_text text;
-    size_t text_capacity;
-    size_t settled; /* bytes of the text that no stop can take back, and so are printed */
-
-    size_t cached_tokens; /* of the prompt, which the context already held */
-    uint64_t prompt_ns, generation_ns;
-    end_reason end;
+    growing_text whole;             /* all that the model wrote */
+    growing_text reasoning, answer; /* its two parts */
+    growing_text arguments;         /* of the latest call */
+    json_t *calls, *logprobs;       /* null if there are none */
+    bp_request_event end;           /* without its text; the reason is 0 until then */
 } generated_text;
 
-typedef struct {
-    /* The caller sets these, and zeroes the rest. */
-    const generation_choices *choices;
-    bp_context *context;
-    const bp_tokenizer *tokenizer; /* if null, ids are printed instead of text */
-    bool is_chat;                  /* each text is a reply, not a continuation */
-    bool prints_json;
-    FILE *logits; /* gets a row for each token; may be null */
+/* A text to continue. An empty one gives the model's BOS token. */
+bp_status tokenize_prompt(const bp_tokenizer *tokenizer, const char *text, size_t length,
+                          token_list *prompt, bp_error *error);
 
-    const bp_model *model;
-    bp_sampler_options sampling;
-    bp_sampler *sampler;
-    bp_text_stream *stream;
-    int32_t stop_ids[MOST_REPEATS]; /* stops that are a single token, which may have no text */
-    size_t stop_id_count;
+/* Makes the request, and doesn't start it. Unlike the engine, it takes a limit of 0 at its word. */
+bp_status prepare_text(generated_text *result, const runner *opened, bp_request_options options,
+                       bp_error *error);
+void free_generated_text(generated_text *result);
 
-    const int32_t *prompt;
-    size_t prompt_count;
-    generated_text latest;
-} generator;
+/* Takes the events of a started request until it ends, or none comes for so long. */
+bp_status await_text(generated_text *result, int32_t timeout_ms, bp_error *error);
+/* Starts it and awaits it, and leaves the engine idle. Ctrl-C is no failure: it ends the text with
+ * BP_END_CANCELLED. */
+bp_status generate(generated_text *result, bp_error *error);
 
-/* Free it even after a failure. */
-bp_status start_generator(generator *writer, const bp_model *model, bp_error *error);
-void free_generator(generator *writer);
-/* Starts the random numbers again from the seed, and forgets the tokens that are penalised. */
-bp_status reset_sampler(generator *writer, bp_error *error);
+/* Its result: results.c */
 
-/* Continues the prompt, which must last until the result is printed. Without JSON, prints the text
- * as it comes. Ctrl-C is no failure: it ends the text with END_INTERRUPT. */
-bp_status generate(generator *writer, const int32_t *prompt, size_t count, bp_error *error);
-/* Prints the latest text as JSON, if that was asked for. */
-bp_status print_generated_json(const generator *writer, bp_error *error);
-void note_speed(const generator *writer);
+/* Null if memory ran out. */
+json_t *json_generated(const generated_text *result);
+void note_speed(const generated_text *result);
+double per_second(uint64_t tokens, uint64_t ns);
 
 #endif

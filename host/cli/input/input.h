@@ -34,6 +34,27 @@ bp_status append_text(utf8_text *text, size_t *capacity, const char *bytes, size
 /* Whether standard input is a pipe that was made for this program alone: pipeline.c */
 bool is_end_of_pipeline(void);
 
+/* Lines from a pipe or a file: pipe.c */
+
+/* A zeroed one reads standard input. */
+typedef struct {
+    const char *name; /* if open_piped_lines set it up */
+    int descriptor;
+
+    utf8_text buffer;
+    size_t capacity;
+    size_t taken; /* bytes of the buffer that were given out */
+    bool is_decoded, has_ended;
+} piped_lines;
+
+/* For a file of any size, or "-". */
+bp_status open_piped_lines(const char *path, piped_lines *lines, bp_error *error);
+void close_piped_lines(piped_lines *lines);
+/* The line may end with its newline, and lasts until the next is read. CLI_DONE at the end. */
+bp_status read_piped_line(piped_lines *lines, const char **line, size_t *length, bp_error *error);
+/* Whether more input, or its end, is there or comes within that time. */
+bool await_piped_line(const piped_lines *lines, uint64_t patience_ns);
+
 /* A chat's messages: messages.c */
 
 typedef struct message_reader message_reader;

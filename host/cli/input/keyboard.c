@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "lines.h"
+#include "keyboard.h"
 
 #define HISTORY_LINES 1000
 #define REPLACEMENT_CHARACTER 0xfffd

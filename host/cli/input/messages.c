@@ -1,9 +1,7 @@
 /* Joins typed or piped lines into a chat's messages. */
 #include <unistd.h>
 
-#include "lines.h"
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#include "keyboard.h"
 
 struct message_reader {
     keyboard *keys; /* null unless the input is a terminal */
@@ -27,7 +25,7 @@ void close_message_reader(message_reader *reader) {
         return;
 
     close_keyboard(reader->keys);
-    free(reader->piped.buffer.bytes);
+    close_piped_lines(&reader->piped);
     free(reader->message.bytes);
     free(reader);
 }
@@ -43,13 +41,6 @@ static bp_status read_line(message_reader *reader, const char **line, size_t *le
         TRY(read_typed_line(reader->keys, reader->message.length > 0, line, length));
     else
         TRY(read_piped_line(&reader->piped, line, length, error));
-
-    /* Files that were joined with cat have a mark at the start of each. */
-    size_t mark_length = strlen(BYTE_ORDER_MARK);
-    if (*length >= mark_length && starts_with(*line, BYTE_ORDER_MARK)) {
-        *line += mark_length;
-        *length -= mark_length;
-    }
 
     while (*length && ((*line)[*length - 1] == '\n' || (*line)[*length - 1] == '\r'))
         --*length;

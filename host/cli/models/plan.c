@@ -1,4 +1,4 @@
-/* backplane plan: shows a preview of a context as text, as JSON or as a drawing. */
+/* backplane plan: shows a preview of an engine as text, as JSON or as a drawing. */
 #include "host/cli/setup/setup.h"
 #include "models.h"
 
@@ -366,13 +366,13 @@ static json_t *json_plan(const shown_graph *decode, const shown_graph *prompt, u
 
 /* The command */
 
-static bp_status show_plan(const command_line *line, bp_context *context, bool draws,
+static bp_status show_plan(const command_line *line, bp_engine *engine, bool draws,
                            bp_error *error) {
     bp_preview *preview;
-    TRY(bp_context_preview(context, &preview, error));
+    TRY(bp_engine_preview(engine, &preview, error));
 
-    const bp_context_report *about = bp_context_about(context);
-    const bp_session *session = bp_context_session(context);
+    const bp_engine_report *about = bp_engine_about(engine);
+    const bp_session *session = bp_engine_session(engine);
     const shown_graph prompt = {session, preview, .index = 0, "prompt", about->batch};
     const shown_graph decode = {session, preview, .index = 1, "decode", 1};
 
@@ -393,9 +393,11 @@ static bp_status show_plan(const command_line *line, bp_context *context, bool d
 
 static bp_status plan(command_line *line, bp_error *error) {
     bool draws = false;
+    uint32_t sequences = 1;
     context_choices choices = {0};
     const option options[] = {
-        {'c', "context", "N", OPTION_COUNT, &choices.length, "tokens that the cache holds (4096)"},
+        CONTEXT_LENGTH_OPTION(choices),
+        {0, "parallel", "N", OPTION_COUNT, &sequences, "texts that run side by side (1)"},
         CONTEXT_OPTIONS(choices),
         {0, "dot", NULL, OPTION_FLAG, &draws, "draw it, for Graphviz"},
         {0}};
@@ -403,10 +405,11 @@ static bp_status plan(command_line *line, bp_error *error) {
 
     runner opened = {0};
     bp_status status = open_runner(line, &choices, BP_PULL_NO_TOKENIZER, &opened, error);
+    opened.options.sequences = MAX(sequences, 1);
     if (status == BP_OK)
-        status = create_context(&opened, 0, error);
+        status = add_engine(&opened, 0, error);
     if (status == BP_OK)
-        status = show_plan(line, opened.context, draws, error);
+        status = show_plan(line, opened.engine, draws, error);
 
     close_runner(&opened);
     return status;

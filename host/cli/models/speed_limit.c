@@ -49,7 +49,7 @@ bp_status measure_devices(bp_host *host, device_rates **rates, bp_error *error) 
 }
 
 /* Shapes are [1, experts or heads, rows, columns]. */
-static work node_work(const bp_partition *graph, const bp_node *node, double cache_length) {
+static work node_work(const bp_partition *graph, const bp_node *node, step_shape step) {
     const bp_tensor *output = bp_tensor_at(graph, node->output);
 
     if (node->op == BP_OP_MATMUL || node->op == BP_OP_MATMUL_INDEXED) {
@@ -69,17 +69,17 @@ static work node_work(const bp_partition *graph, const bp_node *node, double cac
         int64_t head_bytes =
             bp_row_bytes(keys->type, keys->shape[3]) + bp_row_bytes(values->type, values->shape[3]);
         int64_t head_values = keys->shape[3] + values->shape[3];
-        return (work){cache_length * (double)(keys->shape[1] * head_bytes),
-                      cache_length * (double)(bp_tensor_rows(output) * head_values)};
+        return (work){step.cache_length * step.sequences * (double)(keys->shape[1] * head_bytes),
+                      step.cache_length * (double)(bp_tensor_rows(output) * head_values)};
     }
     return (work){0};
 }
 
 static work partition_work(const bp_partition *graph, const bp_partition_report *part,
-                           double cache_length) {
+                           step_shape step) {
     work total = {0};
     for (uint32_t i = 0; i < part->node_count; i++) {
-        work one = node_work(graph, bp_node_at(graph, part->first_node + i), cache_length);
+        work one = node_work(graph, bp_node_at(graph, part->first_node + i), step);
         total.bytes_read += one.bytes_read;
         total.multiply_adds += one.multiply_adds;
     }
@@ -103,7 +103,7 @@ static const device_rates *find_rates(const device_rates *rates, const char *dev
     return rates;
 }
 
-double speed_limit(const bp_graph *graph, const device_rates *rates, double cache_length) {
+double speed_limit(const bp_graph *graph, const device_rates *rates, step_shape step) {
     const bp_partition *contents = bp_graph_contents(graph);
     double seconds = 0;
     for (uint32_t i = 0; bp_graph_partition(graph, i); i++) {
@@ -113,12 +113,13 @@ double speed_limit(const bp_graph *graph, const device_rates *rates, double cach
             return 0;
 
         /* Reading and multiplying overlap, so the slower decides. */
-        work needed = partition_work(contents, part, cache_length);
+        work needed = partition_work(contents, part, step);
         seconds += MAX(needed.bytes_read / (double)device->memory_rate,
                        needed.multiply_adds / (double)device->compute_rate);
     }
 
     if (seconds <= 0)
         return 0;
-    return count_tokens(contents) / seconds;
+    /* A graph may have rows to spare, or hold only the end of a long prompt. */
+    return MIN(count_tokens(contents), (double)step.sequences * step.tokens) / seconds;
 }

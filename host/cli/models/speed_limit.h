@@ -14,8 +14,13 @@ typedef struct {
  * memory never adds to the model's. The caller frees *rates. */
 bp_status measure_devices(bp_host *host, device_rates **rates, bp_error *error);
 
-/* Tokens a second, counting only matrix products and attention over `cache_length` tokens. It is 0
- * if a device's rates are unknown. */
-double speed_limit(const bp_graph *graph, const device_rates *rates, double cache_length);
+typedef struct {
+    uint32_t sequences, tokens; /* the tokens are each sequence's */
+    double cache_length;        /* likewise */
+} step_shape;
+
+/* Tokens a second, counting only matrix products and attention. It is 0 if a device's rates are
+ * unknown. */
+double speed_limit(const bp_graph *graph, const device_rates *rates, step_shape step);
 
 #endif

@@ -46,25 +46,39 @@ static bp_status compare_partition(void *user, const bp_partition_values *values
     return BP_OK;
 }
 
-static bp_status run_pass(bp_context *context, token_list prompt, verify_pass *pass,
+static bp_status feed(bp_engine *engine, bp_sequence *sequence, const int32_t *ids, size_t count,
+                      bp_error *error) {
+    int32_t likeliest;
+    const bp_feed tokens = {.size = sizeof tokens,
+                            .rows = 1,
+                            .sequence = sequence,
+                            .ids = ids,
+                            .count = count,
+                            .likeliest = &likeliest};
+    return bp_engine_feed(engine, &tokens, 1, error);
+}
+
+static bp_status run_pass(bp_engine *engine, const bp_prompt *prompt, verify_pass *pass,
                           bp_error *error) {
     bp_observer observer = {.size = sizeof observer,
                             .flags = pass->by_node ? BP_OBSERVE_EACH_NODE : 0,
                             .values = compare_partition,
                             .user = pass};
-    TRY(bp_session_observe(bp_context_session(context), &observer, error));
+    TRY(bp_session_observe(bp_engine_session(engine), &observer, error));
 
-    const float *logits;
-    TRY(bp_context_feed(context, prompt.ids, prompt.count, 1, &logits, error));
-    if (prompt.count < bp_context_about(context)->length)
-        TRY(bp_context_feed(context, prompt.ids, 1, 1, &logits, error));
-    return bp_context_rewind(context, 0, error);
+    bp_sequence *sequence;
+    TRY(bp_sequence_create(engine, &sequence, error));
+    bp_status status = feed(engine, sequence, prompt->ids, prompt->count, error);
+    if (status == BP_OK && prompt->count < bp_engine_about(engine)->length)
+        status = feed(engine, sequence, prompt->ids, 1, error);
+    bp_sequence_destroy(sequence);
+    return status;
 }
 
-bp_status verify_run(bp_context *context, token_list prompt, bp_error *error) {
+bp_status verify_run(bp_engine *engine, const bp_prompt *prompt, bp_error *error) {
     verify_pass partitions = {.by_node = false}, nodes = {.by_node = true};
-    TRY(run_pass(context, prompt, &partitions, error));
-    TRY(run_pass(context, prompt, &nodes, error));
+    TRY(run_pass(engine, prompt, &partitions, error));
+    TRY(run_pass(engine, prompt, &nodes, error));
 
     if (*partitions.first_difference.message)
         return FAIL(error, BP_FAILED,
@@ -75,5 +89,5 @@ bp_status verify_run(bp_context *context, token_list prompt, bp_error *error) {
 
     note("verified: %ju partitions and %ju nodes match the reference",
          (uintmax_t)partitions.compared, (uintmax_t)nodes.compared);
-    return bp_session_observe(bp_context_session(context), NULL, error);
+    return bp_session_observe(bp_engine_session(engine), NULL, error);
 }

@@ -4,7 +4,7 @@
 
 #include "host/cli/setup/setup.h"
 
-/* Runs the prompt, and leaves the context empty. */
-bp_status verify_run(bp_context *context, token_list prompt, bp_error *error);
+/* Runs the prompt in sequences of its own. The engine must be idle. */
+bp_status verify_run(bp_engine *engine, const bp_prompt *prompt, bp_error *error);
 
 #endif

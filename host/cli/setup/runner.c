@@ -1,4 +1,4 @@
-/* Gives a model a tokenizer, and a context on the host's devices. */
+/* Gives a model a tokenizer, and an engine on the host's devices. */
 #include <strings.h>
 
 #include "setup.h"
@@ -55,17 +55,8 @@ bp_sampler_options default_sampling(void) {
 
 bp_status open_runner(const command_line *line, const context_choices *choices, uint32_t pull_flags,
                       runner *opened, bp_error *error) {
-    bp_context_options *options = &opened->options;
-    *options = (bp_context_options){
-        .size = sizeof *options, .length = choices->length, .batch = choices->batch};
-    if (choices->no_mmap)
-        options->flags |= BP_CONTEXT_NO_MMAP;
-    if (choices->all_logits)
-        options->flags |= BP_CONTEXT_ALL_LOGITS;
-    if (choices->precision)
-        TRY(choose_precision(choices->precision, &options->activations, error));
-    if (choices->cache)
-        TRY(choose_cache(choices->cache, &options->cache, error));
+    TRY(choose_engine_options(choices, &opened->options, error));
+    opened->options.sequences = 1;
 
     /* A download would try the tokenizer as the file describes it, which the user overrides. */
     if (choices->pre_tokenizer)
@@ -86,24 +77,35 @@ bp_status open_tokenizer(runner *opened, const char *pre_tokenizer, bp_error *er
     return BP_OK;
 }
 
-bp_status create_context(runner *opened, uint64_t wanted_length, bp_error *error) {
-    bp_context_options options = opened->options;
-    TRY(bp_context_create(opened->host, opened->model, &options, &opened->context, error));
+bp_status shorten_context(runner *opened, uint64_t most, bp_error *error) {
+    if (opened->options.length)
+        return BP_OK;
 
-    const bp_context_report *about = bp_context_about(opened->context);
+    bp_engine *unloaded;
+    TRY(bp_engine_create(NULL, opened->model, NULL, &unloaded, error));
+    opened->options.length = (uint32_t)MIN(most, bp_engine_about(unloaded)->trained_length);
+    bp_engine_destroy(unloaded);
+    return BP_OK;
+}
+
+bp_status add_engine(runner *opened, uint64_t wanted_length, bp_error *error) {
+    bp_engine_options options = opened->options;
+    options.tokenizer = opened->tokenizer;
+    TRY(bp_engine_create(opened->host, opened->model, &options, &opened->engine, error));
+
+    const bp_engine_report *about = bp_engine_about(opened->engine);
     if (about->length > about->trained_length)
         note("warning: the model was trained on %u tokens; past that its text will suffer",
              about->trained_length);
 
-    /* Only a context tells the default and the trained length, so this takes a second one. */
+    /* Only an engine tells what fits, so this takes a second one. */
     uint32_t length = (uint32_t)MIN(wanted_length, about->trained_length);
     if (options.length || length <= about->length)
         return BP_OK;
 
-    bp_context_destroy(opened->context);
-    opened->context = NULL;
+    bp_engine_destroy(opened->engine);
     options.length = length;
-    return bp_context_create(opened->host, opened->model, &options, &opened->context, error);
+    return bp_engine_create(opened->host, opened->model, &options, &opened->engine, error);
 }
 
 static void describe_placement(const bp_session *session, char *text, size_t size) {
@@ -120,32 +122,42 @@ static void describe_placement(const bp_session *session, char *text, size_t siz
     }
 }
 
-bp_status load_context(const runner *opened, bp_error *error) {
+bp_status load_engine(const runner *opened, bp_error *error) {
     uint64_t start = now_ns();
-    TRY(bp_context_load(opened->context, error));
+    TRY(bp_engine_load(opened->engine, error));
     double seconds = (double)(now_ns() - start) * 1e-9;
 
     char placement[512];
-    describe_placement(bp_context_session(opened->context), placement, sizeof placement);
+    describe_placement(bp_engine_session(opened->engine), placement, sizeof placement);
     note("%s on %s, loaded in %.2f s", bp_model_about(opened->model)->architecture, placement,
          seconds);
     return BP_OK;
 }
 
+void close_engine(runner *opened) {
+    bp_engine_destroy(opened->engine);
+    opened->engine = NULL;
+}
+
 void close_runner(runner *opened) {
-    bp_context_destroy(opened->context);
+    close_engine(opened);
     bp_tokenizer_destroy(opened->tokenizer);
     bp_model_close(opened->model);
     bp_host_close(opened->host);
 }
 
-json_t *json_devices_used(const bp_context *context) {
-    const bp_session *session = bp_context_session(context);
+json_t *json_devices_used(bp_engine *engine) {
+    bp_error ignored;
+    bp_engine_layout *layout;
+    if (bp_engine_get_layout(engine, &layout, &ignored) != BP_OK)
+        return NULL;
+
     json_t *names = json_array();
-    for (uint32_t i = 0; bp_session_usage(session, i); i++) {
-        const bp_usage *usage = bp_session_usage(session, i);
+    for (uint32_t i = 0; i < layout->device_count; i++) {
+        const bp_usage *usage = layout->devices[i];
         if (usage->nodes_run || usage->weight_bytes)
             json_array_append_new(names, json_text(usage->device));
     }
+    bp_free(layout);
     return names;
 }

@@ -1,4 +1,4 @@
-/* Opens a model, its tokenizer and a context as a command line asks, and guards their files. */
+/* Opens a model, its tokenizer and an engine as a command line asks, and guards their files. */
 #ifndef CLI_SETUP_H
 #define CLI_SETUP_H
 
@@ -29,6 +29,9 @@ typedef struct {
 } context_choices;
 
 // clang-format off
+#define CONTEXT_LENGTH_OPTION(choices) \
+    {'c', "context", "N", OPTION_COUNT, &(choices).length, \
+     "the most tokens in a text (the trained length, or what fits)"}
 #define CONTEXT_OPTIONS(choices) \
     {'b', "batch", "N", OPTION_COUNT, &(choices).batch, \
      "tokens computed at once (512, or more if weights stream)"}, \
@@ -51,18 +54,22 @@ typedef struct {
     bp_host *host;
     bp_model *model;
     bp_tokenizer *tokenizer; /* for a command that opens one */
-    bp_context *context;
-    bp_context_options options;
+    bp_engine *engine;
+    bp_engine_options options; /* for one sequence, unless the command changes them */
 } runner;
 
 /* Checks the choices, and opens the host and the model. */
 bp_status open_runner(const command_line *line, const context_choices *choices, uint32_t pull_flags,
                       runner *opened, bp_error *error);
-/* Loads nothing yet. If no length was chosen, the context grows past the default to hold
- * `wanted_length` tokens, as far as the model's training allows. */
-bp_status create_context(runner *opened, uint64_t wanted_length, bp_error *error);
+/* If no length was chosen, chooses `most` tokens, or the trained length if that is less. */
+bp_status shorten_context(runner *opened, uint64_t most, bp_error *error);
+/* Loads nothing yet. If no length was chosen, and fewer than `wanted_length` tokens fit, the
+ * context grows to hold them all the same, as far as the model's training allows. */
+bp_status add_engine(runner *opened, uint64_t wanted_length, bp_error *error);
 /* Loads the weights, and notes where they went. */
-bp_status load_context(const runner *opened, bp_error *error);
+bp_status load_engine(const runner *opened, bp_error *error);
+/* For a command whose template must outlive the engine, and not the tokenizer. */
+void close_engine(runner *opened);
 void close_runner(runner *opened);
 
 /* `pre_tokenizer` is null unless this option is given. Prints the tokenizer's warning, if any. */
@@ -72,8 +79,8 @@ bp_status open_tokenizer(runner *opened, const char *pre_tokenizer, bp_error *er
     {0, "pre-tokenizer", "NAME", OPTION_TEXT, &(name), "replace a GGUF file's tokenizer.ggml.pre"}
 // clang-format on
 
-/* The names of the devices that hold weights or have computed. */
-json_t *json_devices_used(const bp_context *context);
+/* The names of the devices that hold weights or have computed. Null if memory ran out. */
+json_t *json_devices_used(bp_engine *engine);
 
 /* Outputs: outputs.c */
 
