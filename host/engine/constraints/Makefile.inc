@@ -1,5 +1,44 @@
 host_libmodel_la_SOURCES += \
 	host/engine/constraints/constraints.h \
+	host/engine/constraints/gbnf.c \
+	host/engine/constraints/matcher.c \
+	host/engine/constraints/matching/alphabet.c \
+	host/engine/constraints/matching/closure.c \
+	host/engine/constraints/matching/masks.c \
+	host/engine/constraints/matching/matching.h \
+	host/engine/constraints/matching/program.c \
+	host/engine/constraints/matching/states.c \
+	host/engine/constraints/matching/states.h \
+	host/engine/constraints/matching/token_trie.c \
+	host/engine/constraints/patterns/automata.c \
+	host/engine/constraints/patterns/automata.h \
+	host/engine/constraints/patterns/patterns.c \
 	host/engine/constraints/patterns/patterns.h \
+	host/engine/constraints/patterns/regex.h \
+	host/engine/constraints/patterns/regex_automaton.c \
+	host/engine/constraints/patterns/regex_classes.c \
+	host/engine/constraints/patterns/regex_parser.c \
+	host/engine/constraints/phrases/analysis.c \
+	host/engine/constraints/phrases/characters.c \
+	host/engine/constraints/phrases/characters.h \
+	host/engine/constraints/phrases/grammar.c \
+	host/engine/constraints/phrases/grammar.h \
+	host/engine/constraints/phrases/interner.c \
+	host/engine/constraints/phrases/interner.h \
+	host/engine/constraints/phrases/phrases.c \
 	host/engine/constraints/phrases/phrases.h \
-	host/engine/constraints/schema/schema.h
+	host/engine/constraints/phrases/spelling.c \
+	host/engine/constraints/schema/conjunctions.c \
+	host/engine/constraints/schema/containers.c \
+	host/engine/constraints/schema/formats.c \
+	host/engine/constraints/schema/judging.c \
+	host/engine/constraints/schema/keywords.c \
+	host/engine/constraints/schema/numbers.c \
+	host/engine/constraints/schema/overlap.c \
+	host/engine/constraints/schema/places.c \
+	host/engine/constraints/schema/reader.h \
+	host/engine/constraints/schema/schema.c \
+	host/engine/constraints/schema/schema.h \
+	host/engine/constraints/schema/strings.c \
+	host/engine/constraints/store.c \
+	host/engine/constraints/store.h
