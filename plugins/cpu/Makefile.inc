@@ -3,7 +3,9 @@ cpu_sources = \
 	plugins/cpu/dispatch.c \
 	plugins/cpu/limits.c \
 	plugins/cpu/memory.c \
-	plugins/cpu/ops/attention.c \
+	plugins/cpu/ops/attention/attention.c \
+	plugins/cpu/ops/attention/schedule.c \
+	plugins/cpu/ops/attention/schedule.h \
 	plugins/cpu/ops/convolutions.c \
 	plugins/cpu/ops/elementwise.c \
 	plugins/cpu/ops/images.c \
@@ -37,7 +39,10 @@ cpu_sources = \
 
 # These are compiled once for each instruction set.
 cpu_kernel_sources = \
-	plugins/cpu/kernels/attend.c \
+	plugins/cpu/kernels/attention/few.c \
+	plugins/cpu/kernels/attention/many.c \
+	plugins/cpu/kernels/attention/tiles.c \
+	plugins/cpu/kernels/attention/tiles.h \
 	plugins/cpu/kernels/elementwise.c \
 	plugins/cpu/kernels/kernels.h \
 	plugins/cpu/kernels/level.h \

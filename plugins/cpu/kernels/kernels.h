@@ -106,11 +106,16 @@ typedef struct {
 /* A partial result is the weighted sum of values, and after it these. */
 enum { PARTIAL_LARGEST_SCORE, PARTIAL_TOTAL_WEIGHT, PARTIAL_EXTRAS };
 
-static inline int64_t attention_workspace_floats(int64_t key_size, int64_t value_size,
-                                                 int64_t heads) {
-    int64_t both = ROUND_UP(key_size, MOST_LANES) + ROUND_UP(value_size, MOST_LANES);
-    int64_t queries = MAX(ROUND_UP(heads, MOST_LANES), MOST_ATTENTION_QUERIES);
-    return both * (ATTENTION_KEYS + queries) + queries * (ATTENTION_KEYS + PARTIAL_EXTRAS);
+/* Floats from one decoded row to the next. At a power of two, a column's rows would crowd into a
+ * few sets of the L1 cache. */
+static inline int64_t attention_pitch(int64_t size) {
+    return ROUND_UP(size, MOST_LANES) + MOST_LANES;
+}
+
+static inline int64_t attention_workspace_floats(int64_t key_size, int64_t value_size) {
+    int64_t rows = ATTENTION_KEYS + 1 + MOST_ATTENTION_QUERIES;
+    return rows * (attention_pitch(key_size) + attention_pitch(value_size)) +
+           (int64_t)MOST_ATTENTION_QUERIES * (ATTENTION_KEYS + PARTIAL_EXTRAS);
 }
 
 /* Convolutions and recurrences --------------------------------------------------------------- */

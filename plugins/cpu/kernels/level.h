@@ -24,7 +24,7 @@ void LEVEL(round_activations)(const block_extras *extras, const float *x, int64_
                               activation_block *blocks);
 void LEVEL(widen_activations)(activation_block *blocks, int64_t count);
 
-/* attend.c */
+/* attention/ */
 void LEVEL(attend)(const attention_job *job);
 
 /* state_space.c */
