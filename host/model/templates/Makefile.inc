@@ -21,6 +21,7 @@ host_libmodel_la_SOURCES += \
 	host/model/templates/interpreter/scopes.h \
 	host/model/templates/losses.c \
 	host/model/templates/shapes.c \
+	host/model/templates/templates.h \
 	host/model/templates/syntax/expressions.c \
 	host/model/templates/syntax/lexer.c \
 	host/model/templates/syntax/parser.c \

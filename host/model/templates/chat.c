@@ -107,6 +107,7 @@ typedef struct {
     const parsed_template *template;
     const json_t *conversation;
     unsigned shape;
+    bool trusts_replies;
 
     template_engine renderer; /* owns the text and the origins */
     prompt_losses losses;
@@ -115,10 +116,12 @@ typedef struct {
 } rendering;
 
 /* Blanks can't forge a token, and some tokens start with the space before them. */
-static text_origin origin_of_character(character c) {
+static text_origin origin_of_character(character c, bool trusts_replies) {
     if (label_of(c) == TEMPLATE_LABEL || code_of(c) == ' ')
         return ORIGIN_TEMPLATE;
-    return label_of(c) / LABELS_PER_KIND == PART_REPLY ? ORIGIN_REPLY : ORIGIN_MESSAGE;
+    if (trusts_replies && label_of(c) / LABELS_PER_KIND == PART_REPLY)
+        return ORIGIN_REPLY;
+    return ORIGIN_MESSAGE;
 }
 
 static void render(template_engine *engine, void *user) {
@@ -135,7 +138,8 @@ static void render(template_engine *engine, void *user) {
     size_t length = 0;
     for (size_t i = 0; i < prompt.length; i++) {
         size_t size = encode_character(prompt.chars[i], bytes + length);
-        memset(job->origins + length, origin_of_character(prompt.chars[i]), size);
+        memset(job->origins + length, origin_of_character(prompt.chars[i], job->trusts_replies),
+               size);
         length += size;
     }
     job->text = (text_span){bytes, length};
@@ -245,10 +249,12 @@ static bp_status choose_template(const bp_chat_template *chat, const json_t *con
     return check_parsed(*chosen, error);
 }
 
-static bp_status render_json(const bp_chat_template *chat, json_t *conversation, bp_prompt **prompt,
-                             bp_error *error) {
-    rendering job = {.tokenizer = chat->tokenizer, .conversation = conversation};
-    TRY(check_conversation(conversation, error));
+bp_status render_conversation(const bp_chat_template *chat, json_t *conversation,
+                              bool trusts_replies, bp_prompt **prompt, bp_error *error) {
+    rendering job = {.tokenizer = chat->tokenizer,
+                     .conversation = conversation,
+                     .trusts_replies = trusts_replies};
+    *prompt = NULL;
     TRY(choose_template(chat, conversation, &job.template, error));
     if (continues_final_message(conversation))
         TRY(mark_final_message(conversation, error));
@@ -261,18 +267,43 @@ static bp_status render_json(const bp_chat_template *chat, json_t *conversation,
     return status;
 }
 
-bp_status bp_chat_render(const bp_chat_template *chat, const char *conversation, bp_prompt **prompt,
-                         bp_error *error) {
+bp_status read_conversation(const char *text, json_t **conversation, bp_error *error) {
     json_error_t problem;
-    json_t *root = json_loads(conversation, JSON_ALLOW_NUL, &problem);
-    *prompt = NULL;
+    json_t *root = json_loads(text, JSON_ALLOW_NUL, &problem);
+    *conversation = NULL;
     if (!root && !problem.text[0])
         return NO_MEMORY(error);
     if (!root)
         return FAIL(error, BP_INVALID, "the messages aren't valid JSON: line %d: %s", problem.line,
                     problem.text);
 
-    bp_status status = render_json(chat, root, prompt, error);
+    bp_status status = check_conversation(root, error);
+    if (status == BP_OK)
+        *conversation = root;
+    else
+        json_decref(root);
+    return status;
+}
+
+bp_status bp_chat_render(const bp_chat_template *chat, const char *conversation, bp_prompt **prompt,
+                         bp_error *error) {
+    json_t *root;
+    *prompt = NULL;
+    TRY(read_conversation(conversation, &root, error));
+
+    bp_status status = render_conversation(chat, root, true, prompt, error);
     json_decref(root);
     return status;
+}
+
+bool template_mentions(const bp_chat_template *chat, const char *text) {
+    return (chat->plain.source && strstr(chat->plain.source, text)) ||
+           (chat->with_tools.source && strstr(chat->with_tools.source, text));
+}
+
+bool template_quotes(const bp_chat_template *chat, const char *word) {
+    char in_single[64], in_double[64];
+    format_into(in_single, sizeof in_single, "'%s'", word);
+    format_into(in_double, sizeof in_double, "\"%s\"", word);
+    return template_mentions(chat, in_single) || template_mentions(chat, in_double);
 }

@@ -15,8 +15,7 @@ bool continues_final_message(const json_t *conversation) {
     return json_is_true(setting) || json_string_length(setting);
 }
 
-/* The field that the setting names, or else the content. Of a list of parts, the last text. */
-static json_t *find_unfinished_text(const json_t *conversation) {
+json_t *find_unfinished_text(const json_t *conversation) {
     const json_t *messages = messages_of(conversation);
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     const char *field = json_text_at(conversation, SETTING);

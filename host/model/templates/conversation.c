@@ -47,7 +47,22 @@ static value convert_part(template_engine *engine, const json_t *part, unsigned 
     return converted;
 }
 
+static value convert_text(template_engine *engine, const json_t *text, unsigned label) {
+    const char *start = json_string_value(text);
+    const char *end = start + json_string_length(text);
+    text_buffer out = {0};
+    for (bool is_own = false; start < end; is_own = !is_own) {
+        const char *mark = memchr(start, *OWN_TEXT_MARK, (size_t)(end - start));
+        size_t length = (size_t)((mark ? mark : end) - start);
+        put_utf8(engine, &out, start, length, is_own ? TEMPLATE_LABEL : label);
+        start += length + 1;
+    }
+    return STRING(string_in(&out));
+}
+
 static value convert_content(template_engine *engine, const json_t *content, unsigned label) {
+    if (json_is_string(content))
+        return convert_text(engine, content, label);
     if (!json_is_array(content))
         return value_from_json(engine, content, label);
 
@@ -64,8 +79,7 @@ static value convert_role(template_engine *engine, const json_t *role) {
     return value_from_json(engine, role, is_plain ? TEMPLATE_LABEL : FOREIGN_LABEL);
 }
 
-/* Null if the message has none. */
-static const json_t *reasoning_of(const json_t *message) {
+const json_t *reasoning_of(const json_t *message) {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const json_t *reasoning = json_object_get(message, names[i]);

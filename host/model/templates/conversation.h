@@ -1,5 +1,4 @@
-/* Chat templates: from a conversation to a model's prompt. What this folder offers is public, in
- * <backplane/model/chat.h>; only its own files include this header.
+/* How a conversation reaches a template. Only this folder's own files include this header.
  *
  * The subfolders are a Jinja engine. Their includes run interpreter -> builtins, syntax -> values.
  *
@@ -9,7 +8,7 @@
 #ifndef TEMPLATES_CONVERSATION_H
 #define TEMPLATES_CONVERSATION_H
 
-#include "host/model/text/text.h"
+#include "templates.h"
 #include "values/values.h"
 
 /* A label is a kind of part, and a number that counts the parts of that kind. */
@@ -45,8 +44,6 @@ enum {
 };
 
 /* conversation.c */
-/* A conversation is a list of messages, or an object with one. Null if it is neither. */
-const json_t *messages_of(const json_t *conversation);
 part_kind kind_of_message(const json_t *message);
 /* The text of one part of a message's content; null if it is another kind of part. */
 const json_t *text_of_part(const json_t *part);
@@ -63,7 +60,6 @@ value gather_variables(template_engine *engine, const json_t *conversation, cons
                        unsigned shape);
 
 /* continuation.c */
-bool continues_final_message(const json_t *conversation);
 /* Changes the conversation, so that cut_at_mark can find the end of its last message. */
 bp_status mark_final_message(json_t *conversation, bp_error *error);
 string cut_at_mark(template_engine *engine, string prompt);

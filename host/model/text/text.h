@@ -1,5 +1,5 @@
 /* Tokenizers. Most of what this folder offers is public, in <backplane/model/tokens.h>; this header
- * has the rest, for chat templates and for writing GGUF files.
+ * has the rest, for chat templates, for parsing replies and for writing GGUF files.
  *
  * Text goes through the same stages as in the `tokenizers` library: it is cut at added tokens,
  * normalized, split by the pre-tokenizer (steps/), and merged into tokens (vocabulary/). */
@@ -10,6 +10,7 @@
 #include "vocabulary/origin.h"
 
 #define LONGEST_TEMPLATE MIB
+#define LONGEST_MARKER 64 /* in bytes, of those that structure a reply */
 
 /* Tokenizes a rendered chat template, with BOS in front if the model wants it. `origins` holds a
  * text_origin for each byte. Free the ids. */
@@ -24,6 +25,24 @@ const json_t *named_tokens(const bp_tokenizer *tokenizer);
 bp_status read_chat_templates(const bp_model *model, json_t **templates, bp_error *error);
 
 const bp_model *model_of_tokenizer(const bp_tokenizer *tokenizer);
+/* Whether it puts a space before a text. */
+bool adds_prefix(const bp_tokenizer *tokenizer);
+
+typedef struct {
+    text_span spelling;
+    bool is_control; /* text from a conversation never becomes it */
+    bool is_special; /* it stands for no text */
+    bool is_shown;   /* a text stream gives its bytes */
+} token_traits;
+
+/* All false for an id that has no token. */
+token_traits traits_of_token(const bp_tokenizer *tokenizer, int32_t id);
+/* The longest control token whose spelling starts the text, or -1. */
+int32_t control_token_at(const bp_tokenizer *tokenizer, text_span text);
+/* Whether the text starts with one of the usual spellings of a turn's end. */
+bool starts_with_end_spelling(text_span text);
+/* Whether the stream is holding back the start of a character. */
+bool is_within_character(const bp_text_stream *stream);
 
 /* Describes a folder's tokenizer and chat templates as GGUF keys, with one token for each of the
  * model's `vocabulary_size` logits, or with 0 all that it has. The caller releases the object. A

@@ -104,14 +104,6 @@ static void push_reply_byte(bp_text_stream *stream, uint8_t byte) {
     push_byte(stream, byte);
 }
 
-static bool is_shown(const token *entry) {
-    if (entry->flags & TOKEN_ENDS)
-        return false;
-
-    return entry->kind == TOKEN_NORMAL || entry->kind == TOKEN_ADDED || entry->kind == TOKEN_BYTE ||
-           entry->flags & TOKEN_MARKS_REPLY;
-}
-
 static const char *take_text(bp_text_stream *stream, size_t *length) {
     stream->text[stream->length] = 0;
     *length = stream->length;
@@ -122,7 +114,7 @@ static const char *take_text(bp_text_stream *stream, size_t *length) {
 const char *bp_text_stream_push(bp_text_stream *stream, int32_t id, size_t *length) {
     size_t count;
     const char *bytes = bp_token_bytes(stream->tokenizer, id, &count);
-    if (bytes && is_shown(&stream->tokenizer->words.tokens[id]))
+    if (traits_of_token(stream->tokenizer, id).is_shown)
         for (size_t i = 0; i < count; i++)
             push_reply_byte(stream, (uint8_t)bytes[i]);
 
@@ -132,4 +124,8 @@ const char *bp_text_stream_push(bp_text_stream *stream, int32_t id, size_t *leng
 const char *bp_text_stream_finish(bp_text_stream *stream, size_t *length) {
     give_up_pending(stream);
     return take_text(stream, length);
+}
+
+bool is_within_character(const bp_text_stream *stream) {
+    return stream->pending_count > 0;
 }

@@ -110,6 +110,38 @@ int bp_token_is_end(const bp_tokenizer *tokenizer, int32_t id) {
     return checked_token(words, id) != NO_TOKEN && words->tokens[id].flags & TOKEN_ENDS;
 }
 
+token_traits traits_of_token(const bp_tokenizer *tokenizer, int32_t id) {
+    const vocabulary *words = &tokenizer->words;
+    if (checked_token(words, id) == NO_TOKEN)
+        return (token_traits){.spelling = {"", 0}};
+
+    const token *entry = &words->tokens[id];
+    bool is_text =
+        entry->kind == TOKEN_NORMAL || entry->kind == TOKEN_ADDED || entry->kind == TOKEN_BYTE;
+    return (token_traits){.spelling = spelling_of(words, id),
+                          .is_control = entry->flags & TOKEN_STEERS,
+                          .is_special = !is_text || entry->flags & TOKEN_ENDS,
+                          .is_shown = !(entry->flags & TOKEN_ENDS) &&
+                                      (is_text || entry->flags & TOKEN_MARKS_REPLY)};
+}
+
+int32_t control_token_at(const bp_tokenizer *tokenizer, text_span text) {
+    const vocabulary *words = &tokenizer->words;
+    for (size_t length = MIN(text.length, LONGEST_MARKER); length > 1; length--) {
+        int32_t id = find_token(words, (text_span){text.bytes, length});
+        if (id != NO_TOKEN && words->tokens[id].flags & TOKEN_STEERS)
+            return id;
+    }
+    return NO_TOKEN;
+}
+
+bool starts_with_end_spelling(text_span text) {
+    for (const char *const *spelling = end_spellings; *spelling; spelling++)
+        if (span_starts_with(text, *spelling))
+            return true;
+    return false;
+}
+
 int32_t bp_token_bos(const bp_tokenizer *tokenizer) {
     return tokenizer->bos;
 }

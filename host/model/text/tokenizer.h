@@ -53,8 +53,6 @@ const char *infer_pre_tokenizer(bp_tokenizer *tokenizer, bool is_named_default);
 /* tokenizer.c. Does nothing for NO_TOKEN. */
 bp_status name_token(bp_tokenizer *tokenizer, const char *name, int32_t id, bp_error *error);
 void remove_null_names(bp_tokenizer *tokenizer);
-/* Whether it puts a space before a text. */
-bool adds_prefix(const bp_tokenizer *tokenizer);
 
 static inline text_span span_of_json(const json_t *string) {
     const char *bytes = json_string_value(string);

@@ -124,6 +124,7 @@ const merge_rule *find_merge(const vocabulary *words, int32_t left, int32_t righ
 bp_status list_merges(const vocabulary *words, merge_rule **rules, size_t *count, bp_error *error);
 
 /* markers.c: what tokens mean in a chat, which files often leave unsaid. */
+extern const char *const end_spellings[]; /* null at the end */
 /* Makes control tokens of the turn markers that a converter typed as something else. */
 void retype_markers(vocabulary *words);
 /* Sets TOKEN_ENDS where a spelling implies it, and then TOKEN_STEERS and TOKEN_MARKS_REPLY. */
