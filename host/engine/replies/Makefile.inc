@@ -1,5 +1,45 @@
 host_libmodel_la_SOURCES += \
+	host/engine/replies/binding/argument_grammar.c \
+	host/engine/replies/binding/bans.c \
+	host/engine/replies/binding/binding.c \
+	host/engine/replies/binding/binding.h \
+	host/engine/replies/binding/markers.c \
+	host/engine/replies/binding/reasoning_limit.c \
+	host/engine/replies/binding/reply_grammar.c \
+	host/engine/replies/binding/rules.h \
+	host/engine/replies/formats/formats.h \
+	host/engine/replies/formats/marked_text.c \
+	host/engine/replies/formats/patterns.c \
+	host/engine/replies/formats/tools.c \
+	host/engine/replies/language.c \
+	host/engine/replies/language.h \
+	host/engine/replies/parsing/arguments.c \
+	host/engine/replies/parsing/arguments.h \
+	host/engine/replies/parsing/calls.c \
+	host/engine/replies/parsing/literals.c \
+	host/engine/replies/parsing/parser.c \
+	host/engine/replies/parsing/parsing.h \
+	host/engine/replies/parsing/priming.c \
+	host/engine/replies/parsing/settling.c \
+	host/engine/replies/parsing/steps.h \
+	host/engine/replies/prompts/adapting.c \
+	host/engine/replies/prompts/editing.c \
+	host/engine/replies/prompts/editing.h \
+	host/engine/replies/prompts/history.c \
+	host/engine/replies/prompts/messages.c \
+	host/engine/replies/prompts/plain.c \
+	host/engine/replies/prompts/prompts.h \
+	host/engine/replies/prompts/spelled_tools.c \
+	host/engine/replies/recognition/cutting.c \
+	host/engine/replies/recognition/deriving.c \
+	host/engine/replies/recognition/habits.c \
+	host/engine/replies/recognition/known.c \
+	host/engine/replies/recognition/probes.c \
+	host/engine/replies/recognition/probes.h \
+	host/engine/replies/recognition/recognition.h \
 	host/engine/replies/replies.h \
 	host/engine/replies/reply.c \
+	host/engine/replies/reply.h \
+	host/engine/replies/starting.c \
 	host/engine/replies/stops.c \
 	host/engine/replies/stops.h

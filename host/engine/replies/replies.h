@@ -1,5 +1,12 @@
 /* The words of a request: it makes the prompt, says which tokens may come next, and turns the
- * tokens that came into text, reasoning and tool calls. It knows no device, and no thread. */
+ * tokens that came into text, reasoning and tool calls. It knows no device, and no thread.
+ * docs/replies.md says what users see of it.
+ *
+ *   formats/      how a model spells its replies, as data
+ *   parsing/      from a reply's text to reasoning, text and calls
+ *   recognition/  from a chat template to its format
+ *   prompts/      from a conversation in OpenAI's shape to what the template wants
+ *   binding/      from a format, tools and a constraint to the tokens that may come next */
 #ifndef ENGINE_REPLIES_H
 #define ENGINE_REPLIES_H
 

@@ -1,147 +1,141 @@
-/* A request's prompt, and its reply as text. */
-#include "stops.h"
-
-struct language {
-    const bp_tokenizer *tokenizer;
-    const bp_chat_template *chat;
-    uint32_t vocabulary_size;
-};
-
-struct reply {
-    const language *words;
-    bool ignores_end;
-    bp_text_stream *stream; /* null without a tokenizer */
-    stop_finder stops;
-};
-
-bp_status create_language(const bp_model *model, const bp_tokenizer *tokenizer,
-                          const bp_chat_template *chat, uint32_t vocabulary_size, language **words,
-                          bp_error *error) {
-    (void)model;
-    *words = NEW_ARRAY(language, 1);
-    if (!*words)
-        return NO_MEMORY(error);
-
-    **words = (language){tokenizer, chat, vocabulary_size};
-    return BP_OK;
-}
-
-void destroy_language(language *words) {
-    free(words);
-}
-
-static bp_status copy_prompt(const int32_t *ids, size_t count, const char *text, bp_prompt **result,
-                             bp_error *error) {
-    size_t length = strlen(text);
-    size_t id_bytes = count * sizeof *ids;
-    bp_prompt *prompt = malloc(sizeof *prompt + id_bytes + length + 1);
-    if (!prompt)
-        return NO_MEMORY(error);
-
-    char *rest = (char *)(prompt + 1);
-    *prompt = (bp_prompt){.ids = memcpy(rest, ids, id_bytes),
-                          .count = count,
-                          .text = memcpy(rest + id_bytes, text, length + 1),
-                          .length = length};
-    *result = prompt;
-    return BP_OK;
-}
-
-static bp_status make_prompt(const language *words, const bp_request_options *options,
-                             bp_prompt **prompt, bp_error *error) {
-    if ((options->ids != NULL) + (options->text != NULL) + (options->conversation != NULL) != 1)
-        return FAIL(error, BP_INVALID, "give exactly one of ids, a text and a conversation");
-    if (options->ids)
-        return copy_prompt(options->ids, options->count, "", prompt, error);
-    if (!words->tokenizer)
-        return FAIL(error, BP_UNSUPPORTED, "the model has no tokenizer, so give the prompt as ids");
-    if (options->conversation && !words->chat)
-        return FAIL(error, BP_UNSUPPORTED, "the model has no chat template");
-    if (options->conversation)
-        return bp_chat_render(words->chat, options->conversation, prompt, error);
-
-    int32_t *ids;
-    size_t count;
-    TRY(bp_tokenize(words->tokenizer, options->text, strlen(options->text),
-                    BP_TOKENIZE_BOS | BP_TOKENIZE_SPECIAL, &ids, &count, error));
-    bp_status status = copy_prompt(ids, count, options->text, prompt, error);
-    bp_free(ids);
-    return status;
-}
-
-static bp_status check_prompt(const language *words, const bp_prompt *prompt, bp_error *error) {
-    if (!prompt->count)
-        return FAIL(error, BP_INVALID, "the prompt is empty");
-
-    for (size_t i = 0; i < prompt->count; i++)
-        if ((uint32_t)prompt->ids[i] >= words->vocabulary_size)
-            return FAIL(error, BP_INVALID, "token %d is outside the model's vocabulary of %u",
-                        prompt->ids[i], words->vocabulary_size);
-    return BP_OK;
-}
-
-static bp_status start_reply(reply *answer, const bp_request_options *options, bp_prompt **prompt,
-                             bp_error *error) {
-    const language *words = answer->words;
-    if (options->constraint_kind || options->tool_choice)
-        return FAIL(error, BP_UNSUPPORTED, "constraints and choices of tools aren't implemented");
-
-    TRY(start_stop_finder(&answer->stops, words->tokenizer, options, error));
-    TRY(make_prompt(words, options, prompt, error));
-    TRY(check_prompt(words, *prompt, error));
-
-    if (words->tokenizer)
-        TRY(bp_text_stream_create(words->tokenizer, &answer->stream, error));
-    if (options->conversation)
-        bp_text_stream_start_reply(answer->stream);
-    return BP_OK;
-}
-
-bp_status create_reply(language *words, const bp_request_options *options, bp_prompt **prompt,
-                       reply **result, bp_error *error) {
-    *prompt = NULL;
-    *result = NULL;
-    reply *answer = NEW_ARRAY(reply, 1);
-    if (!answer)
-        return NO_MEMORY(error);
-
-    answer->words = words;
-    answer->ignores_end = options->flags & BP_REQUEST_IGNORE_END;
-    bp_status status = start_reply(answer, options, prompt, error);
-    if (status != BP_OK) {
-        destroy_reply(answer);
-        bp_free(*prompt);
-        *prompt = NULL;
-        return status;
-    }
-
-    *result = answer;
-    return BP_OK;
-}
-
-void destroy_reply(reply *answer) {
-    if (!answer)
-        return;
-
-    bp_text_stream_destroy(answer->stream);
-    free_stop_finder(&answer->stops);
-    free(answer);
-}
+/* A reply's tokens pass its binding, become text, go through the parser if the prompt was a
+ * conversation, and last through the search for stop strings. */
+#include "reply.h"
 
 bp_status find_allowed_tokens(reply *answer, const uint32_t **allowed, bp_error *error) {
-    (void)answer, (void)error;
     *allowed = NULL;
-    return BP_OK;
+    if (answer->parser && is_reasoning(answer->parser) && !is_within_character(answer->stream))
+        *allowed = find_closing_token(&answer->reasoning);
+    if (*allowed)
+        return BP_OK;
+    return find_bound_tokens(&answer->binding, answer->parser, allowed, error);
+}
+
+/* The way from the parser to the engine's sink. */
+typedef struct {
+    reply *answer;
+    reply_sink sink;
+} reply_outlet;
+
+static bp_status take_parsed(void *user, uint32_t kind, uint32_t call, const char *text,
+                             size_t length, bp_error *error) {
+    const reply_outlet *outlet = user;
+    stop_finder *stops = &outlet->answer->stops;
+    bool is_verbatim = outlet->answer->parser->settings.is_verbatim;
+    if (stops->met)
+        return BP_OK;
+    if (kind == BP_EVENT_TEXT || (kind == BP_EVENT_REASONING && is_verbatim))
+        return pass_text(stops, kind, text, length, outlet->sink, error);
+
+    if (!is_verbatim)
+        TRY(release_held_text(stops, outlet->sink, error));
+    return outlet->sink.take(outlet->sink.user, kind, call, text, length, error);
+}
+
+static bp_status run_parser(reply *answer, reply_ending ending, reply_sink sink, bp_error *error) {
+    reply_outlet outlet = {answer, sink};
+    return parse_pending(answer->parser, ending, (reply_sink){take_parsed, &outlet}, error);
+}
+
+/* There a character that is cut in two is no text, and its replacement would spoil a marker. */
+static bool is_within_markup(const reply_parser *parser) {
+    bool holds_text = without_blanks(unsettled_text(parser)).length;
+    return !parser->settings.is_verbatim && (holds_text || parser->place == IN_ARGUMENTS);
+}
+
+static bp_status end_reply(reply *answer, reply_ending ending, reply_sink sink, bp_error *error) {
+    text_span rest;
+    rest.bytes = bp_text_stream_finish(answer->stream, &rest.length);
+    if (answer->parser) {
+        if (ending == ENDS_HERE || !is_within_markup(answer->parser))
+            add_span(&answer->parser->pending, rest);
+        TRY(run_parser(answer, ending, sink, error));
+    } else {
+        TRY(pass_text(&answer->stops, BP_EVENT_TEXT, rest.bytes, rest.length, sink, error));
+    }
+    return release_held_text(&answer->stops, sink, error);
 }
 
 bp_status cut_reply_short(reply *answer, reply_sink sink, bp_error *error) {
     if (!answer->stream)
         return BP_OK;
+    return end_reply(answer, CUT_SHORT, sink, error);
+}
 
-    size_t length;
-    const char *rest = bp_text_stream_finish(answer->stream, &length);
-    TRY(pass_text(&answer->stops, rest, length, sink, error));
-    return release_held_text(&answer->stops, sink, error);
+static void add_pending_token(reply *answer, int32_t id) {
+    reply_buffer *pending = &answer->parser->pending;
+    text_span text;
+    if (!traits_of_token(answer->words->tokenizer, id).is_control) {
+        text.bytes = bp_text_stream_push(answer->stream, id, &text.length);
+        add_span(pending, text);
+        return;
+    }
+
+    text.bytes = bp_text_stream_finish(answer->stream, &text.length);
+    add_span(pending, text);
+    add_control_token(pending, id);
+
+    /* The stream must know that the reply has begun, to keep a space that follows. */
+    bp_text_stream_push(answer->stream, id, &text.length);
+}
+
+static bp_status parse_token(reply *answer, int32_t id, reply_sink sink, bp_error *error) {
+    reply_parser *parser = answer->parser;
+    bool was_reasoning = is_reasoning(parser);
+    add_pending_token(answer, id);
+    TRY(run_parser(answer, MORE_COMES, sink, error));
+    if (was_reasoning || is_reasoning(parser))
+        count_reasoning_token(&answer->reasoning, id, is_reasoning(parser));
+
+    bool was_bound = parser->is_bound;
+    TRY(follow_parser(&answer->binding, parser, is_within_character(answer->stream), error));
+    if (parser->is_bound && !was_bound)
+        return run_parser(answer, MORE_COMES, sink, error);
+    return BP_OK;
+}
+
+/* Whether a stop may be met where the reply is now. */
+static bool is_searched(const reply_parser *parser) {
+    return !parser || parser->settings.is_verbatim || parser->place == AT_MESSAGE_START ||
+           parser->place == IN_TEXT;
+}
+
+/* A stop that spells a token without text ends the reply before that token. */
+static bool meets_silent_stop(reply *answer, int32_t id) {
+    token_traits traits = traits_of_token(answer->words->tokenizer, id);
+    bool is_parsed = answer->parser && !answer->parser->settings.is_verbatim;
+    bool is_silent = is_parsed ? traits.is_special : !traits.is_shown;
+    return is_silent && is_searched(answer->parser) && find_token_stop(&answer->stops, id);
+}
+
+static bp_status take_token(reply *answer, int32_t id, reply_sink sink, reply_state *state,
+                            bp_error *error) {
+    bool is_end = bp_token_is_end(answer->words->tokenizer, id);
+    if (is_end && !answer->ignores_end) {
+        state->end = BP_END_TOKEN;
+        return end_reply(answer, ENDS_HERE, sink, error);
+    }
+    if (meets_silent_stop(answer, id)) {
+        TRY(end_reply(answer, CUT_SHORT, sink, error));
+        state->stop = find_token_stop(&answer->stops, id);
+        return BP_OK;
+    }
+    if (is_end)
+        return BP_OK;
+
+    TRY(follow_token(&answer->binding, answer->parser, id, error));
+    if (!answer->parser) {
+        size_t length;
+        const char *text = bp_text_stream_push(answer->stream, id, &length);
+        return pass_text(&answer->stops, BP_EVENT_TEXT, text, length, sink, error);
+    }
+
+    TRY(parse_token(answer, id, sink, error));
+    if (answer->parser->place != AFTER_ONLY_CALL)
+        return BP_OK;
+
+    state->end = BP_END_TOKEN;
+    return end_reply(answer, CUT_SHORT, sink, error);
 }
 
 bp_status push_reply_token(reply *answer, int32_t id, reply_sink sink, reply_state *state,
@@ -150,19 +144,14 @@ bp_status push_reply_token(reply *answer, int32_t id, reply_sink sink, reply_sta
     if (!answer->stream)
         return BP_OK;
 
-    if (!answer->ignores_end && bp_token_is_end(answer->words->tokenizer, id)) {
-        state->end = BP_END_TOKEN;
-        return cut_reply_short(answer, sink, error);
-    }
+    TRY(take_token(answer, id, sink, state, error));
+    state->reasoning_tokens = answer->reasoning.tokens;
+    if (answer->stops.met)
+        state->stop = answer->stops.met;
 
-    size_t length;
-    const char *text = bp_text_stream_push(answer->stream, id, &length);
-    if (!length)
-        pass_silent_token(&answer->stops, id);
-    TRY(pass_text(&answer->stops, text, length, sink, error));
-    if (!answer->stops.met)
-        return BP_OK;
-
-    *state = (reply_state){.end = BP_END_STOP, .stop = answer->stops.met};
-    return release_held_text(&answer->stops, sink, error);
+    if (state->stop)
+        state->end = BP_END_STOP;
+    else if (state->end && answer->parser && answer->parser->call_count)
+        state->end = BP_END_CALLS;
+    return BP_OK;
 }

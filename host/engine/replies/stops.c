@@ -24,23 +24,27 @@ static bp_status add_stop(stop_finder *finder, const bp_tokenizer *tokenizer, co
 }
 
 bp_status start_stop_finder(stop_finder *finder, const bp_tokenizer *tokenizer,
-                            const bp_request_options *options, bp_error *error) {
-    if (!options->stop_count)
+                            const bp_request_options *options, const json_t *model_stops,
+                            bp_error *error) {
+    size_t count = options->stop_count + json_array_size(model_stops);
+    if (!count)
         return BP_OK;
     if (!tokenizer)
         return FAIL(error, BP_UNSUPPORTED, "stop strings need the model's tokenizer");
-    if (!options->stops)
+    if (options->stop_count && !options->stops)
         return FAIL(error, BP_INVALID, "stop_count is %u, but stops is null", options->stop_count);
     if (options->stop_count > MOST_STOPS)
         return FAIL(error, BP_INVALID, "%u stop strings are past the limit of %d",
                     options->stop_count, MOST_STOPS);
 
-    finder->stops = NEW_ARRAY(stop_string, options->stop_count);
+    finder->stops = NEW_ARRAY(stop_string, count);
     if (!finder->stops)
         return NO_MEMORY(error);
 
     for (uint32_t i = 0; i < options->stop_count; i++)
         TRY(add_stop(finder, tokenizer, options->stops[i], error));
+    for (size_t i = 0; i < json_array_size(model_stops); i++)
+        TRY(add_stop(finder, tokenizer, json_string_value(json_array_get(model_stops, i)), error));
     return BP_OK;
 }
 
@@ -49,6 +53,7 @@ void free_stop_finder(stop_finder *finder) {
         free(finder->stops[i].text);
     free(finder->stops);
     free(finder->held);
+    free(finder->kinds);
 }
 
 /* Where the first of the stops starts, or the held text's length if none is there. */
@@ -93,21 +98,31 @@ static bp_status give_held(stop_finder *finder, size_t length, reply_sink sink, 
     if (!length)
         return BP_OK;
 
-    TRY(sink.take(sink.user, BP_EVENT_TEXT, 0, finder->held, length, error));
+    for (size_t start = 0, end = 0; start < length; start = end) {
+        while (end < length && finder->kinds[end] == finder->kinds[start])
+            end++;
+        TRY(sink.take(sink.user, finder->kinds[start], 0, finder->held + start, end - start,
+                      error));
+    }
+
     finder->held_length -= length;
     memmove(finder->held, finder->held + length, finder->held_length);
+    memmove(finder->kinds, finder->kinds + length, finder->held_length);
     return BP_OK;
 }
 
-bp_status pass_text(stop_finder *finder, const char *text, size_t length, reply_sink sink,
-                    bp_error *error) {
+bp_status pass_text(stop_finder *finder, uint32_t kind, const char *text, size_t length,
+                    reply_sink sink, bp_error *error) {
     if (!length || finder->met)
         return BP_OK;
     if (!finder->count)
-        return sink.take(sink.user, BP_EVENT_TEXT, 0, text, length, error);
+        return sink.take(sink.user, kind, 0, text, length, error);
 
-    if (!RESERVE(finder->held, finder->held_capacity, finder->held_length + length))
+    size_t needed = finder->held_length + length;
+    if (!RESERVE(finder->held, finder->held_capacity, needed) ||
+        !RESERVE(finder->kinds, finder->kinds_capacity, needed))
         return NO_MEMORY(error);
+    memset(finder->kinds + finder->held_length, (int)kind, length);
     memcpy(finder->held + finder->held_length, text, length);
     finder->held_length += length;
 
@@ -121,8 +136,9 @@ bp_status release_held_text(stop_finder *finder, reply_sink sink, bp_error *erro
     return give_held(finder, finder->held_length, sink, error);
 }
 
-void pass_silent_token(stop_finder *finder, int32_t id) {
-    for (size_t i = 0; i < finder->count && !finder->met; i++)
+const char *find_token_stop(const stop_finder *finder, int32_t id) {
+    for (size_t i = 0; i < finder->count; i++)
         if (finder->stops[i].id == id)
-            finder->met = finder->stops[i].text;
+            return finder->stops[i].text;
+    return NULL;
 }
