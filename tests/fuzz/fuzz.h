@@ -2,7 +2,7 @@
 #ifndef FUZZ_FUZZ_H
 #define FUZZ_FUZZ_H
 
-#include <backplane/model.h>
+#include <backplane/engine.h>
 
 #include "support/util.h"
 
@@ -20,5 +20,7 @@ void save(const char *name, span content);
 /* Does all that can be done with a model short of running it. */
 void exercise_model(const char *path, span text);
 void exercise_template(const bp_tokenizer *tokenizer, const char *source, const char *messages);
+/* `kind` is a BP_CONSTRAINT_*. */
+void exercise_constraint(uint32_t kind, span input);
 
 #endif

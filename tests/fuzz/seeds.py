@@ -2,16 +2,25 @@
 
 import json
 import math
+import random
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "support"))
+TESTS = Path(__file__).resolve().parent.parent
+sys.path[:0] = [str(TESTS / "support"), str(TESTS / "engine/constraints")]
 from conversations import VARIABLES  # noqa: E402
 from formats import Tensor, gguf_bytes, safetensors_bytes, write_folder  # noqa: E402
+from random_schemas import random_schema  # noqa: E402
 from tiny_families import FAMILIES, family  # noqa: E402
 from tiny_models import FIXTURES, gguf_vocabulary, llama_gguf, tokenizer_json  # noqa: E402
 
 SHRINK = 16
+PATTERNS = [r"(?i)[^a-f\s]+\.x{2,40}", r"^(?=.*1)(?!a)(ab|\u00e9*?)+$", r"(?<n>\x41|[]-a]){,3}\pZ"]
+GRAMMARS = [
+    'root ::= root "+" root | "(" root ")" | [0-9]{1,3} # sums\n\0(1+',
+    'root ::= a* "\\n"\na ::= (b | "\\u00e9")?\nb ::= [^\\]a-z] a{2,} | .',
+    'root ::= <[5,9-20]> !<[7]>* "a"',
+]
 
 
 def small_tokenizer(name):
@@ -60,8 +69,16 @@ seeds = {
     "tokenizer": [f"{json.dumps(small_tokenizer(name))}\0 the</s>é1".encode() for name in variants],
     "template": [f"{text}\0{json.dumps(VARIABLES)}".encode() for text, _ in snippets],
 }
-for target, inputs in seeds.items():
-    folder = write_folder(Path(sys.argv[1], target), {}, small_tokenizer("gpt-2"), {})
+constraints = {
+    "schema": [json.dumps(random_schema(random.Random(seed), 2)).encode() for seed in range(60)],
+    "regex": [pattern.encode() for pattern in PATTERNS],
+    "grammar": [grammar.encode() for grammar in GRAMMARS],
+}
+for target, inputs in (seeds | constraints).items():
+    # A constraint needs a token for each byte, and one that ends a reply.
+    tokenizer = tokenizer_json("gpt-2") if target in constraints else small_tokenizer("gpt-2")
+    config = {"eos_token_id": 1} if target in constraints else {}
+    folder = write_folder(Path(sys.argv[1], target), config, tokenizer, {})
     (folder / "inputs").mkdir(exist_ok=True)
     for i, data in enumerate(inputs):
         (folder / f"inputs/{i}").write_bytes(data)

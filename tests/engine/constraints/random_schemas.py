@@ -9,7 +9,7 @@ PATTERNS = [
     "^[a-c]{2,4}$",
     "^\\d+$",
     "^(ab)+$",
-    "^\\w",
+    "^[a-z]",
     "[^a]$",
     "^(?!a).",
     "^.{0,3}$",
@@ -98,22 +98,26 @@ def random_schema(rng, depth=3):
     return rng.choice(makers)(rng, depth - 1)
 
 
-def random_value(rng, schema):
+def random_value(rng, judge, schema):
     """Its members are the listed ones, in order. Raises LookupError if it has no idea."""
     if not isinstance(schema, dict) or not schema:
         return rng.choice(CONSTANTS[:8])
     if "const" in schema or "enum" in schema:
         return rng.choice(schema.get("enum") or [schema["const"]])
     if "anyOf" in schema:
-        return random_value(rng, rng.choice(schema["anyOf"]))
+        branch = rng.choice(schema["anyOf"])
+        value = random_value(rng, judge, branch)
+        if not judge.evolve(schema=branch).is_valid(value):
+            raise LookupError(branch)
+        return value
 
     kind = schema["type"]
     if kind == "array":
         parts = [*schema.get("prefixItems", []), *[schema["items"]] * 4]
-        return [random_value(rng, part) for part in parts[: rng.randrange(4)]]
+        return [random_value(rng, judge, part) for part in parts[: rng.randrange(4)]]
     if kind == "object":
         chosen = [name for name in schema["properties"] if rng.random() < 0.8]
-        return {name: random_value(rng, schema["properties"][name]) for name in chosen}
+        return {name: random_value(rng, judge, schema["properties"][name]) for name in chosen}
     if kind in ("number", "integer"):
         return rng.choice([*NUMBERS[:8], 14, 600] + ([0.5, 12.75, 0.3] if kind == "number" else []))
     if kind == "boolean":

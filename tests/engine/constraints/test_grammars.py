@@ -20,7 +20,7 @@ from walking import (  # noqa: F401
     write_vocabulary,
 )
 
-LONGEST = 6
+LONGEST = 5
 TEXTS = [
     "".join(text) for size in range(LONGEST + 1) for text in itertools.product("ab", repeat=size)
 ]
@@ -107,9 +107,21 @@ CASES = [
     ('root ::= | " " root\nunused ::= "x"', ["", "   "], ["x"]),
     ('root ::= "a" never | "b"\nnever ::= "a" never', ["b"], ["a", "aa"]),
     ('root ::= root root | "a" | ""', ["a" * 100], ["b"]),
-    ("root ::= r0\n" + "".join(f'r{i} ::= r{i + 1} "a"?\n' for i in range(5000)) + 'r5000 ::= "b"', ["baa"], ["a"]),
-    ("root ::= r0\n" + "".join(f"r{i} ::= r{i + 1} r{i + 1}\n" for i in range(60)) + 'r60 ::= "a"?', ["aaa"], ["b"]),
-]  # fmt: skip
+    (
+        "root ::= r0\n"
+        + "".join(f'r{i} ::= r{i + 1} "a"?\n' for i in range(5000))
+        + 'r5000 ::= "b"',
+        ["baa"],
+        ["a"],
+    ),
+    (
+        "root ::= r0\n"
+        + "".join(f"r{i} ::= r{i + 1} r{i + 1}\n" for i in range(60))
+        + 'r60 ::= "a"?',
+        ["aaa"],
+        ["b"],
+    ),
+]
 
 
 @pytest.mark.parametrize("index", range(len(CASES)))

@@ -10,6 +10,31 @@ static bp_model *model;
 static bp_tokenizer *tokenizer;
 static constraint_store *store;
 
+/* The linker sends the library's allocations here. The one that this counts down to fails. */
+static _Thread_local size_t allocations_left;
+
+static bool may_allocate(void) {
+    return allocations_left == 0 || --allocations_left > 0;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses the names
+void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+void *__real_realloc(void *old, size_t size), *__wrap_realloc(void *old, size_t size);
+
+void *__wrap_malloc(size_t size) {
+    return may_allocate() ? __real_malloc(size) : NULL;
+}
+
+void *__wrap_calloc(size_t count, size_t size) {
+    return may_allocate() ? __real_calloc(count, size) : NULL;
+}
+
+void *__wrap_realloc(void *old, size_t size) {
+    return may_allocate() ? __real_realloc(old, size) : NULL;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
 static int open_store(__attribute__((unused)) void **unused) {
     assert_ok(bp_model_open(TEST_MODELS "/llama-f16.gguf", &model, &test_error));
     assert_ok(bp_tokenizer_create(model, &tokenizer, &test_error));
@@ -184,6 +209,63 @@ TEST(too_much_ambiguity_is_an_error) {
     destroy_matcher(place);
 }
 
+static bp_status use_new_store(uint32_t kind, const char *source, const char *text) {
+    constraint_store *own;
+    TRY(create_constraint_store(tokenizer, ROW_LENGTH, &own, &test_error));
+
+    matcher *place;
+    bp_status status = create_source_matcher(own, kind, source, &place, &test_error);
+    for (const char *at = text; *at && status == BP_OK; at++) {
+        const uint32_t *mask;
+        bool fits;
+        status = find_token_mask(place, &mask, &test_error);
+        if (status == BP_OK)
+            status = match_bytes(place, at, 1, &fits, &test_error);
+        assert_true(status != BP_OK || fits);
+    }
+
+    destroy_matcher(place);
+    destroy_constraint_store(own);
+    return status;
+}
+
+static void fail_each_allocation(uint32_t kind, const char *source, const char *text) {
+    for (size_t failing = 1;; failing++) {
+        allocations_left = failing;
+        bp_status status = use_new_store(kind, source, text);
+        bool was_reached = allocations_left == 0;
+        allocations_left = 0;
+
+        assert_int_equal(status, was_reached ? BP_OUT_OF_MEMORY : BP_OK);
+        if (!was_reached)
+            return;
+    }
+}
+
+TEST(any_allocation_may_fail) {
+    fail_each_allocation(BP_CONSTRAINT_JSON_SCHEMA,
+                         "{\"properties\": {\"a\": {\"pattern\": \"^(?!b)\", \"maxLength\": 3}},"
+                         " \"additionalProperties\": {\"oneOf\": [{\"const\": [1]},"
+                         " {\"type\": \"integer\", \"minimum\": 1, \"maximum\": 20}]}}",
+                         "{\"a\":\"x\",\"b\":7}");
+    fail_each_allocation(BP_CONSTRAINT_REGEX, "(?i)[a-c]{2,5}|é$x?", "aB");
+    fail_each_allocation(BP_CONSTRAINT_GRAMMAR, "root ::= root [ab] | \"c\" <[9]>?", "cab");
+}
+
+TEST(a_warm_step_allocates_nothing) {
+    matcher *place;
+    assert_ok(create_source_matcher(store, BP_CONSTRAINT_JSON_SCHEMA, "{}", &place, &test_error));
+    for (int round = 0; round < 2; round++) {
+        allocations_left = (size_t)round;
+        restart_matcher(place, false);
+        assert_true(takes(place, "{\"a\": [1, \"b") && !allows(place, 0) && takes(place, "\"]}"));
+        assert_int_equal(allocations_left, round);
+    }
+
+    allocations_left = 0;
+    destroy_matcher(place);
+}
+
 /* cmocka's assertions belong to the main thread, so this counts what went right. */
 static void *match_numbers(void *matched) {
     for (int i = 0; i < 200; i++) {
@@ -225,6 +307,8 @@ int main(void) {
         cmocka_unit_test(a_full_table_is_replaced_and_no_matcher_loses_its_place),
         cmocka_unit_test(a_reply_like_an_earlier_one_needs_no_new_state),
         cmocka_unit_test(too_much_ambiguity_is_an_error),
+        cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(a_warm_step_allocates_nothing),
         cmocka_unit_test(threads_share_a_store),
     };
     return cmocka_run_group_tests(tests, open_store, close_store);

@@ -34,7 +34,7 @@ def valid_values(rng, schema):
     judge = validator(schema)
     for _ in range(6):
         try:
-            value = random_value(rng, schema)
+            value = random_value(rng, judge, schema)
         except LookupError:
             continue
         if judge.is_valid(value):
@@ -64,7 +64,12 @@ def test_random_schemas(walker, seed):
 
 def test_masks_are_what_trying_each_token_gives(walker):
     rng = random.Random(0)
-    counted = [{"minLength": 37}, {"maxLength": 38}, {"pattern": "^[aé]+b$", "maxLength": 44}]
+    counted = [
+        {"minLength": 37},
+        {"maxLength": 38},
+        {"minLength": 90, "maxLength": 200},
+        {"pattern": "^[aé]+b$", "maxLength": 44},
+    ]
     schemas = [*counted, *(random_schema(rng) for _ in range(25))]
     answers = [walker.ask(SCHEMA, schema, walks=2, audit=True) for schema in schemas]
     assert sum("replies" in answer for answer in answers) > 18
@@ -120,27 +125,59 @@ def test_integers_within_bounds_are_exactly_those_accepted(walker):
 
 CASES = [
     # A double can't tell the first of the bad ones from 1.
-    ({"exclusiveMinimum": 0, "exclusiveMaximum": 1}, ["0.5", "1e-05", "0.9999"], ["0.99999999999999999", "0", "0.0", "1.0", "1e0"]),
-    ({"minimum": -1.5, "maximum": 2.25}, ["-1.5", "-1.50", "2.25", "2", "-0.1"], ["-1.51", "2.251", "02", "2.", ".5"]),
+    (
+        {"exclusiveMinimum": 0, "exclusiveMaximum": 1},
+        ["0.5", "1e-05", "0.9999"],
+        ["0.99999999999999999", "0", "0.0", "1.0", "1e0"],
+    ),
+    (
+        {"minimum": -1.5, "maximum": 2.25},
+        ["-1.5", "-1.50", "2.25", "2", "-0.1"],
+        ["-1.51", "2.251", "02", "2.", ".5"],
+    ),
     ({"minimum": 5, "exclusiveMinimum": True, "type": "integer"}, ["6"], ["5"]),
-    ({"type": "integer", "minimum": 0, "maximum": 2**64 - 1}, ["0", str(2**63)], ["-1", str(2**64)]),
+    (
+        {"type": "integer", "minimum": 0, "maximum": 2**64 - 1},
+        ["0", str(2**63)],
+        ["-1", str(2**64)],
+    ),
     ({"type": "integer", "maximum": 2**63 - 1}, [str(2**63 - 1)], [str(2**63)]),
     ({"type": "number"}, ["-0.0", "1.5E+300", "6.02e23"], ["1e999", "1" * 30, "0." + "3" * 30]),
-    ({"maxLength": 2}, ['"😀é"', '"\\ud83d\\ude00\\n"'], ['"abc"', '"\\ud83d"', '"\\ude00"', '"\n"']),
+    (
+        {"maxLength": 2},
+        ['"😀é"', '"\\ud83d\\ude00\\n"'],
+        ['"abc"', '"\\ud83d"', '"\\ude00"', '"\n"'],
+    ),
     ({"pattern": "^\0é$"}, ['"\\u0000\\u00E9"', '"\\u0000é"'], ['"é"']),
     ({"minLength": 5000, "maxLength": 10**12}, [f'"{"a" * 5000}"'], [f'"{"a" * 4999}"']),
-    ({"properties": {"é": {"const": 1}}, "additionalProperties": True}, ['{"é":1,"éa":2}'], ['{"é":2}', '{"\\u00e9":2}']),
+    (
+        {"properties": {"é": {"const": 1}}, "additionalProperties": True},
+        ['{"é":1,"éa":2}'],
+        ['{"é":2}', '{"\\u00e9":2}'],
+    ),
     ({"properties": {"a": {}}}, ["{}", '{ "a": 1 }'], ['{"b":1}', "1", '{"a":1,}', "{} ", " {}"]),
     ({"type": "array"}, ["[\n" + " " * 64 + "1]"], ["[\n" + " " * 65 + "1]", "[\n\n1]", "[  1]"]),
     ({"items": [{"type": "null"}], "additionalItems": False}, ["[]", "[null]"], ["[null,null]"]),
-    ({"items": {"enum": ["a", "b", 1, 1.0]}, "uniqueItems": True}, ['["b","a"]', "[]"], ['["a","a"]', "[1,1.0]"]),
+    (
+        {"items": {"enum": ["a", "b", 1, 1.0]}, "uniqueItems": True},
+        ['["b","a"]', "[]"],
+        ['["a","a"]', "[1,1.0]"],
+    ),
     ({"oneOf": [{"enum": [1, 2]}, {"enum": [2, 3]}]}, ["1", "3"], ["2"]),
     ({"anyOf": [{"not": {}}, {"type": "null"}]}, ["null"], ["1"]),
     ({"$ref": "#/$defs/a~1b%20c", "$defs": {"a/b c": {"const": 1}}}, ["1"], ["2"]),
-    ({"$id": "urn:x", "$ref": "urn:x#n", "$defs": {"x": {"$anchor": "n", "const": 1}}}, ["1"], ["2"]),
-    ({"type": "boolean", "x-y": {"not": 1}, "default": 3, "$defs": {"a": {"not": 1}}}, ["true"], ["3"]),
+    (
+        {"$id": "urn:x", "$ref": "urn:x#n", "$defs": {"x": {"$anchor": "n", "const": 1}}},
+        ["1"],
+        ["2"],
+    ),
+    (
+        {"type": "boolean", "x-y": {"not": 1}, "default": 3, "$defs": {"a": {"not": 1}}},
+        ["true"],
+        ["3"],
+    ),
     ({"type": "string", "nullable": True}, ['"a"'], ["null"]),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("schema", "good", "bad"), CASES)
@@ -154,7 +191,10 @@ def chain(count, link):
 
 
 REFUSALS = [
-    ({"properties": {"a/b": {"items": {"not": {"const": 1}}}}}, "'not' at #/properties/a~1b/items can't"),
+    (
+        {"properties": {"a/b": {"items": {"not": {"const": 1}}}}},
+        "'not' at #/properties/a~1b/items can't",
+    ),
     ({"if": {}, "then": {}}, "'if' at # can't be enforced"),
     ({"anyOf": [{}, {"contains": {}}]}, "'contains' at #/anyOf/1"),
     ({"dependentRequired": {"a": ["b"]}}, "'dependentRequired'"),
@@ -174,7 +214,10 @@ REFUSALS = [
     ({"type": "str"}, "'type' at # must be"),
     ({"minLength": -1}, "'minLength' at # must be"),
     ({"properties": {"\x1b[2J": {"required": True}}}, "'required' at #/properties/?[2J must be"),
-    ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "no value satisfies the schema: at #, no number"),
+    (
+        {"type": "integer", "minimum": 0.2, "maximum": 0.8},
+        "no value satisfies the schema: at #, no number",
+    ),
     ({"format": "uuid", "maxLength": 35}, "no string fits"),
     ({"pattern": "^(aa)*$", "minLength": 3, "maxLength": 3}, "no string fits"),
     ({"required": ["a"], "additionalProperties": False}, "'required' is also forbidden"),
@@ -187,7 +230,7 @@ REFUSALS = [
     ({"title": "a" * 2**20}, "larger than the limit of 1"),
     (chain(40, lambda link: link), "limit of 32"),
     (chain(14, lambda link: {"allOf": [link] * 8}), "too complex"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("index", range(len(REFUSALS)))
@@ -212,15 +255,45 @@ TOOL = {
 }
 STYLES = [
     (LENIENT, TOOL, ['{"b":true,"a":""}', '{"a":""}'], ['{"b":true}', '{"a":"","a":""}']),
-    (LENIENT, {"type": "array", "items": {"type": "int", "$ref": "x"}, "uniqueItems": True}, ["[1,1]"], ["1"]),
-    (LENIENT, {"type": "string", "pattern": "\\bx", "maxLength": 1, "nullable": True}, ['"y"', "null"], ['"yy"']),
+    (
+        LENIENT,
+        {"type": "array", "items": {"type": "int", "$ref": "x"}, "uniqueItems": True},
+        ["[1,1]"],
+        ["1"],
+    ),
+    (
+        LENIENT,
+        {"type": "string", "pattern": "\\bx", "maxLength": 1, "nullable": True},
+        ['"y"', "null"],
+        ['"yy"'],
+    ),
     (LENIENT, {"type": "number", "multipleOf": 0.01}, ["0.07"], ["0.071"]),
     (LENIENT, {"minimum": 2, "maximum": 1}, ['"any"'], []),
-    ({"single_quotes": True, "true_word": "True"}, TOOL, ["{'a': 'it\\'s \"', \"b\": True}"], ["{'a': '''}"]),
-    ({"quote": "<q>", "raw_end": "<q>", "bare_keys": True}, TOOL, ['{a:<q>"\n<<q>,b:null}'], ["{a:<q><q><q>}"]),
-    ({"bare_string": True, "raw_end": "</p>"}, {"type": ["string", "array"]}, ['a\n"b', '["a"]'], ["a</p>"]),
-    ({"bare_string": True}, {"anyOf": [{"const": "a"}, {"const": ["b"]}]}, ["a", '["b"]'], ['"a"', "[b]"]),
-]  # fmt: skip
+    (
+        {"single_quotes": True, "true_word": "True"},
+        TOOL,
+        ["{'a': 'it\\'s \"', \"b\": True}"],
+        ["{'a': '''}"],
+    ),
+    (
+        {"quote": "<q>", "raw_end": "<q>", "bare_keys": True},
+        TOOL,
+        ['{a:<q>"\n<<q>,b:null}'],
+        ["{a:<q><q><q>}"],
+    ),
+    (
+        {"bare_string": True, "raw_end": "</p>"},
+        {"type": ["string", "array"]},
+        ['a\n"b', '["a"]'],
+        ["a</p>"],
+    ),
+    (
+        {"bare_string": True},
+        {"anyOf": [{"const": "a"}, {"const": ["b"]}]},
+        ["a", '["b"]'],
+        ['"a"', "[b]"],
+    ),
+]
 
 
 @pytest.mark.parametrize(("style", "schema", "good", "bad"), STYLES)

@@ -11,30 +11,12 @@ SCHEMA, REGEX, GRAMMAR = 1, 2, 3
 END, CONTROL, THINK, END_THINK = range(4)
 
 # Tokens that cross from one part of a text to the next, split characters, or are very long.
-PIECES = [
-    *(
-        '", ": ":" "," "} "] "}, {" [" }, ], }} ]] {} [] "" ." a" ab"} \\" \\n \\u \\u00 \\\\ d83d '
-        "true false null tr ue 00 10 25 99 123 0. .5 -1 e- 1, 1} 0] aa ab ba abc the name @a .com "
-        ':// -0 T0 :5 é ß 中 文 😀 é" (( )) +1'
-    ).split(),
-    *(
-        " ",
-        "  ",
-        "    ",
-        "\n ",
-        "\n  ",
-        ",\n",
-        '",\n',
-        "{\n",
-        "\n}",
-        ' "',
-        " {",
-        " a",
-        ", ",
-        '": "',
-    ),
-    *("a" * 31, "a" * 33, "ab" * 25, "a" * 40 + '"', " " * 70, "é" * 20),
-]
+WORDS = r"""", ": ":" "," "} "] "}, {" [" }, ], }} ]] {} [] "" ." a" ab"} \" \n \u \u00 \\ d83d true
+false null tr ue 00 10 25 99 123 0. .5 -1 e- 1, 1} 0] aa ab ba abc the name @a .com :// -0 T0 :5 é ß
+中 文 😀 é" (( )) +1"""
+BLANKS = ["  ", "    ", "\n ", "\n  ", ",\n", '",\n', "{\n", "\n}", ' "', " {", " a", ", ", '": "']
+LONG_ONES = ["a" * 31, "a" * 33, "ab" * 25, "a" * 40 + '"', " " * 70, "é" * 20]
+PIECES = [*WORDS.split(), *BLANKS, *LONG_ONES]
 FRAGMENTS = [b"\xe4\xb8", b"\xad\xe6", b"\xa9a", b"\xf0\x9f", b'\x98\x80"', b"\xed\xa0"]
 
 
@@ -49,6 +31,7 @@ TEXTS = list(
     dict.fromkeys([*(bytes([byte]) for byte in range(256)), *map(str.encode, PIECES), *FRAGMENTS])
 )
 MARKERS = ["<|end|>", "<|control|>", "<think>", "</think>"]
+ROW_LENGTH = len(MARKERS) + len(TEXTS) + 37
 
 
 def ids_of(text):
@@ -81,7 +64,7 @@ def write_vocabulary(path, without=b""):
 class Walker:
     """By default the row of logits is longer than the vocabulary, as it is in many models."""
 
-    def __init__(self, model, row_length=len(MARKERS) + len(TEXTS) + 37):
+    def __init__(self, model, row_length=ROW_LENGTH):
         command = [BUILD / "tests/.libs/walker", model, str(row_length)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, env=environment(), **pipes)

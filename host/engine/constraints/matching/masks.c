@@ -10,30 +10,40 @@
 
 /* An outline's counts act as the real ones do for this many bytes. */
 #define HORIZON 32
-#define COUNT_MARGIN (HORIZON + 2)
 /* An outline is of no use if more than this share of the trie is doubtful. */
 #define DOUBTFUL_SHARE 16
 #define FEW_NODES 256
 
-static uint32_t outline_count(counter_range range, uint32_t count) {
-    if ((uint64_t)count + COUNT_MARGIN < range.least)
-        return range.least - COUNT_MARGIN;
-    if (count >= range.least && (uint64_t)count + COUNT_MARGIN < range.most)
-        return range.least;
-    return count;
+/* The place with a count that acts as its own does for so many bytes, and that is the same for all
+ * counts that are far from a bound. */
+static place_item round_count(const program *compiled, place_item item, size_t bytes) {
+    counter_range range = compiled->counters[compiled->code[item.at].counter];
+    size_t margin = bytes + 2;
+    if (item.count + margin < range.least)
+        item.count = range.least - (uint32_t)margin;
+    else if (item.count >= range.least && item.count + margin < range.most)
+        item.count = range.least;
+    return item;
+}
+
+/* A state with the same mask, which stands for many that differ only in their counts. */
+static uint32_t stand_in_for(state_table *table, uint32_t state) {
+    const program *compiled = table->compiled;
+    item_span span = items_of(&table->states, state);
+    for (size_t i = 0; i < span.count; i++)
+        push_item(table, &table->kept,
+                  round_count(compiled, span.items[i], compiled->tokens->longest));
+    return keep_state(table);
 }
 
 static uint32_t outline_of(state_table *table, uint32_t state) {
     const program *compiled = table->compiled;
     item_span span = items_of(&table->states, state);
     for (size_t i = 0; i < span.count; i++) {
-        const instruction *step = &compiled->code[span.items[i].at];
-        if (step->operation != DO_BYTE)
-            continue;
-
-        uint32_t count = outline_count(compiled->counters[step->counter], span.items[i].count);
-        push_item(table, &table->kept,
-                  (place_item){.at = span.items[i].at, .context = UNKNOWN_CONTEXT, .count = count});
+        place_item item = round_count(compiled, span.items[i], HORIZON);
+        item.context = UNKNOWN_CONTEXT;
+        if (compiled->code[item.at].operation == DO_BYTE)
+            push_item(table, &table->kept, item);
     }
     return keep_state(table);
 }
@@ -194,8 +204,8 @@ static void apply_token_sets(state_table *table, uint32_t state) {
     }
 }
 
-const uint32_t *mask_of_state(state_table *table, uint32_t state) {
-    if (table->notes[state].mask)
+static const uint32_t *find_mask(state_table *table, uint32_t state) {
+    if (table->notes[state].mask || table->failure != BP_OK)
         return table->notes[state].mask;
 
     const token_index *tokens = table->compiled->tokens;
@@ -207,5 +217,13 @@ const uint32_t *mask_of_state(state_table *table, uint32_t state) {
             table->scratch_mask[i] |= tokens->end_tokens[i];
 
     table->notes[state].mask = keep_words_in_table(table, table->scratch_mask, tokens->mask_words);
+    return table->notes[state].mask;
+}
+
+const uint32_t *mask_of_state(state_table *table, uint32_t state) {
+    if (!table->notes[state].mask) {
+        const uint32_t *mask = find_mask(table, stand_in_for(table, state));
+        table->notes[state].mask = mask;
+    }
     return table->notes[state].mask;
 }

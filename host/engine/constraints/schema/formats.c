@@ -28,9 +28,9 @@
     "){6}|::ffff:" IPV4 SHORTENED(0, 5) SHORTENED(1, 4) SHORTENED(2, 3) SHORTENED(3, 2)            \
         SHORTENED(4, 1) SHORTENED(5, 0) ")"
 
-/* Two dashes in a row would mark an international name, which has rules of its own. */
-#define LABEL "[a-zA-Z0-9]+(-[a-zA-Z0-9]+)*"
-#define HOSTNAME "(" LABEL "\\.)*[a-zA-Z][a-zA-Z0-9]*(-[a-zA-Z0-9]+)*"
+#define LABEL_END "([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
+#define HOSTNAME "([a-zA-Z0-9]" LABEL_END "\\.)*[a-zA-Z]" LABEL_END
+#define LABEL "[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*"
 #define ATOM "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+"
 #define EMAIL ATOM "(\\." ATOM ")*@(" LABEL "\\.)+[a-zA-Z]{2,}"
 
@@ -65,9 +65,8 @@ static const string_format formats[] = {
     {"duration", DURATION, 0, false},
     {"email", EMAIL, 254, false},
     {"idn-email", EMAIL, 254, true},
-    /* No label may be longer than this, and few whole names are. */
-    {"hostname", HOSTNAME, 63, false},
-    {"idn-hostname", HOSTNAME, 63, true},
+    {"hostname", HOSTNAME, 253, false},
+    {"idn-hostname", "(?!.*--)" HOSTNAME, 253, true},
     {"ipv4", IPV4, 0, false},
     {"ipv6", IPV6, 0, false},
     {"uri", URI, 8000, false},
