@@ -11,6 +11,7 @@ sys.path[:0] = [str(TESTS / "support"), str(TESTS / "engine/constraints")]
 from conversations import VARIABLES  # noqa: E402
 from formats import Tensor, gguf_bytes, safetensors_bytes, write_folder  # noqa: E402
 from random_schemas import random_schema  # noqa: E402
+from request_seeds import REQUEST_SEEDS  # noqa: E402
 from tiny_families import FAMILIES, family  # noqa: E402
 from tiny_models import FIXTURES, gguf_vocabulary, llama_gguf, tokenizer_json  # noqa: E402
 
@@ -68,6 +69,7 @@ seeds = {
     "safetensors": [safetensors_seed(name) for name in FAMILIES],
     "tokenizer": [f"{json.dumps(small_tokenizer(name))}\0 the</s>é1".encode() for name in variants],
     "template": [f"{text}\0{json.dumps(VARIABLES)}".encode() for text, _ in snippets],
+    "requests": REQUEST_SEEDS,
 }
 constraints = {
     "schema": [json.dumps(random_schema(random.Random(seed), 2)).encode() for seed in range(60)],

@@ -30,6 +30,8 @@ host_libmodel_la_SOURCES += \
 	host/engine/constraints/phrases/spelling.c \
 	host/engine/constraints/schema/conjunctions.c \
 	host/engine/constraints/schema/containers.c \
+	host/engine/constraints/schema/digits.c \
+	host/engine/constraints/schema/digits.h \
 	host/engine/constraints/schema/formats.c \
 	host/engine/constraints/schema/judging.c \
 	host/engine/constraints/schema/keywords.c \

@@ -204,6 +204,7 @@ REFUSALS = [
     ({"multipleOf": 0.01}, "'multipleOf'"),
     ({"multipleOf": 99991}, "'multipleOf' at # is past the limit"),
     ({"oneOf": [{"type": "number"}, {"type": "integer"}]}, "'oneOf' at # can't"),
+    ({"oneOf": [{"type": "array"}, {"enum": [1, []]}]}, "'oneOf' at # can't"),
     ({"format": "credit-card"}, "'format'"),
     ({"pattern": "(a)\\1"}, "'pattern' at # is refused: at character 4"),
     ({"pattern": "a[ab]{40}$", "maxLength": 99}, "'pattern'"),

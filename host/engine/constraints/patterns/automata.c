@@ -19,7 +19,8 @@ void add_transition(automaton_builder *builder, character_set label, const void 
 
     uint32_t target = number_words(rules, &builder->keys, key, key_words);
     if (target >= MOST_STATES)
-        fail_grammar(rules, BP_UNSUPPORTED, "it needs more than the limit of %d states",
+        fail_grammar(rules, BP_UNSUPPORTED,
+                     "a pattern or a list of names needs more than the limit of %d states",
                      MOST_STATES);
     if (has_failed(rules))
         return;

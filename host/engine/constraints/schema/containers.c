@@ -101,10 +101,10 @@ static bool is_open(const conjunction *all) {
            (!schema_with(all, "properties") && !schema_with(all, "patternProperties"));
 }
 
-bool may_write_member(const conjunction *all, text_view name) {
+bool may_write_member(grammar *rules, const conjunction *all, text_view name) {
     for (uint32_t i = 0; i < all->count; i++) {
         const json_t *required = json_object_get(all->schemas[i], "required");
-        for (size_t j = 0; j < json_array_size(required); j++) {
+        for (size_t j = 0; j < json_array_size(required) && spend_work(rules, 2); j++) {
             text_view other = view_of_string(json_array_get(required, j));
             if (other.length == name.length && !memcmp(other.bytes, name.bytes, name.length))
                 return true;
@@ -216,8 +216,13 @@ static phrase other_members(schema_reader *reader, const conjunction *all, conju
                        "can't be enforced with 'anyOf' or 'oneOf' in it");
 
     count_range lengths = counts_of(keys, "minLength", "maxLength");
-    automaton texts = subtract_automata(rules, texts_of(reader, keys, &lengths),
-                                        automaton_of_texts(rules, names, count));
+    automaton texts = texts_of(reader, keys, &lengths);
+    if (has_failed(rules))
+        return NO_PHRASE;
+
+    texts = subtract_automata(rules, texts, automaton_of_texts(rules, names, count));
+    if (blame_keyword(reader, schema_with(all, "additionalProperties"), "additionalProperties"))
+        return NO_PHRASE;
 
     word_list kinds = {0};
     if (is_open(all))

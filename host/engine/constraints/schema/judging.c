@@ -167,9 +167,9 @@ static size_t count_branches(schema_reader *reader, const json_t *branches, cons
     return satisfied;
 }
 
-/* `source` is an enum that the value is known to be from, or null. */
-static bool admits_choices(schema_reader *reader, const json_t *schema, const json_t *value,
-                           const json_t *source) {
+/* `source` is the enum or the const that the value is known to be from, or null. */
+static bool admits_choices(schema_reader *reader, const json_t *schema, unsigned settled,
+                           const json_t *value, const json_t *source) {
     const json_t *only = json_object_get(schema, "const"), *list = json_object_get(schema, "enum");
     if (only && !values_are_equal(reader, only, value))
         return false;
@@ -181,7 +181,11 @@ static bool admits_choices(schema_reader *reader, const json_t *schema, const js
     if (json_is_array(any) && count_branches(reader, any, value) == 0)
         return false;
 
-    size_t satisfied = json_is_array(one) ? count_branches(reader, one, value) : 1;
+    /* Only listed values are kept from satisfying a second branch; others are written for one. */
+    if (!json_is_array(one) || (settled & SETTLED_ONE_OF && !source))
+        return true;
+
+    size_t satisfied = count_branches(reader, one, value);
     return satisfied == 1 || (satisfied > 1 && reader->style.is_lenient);
 }
 
@@ -203,7 +207,7 @@ static bool admits_from(schema_reader *reader, const conjunction *all, const jso
 
     bool is_valid = allowed_types(all) & type_of(value);
     for (uint32_t i = 0; is_valid && i < all->count; i++)
-        is_valid = admits_choices(reader, all->schemas[i], value, source);
+        is_valid = admits_choices(reader, all->schemas[i], all->settled[i], value, source);
     is_valid = is_valid && admits_by_type(reader, all, value);
 
     reader->depth--;
@@ -229,7 +233,8 @@ json_t *list_values(schema_reader *reader, const conjunction *all) {
     size_t count = only ? 1 : json_array_size(list);
     for (size_t i = 0; i < count && !has_failed(reader->rules); i++) {
         const json_t *value = only ? only : json_array_get(list, i);
-        if (admits_from(reader, all, value, list) && json_array_append(admitted, (json_t *)value))
+        if (admits_from(reader, all, value, only ? only : list) &&
+            json_array_append(admitted, (json_t *)value))
             fail_for_memory(reader->rules);
     }
     return admitted;

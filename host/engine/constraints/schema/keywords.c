@@ -94,7 +94,8 @@ static bool is_type_name(const json_t *value) {
 }
 
 static bool is_type(const json_t *value) {
-    return is_type_name(value) || is_list_of(value, is_type_name);
+    return is_type_name(value) ||
+           (json_array_size(value) <= COUNT_OF(type_names) && is_list_of(value, is_type_name));
 }
 
 static const value_shape any_shape = {NULL, NULL}, a_schema = {is_schema, "a schema"},

@@ -62,7 +62,7 @@ static bool members_differ(schema_reader *reader, const conjunction *written,
         const json_t *required = json_object_get(asker->schemas[i], "required");
         for (size_t j = 0; j < json_array_size(required) && !has_failed(reader->rules); j++) {
             text_view name = view_of_string(json_array_get(required, j));
-            if (asker == other && !may_write_member(written, name))
+            if (asker == other && !may_write_member(reader->rules, written, name))
                 return true;
 
             conjunction first, second;

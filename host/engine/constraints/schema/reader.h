@@ -127,6 +127,7 @@ const json_t *prefix_of(const json_t *schema);
 bool is_listed(schema_reader *reader, const json_t *list, size_t count, const json_t *value);
 /* Whether an object's member may have that name. */
 bool admits_name(schema_reader *reader, const conjunction *all, text_view name);
+/* A oneOf that is settled counts only as the branch that was chosen. */
 bool admits_value(schema_reader *reader, const conjunction *all, const json_t *value);
 /* Null unless it has an enum or a const; else a new array of those values that it admits. */
 json_t *list_values(schema_reader *reader, const conjunction *all);
@@ -175,7 +176,7 @@ const string_format *find_string_format(const char *name);
 phrase array_phrase(schema_reader *reader, const conjunction *all);
 phrase object_phrase(schema_reader *reader, const conjunction *all);
 /* Whether objects that are written for it may have a member of that name. */
-bool may_write_member(const conjunction *all, text_view name);
+bool may_write_member(grammar *rules, const conjunction *all, text_view name);
 
 /* schema.c ----------------------------------------------------------------------------------- */
 
