@@ -82,7 +82,7 @@ def run_batch(lines, *options):
     for result in results:
         if "error" in result:
             sys.exit(f"line {result['line']}: {result['error']}")
-    return results, sum(result["generated_tokens"] for result in results) / seconds
+    return results, sum(len(result["ids"]) for result in results) / seconds
 
 
 def is_valid(schema, reply):
@@ -107,21 +107,20 @@ bound = [
     for line, schema in zip(lines, schemas, strict=True)
 ]
 results, bound_speed = run_batch(bound)
-ended = [pair for pair in zip(schemas, results, strict=True) if pair[1]["finish"] != "length"]
+ended = [pair for pair in zip(schemas, results, strict=True) if pair[1]["stop"] == "end"]
 invalid = [(schema, result) for schema, result in ended if not is_valid(schema, result["text"])]
 for schema, result in invalid:
     print(f"invalid: {result['text']!r} for {json.dumps(schema)}")
-print(
-    f"{len(ended) - len(invalid)} valid, {len(invalid)} invalid, {len(results) - len(ended)} cut short"
-)
+cut_short = len(results) - len(ended)
+print(f"{len(ended) - len(invalid)} valid, {len(invalid)} invalid, {cut_short} cut short")
 
 if not args.no_speed:
     free = [
-        {**line, "max_tokens": result["generated_tokens"]}
+        {**line, "max_tokens": len(result["ids"])}
         for line, result in zip(lines, results, strict=True)
     ]
     _, free_speed = run_batch(free, "--ignore-eos")
     print(f"{bound_speed:.1f} tokens a second constrained, {free_speed:.1f} free: ", end="")
     print(f"the constraints cost {free_speed / bound_speed - 1:.1%}, from cold")
 
-sys.exit(len(invalid) > 0 or len(ended) < len(results))
+sys.exit(bool(invalid or cut_short))
