@@ -1,12 +1,12 @@
 CFLAGS ?= -O2 -Wall -Wextra
 PKG_CONFIG ?= pkg-config
 
-programs = generate chat threads classify
+programs = generate chat batch threads classify
 
 .PHONY: all clean
 all: $(programs)
 
-generate threads: modules = backplane-model
+generate batch threads: modules = backplane-model
 chat: modules = backplane-model jansson
 classify: modules = backplane jansson stb
 

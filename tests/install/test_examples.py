@@ -103,3 +103,11 @@ def test_threads_give_the_programs_tokens(built):
     wanted = [run_json("run", MODELS / "gpt2", "-p", t, "-n", 1, "--temp", 0)["ids"] for t in texts]
     lines = built(f"threads '{MODELS}/gpt2' {shlex.join(texts)}").stdout.split()
     assert [[int(line)] for line in lines] == wanted
+
+
+def test_batch_gives_the_programs_texts(built):
+    texts = ["the cache", "a model", "the cache is"]
+    alone = [run_json("run", MODELS / "gpt2", "-p", t, "-n", 24, "--temp", 0) for t in texts]
+    output = built(f"batch '{MODELS}/gpt2' {shlex.join(texts)}").stdout
+    for text, reply in zip(texts, alone, strict=True):
+        assert f"{text}{reply['text']} [" in output
