@@ -12,7 +12,7 @@ INCLUDE = Path(__file__).resolve().parents[2] / "host/include"
 HEADERS = sorted((INCLUDE / "backplane").rglob("*.h"))
 # C++, since it can name a field's type.
 PRELUDE = """
-#include <backplane/model.h>
+#include <backplane/engine.h>
 #include <cxxabi.h>
 #include <iostream>
 #include <typeinfo>

@@ -22,11 +22,14 @@ def test_every_offset_and_number_is_as_promised():
 
 
 @pytest.mark.parametrize(
-    ("header", "topics", "library"),
-    [("backplane.h", "core", "libbackplane"), ("model.h", "model", "libbackplane-model")],
+    ("patterns", "library"),
+    [
+        (["backplane.h", "core/*.h"], "libbackplane"),
+        (["model.h", "model/*.h", "engine/*.h"], "libbackplane-model"),
+    ],
 )
-def test_a_library_exports_just_its_header_under_versions(header, topics, library):
-    headers = [INCLUDE / "backplane" / header, *(INCLUDE / "backplane" / topics).glob("*.h")]
+def test_a_library_exports_just_its_headers_under_versions(patterns, library):
+    headers = [path for pattern in patterns for path in (INCLUDE / "backplane").glob(pattern)]
     declared = re.findall(r"BP_EXPORT[^;(]*?(\w+)\(", "".join(map(code_of, headers)))
     table = subprocess.check_output(["nm", "-D", BUILD / f"lib/.libs/{library}.so"], text=True)
     exported = dict(line.split()[-1].split("@@") for line in table.splitlines() if " T " in line)
