@@ -18,6 +18,7 @@ shared_kernel_sources = \
 	plugins/common/kernels/ranking/shortlist.h \
 	plugins/common/kernels/ranking/experts.h \
 	plugins/common/kernels/attention/blocks.h \
+	plugins/common/kernels/attention/cuts.h \
 	plugins/common/kernels/attention/general.h \
 	plugins/common/kernels/attention/few_rows.h \
 	plugins/common/kernels/products/weights.h \

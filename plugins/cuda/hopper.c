@@ -360,10 +360,10 @@ static bool suits_few_queries(const lowering *work, const bp_node *node) {
 
     /* Flash attention has no kernel for heads of 256, so this one takes any number of those. */
     int64_t head_size = out->shape[3];
-    int64_t rows = bp_tensor_rows(out) / tensor_of(work, node->input[SLOT_KEYS])->shape[1];
     if (head_size == 256)
         return true;
-    return (head_size == 64 || head_size == 128) && rows <= MOST_FEW_QUERY_ROWS;
+    return (head_size == 64 || head_size == 128) &&
+           likely_most_rows(work, node) <= MOST_FEW_QUERY_ROWS;
 }
 
 static bp_status add_attention(lowering *work, uint32_t index) {
@@ -373,8 +373,7 @@ static bp_status add_attention(lowering *work, uint32_t index) {
 
     attention_arguments attention = describe_attention(work, node, FEW_QUERIES);
     int64_t cache_heads = tensor_of(work, node->input[SLOT_KEYS])->shape[1];
-    int64_t sequences = tensor_of(work, node->input[SLOT_SEQUENCES])->shape[2];
-    int64_t blocks = attention.row_blocks * cache_heads * sequences;
+    int64_t blocks = attention.row_blocks * cache_heads;
     int64_t splits = MIN(CEIL_DIV(most_visible_keys(work, node), LEAST_SLICE_KEYS),
                          MIN(work->backend->processors, MOST_MEETINGS) / blocks);
     attention.splits = (int)MAX(splits, 1);
@@ -385,8 +384,7 @@ static bp_status add_attention(lowering *work, uint32_t index) {
                              FEW_QUERY_WARPS * FEW_QUERY_WARP_QUADS(head_size) * 16);
     int64_t groups = blocks * attention.splits;
     launch *call;
-    TRY(add_node_launch(work, key, index, groups, &call));
-    call->arguments.node.attention = attention;
+    TRY(add_attention_launch(work, key, index, attention, FEW_QUERIES, &call));
     if (attention.splits == 1)
         return BP_OK;
 

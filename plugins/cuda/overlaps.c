@@ -14,8 +14,11 @@ static bool is_indexed_product(const launch *call) {
 }
 
 /* Whether the next kernel may start before this one has done its own waiting. An indexed product
- * may not, as it gains more from finding its ids or its activations already written. */
+ * may not, as it gains more from finding its ids or its activations already written. Nor may what
+ * follows the first attention, so that every later one finds its blocks of queries ready. */
 static bool lets_next_run_ahead(const launch_list *list, size_t index) {
+    if (index && list->launches[index - 1].key.function == KERNEL_cut_queries)
+        return false;
     return index + 1 < list->count && !is_indexed_product(&list->launches[index + 1]);
 }
 

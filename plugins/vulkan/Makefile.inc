@@ -37,6 +37,7 @@ vulkan_shaders = \
 	plugins/vulkan/copy-BASELINE.spv \
 	plugins/vulkan/gather-BASELINE.spv \
 	plugins/vulkan/plain_product-BASELINE.spv \
+	plugins/vulkan/cut_queries-BASELINE.spv \
 	plugins/vulkan/merge_splits-BASELINE.spv \
 	plugins/vulkan/short_top_k-BASELINE.spv \
 	plugins/vulkan/weighted_sum-BASELINE.spv \

@@ -7,6 +7,8 @@ enum { QUERIES, KEYS, VALUES, SEQUENCES, MASK };
 /* A row of the table of sequences. */
 enum { FIRST_QUERY, QUERY_COUNT, CACHE_LENGTH, FIRST_PAGE };
 
+#define FEW_SEQUENCES 3
+
 /* Each replay -------------------------------------------------------------------------------- */
 
 /* The sizes that a table of sequences must agree with. */
@@ -24,11 +26,18 @@ static int64_t pick_length(check_case *c, const cache_shape *cache, int64_t quer
     return pick(c, MIN(queries, capacity), capacity);
 }
 
+/* Among many sequences most are generating, some are idle, and now and then one reads a prompt. */
+static int64_t pick_queries(check_case *c, int64_t tokens_left, int64_t sequences_left) {
+    if (sequences_left <= FEW_SEQUENCES || one_in(c, sequences_left))
+        return pick(c, 0, tokens_left);
+    return one_in(c, 8) ? 0 : MIN(tokens_left, 1);
+}
+
 static void draw_sequence(check_case *c, const cache_shape *cache, int64_t first_query,
-                          bool is_last, int32_t *sequence) {
+                          int64_t sequences_left, int32_t *sequence) {
     int64_t queries = cache->tokens - first_query;
-    if (!is_last || cache->has_strays)
-        queries = pick(c, 0, queries);
+    if (sequences_left > 1 || cache->has_strays)
+        queries = pick_queries(c, queries, sequences_left);
 
     sequence[FIRST_QUERY] = (int32_t)first_query;
     sequence[QUERY_COUNT] = (int32_t)queries;
@@ -88,7 +97,8 @@ static void write_sequences(check_case *c) {
                                .page_rows = keys.dim[2],
                                .pages_each = table.dim[3] - FIRST_PAGE,
                                .window = node->params.attention.window,
-                               .has_strays = c->index % 7 == 6};
+                               .has_strays = c->index % 7 == 6 ||
+                                             (table.dim[2] > FEW_SEQUENCES && c->index % 4 == 3)};
     bool *used = NEW_ARRAY(bool, cache.pages *cache.page_rows);
     if (!used) {
         c->out_of_memory = true;
@@ -98,9 +108,15 @@ static void write_sequences(check_case *c) {
     int64_t first_query = 0;
     for (int64_t s = 0; s < table.dim[2]; s++) {
         int32_t *sequence = row_in_feed(c, node->input[SEQUENCES], 0, 0, s);
-        draw_sequence(c, &cache, first_query, s + 1 == table.dim[2], sequence);
+        draw_sequence(c, &cache, first_query, table.dim[2] - s, sequence);
         mark_used_rows(&cache, sequence, used);
         first_query += sequence[QUERY_COUNT];
+
+        /* A gap, or queries that two sequences claim. */
+        if (cache.has_strays && table.dim[2] > FEW_SEQUENCES) {
+            int64_t shifted = first_query + pick(c, -2, 1);
+            first_query = MIN(MAX(shifted, 0), cache.tokens);
+        }
     }
 
     poison_unused_rows(c, node->input[KEYS], used);
@@ -118,7 +134,8 @@ typedef struct {
     int64_t sequences, pages, page_rows, pages_each;
     uint32_t key_type, value_type, precision;
     bool has_mask, has_sinks, has_views;
-    bool is_loud; /* queries beyond f16's range, and a cache near its end */
+    bool is_loud;    /* queries beyond f16's range, and a cache near its end */
+    bool is_by_head; /* the cache is stored as [heads, pages, rows, size], as the engine's is */
     bp_attention_params params;
 } attention_case;
 
@@ -131,6 +148,12 @@ static bp_value operand(check_case *c, const attention_case *a, uint32_t role, u
 
 static bp_value cache_side(check_case *c, const attention_case *a, uint32_t type, int64_t size,
                            double reach) {
+    if (a->is_by_head) {
+        bp_shape stored = bp_shape4(a->cache_heads, a->pages, a->page_rows, size);
+        bp_value side = operand(c, a, BP_ROLE_STATE, type, stored, UNIFORM(-reach, reach));
+        return bp_transpose(c->graph, side, 0, 1);
+    }
+
     bp_shape shape = bp_shape4(a->pages, a->cache_heads, a->page_rows, size);
     return operand(c, a, BP_ROLE_STATE, type, shape, UNIFORM(-reach, reach));
 }
@@ -205,7 +228,7 @@ static attention_case draw_any_case(check_case *c) {
     else
         a.group = pick(c, 1, 4);
 
-    a.sequences = pick(c, 1, 3);
+    a.sequences = pick(c, 1, FEW_SEQUENCES);
     a.pages = pick(c, 1, 6);
     a.page_rows = PICK_FROM(c, 1, 7, 16, 33);
     a.pages_each = pick(c, 1, 5);
@@ -294,11 +317,36 @@ static void odd_head_attention(check_case *c) {
     build(c, a);
 }
 
+/* The steps of a server: sequences that all generate, or do so beside slices of prompts. */
+static const struct {
+    int64_t sequences, tokens, length;
+} batch_sizes[] = {{5, 5, 130},   {4, 4, 1200},   {17, 17, 300}, {64, 64, 200},
+                   {16, 24, 200}, {16, 160, 200}, {300, 300, 70}};
+
+static void batch_attention(check_case *c) {
+    static const int64_t head_sizes[] = {64, 128, 256};
+    const uint32_t size = c->index % COUNT_OF(batch_sizes), pass = c->index / COUNT_OF(batch_sizes);
+    attention_case a = draw_model_layer(c, head_sizes[(size + pass) % COUNT_OF(head_sizes)], true);
+    a.is_by_head = true;
+    a.sequences = batch_sizes[size].sequences;
+    a.tokens = batch_sizes[size].tokens;
+    a.cache_heads = a.tokens > 100 ? 1 : 2;
+    a.group = pick_model_group(c, a.tokens);
+    a.pages_each = CEIL_DIV(batch_sizes[size].length, a.page_rows);
+    a.pages = 2 * a.pages_each;
+
+    /* That takes the kernel for any shape. */
+    if (pass == 2)
+        a.precision = BP_PRECISION_F32;
+    build(c, a);
+}
+
 const case_family attention_families[] = {
     {"attention", any_attention, .rounds = 14, .count_variants = count_storable_types},
     {"model_attention", model_attention, .rounds = 36},
     {"loud_attention", loud_attention, .rounds = 2, .count_variants = count_storable_types},
     {"loud_model_attention", loud_model_attention, .rounds = 36},
     {"odd_head_attention", odd_head_attention, .rounds = 2 * COUNT_OF(model_sizes)},
+    {"batch_attention", batch_attention, .rounds = 3 * COUNT_OF(batch_sizes)},
     {0},
 };

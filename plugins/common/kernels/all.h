@@ -18,6 +18,7 @@
 #include "ranking/shortlist.h"
 #include "ranking/experts.h"
 #include "attention/blocks.h"
+#include "attention/cuts.h"
 #include "attention/general.h"
 #include "attention/few_rows.h"
 #include "products/weights.h"

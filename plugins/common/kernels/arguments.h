@@ -49,7 +49,9 @@
 #define MOST_TILE_SCALE 2
 #define CODED_QUADS 3
 #define FEW_ROWS 4
-#define CREW_KEYS 4 /* few_rows: the keys whose loads are under way together */
+#define CREW_KEYS 4   /* few_rows: the keys whose loads are under way together */
+#define BLOCK_WORDS 3 /* a block of queries: its sequence, its first row and the end of its rows   \
+                       */
 #define ATTENTION_ROWS 8
 #define ATTENTION_KEYS 16
 #define ATTENTION_VALUES 128
@@ -152,7 +154,8 @@ STRUCT(node_arguments) {
      * own, and the others leave those alone. */
     int first_id;
     int sorted_run; /* argsort */
-    int unused_0, unused_1;
+    int block_rows; /* cut_queries */
+    int unused_0;
 };
 
 /* Products work on pairs of weight rows: neighbours, a rope's partners, or a gate and its up. */

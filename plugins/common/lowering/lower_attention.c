@@ -23,6 +23,38 @@ bool suits_tensor_cores(const lowering *work, const bp_node *attention) {
     return attention->precision != BP_PRECISION_F32 && has_f16_rows(work, attention);
 }
 
+static int64_t count_tokens(const lowering *work, const bp_node *attention) {
+    return tensor_of(work, attention->output)->shape[1];
+}
+
+static int64_t count_sequences(const lowering *work, const bp_node *attention) {
+    return tensor_of(work, attention->input[SLOT_SEQUENCES])->shape[2];
+}
+
+static int64_t count_token_rows(const lowering *work, const bp_node *attention) {
+    return tensor_of(work, attention->output)->shape[2] /
+           tensor_of(work, attention->input[SLOT_KEYS])->shape[1];
+}
+
+int64_t likely_most_rows(const lowering *work, const bp_node *attention) {
+    int64_t tokens = count_tokens(work, attention);
+    int64_t others = MIN(count_sequences(work, attention), tokens) - 1;
+    return (tokens - others) * count_token_rows(work, attention);
+}
+
+/* The most that cut_queries can make. A stretch of tokens ends only where some sequence starts or
+ * ends, and only its last block is short. */
+static int64_t count_row_blocks(const lowering *work, const bp_node *attention,
+                                int64_t block_rows) {
+    int64_t tokens = count_tokens(work, attention);
+    int64_t token_rows = count_token_rows(work, attention);
+    int64_t sequences = count_sequences(work, attention);
+    int64_t whole_blocks = CEIL_DIV(tokens * token_rows, block_rows);
+    if (sequences == 1)
+        return whole_blocks;
+    return MIN(whole_blocks + 2 * sequences, tokens * CEIL_DIV(token_rows, block_rows));
+}
+
 attention_arguments describe_attention(const lowering *work, const bp_node *attention,
                                        int64_t block_rows) {
     const bp_tensor *keys = tensor_of(work, attention->input[SLOT_KEYS]);
@@ -32,14 +64,13 @@ attention_arguments describe_attention(const lowering *work, const bp_node *atte
 
     /* A sequence's row has three numbers, and then its pages. */
     int64_t capacity = (sequences->shape[3] - 3) * keys->shape[2];
-    return (attention_arguments){
-        .scale = params->scale,
-        .soft_cap = params->soft_cap,
-        .is_causal = (int)params->causal,
-        .window = (int)MIN(params->window, INT32_MAX),
-        .capacity = (int)MIN(capacity, INT32_MAX),
-        .row_blocks = (int)CEIL_DIV(bp_tensor_rows(out) / keys->shape[1], block_rows),
-        .value_blocks = (int)CEIL_DIV(out->shape[3], ATTENTION_VALUES)};
+    return (attention_arguments){.scale = params->scale,
+                                 .soft_cap = params->soft_cap,
+                                 .is_causal = (int)params->causal,
+                                 .window = (int)MIN(params->window, INT32_MAX),
+                                 .capacity = (int)MIN(capacity, INT32_MAX),
+                                 .row_blocks = (int)count_row_blocks(work, attention, block_rows),
+                                 .value_blocks = (int)CEIL_DIV(out->shape[3], ATTENTION_VALUES)};
 }
 
 int64_t most_visible_keys(const lowering *work, const bp_node *attention) {
@@ -47,8 +78,82 @@ int64_t most_visible_keys(const lowering *work, const bp_node *attention) {
     if (!arguments.window)
         return arguments.capacity;
 
-    int64_t tokens = tensor_of(work, attention->output)->shape[1];
-    return MIN(arguments.capacity, arguments.window + tokens);
+    return MIN(arguments.capacity, arguments.window + count_tokens(work, attention));
+}
+
+static bool cuts_alike(const launch *a, const launch *b) {
+    const node_arguments *first = &a->arguments.node, *second = &b->arguments.node;
+    return a->key.function == KERNEL_cut_queries &&
+           a->tensors[SLOT_SEQUENCES] == b->tensors[SLOT_SEQUENCES] &&
+           first->block_rows == second->block_rows &&
+           first->operands[SLOT_KEYS].shape[1] == second->operands[SLOT_KEYS].shape[1] &&
+           memcmp(first->operands[SLOT_OUT].shape, second->operands[SLOT_OUT].shape,
+                  sizeof first->operands[SLOT_OUT].shape) == 0;
+}
+
+/* Gives the table of sequences with its list of blocks, which an earlier layer may have made. */
+static bp_status cut_queries(lowering *work, uint32_t index, attention_arguments arguments,
+                             int64_t block_rows, uint32_t *table) {
+    const bp_node *node = node_of(work, index);
+    launch cut = {.written = 1U << SLOT_OUT,
+                  .arguments.node = {.attention = arguments, .block_rows = (int)block_rows}};
+    describe_operand(work, &cut, SLOT_SEQUENCES, node->input[SLOT_SEQUENCES]);
+
+    /* Of these two it needs only the shapes. */
+    describe_operand(work, &cut, SLOT_KEYS, node->input[SLOT_KEYS]);
+    describe_operand(work, &cut, SLOT_OUT, node->output);
+    cut.tensors[SLOT_KEYS] = 0;
+
+    /* State may have been written since. */
+    const bp_tensor sequences = *tensor_of(work, node->input[SLOT_SEQUENCES]);
+    for (size_t i = 0; sequences.role != BP_ROLE_STATE && i < work->list->count; i++) {
+        if (cuts_alike(&work->list->launches[i], &cut)) {
+            *table = work->list->launches[i].tensors[SLOT_OUT];
+            return BP_OK;
+        }
+    }
+
+    int64_t words = bp_tensor_values(&sequences) + (int64_t)arguments.row_blocks * BLOCK_WORDS;
+    TRY(add_temporary(work, 4 * words, table));
+    cut.tensors[SLOT_OUT] = *table;
+
+    kernel_key key = {.function = KERNEL_cut_queries};
+    TRY(choose_plain(work, &key));
+    return add_described(work, key, index, sequences.shape[2] + 1, &cut);
+}
+
+static void estimate_work(const lowering *work, const bp_node *node, launch *call) {
+    const bp_tensor *keys = tensor_of(work, node->input[SLOT_KEYS]);
+    const bp_tensor *out = tensor_of(work, node->output);
+    int64_t visible = most_visible_keys(work, node);
+    call->multiply_adds =
+        (uint64_t)(bp_tensor_rows(out) * visible * (keys->shape[3] + out->shape[3]));
+
+    int64_t sequences = MIN(count_sequences(work, node), count_tokens(work, node));
+    int64_t row_bytes = 2 * bp_row_bytes(keys->type, keys->shape[3]);
+    call->bytes = (uint64_t)(sequences * visible * keys->shape[1] * row_bytes);
+}
+
+bp_status add_attention_launch(lowering *work, kernel_key key, uint32_t index,
+                               attention_arguments arguments, int64_t block_rows, launch **added) {
+    const bp_node *node = node_of(work, index);
+    uint32_t table = 0;
+    if (count_sequences(work, node) > 1)
+        TRY(cut_queries(work, index, arguments, block_rows, &table));
+
+    int64_t cache_heads = tensor_of(work, node->input[SLOT_KEYS])->shape[1];
+    int64_t blocks = (int64_t)arguments.row_blocks * arguments.value_blocks * cache_heads;
+    TRY(add_node_launch(work, key, index, blocks * arguments.splits, added));
+    launch *call = *added;
+    call->arguments.node.attention = arguments;
+    estimate_work(work, node, call);
+
+    if (table) {
+        operand *sequences = &call->arguments.node.operands[SLOT_SEQUENCES];
+        sequences->stride[2] = 4 * (uint)sequences->shape[3];
+        call->tensors[SLOT_SEQUENCES] = table;
+    }
+    return BP_OK;
 }
 
 typedef struct {
@@ -60,9 +165,8 @@ typedef struct {
 static bool choose_few_rows(const lowering *work, const bp_node *node, attention_choice *chosen) {
     const gpu_backend *backend = work->backend;
     const bp_tensor *keys = tensor_of(work, node->input[SLOT_KEYS]);
-    int64_t rows = bp_tensor_rows(tensor_of(work, node->output)) / keys->shape[1];
-    if (!backend->has_shuffles || !has_f16_rows(work, node) || rows > MOST_FEW_ROWS ||
-        node->params.attention.soft_cap != 0)
+    if (!backend->has_shuffles || !has_f16_rows(work, node) ||
+        likely_most_rows(work, node) > MOST_FEW_ROWS || node->params.attention.soft_cap != 0)
         return false;
 
     /* A crew has a lane for each eight values, and lies within a team. */
@@ -191,17 +295,10 @@ bp_status lower_attention(lowering *work, uint32_t index) {
 
     const bp_tensor *keys = tensor_of(work, node->input[SLOT_KEYS]);
     int64_t blocks = (int64_t)arguments.row_blocks * arguments.value_blocks * keys->shape[1];
-    int64_t sequences = tensor_of(work, node->input[SLOT_SEQUENCES])->shape[2];
     arguments.splits = choose_splits(work, node, chosen.keys, blocks);
 
     launch *call;
-    TRY(add_node_launch(work, chosen.key, index, blocks * arguments.splits * sequences, &call));
-    call->arguments.node.attention = arguments;
-
-    const bp_tensor *out = tensor_of(work, node->output);
-    int64_t scores = bp_tensor_rows(out) * most_visible_keys(work, node);
-    call->multiply_adds = (uint64_t)(scores * (keys->shape[3] + out->shape[3]));
-
+    TRY(add_attention_launch(work, chosen.key, index, arguments, chosen.rows, &call));
     if (arguments.splits == 1)
         return BP_OK;
     return add_merge(work, index, arguments);

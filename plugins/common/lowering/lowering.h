@@ -98,9 +98,14 @@ bp_status lay_out_scratch(const lowering *work, bp_needs *needs);
 bp_status lower_attention(lowering *work, uint32_t index);
 /* It may round to f16, and has an f16 cache with aligned rows, one head size, and no mask. */
 bool suits_tensor_cores(const lowering *work, const bp_node *attention);
+/* The query rows of the largest sequence, for each cache head, if each other one has a token. */
+int64_t likely_most_rows(const lowering *work, const bp_node *attention);
 /* All but the splits. */
 attention_arguments describe_attention(const lowering *work, const bp_node *attention,
                                        int64_t block_rows);
+/* A launch with a group for each block of rows, block of values, cache head and split. */
+bp_status add_attention_launch(lowering *work, kernel_key key, uint32_t index,
+                               attention_arguments arguments, int64_t block_rows, launch **added);
 /* The cache's length is known only on the device, so its capacity decides. */
 int64_t most_visible_keys(const lowering *work, const bp_node *attention);
 

@@ -113,6 +113,9 @@ template <int size> DEVICE void flash(context k) {
     __shared__ cache_tile<size> keys, values;
     wait_for_earlier_kernels();
     const attention_block block = locate_attention(k, FLASH_TILE, FLASH_TILE, 0);
+    if (block.first_row == block.end_row)
+        return;
+
     const int start = block.keys.start;
     const int end = block.keys.end;
     const int warp_row = THREAD / TEAM * 16;
@@ -126,7 +129,7 @@ template <int size> DEVICE void flash(context k) {
         load_query<size>(k, rows[lower], lower, queries);
     }
 
-    const bool has_rows = block.first_row + warp_row < SIZE(SLOT_OUT, 1) * heads_per_cache_head(k);
+    const bool has_rows = block.first_row + warp_row < block.end_row;
     float sums[size / 8][4] = {};
     for (int first = start; first < end; first += FLASH_TILE) {
         float scores[FLASH_TILE / 8][4] = {};

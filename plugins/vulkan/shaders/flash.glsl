@@ -103,7 +103,7 @@ void run_flash(context k) {
 
     /* Lavapipe, which these sizes stand for, makes a subgroup's barrier the whole group's, so there none
      * may skip one. */
-    bool has_rows = (M == 8 && N == 8 && K == 8) || block.first_row + first_row < SIZE(SLOT_OUT, 1) * heads_per_cache_head(k);
+    bool has_rows = (M == 8 && N == 8 && K == 8) || block.first_row + first_row < block.end_row;
 
     query_row query = locate_query(k, block, row);
     left_matrix queries[HEAD_SIZE / K];

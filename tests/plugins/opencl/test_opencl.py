@@ -42,6 +42,7 @@ KERNELS = {
     "gather": "pad/0",
     "plain_product": "matmul_batched/5",
     "attention": "model_attention/0",
+    "cut_queries": "batch_attention/0",
     "merge_splits": "model_attention/0",
     "matvec_codes": "matmul/54",
     "matvec_floats": "matmul/5",

@@ -2,6 +2,9 @@
  * takes a block of query rows (tokens times the heads that share a cache head) of one sequence, and
  * one slice of the cache. */
 
+/* Dividing by a constant is far quicker. */
+#define USUAL_PAGE_ROWS 64
+
 DEVICE place sequence_at(context k, int index) {
     return row_start(k, SLOT_SEQUENCES, row_of(0, 0, index));
 }
@@ -14,12 +17,10 @@ DEVICE int queries_left(place sequence, int token) {
     return token >= first && ahead < UINT(count) ? count - INT(ahead) : 0;
 }
 
-/* -1 if no sequence holds the token. */
-DEVICE int sequence_of(context k, int token) {
-    int found = -1;
-    for (int s = SIZE(SLOT_SEQUENCES, 2) - 1; s >= 0; s--)
-        found = queries_left(sequence_at(k, s), token) > 0 ? s : found;
-    return found;
+/* Where there are several sequences, their table is followed by a list of blocks; see cuts.h. */
+DEVICE place block_words(context k, int slot, int index) {
+    int before = SIZE(SLOT_SEQUENCES, 2) * SIZE(SLOT_SEQUENCES, 3) + index * BLOCK_WORDS;
+    return after(slot_start(k, slot), times(before, 4U));
 }
 
 STRUCT(position_range) {
@@ -39,7 +40,7 @@ DEVICE position_range visible_to(context k, place sequence, int token) {
 }
 
 STRUCT(attention_block) {
-    int sequence, cache_head, first_row, split, first_value;
+    int sequence, cache_head, first_row, end_row, split, first_value;
     int busy_splits; /* those that have keys, and at least one */
     position_range keys;
 };
@@ -60,14 +61,22 @@ DEVICE attention_block locate_attention(context k, int rows, int tile_keys, int 
     rest /= NODE.attention.value_blocks;
 
     /* Later tokens see more, so they start first. */
-    block.first_row = (NODE.attention.row_blocks - 1 - rest % NODE.attention.row_blocks) * rows;
-    block.sequence = rest / NODE.attention.row_blocks;
+    int index = NODE.attention.row_blocks - 1 - rest;
+    block.sequence = 0;
+    block.first_row = index * rows;
+    block.end_row = min(block.first_row + rows, SIZE(SLOT_OUT, 1) * heads);
+    if (SIZE(SLOT_SEQUENCES, 2) > 1) {
+        place words = block_words(k, SLOT_SEQUENCES, index);
+        block.sequence = nth_int(words, 0);
+        block.first_row = nth_int(words, 1);
+        block.end_row = nth_int(words, 2);
+    }
     block.keys.start = block.keys.end = 0;
     block.busy_splits = 1;
 
     place sequence = sequence_at(k, block.sequence);
     int first = max(block.first_row / heads, nth_int(sequence, 0));
-    int last = min((block.first_row + rows - 1) / heads, SIZE(SLOT_OUT, 1) - 1);
+    int last = ceil_div(block.end_row, heads) - 1;
     int left = queries_left(sequence, first);
     if (first <= last && left > 0) {
         int start = visible_to(k, sequence, first).start;
@@ -85,11 +94,11 @@ DEVICE attention_block locate_attention(context k, int rows, int tile_keys, int 
 
 STRUCT(query_row) {
     int token, head;
-    bool is_written; /* the first sequence also writes the zeros of tokens that have none */
+    bool is_written; /* it is one of the block's; a token of no sequence gets zeros */
     position_range seen;
 };
 
-/* Rows past the last repeat its token, and see nothing. */
+/* Rows past the block's see nothing. */
 DEVICE query_row locate_query(context k, attention_block block, int index) {
     int row = block.first_row + index;
     int heads = heads_per_cache_head(k);
@@ -98,17 +107,19 @@ DEVICE query_row locate_query(context k, attention_block block, int index) {
     query.token = min(row / heads, SIZE(SLOT_OUT, 1) - 1);
     query.head = block.cache_head * heads + row % heads;
 
-    int owner = sequence_of(k, query.token);
-    query.is_written = row / heads < SIZE(SLOT_OUT, 1) && max(owner, 0) == block.sequence;
-    query.seen = visible_to(k, sequence_at(k, block.sequence), query.token);
-    query.seen.end = query.is_written && owner >= 0 ? min(query.seen.end, block.keys.end) : 0;
+    place sequence = sequence_at(k, block.sequence);
+    query.is_written = row < block.end_row;
+    query.seen = visible_to(k, sequence, query.token);
+    bool sees_any = query.is_written && queries_left(sequence, query.token) > 0;
+    query.seen.end = sees_any ? min(query.seen.end, block.keys.end) : 0;
     return query;
 }
 
 /* Its `a` is -1 for a page that is out of range, or a position that isn't wanted. */
 DEVICE row_index find_cache_row(context k, attention_block block, int position, bool is_wanted) {
     int rows = SIZE(SLOT_KEYS, 2);
-    int index = position < rows ? 0 : position / rows;
+    int index =
+        rows == USUAL_PAGE_ROWS ? INT(UINT(position) / UINT(USUAL_PAGE_ROWS)) : position / rows;
     int page = is_wanted ? nth_int(sequence_at(k, block.sequence), 3 + index) : -1;
     return row_of(page < SIZE(SLOT_KEYS, 0) ? max(page, -1) : -1, block.cache_head,
                   position - index * rows);

@@ -88,7 +88,7 @@ DEVICE void run_attention(context k) {
     attention_block block = locate_attention(k, ATTENTION_ROWS, ATTENTION_KEYS, 0);
     int heads = heads_per_cache_head(k);
     int lane = THREAD % VALUE_LANES;
-    int rows = min(SIZE(SLOT_OUT, 1) * heads - block.first_row, ATTENTION_ROWS);
+    int rows = block.end_row - block.first_row;
 
     query_offsets offsets;
     UNROLLED (row, ATTENTION_ROWS)

@@ -180,7 +180,7 @@ template <int size> DEVICE void attend_few(context k) {
     if (waits_first)
         wait_for_earlier_kernels();
     const attention_block block = locate_attention(k, FEW_QUERIES, 16, LEAST_SLICE_KEYS);
-    if (block.split >= block.busy_splits)
+    if (block.split >= block.busy_splits || block.first_row == block.end_row)
         return;
 
     const int first = block.keys.start + THREAD / TEAM * 16;
