@@ -12,6 +12,7 @@ gpu_kernel_files = plugins/cuda/kernels/portable.cuh plugins/cuda/kernels/sizes.
 cuda_kernel_files = \
 	plugins/cuda/kernels/all.cu \
 	plugins/cuda/kernels/flash.cuh \
+	plugins/cuda/kernels/flash_tiles.cuh \
 	plugins/cuda/kernels/gemm.cuh \
 	plugins/cuda/kernels/hopper/copies.cuh \
 	plugins/cuda/kernels/hopper/few_queries.cuh \

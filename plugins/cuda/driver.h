@@ -132,8 +132,8 @@ typedef struct {
 } card_facts;
 
 /* Kernels beyond the shared ones, in the order of the names in nvidia.c and hopper.c. Flash
- * attention has one for each head size. */
-#define KERNEL_matvec_passes (KERNEL_flash + MOST_FLASH_SIZES) /* which HIP has too */
+ * attention has one for each of its builds. */
+#define KERNEL_matvec_passes (KERNEL_flash + MOST_FLASH_BUILDS) /* which HIP has too */
 #define KERNEL_stream (KERNEL_matvec_passes + 1)
 #define KERNEL_few_queries (KERNEL_stream + 1) /* for heads of 64, 128 and 256 */
 #define KERNEL_to_panels (KERNEL_few_queries + 3)

@@ -358,11 +358,8 @@ static bool suits_few_queries(const lowering *work, const bp_node *node) {
     if (!suits_tensor_cores(work, node) || !rows_are_aligned(out))
         return false;
 
-    /* Flash attention has no kernel for heads of 256, so this one takes any number of those. */
     int64_t head_size = out->shape[3];
-    if (head_size == 256)
-        return true;
-    return (head_size == 64 || head_size == 128) &&
+    return (head_size == 64 || head_size == 128 || head_size == 256) &&
            likely_most_rows(work, node) <= MOST_FEW_QUERY_ROWS;
 }
 

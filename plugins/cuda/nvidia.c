@@ -64,8 +64,8 @@ card_facts describe_card(const driver_calls *driver, int handle) {
 
 static int find_tensor_core_kernels(const driver_calls *driver, void *module,
                                     card_kernels *kernels) {
-#define FLASH_NAME(size) "flash_" #size,
-    static const char *const names[] = {"matrix_tiles", FLASH_HEAD_SIZES(FLASH_NAME)};
+#define FLASH_NAME(type, key_size, ...) "flash_" #type "_" #key_size,
+    static const char *const names[] = {"matrix_tiles", FLASH_BUILDS(FLASH_NAME)};
     _Static_assert(KERNEL_matrix_tiles + COUNT_OF(names) == KERNEL_matvec_passes,
                    "each has a place");
 
@@ -87,12 +87,17 @@ static void describe_kernels(int architecture, gpu_backend *backend) {
     backend->matrix_tiles.pairs = GEMM_TILE / 2;
     backend->matrix_tiles.shared_quads = stages * GEMM_STAGE_QUADS;
 
-#define FLASH_SIZE(size) size,
-    static const uint32_t head_sizes[MOST_FLASH_SIZES] = {FLASH_HEAD_SIZES(FLASH_SIZE)};
-    memcpy(backend->flash.head_sizes, head_sizes, sizeof head_sizes);
-    backend->flash.threads = FLASH_THREADS;
-    backend->flash.rows = FLASH_TILE;
-    backend->flash.keys = FLASH_TILE;
+#define FLASH_ROW(type, key_size, value_size, groups)                                              \
+    {BP_TYPE_##type,                                                                               \
+     key_size,                                                                                     \
+     value_size,                                                                                   \
+     FLASH_THREADS(value_size),                                                                    \
+     FLASH_ROWS(value_size),                                                                       \
+     FLASH_KEYS(value_size),                                                                       \
+     FLASH_QUADS(key_size, value_size)},
+    static const flash_build builds[MOST_FLASH_BUILDS] = {FLASH_BUILDS(FLASH_ROW)};
+    memcpy(backend->flash.builds, builds, sizeof builds);
+    backend->flash.takes_smaller_heads = true;
     backend->flash.beats_few_rows = true;
 }
 
@@ -117,6 +122,18 @@ static int divide_shared_memory(const driver_calls *driver, const card_kernels *
     return code;
 }
 
+/* A build that needs more shared memory than the card has is left out. */
+static void make_room_for_flash(const driver_calls *driver, const card_kernels *kernels,
+                                gpu_backend *backend) {
+    for (int i = 0; i < MOST_FLASH_BUILDS; i++) {
+        flash_build *build = &backend->flash.builds[i];
+        if (driver->set_function_attribute(kernels->functions[KERNEL_flash + i],
+                                           FUNCTION_MOST_SHARED_BYTES,
+                                           QUAD_BYTES * (int)build->shared_quads))
+            build->threads = 0;
+    }
+}
+
 int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend) {
     int code = find_tensor_core_kernels(driver, module, kernels);
@@ -131,6 +148,7 @@ int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *k
         return code;
     kernels->starts_early = architecture >= HOPPER;
     describe_kernels(architecture, backend);
+    make_room_for_flash(driver, kernels, backend);
 
     code = divide_shared_memory(driver, kernels, backend);
     if (code)

@@ -63,6 +63,13 @@ static bp_status bind_plan(bp_device *device, bp_plan *plan, const bp_dispatch *
     return queue_after(device, BP_QUEUE_COMPUTE, dispatch->after, error);
 }
 
+static int find_flash_build(const gpu_backend *backend, const kernel_key *key) {
+    const flash_build *build = backend->flash.builds;
+    while (build->type != key->type || build->key_size != key->scale)
+        build++;
+    return (int)(build - backend->flash.builds);
+}
+
 /* Kernels are compiled ahead, so those that depend on their scale come as several functions. */
 static void *function_for(const bp_device *device, const kernel_key *key) {
     if ((int)key->function >= KERNEL_stream)
@@ -72,8 +79,7 @@ static void *function_for(const bp_device *device, const kernel_key *key) {
     if (is_matvec && key->scale > 1)
         return device->kernels.functions[KERNEL_matvec_passes];
     if (key->function == KERNEL_flash)
-        return device->kernels
-            .functions[KERNEL_flash + find_flash_size(&device->backend, key->scale)];
+        return device->kernels.functions[KERNEL_flash + find_flash_build(&device->backend, key)];
     return device->kernels.functions[key->function];
 }
 

@@ -143,24 +143,35 @@ static uint32_t power_of_two_within(uint32_t limit) {
     return 1U << (31 - __builtin_clz(MAX(limit, 1)));
 }
 
-/* As shaders/matrix_tiles.glsl and shaders/flash.glsl lay them out. */
-static void describe_matrix_kernels(const adapter *card, gpu_backend *backend) {
+/* As shaders/matrix_tiles.glsl lays them out. */
+static void describe_matrix_tiles(const adapter *card, gpu_backend *backend) {
     backend->matrix_tiles.threads = card->quirks->has_many_registers ? 128 : 256;
     backend->matrix_tiles.tokens = 128;
     backend->matrix_tiles.least_tokens = 32;
     backend->matrix_tiles.pairs = 64;
     backend->matrix_tiles.shared_quads = 256 * (backend->shared_bytes >= 36 * KIB ? 9 : 8);
+}
 
-    backend->flash.rows = 64;
-    backend->flash.keys = 32;
-    backend->flash.threads = 64 / card->matrix[0] * card->subgroup_size;
-    backend->flash.shared_quads = 64 * (128 / 8 + 1 + 9 + 5);
-    backend->flash.head_sizes[0] = 64;
-    backend->flash.head_sizes[1] = 128;
+/* As shaders/flash.glsl lays it out. */
+static void describe_flash(const adapter *card, gpu_backend *backend) {
+    static const uint32_t types[] = {BP_TYPE_F16, BP_TYPE_Q8_0}, sizes[] = {64, 96, 128, 256};
+    flash_build *next = backend->flash.builds;
 
-    /* The threads must share a tile's quads evenly. */
-    if (backend->flash.keys * 96 / 8 % backend->flash.threads == 0)
-        backend->flash.head_sizes[2] = 96;
+    for (size_t i = 0; i < COUNT_OF(types) * COUNT_OF(sizes); i++) {
+        uint32_t size = sizes[i % COUNT_OF(sizes)];
+        flash_build build = {.type = types[i / COUNT_OF(sizes)],
+                             .key_size = size,
+                             .value_size = size,
+                             .threads = 64 / card->matrix[0] * card->subgroup_size,
+                             .rows = 64,
+                             .keys = 32,
+                             .shared_quads = 64 * (size / 8 + 1 + 9 + 5)};
+
+        /* The threads must share a tile's quads evenly. */
+        if (build.keys * size / 8 % build.threads == 0 &&
+            16 * build.shared_quads <= backend->shared_bytes)
+            *next++ = build;
+    }
 }
 
 static void describe_backend(bp_device *device) {
@@ -192,8 +203,10 @@ static void describe_backend(bp_device *device) {
         backend->most_threads = 64;
     backend->matvec_threads = MIN(backend->matvec_threads, backend->most_threads);
 
-    if (card->has_matrices)
-        describe_matrix_kernels(card, backend);
+    if (card->has_matrices) {
+        describe_matrix_tiles(card, backend);
+        describe_flash(card, backend);
+    }
 }
 
 /* The arguments are in binding 0, and each slot has a storage buffer after it. */

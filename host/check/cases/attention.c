@@ -317,6 +317,30 @@ static void odd_head_attention(check_case *c) {
     build(c, a);
 }
 
+/* Other sizes of head in use, with latent attention's; and the usual ones over a q8_0 cache. */
+static const struct {
+    uint32_t type;
+    int64_t key_size, value_size;
+} other_heads[] = {{BP_TYPE_F16, 72, 72},    {BP_TYPE_F16, 192, 128}, {BP_TYPE_F16, 512, 512},
+                   {BP_TYPE_F16, 576, 512},  {BP_TYPE_Q8_0, 64, 64},  {BP_TYPE_Q8_0, 128, 128},
+                   {BP_TYPE_Q8_0, 256, 256}, {BP_TYPE_Q8_0, 576, 512}};
+
+static void other_head_attention(check_case *c) {
+    static const int64_t token_counts[] = {1, 5, 45};
+    const uint32_t pass = c->index / COUNT_OF(other_heads), kind = c->index % COUNT_OF(other_heads);
+    attention_case a = draw_model_layer(c, other_heads[kind].key_size, true);
+    a.key_type = a.value_type = other_heads[kind].type;
+    a.value_size = other_heads[kind].value_size;
+    a.tokens = token_counts[pass];
+    a.cache_heads = pass == 0 ? 2 : 1;
+    a.group = pass == 0 ? 20 : 3;
+    a.pages = a.pages_each = pass == 0 ? 6 : 2;
+    a.sequences = 1 + pass % 2;
+    a.has_sinks = one_in(c, 3);
+    a.is_loud = (pass + kind) % 3 == 0;
+    build(c, a);
+}
+
 /* The steps of a server: sequences that all generate, or do so beside slices of prompts. */
 static const struct {
     int64_t sequences, tokens, length;
@@ -347,6 +371,7 @@ const case_family attention_families[] = {
     {"loud_attention", loud_attention, .rounds = 2, .count_variants = count_storable_types},
     {"loud_model_attention", loud_model_attention, .rounds = 36},
     {"odd_head_attention", odd_head_attention, .rounds = 2 * COUNT_OF(model_sizes)},
+    {"other_head_attention", other_head_attention, .rounds = 3 * COUNT_OF(other_heads)},
     {"batch_attention", batch_attention, .rounds = 3 * COUNT_OF(batch_sizes)},
     {0},
 };

@@ -16,7 +16,7 @@
 /* Words in a launch for a plugin's own kernel to use. */
 #define OWN_ARGUMENTS 40
 
-#define MOST_FLASH_SIZES 4
+#define MOST_FLASH_BUILDS 10
 
 #define KERNEL_NUMBER(name) KERNEL_##name,
 typedef enum { SHARED_KERNELS(KERNEL_NUMBER) KERNEL_matrix_tiles, KERNEL_flash } kernel;
@@ -26,8 +26,8 @@ typedef struct {
     kernel function;
     uint32_t threads;
     uint32_t team;  /* threads that sum together */
-    uint32_t scale; /* tiles: TILE_SCALE; matvec: the tokens of a pass; flash: the head size */
-    uint32_t type;  /* of the weights, or one of the classes of arguments.h */
+    uint32_t scale; /* tiles: TILE_SCALE; matvec: the tokens of a pass; flash: the key size */
+    uint32_t type;  /* of the weights or the cache, or one of the classes of arguments.h */
     uint32_t shared_words, shared_quads;
     uint32_t is_split; /* matrix tiles: groups share a tile's columns */
 } kernel_key;
@@ -82,6 +82,12 @@ typedef enum {
     CLASS_MATRIX_TILES /* many tokens, in f16 on tensor cores */
 } product_class;
 
+/* Attention on tensor cores, for one type of cache and size of head. */
+typedef struct {
+    uint32_t type, key_size, value_size;
+    uint32_t threads, rows, keys, shared_quads;
+} flash_build;
+
 typedef struct lowering lowering;
 
 /* What the lowering knows of a device, and the kernels that it has asked for. */
@@ -106,8 +112,8 @@ typedef struct {
         uint32_t least_tokens; /* if `scale` can make a tile as small as this; otherwise 0 */
     } matrix_tiles;
     struct {
-        uint32_t threads, rows, keys, shared_quads;
-        uint32_t head_sizes[MOST_FLASH_SIZES]; /* zeros after the last */
+        flash_build builds[MOST_FLASH_BUILDS]; /* the first that suits is taken */
+        bool takes_smaller_heads;              /* than a build's own */
         bool beats_few_rows;                   /* even with most of its rows empty */
     } flash;
 
@@ -132,8 +138,6 @@ typedef struct {
 const char *kernel_name(kernel function);
 /* Whether it takes product_arguments and PRODUCT_SLOTS, rather than a node's. */
 bool is_product_kernel(kernel function);
-/* Its place among the backend's flash.head_sizes, or -1. */
-int find_flash_size(const gpu_backend *backend, int64_t head_size);
 /* "matvec_codes for q4_k" */
 void describe_kernel(const kernel_key *key, char *text, size_t size);
 

@@ -95,19 +95,19 @@ static bool cuts_alike(const launch *a, const launch *b) {
 static bp_status cut_queries(lowering *work, uint32_t index, attention_arguments arguments,
                              int64_t block_rows, uint32_t *table) {
     const bp_node *node = node_of(work, index);
-    launch cut = {.written = 1U << SLOT_OUT,
-                  .arguments.node = {.attention = arguments, .block_rows = (int)block_rows}};
-    describe_operand(work, &cut, SLOT_SEQUENCES, node->input[SLOT_SEQUENCES]);
+    launch call = {.written = 1U << SLOT_OUT,
+                   .arguments.node = {.attention = arguments, .block_rows = (int)block_rows}};
+    describe_operand(work, &call, SLOT_SEQUENCES, node->input[SLOT_SEQUENCES]);
 
     /* Of these two it needs only the shapes. */
-    describe_operand(work, &cut, SLOT_KEYS, node->input[SLOT_KEYS]);
-    describe_operand(work, &cut, SLOT_OUT, node->output);
-    cut.tensors[SLOT_KEYS] = 0;
+    describe_operand(work, &call, SLOT_KEYS, node->input[SLOT_KEYS]);
+    describe_operand(work, &call, SLOT_OUT, node->output);
+    call.tensors[SLOT_KEYS] = 0;
 
     /* State may have been written since. */
     const bp_tensor sequences = *tensor_of(work, node->input[SLOT_SEQUENCES]);
     for (size_t i = 0; sequences.role != BP_ROLE_STATE && i < work->list->count; i++) {
-        if (cuts_alike(&work->list->launches[i], &cut)) {
+        if (cuts_alike(&work->list->launches[i], &call)) {
             *table = work->list->launches[i].tensors[SLOT_OUT];
             return BP_OK;
         }
@@ -115,11 +115,11 @@ static bp_status cut_queries(lowering *work, uint32_t index, attention_arguments
 
     int64_t words = bp_tensor_values(&sequences) + (int64_t)arguments.row_blocks * BLOCK_WORDS;
     TRY(add_temporary(work, 4 * words, table));
-    cut.tensors[SLOT_OUT] = *table;
+    call.tensors[SLOT_OUT] = *table;
 
     kernel_key key = {.function = KERNEL_cut_queries};
     TRY(choose_plain(work, &key));
-    return add_described(work, key, index, sequences.shape[2] + 1, &cut);
+    return add_described(work, key, index, sequences.shape[2] + 1, &call);
 }
 
 static void estimate_work(const lowering *work, const bp_node *node, launch *call) {
@@ -187,27 +187,47 @@ static bool choose_few_rows(const lowering *work, const bp_node *node, attention
     return is_usable(backend, &chosen->key);
 }
 
-int find_flash_size(const gpu_backend *backend, int64_t head_size) {
-    for (int i = 0; i < MOST_FLASH_SIZES; i++)
-        if (backend->flash.head_sizes[i] == head_size)
-            return i;
-    return -1;
+/* Two blocks of q8_0 are read together, as whole words. */
+static bool suits_flash_tiles(const bp_tensor *cache) {
+    if (cache->type == BP_TYPE_F16)
+        return cache->shape[3] % 8 == 0 && rows_are_aligned(cache);
+
+    int64_t bits = (int64_t)cache->offset | cache->stride[0] | cache->stride[1] | cache->stride[2];
+    return cache->shape[3] % 64 == 0 && bits % 4 == 0;
+}
+
+static bool suits_build(const gpu_backend *backend, const flash_build *build, const bp_tensor *keys,
+                        const bp_tensor *values) {
+    if (keys->type != build->type || values->type != build->type)
+        return false;
+    if (backend->flash.takes_smaller_heads)
+        return keys->shape[3] <= build->key_size && values->shape[3] <= build->value_size;
+    return keys->shape[3] == build->key_size && values->shape[3] == build->value_size;
 }
 
 static bool choose_flash(const lowering *work, const bp_node *node, attention_choice *chosen) {
     const gpu_backend *backend = work->backend;
-    int64_t head_size = tensor_of(work, node->input[SLOT_KEYS])->shape[3];
-    if (!suits_tensor_cores(work, node) || find_flash_size(backend, head_size) < 0)
+    const bp_tensor *keys = tensor_of(work, node->input[SLOT_KEYS]);
+    const bp_tensor *values = tensor_of(work, node->input[SLOT_VALUES]);
+    if (node->precision == BP_PRECISION_F32 || node->input[SLOT_MASK] ||
+        !rows_are_aligned(tensor_of(work, node->input[SLOT_QUERIES])) || !suits_flash_tiles(keys) ||
+        !suits_flash_tiles(values))
         return false;
 
-    chosen->key = (kernel_key){.function = KERNEL_flash,
-                               .threads = backend->flash.threads,
-                               .team = backend->team,
-                               .scale = (uint32_t)head_size,
-                               .shared_quads = backend->flash.shared_quads};
-    chosen->rows = backend->flash.rows;
-    chosen->keys = backend->flash.keys;
-    return is_usable(backend, &chosen->key);
+    for (int i = 0; i < MOST_FLASH_BUILDS; i++) {
+        const flash_build *build = &backend->flash.builds[i];
+        chosen->key = (kernel_key){.function = KERNEL_flash,
+                                   .threads = build->threads,
+                                   .team = backend->team,
+                                   .scale = build->key_size,
+                                   .type = build->type,
+                                   .shared_quads = build->shared_quads};
+        chosen->rows = build->rows;
+        chosen->keys = build->keys;
+        if (suits_build(backend, build, keys, values) && is_usable(backend, &chosen->key))
+            return true;
+    }
+    return false;
 }
 
 static bp_status choose_general(const lowering *work, const bp_node *node,
@@ -290,7 +310,7 @@ bp_status lower_attention(lowering *work, uint32_t index) {
     attention_choice chosen;
     TRY(choose_attention(work, node, &chosen));
     attention_arguments arguments = describe_attention(work, node, chosen.rows);
-    if (chosen.key.function == KERNEL_few_rows)
+    if (chosen.key.function != KERNEL_attention)
         arguments.value_blocks = 1;
 
     const bp_tensor *keys = tensor_of(work, node->input[SLOT_KEYS]);

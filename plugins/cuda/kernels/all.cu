@@ -27,6 +27,8 @@ static __device__ __forceinline__ void prefetch_weights(const char *at, int byte
 
 #include "tile_parts.cuh"
 
+#include "flash_tiles.cuh"
+
 #include "flash.cuh"
 #include "gemm.cuh"
 

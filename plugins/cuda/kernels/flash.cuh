@@ -1,34 +1,6 @@
-/* Attention on tensor cores, for f16 caches. */
-
-/* Rows are padded by one chunk, so that ldmatrix meets no bank twice. */
-template <int size> using cache_tile = uint4[FLASH_TILE][size / 8 + 1];
-
-template <int size>
-DEVICE void load_cache_tile(context k, cache_tile<size> &tile, int slot, attention_block block,
-                            int first) {
-    /* A row has a thread for each chunk of 16 bytes, and idle ones up to a power of two. */
-    constexpr int chunks = size / 8;
-    constexpr int row_threads = chunks <= 8 ? 8 : 16;
-    constexpr int rows_at_once = FLASH_THREADS / row_threads;
-    const int chunk = THREAD % row_threads;
-
-    /* Usually the tile lies in one page, which then needs looking up only once. */
-    const row_index start = cache_row(k, block, first);
-    const int count = min(block.keys.end - first, FLASH_TILE);
-    const bool is_in_one_page = start.c + count <= SIZE(slot, 2);
-
-    UNROLLED (i, FLASH_TILE / rows_at_once) {
-        const int row = i * rows_at_once + THREAD / row_threads;
-        row_index at = row_of(row < count ? start.a : -1, start.b, start.c + row);
-        if (!is_in_one_page)
-            at = cache_row(k, block, first + row);
-
-        const place source = at.a >= 0 ? row_start(k, slot, at) : slot_start(k, slot);
-        if (chunk < chunks)
-            start_copy(&tile[row][chunk], (const uint4 *)source + chunk, at.a >= 0);
-    }
-    end_copy_group();
-}
+/* Attention on tensor cores. A warp takes 16 query rows. Its registers hold 128 values of a head or
+ * little more, so for a wider head several warps lie side by side, each with its own slice of the
+ * keys and of the values, and add up their scores through shared memory. */
 
 /* What a lane knows of one of its two query rows. */
 struct flash_row {
@@ -37,14 +9,21 @@ struct flash_row {
     float largest = LOWEST, total = 0;
 };
 
-/* Puts this lane's quarter of a query into the upper or the lower rows of each tile. */
+/* Puts this lane's quarter of a query's slice into the upper or the lower rows of each tile. */
 template <int size>
-DEVICE void load_query(context k, flash_row &row, int lower, uint4 (&tiles)[size / 16]) {
+DEVICE void load_query(context k, flash_row &row, int lower, int first_column,
+                       uint4 (&tiles)[size / 16]) {
     const place start = row_start(k, SLOT_QUERIES, row_of(0, row.query.token, row.query.head));
-    const float2 *q = (const float2 *)start + lane_id() % 4;
+    auto load_two = [&](int column) {
+        const bool is_within = column < SIZE(SLOT_QUERIES, 3);
+        const float2 two = ((const float2 *)start)[(is_within ? column / 2 : 0) + lane_id() % 4];
+        return is_within ? two : float2{};
+    };
+
     float4 values[size / 16];
     UNROLLED (part, size / 16) {
-        const float2 near = q[8 * part], far = q[8 * part + 4];
+        const float2 near = load_two(first_column + 16 * part);
+        const float2 far = load_two(first_column + 16 * part + 8);
         values[part] = make_float4(near.x, near.y, far.x, far.y);
     }
 
@@ -56,18 +35,18 @@ DEVICE void load_query(context k, flash_row &row, int lower, uint4 (&tiles)[size
 }
 
 /* Turns a tile's scores for one row into weights, and scales down what was summed before. */
-template <int size>
-DEVICE void weigh_scores(context k, flash_row &row, int lower, int first,
-                         float (&scores)[FLASH_TILE / 8][4], float (&sums)[size / 8][4]) {
+template <int key_tiles, int value_tiles>
+DEVICE void weigh_scores(context k, flash_row &row, float scale, int lower, int first,
+                         float (&scores)[key_tiles][4], float (&sums)[value_tiles][4]) {
     const bool is_capped = NODE.attention.soft_cap > 0;
     if (is_capped)
-        UNROLLED (i, FLASH_TILE / 4)
+        UNROLLED (i, 2 * key_tiles)
             scores[i / 2][2 * lower + i % 2] =
-                scaled_score(k, scores[i / 2][2 * lower + i % 2] * row.scale);
-    const float factor = is_capped ? 1 : NODE.attention.scale * row.scale;
+                scaled_score(k, scores[i / 2][2 * lower + i % 2] * scale);
+    const float factor = is_capped ? 1 : NODE.attention.scale * scale;
 
     float raised = row.largest;
-    UNROLLED (i, FLASH_TILE / 4) {
+    UNROLLED (i, 2 * key_tiles) {
         int position = first + i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
         float &score = scores[i / 2][2 * lower + i % 2];
         score = position >= row.query.seen.start && position < row.query.seen.end ? score * factor
@@ -80,96 +59,141 @@ DEVICE void weigh_scores(context k, flash_row &row, int lower, int first,
     row.largest = raised;
     row.total *= carried;
 
-    UNROLLED (i, FLASH_TILE / 4) {
+    UNROLLED (i, 2 * key_tiles) {
         float &score = scores[i / 2][2 * lower + i % 2];
         score = __expf(score - raised);
         row.total += score;
     }
-    UNROLLED (i, size / 4)
+    UNROLLED (i, 2 * value_tiles)
         sums[i / 2][2 * lower + i % 2] *= carried;
 }
 
-template <int size>
-DEVICE void write_row(context k, const flash_row &row, int lower, int split,
-                      const float (&sums)[size / 8][4]) {
+/* Each slice of a query has its own scale, so that is applied before the slices are added. */
+template <int tiles>
+DEVICE void offer_scores(float4 *exchange, const flash_row (&rows)[2],
+                         const float (&scores)[tiles][4]) {
+    UNROLLED (i, tiles)
+        exchange[i * THREADS + THREAD] = {
+            scores[i][0] * rows[0].scale, scores[i][1] * rows[0].scale,
+            scores[i][2] * rows[1].scale, scores[i][3] * rows[1].scale};
+}
+
+/* In one order, so that all of a row's warps get the same weights. */
+template <int across, int tiles>
+DEVICE void gather_scores(const float4 *exchange, float (&scores)[tiles][4]) {
+    const int first_thread = THREAD / (across * TEAM) * (across * TEAM) + lane_id();
+    UNROLLED (i, tiles) {
+        float4 sum = {};
+        UNROLLED (slice, across)
+            sum = add_scaled(sum, 1, exchange[i * THREADS + first_thread + slice * TEAM]);
+        UNROLLED (j, 4)
+            scores[i][j] = pick_float(sum, j);
+    }
+}
+
+/* `values` is the start of this warp's slice in a tile whose rows have `size` values. */
+template <int size, int key_tiles, int value_tiles>
+DEVICE void add_values(const float (&weights)[key_tiles][4], const uint4 *values,
+                       float (&sums)[value_tiles][4]) {
+    UNROLLED (part, key_tiles / 2) {
+        const float *near = weights[2 * part], *far = weights[2 * part + 1];
+        const uint4 a = {pack_halves(near[0], near[1]), pack_halves(near[2], near[3]),
+                         pack_halves(far[0], far[1]), pack_halves(far[2], far[3])};
+        const uint4 *row = values + (16 * part + lane_id() % 16) * (size / 8 + 1);
+        UNROLLED (pair, value_tiles / 2) {
+            const uint4 b = load_tiles<true>(row + 2 * pair + lane_id() / 16);
+            multiply_tiles(sums[2 * pair], a, b.x, b.y);
+            multiply_tiles(sums[2 * pair + 1], a, b.z, b.w);
+        }
+    }
+}
+
+template <int tiles>
+DEVICE void write_row(context k, const flash_row &row, int lower, int split, int first_column,
+                      float factor, const float (&sums)[tiles][4]) {
     const query_row &query = row.query;
-    float total = fold_lanes<1, 2>(FOLD_SUM, row.total);
+    const float total = fold_lanes<1, 2>(FOLD_SUM, row.total);
     if (!query.is_written)
         return;
 
-    bool is_partial = NODE.attention.splits > 1;
-    float factor = is_partial ? 1 : final_factor(k, query.head, row.largest, total);
+    const bool is_partial = NODE.attention.splits > 1;
+    if (!is_partial)
+        factor *= final_factor(k, query.head, row.largest, total);
     float2 *y = (float2 *)(is_partial ? partial_at(k, query.token, query.head, split, 0)
                                       : row_start(k, SLOT_OUT, row_of(0, query.token, query.head)));
-    if (is_partial && lane_id() % 4 == 0)
-        y[size / 2] = {row.largest, total};
-    UNROLLED (tile, size / 8)
-        y[4 * tile + lane_id() % 4] = {sums[tile][2 * lower] * factor,
-                                       sums[tile][2 * lower + 1] * factor};
+    if (is_partial && first_column == 0 && lane_id() % 4 == 0)
+        y[SIZE(SLOT_OUT, 3) / 2] = {row.largest, total};
+
+    UNROLLED (tile, tiles)
+        if (first_column + 8 * tile < SIZE(SLOT_OUT, 3))
+            y[first_column / 2 + 4 * tile + lane_id() % 4] = {sums[tile][2 * lower] * factor,
+                                                              sums[tile][2 * lower + 1] * factor};
 }
 
-/* Each warp takes 16 of the block's query rows. */
-template <int size> DEVICE void flash(context k) {
-    __shared__ cache_tile<size> keys, values;
+template <uint type, int key_size, int value_size> DEVICE void flash(context k) {
+    constexpr int across = FLASH_WARPS_ACROSS(value_size), tile_keys = FLASH_KEYS(value_size);
+    constexpr int key_slice = key_size / across, value_slice = value_size / across;
+    auto *const keys = (tile_row_quads<key_size> *)shared_memory;
+    auto *const values = (tile_row_quads<value_size> *)(keys + tile_keys);
+    float4 *const exchange = (float4 *)(values + tile_keys);
+    tile_loader<type, key_size, tile_keys, FLASH_THREADS(value_size)> key_loader;
+    tile_loader<type, value_size, tile_keys, FLASH_THREADS(value_size)> value_loader;
+
     wait_for_earlier_kernels();
-    const attention_block block = locate_attention(k, FLASH_TILE, FLASH_TILE, 0);
+    const attention_block block = locate_attention(k, FLASH_ROWS(value_size), tile_keys, 0);
     if (block.first_row == block.end_row)
         return;
+    if (block.keys.start < block.keys.end)
+        key_loader.start(k, keys, SLOT_KEYS, block, block.keys.start);
 
-    const int start = block.keys.start;
-    const int end = block.keys.end;
-    const int warp_row = THREAD / TEAM * 16;
-    if (start < end)
-        load_cache_tile<size>(k, keys, SLOT_KEYS, block, start);
-
+    const int warp_row = THREAD / TEAM / across * 16;
+    const int slice = THREAD / TEAM % across;
     flash_row rows[2];
-    uint4 queries[size / 16];
+    uint4 queries[key_slice / 16];
     UNROLLED (lower, 2) {
         rows[lower].query = locate_query(k, block, warp_row + lane_id() / 4 + 8 * lower);
-        load_query<size>(k, rows[lower], lower, queries);
+        load_query<key_slice>(k, rows[lower], lower, slice * key_slice, queries);
+        rows[lower].scale *= key_loader.factor;
     }
 
     const bool has_rows = block.first_row + warp_row < block.end_row;
-    float sums[size / 8][4] = {};
-    for (int first = start; first < end; first += FLASH_TILE) {
-        float scores[FLASH_TILE / 8][4] = {};
+    float sums[value_slice / 8][4] = {};
+    for (int first = block.keys.start; first < block.keys.end; first += tile_keys) {
+        float scores[tile_keys / 8][4] = {};
         __syncthreads();
-        load_cache_tile<size>(k, values, SLOT_VALUES, block, first);
-        await_copies<1>();
+        value_loader.start(k, values, SLOT_VALUES, block, first);
+        key_loader.template finish<1>(keys);
         __syncthreads();
         if (has_rows)
-            UNROLLED (part, size / 16)
-                multiply_by_rows(scores, {queries[part]}, part,
-                                 [&](int r, int c) { return &keys[r][c]; });
+            UNROLLED (part, key_slice / 16)
+                multiply_by_rows(scores, {queries[part]}, part, [&](int row, int quad) {
+                    return &keys[row][slice * key_slice / 8 + quad];
+                });
+        if (has_rows && across > 1)
+            offer_scores(exchange, rows, scores);
 
-        await_copies<0>();
+        value_loader.template finish<0>(values);
         __syncthreads();
-        if (end - first > FLASH_TILE)
-            load_cache_tile<size>(k, keys, SLOT_KEYS, block, first + FLASH_TILE);
+        if (block.keys.end - first > tile_keys)
+            key_loader.start(k, keys, SLOT_KEYS, block, first + tile_keys);
         if (!has_rows)
             continue;
 
+        if (across > 1)
+            gather_scores<across>(exchange, scores);
         UNROLLED (lower, 2)
-            weigh_scores<size>(k, rows[lower], lower, first, scores, sums);
-        UNROLLED (part, FLASH_TILE / 16) {
-            const float *near = scores[2 * part], *far = scores[2 * part + 1];
-            uint4 weights = {pack_halves(near[0], near[1]), pack_halves(near[2], near[3]),
-                             pack_halves(far[0], far[1]), pack_halves(far[2], far[3])};
-            UNROLLED (pair, size / 16) {
-                uint4 b = load_tiles<true>(
-                    &values[16 * part + lane_id() % 16][2 * pair + lane_id() / 16]);
-                multiply_tiles(sums[2 * pair], weights, b.x, b.y);
-                multiply_tiles(sums[2 * pair + 1], weights, b.z, b.w);
-            }
-        }
+            weigh_scores(k, rows[lower], across > 1 ? 1 : rows[lower].scale, lower, first, scores,
+                         sums);
+        add_values<value_size>(scores, &values[0][slice * value_slice / 8], sums);
     }
 
     UNROLLED (lower, 2)
-        write_row<size>(k, rows[lower], lower, block.split, sums);
+        write_row(k, rows[lower], lower, block.split, slice * value_slice, value_loader.factor,
+                  sums);
 }
 
-#define FLASH_KERNEL(size)                                                                         \
-    KERNEL(flash_##size, FLASH_THREADS, size == 64 ? 3 : 2) {                                      \
-        flash<size>(k);                                                                            \
+#define FLASH_KERNEL(type, key_size, value_size, groups)                                           \
+    KERNEL(flash_##type##_##key_size, FLASH_THREADS(value_size), groups) {                         \
+        flash<BP_TYPE_##type, key_size, value_size>(k);                                            \
     }
-FLASH_HEAD_SIZES(FLASH_KERNEL)
+FLASH_BUILDS(FLASH_KERNEL)

@@ -11,9 +11,23 @@
 #define GEMM_TILE 128 /* tokens, and weight rows */
 #define GEMM_STEP 64  /* columns */
 #define GEMM_STAGE_QUADS (2 * GEMM_TILE * GEMM_STEP / 8)
-#define FLASH_THREADS 128
-#define FLASH_TILE 64 /* queries, and keys */
-#define FLASH_HEAD_SIZES(X) X(64) X(80) X(96) X(128)
+
+/* Flash attention's builds, the smallest first: the cache's type, the most values of a key and of a
+ * value, and the groups that a processor should have registers for. */
+// clang-format off
+#define FLASH_BUILDS(X) \
+    X(F16, 64, 64, 3) X(F16, 80, 80, 2) X(F16, 96, 96, 2) X(F16, 128, 128, 2) \
+    X(F16, 256, 256, 1) X(F16, 576, 512, 1) \
+    X(Q8_0, 64, 64, 3) X(Q8_0, 128, 128, 2) X(Q8_0, 256, 256, 1) X(Q8_0, 576, 512, 1)
+// clang-format on
+#define FLASH_WARPS_ACROSS(value_size) (((value_size) + 127) / 128)
+#define FLASH_THREADS(value_size) ((value_size) > 128 ? 256 : 128)
+#define FLASH_KEYS(value_size) ((value_size) > 128 ? 32 : 64)
+#define FLASH_ROWS(value_size) (FLASH_THREADS(value_size) / 2 / FLASH_WARPS_ACROSS(value_size))
+/* A tile of keys, one of values, and the scores that warps exchange. */
+#define FLASH_QUADS(key_size, value_size)                                                          \
+    (FLASH_KEYS(value_size) * (((key_size) + (value_size)) / 8 + 2 +                               \
+                               ((value_size) > 128 ? FLASH_THREADS(value_size) / 8 : 0)))
 
 /* Counters at which the groups that share a result meet. */
 #define MOST_MEETINGS 256

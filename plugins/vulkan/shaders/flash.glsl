@@ -1,4 +1,4 @@
-/* Attention on cooperative matrices, for f16 caches. A subgroup takes M of the block's 64 query rows.
+/* Attention on cooperative matrices, for f16 and q8_0 caches. A subgroup takes M of the block's 64 query rows.
  * Which thread holds which element of a matrix is unknown, so the softmax goes through shared memory.
  * Each row there has a quad of padding. */
 
@@ -47,6 +47,19 @@ float stage_query(context k, query_row query, int row, int part) {
     return scale;
 }
 
+/* A q8_0 block's scale is an f16, so its values are within f16's range only as codes over 128. */
+#define CACHE_FACTOR (TYPE == BP_TYPE_Q8_0 ? 128.0 : 1.0)
+
+/* Values 8 * i onward of a row, over CACHE_FACTOR. */
+uvec4 load_cache_quad(place row, int i) {
+    if (TYPE != BP_TYPE_Q8_0)
+        return load_quad(after(row, 16 * i));
+
+    vec4 low = decode_four(BP_TYPE_Q8_0, load_coded(BP_TYPE_Q8_0, row, false, HEAD_SIZE, 8 * i));
+    vec4 high = decode_four(BP_TYPE_Q8_0, load_coded(BP_TYPE_Q8_0, row, false, HEAD_SIZE, 8 * i + 4));
+    return pack_rounded_quad(low / CACHE_FACTOR, high / CACHE_FACTOR);
+}
+
 void stage_cache(context k, attention_block block, int first) {
     UNROLLED (pass, FLASH_KEYS * HEAD_SIZE / 8 / THREADS) {
         int key = (pass * THREADS + THREAD) / (HEAD_SIZE / 8);
@@ -55,8 +68,8 @@ void stage_cache(context k, attention_block block, int first) {
 
         uvec4 keys = uvec4(0), values = uvec4(0);
         if (at.a >= 0) {
-            keys = load_quad(after(row_start(k, SLOT_KEYS, at), 16 * i));
-            values = load_quad(after(row_start(k, SLOT_VALUES, at), 16 * i));
+            keys = load_cache_quad(row_start(k, SLOT_KEYS, at), i);
+            values = load_cache_quad(row_start(k, SLOT_VALUES, at), i);
         }
         SHARED_QUAD(key * CACHE_ROW + i) = keys;
         SHARED_QUAD(VALUE_QUADS + key * CACHE_ROW + i) = values;
@@ -111,7 +124,7 @@ void run_flash(context k) {
     vec2 running = vec2(LOWEST, 0.0);
     float query_scale = 1.0;
     if (has_rows && block.keys.start < block.keys.end) {
-        query_scale = stage_query(k, query, row, part);
+        query_scale = stage_query(k, query, row, part) * CACHE_FACTOR;
         subgroup_barrier();
         UNROLLED (i, HEAD_SIZE / K)
             coopMatLoad(queries[i], shared_quads, first_row * CACHE_ROW + i * K / 8, CACHE_ROW, BY_ROWS);
@@ -166,6 +179,6 @@ void run_flash(context k) {
         subgroup_barrier();
         for (int i = part; i < (query.is_written ? FLASH_KEYS : 0); i += ROW_THREADS)
             store_attended(k, block, query, stretch * FLASH_KEYS + i,
-                           bits_float(word_of(SHARED_QUAD(SCORE_QUADS + row * SCORE_ROW + i / 4), i)), running.x, total);
+                           bits_float(word_of(SHARED_QUAD(SCORE_QUADS + row * SCORE_ROW + i / 4), i)) * CACHE_FACTOR, running.x, total);
     }
 }
