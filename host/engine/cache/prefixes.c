@@ -25,6 +25,7 @@ typedef struct {
     cached_text *source;
     uint32_t point;
     uint32_t most_common;
+    cached_text *opening; /* the shortest remembered text that all of it starts with */
 } prefix_match;
 
 /* Among equals, the last wins. */
@@ -34,6 +35,10 @@ static void search_list(const text_cache *cache, const struct text_list *list,
     TAILQ_FOREACH (source, list, link) {
         uint32_t common = count_computed_in_common(text, source, text->length - 1);
         best->most_common = MAX(best->most_common, common);
+
+        if (!source->is_live && common && common == source->computed &&
+            (!best->opening || common < best->opening->computed))
+            best->opening = source;
 
         uint32_t point = find_resume_point(cache, source, common);
         if (point >= best->point) {
@@ -60,6 +65,10 @@ uint32_t reuse_prefix(text_cache *cache, cached_text *text) {
     /* Nearly all texts have their first few tokens in common, which is no sign of use. */
     if (!best.source->is_live && best.point >= best.source->computed / 2)
         make_newest(cache, best.source);
+
+    /* The snapshot after a system message serves the next conversation too. */
+    if (best.opening)
+        make_newest(cache, best.opening);
     return best.most_common;
 }
 
