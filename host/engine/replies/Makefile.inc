@@ -21,6 +21,7 @@ host_libmodel_la_SOURCES += \
 	host/engine/replies/parsing/parsing.h \
 	host/engine/replies/parsing/priming.c \
 	host/engine/replies/parsing/settling.c \
+	host/engine/replies/parsing/sink.h \
 	host/engine/replies/parsing/steps.h \
 	host/engine/replies/prompts/adapting.c \
 	host/engine/replies/prompts/editing.c \

@@ -4,6 +4,7 @@
 
 #include "binding/binding.h"
 #include "prompts/prompts.h"
+#include "replies.h"
 
 struct language {
     const bp_tokenizer *tokenizer; /* null if the model has none, and then so is all else */

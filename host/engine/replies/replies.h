@@ -12,6 +12,7 @@
 
 #include <backplane/engine.h>
 
+#include "parsing/sink.h"
 #include "support/util.h"
 
 /* What the requests of one model share: its format for replies, and its compiled constraints. Any
@@ -37,13 +38,6 @@ void destroy_reply(reply *answer);
 /* A bit for each token that may come next, or null if any may. Valid until the reply's next call.
  */
 bp_status find_allowed_tokens(reply *answer, const uint32_t **allowed, bp_error *error);
-
-/* Takes each piece of a reply. `kind` is BP_EVENT_TEXT, _REASONING, _CALL or _ARGUMENTS. */
-typedef struct {
-    bp_status (*take)(void *user, uint32_t kind, uint32_t call, const char *text, size_t length,
-                      bp_error *error);
-    void *user;
-} reply_sink;
 
 typedef struct {
     uint32_t end;     /* BP_END_TOKEN, _CALLS or _STOP; 0 while the reply goes on */

@@ -6,7 +6,7 @@
 #define REPLIES_PARSING_H
 
 #include "arguments.h"
-#include "host/engine/replies/replies.h"
+#include "sink.h"
 
 /* The line ends that may part reasoning from a text that a constraint binds. */
 #define MOST_PARTING_LINES 2
