@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -126,12 +127,18 @@ def test_a_tool_result_never_pushes_its_question_out(result_role):
     latest = [said("user", "Q" * 30), said("assistant", "c", tool_calls=[call])]
     messages = [said("system", "S"), *old, *latest, said(result_role, "r" * 40)]
 
-    replies, notes = resume(messages, 100)
-    assert prompt_of(replies[0]) == f"[S][{'Q' * 30}][c][{'r' * 40}]"
+    # The template has no place for calls and results, so they are written as plain turns.
+    written = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
+    result = "r" * 40
+    if result_role == "tool":
+        result = f"<tool_response>\n{result}\n</tool_response>"
+
+    replies, notes = resume(messages, 200)
+    assert prompt_of(replies[0]) == f"[S][{'Q' * 30}][c\n{written}][{result}]"
     assert "forgets the oldest 2 messages" in notes
 
-    replies, notes = resume(messages, 70, status=1)
-    assert not replies and "the context holds 70" in notes
+    replies, notes = resume(messages, 130, status=1)
+    assert not replies and "the context holds 130" in notes
 
 
 @pytest.mark.parametrize(("context", "kept"), [(64, 4), (4096, 340)])
@@ -183,3 +190,41 @@ def test_log_probabilities_are_those_of_the_logits():
             assert given["id"] == wanted
             assert given["logprob"] == pytest.approx(row[wanted] - total, abs=1e-3)
     assert "needs --json" in error_of(*options, status=2)
+
+
+CALLING = (
+    "{{ tools | tojson }}{% for m in messages %}{{ m.role }}:{{ m.content }}"
+    "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>"
+    "{% endfor %}{{ eos_token }}{% endfor %}{{ 'assistant:' if add_generation_prompt }}"
+)
+
+
+def test_the_json_parts_reasoning_and_calls_from_the_text():
+    call = '{"name":"f","arguments":{"n":1}}'
+    words = ["<think>", "Hm", "</think>", "So", "<tool_call>", call, "</tool_call>"]
+    write_model(*words, keys={"tokenizer.chat_template": "{# <think> </think> #}" + CALLING})
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    Path("m.json").write_text(json.dumps({"messages": [said("user", "a")], "tools": tools}))
+
+    [reply], _ = chat(b"", "--messages", "m.json")
+    assert reply["text"] == "".join(words) == reply["reasoning"] + reply["answer"]
+    assert reply["reasoning"] == "<think>Hm</think>" and reply["stop"] == "end"
+    assert reply["tool_calls"] == [{"name": "f", "arguments": {"n": 1}}]
+
+    write_model("Yes")
+    assert not chat(b"a\n")[0][0].keys() & {"reasoning", "answer", "tool_calls"}
+
+
+def test_a_models_own_stops_and_biases_are_obeyed_and_their_loss_is_named():
+    shutil.copytree(MODELS / "llama", "m")
+    settings = {"sequence_bias": [[[99], 100.0]], "do_sample": False}
+    Path("m/generation_config.json").write_text(json.dumps(settings))
+    favoured = run_json("run", "m", "-p", "a", "-n", 2)
+    assert favoured["ids"] == [99, 99]
+    assert "sequence_bias" in run("quantize", "m", "m.gguf", "f16").stderr
+
+    settings["stop_strings"] = favoured["text"]
+    Path("m/generation_config.json").write_text(json.dumps(settings))
+    result = run("run", "m", "-p", "a", "--json")
+    assert json.loads(result.stdout)["stop"] == "stop" and "warning" not in result.stderr

@@ -7,6 +7,7 @@ import subprocess
 import termios
 
 import pytest
+from helpers import run
 from scripted import (
     MODEL,
     PATIENCE,
@@ -102,3 +103,10 @@ def test_ctrl_c_stops_a_command_that_is_computing():
     with started("check", "--device", "cpu") as process:
         read_until(process.stderr.fileno(), b"checking")
         assert_ctrl_c_stops(process)
+
+
+def test_a_long_prompt_shows_its_progress_only_on_a_terminal():
+    options = ["run", MODEL, "-p", "a" * 99, "-b", 32]
+    with terminal() as (ours, theirs), started(*options, stdin=subprocess.DEVNULL, stderr=theirs):
+        assert b" 32 of 100 tokens" in read_until(ours, b"generated")
+    assert "reading" not in run(*options).stderr

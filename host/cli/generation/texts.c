@@ -13,8 +13,9 @@ bp_status tokenize_prompt(const bp_tokenizer *tokenizer, const char *text, size_
     if (prompt->count)
         return BP_OK;
     if (bp_token_bos(tokenizer) < 0)
-        return FAIL(error, CLI_USAGE,
-                    "the prompt is empty, and this model has no token to begin with; give -p TEXT");
+        return FAIL(
+            error, CLI_USAGE,
+            "the prompt is empty, and this model has no token to begin with; give it some text");
 
     bp_free(prompt->ids);
     *prompt = (token_list){NEW_ARRAY(int32_t, 1), 1};

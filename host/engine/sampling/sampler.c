@@ -262,7 +262,7 @@ static bp_status pick_from_source(const pick *job, const logits_source *logits,
     }
 
     const float *row = logits->row;
-    if (!row)
+    if (!row && logits->fetch_row)
         TRY(logits->fetch_row(logits->user, &row, error));
     TRY(pick_from_row(job, row, &picked->token.id, error));
 

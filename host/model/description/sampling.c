@@ -66,7 +66,7 @@ static const struct {
 static const char *const missing_token_rules[] = {
     "begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id",
     "forced_decoder_ids",    "force_words_ids",     "exponential_decay_length_penalty",
-    "stop_strings",          "watermarking_config", "dola_layers"};
+    "watermarking_config",   "dola_layers"};
 
 static bp_status read_field(const settings *from, size_t field, double *value) {
     TRY(read_number(from, fields[field].key, NAN, value));
@@ -341,17 +341,27 @@ static bp_status add_suppressed_key(const bp_model *folder, json_t *keys, bp_err
     return status;
 }
 
+static bp_status refuse_keyless_settings(const bp_model *folder, const json_t *values,
+                                         bp_error *error) {
+    static const char *const keyless[] = {"sequence_bias", "stop_strings"};
+    for (size_t i = 0; i < COUNT_OF(keyless); i++) {
+        const json_t *setting = json_object_get(values, keyless[i]);
+        if (json_array_size(setting) || json_string_length(setting))
+            return FAIL(error, BP_UNSUPPORTED, "%s: GGUF has no key for its %s", folder->path,
+                        keyless[i]);
+    }
+    return BP_OK;
+}
+
 bp_status check_sampling_converts(const bp_model *folder, bp_error *error) {
     recommendation advice;
     TRY(recommend(folder, &advice, error));
 
-    token_rules rules;
-    bp_status status = read_token_rules(folder, INT32_MAX, &rules, error);
-    for (size_t i = 0; status == BP_OK && i < rules.count; i++)
-        if (rules.biases[i].bias != -INFINITY)
-            status = FAIL(error, BP_UNSUPPORTED, "%s: GGUF has no key for its sequence_bias",
-                          folder->path);
-    free(rules.biases);
+    json_t *values;
+    bp_status status = load_values(folder, &values, error);
+    if (status == BP_OK)
+        status = refuse_keyless_settings(folder, values, error);
+    json_decref(values);
     return status;
 }
 
