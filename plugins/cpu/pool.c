@@ -5,15 +5,35 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
+#include <time.h>
 
 /* Past this many spins, whoever we wait for has probably lost its core, perhaps to us. */
 #define SPINS_BEFORE_YIELD 2000
 #define SPINS_PER_CLOCK_READING 64
 
+/* A worker judges its share of its core after this long in jobs, which is a few time slices. */
+#define TRIAL_NS 20000000U
+/* Steps longer than this still gain from a worker that loses its core now and then. */
+#define SHORT_STEP_NS 1000000U
+#define SHORTEST_REST_NS 50000000U
+#define LONGEST_REST_NS 1600000000U
+#define NAP_NS 10000000U
+
+/* A worker's time in jobs, since it last judged. */
+typedef struct {
+    uint64_t elapsed_ns, running_ns;
+    uint64_t steps;
+} trial;
+
 typedef struct {
     cpu_pool *pool;
     uint32_t index;
     pthread_t thread;
+
+    trial recent;
+    long disk_waits;  /* its major page faults, when it last judged */
+    uint64_t rest_ns; /* how long it will stay out after a bad trial */
 } worker;
 
 /* Each hot counter has cache lines of its own. */
@@ -121,19 +141,68 @@ static void wait_for_news(cpu_pool *pool, uint64_t seen) {
     }
 }
 
-static void *worker_main(void *argument) {
-    const worker *self = argument;
+static uint64_t running_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
+}
+
+/* Works on the open job, if there is one. Returns the generation that it saw. */
+static uint64_t join_job(worker *self) {
     cpu_pool *pool = self->pool;
+    const uint64_t start_ns = now_ns(), start_running_ns = running_ns();
+
+    atomic_fetch_add(&pool->inside, 1);
+    uint64_t seen = atomic_load(&pool->generation);
+    if (is_open(seen)) {
+        self->recent.steps += pool->job->step_count;
+        draw_chunks(pool, pool->job, self->index);
+    }
+    atomic_fetch_sub(&pool->inside, 1);
+
+    self->recent.running_ns += running_ns() - start_running_ns;
+    self->recent.elapsed_ns += now_ns() - start_ns;
+    return seen;
+}
+
+/* Ends a trial. True if other programs kept taking the worker's core, in steps so short that its
+ * chunks then held everybody up. Waiting for the disk is no reason to do less. */
+static bool was_crowded_out(worker *self) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    const bool has_read_disk = usage.ru_majflt != self->disk_waits;
+    self->disk_waits = usage.ru_majflt;
+
+    const trial ended = self->recent;
+    self->recent = (trial){0};
+    return !has_read_disk && ended.running_ns < ended.elapsed_ns / 3 * 2 &&
+           ended.running_ns < ended.steps * SHORT_STEP_NS;
+}
+
+/* The others draw its chunks meanwhile, so no result changes. */
+static void rest_if_crowded_out(worker *self) {
+    if (self->recent.elapsed_ns < TRIAL_NS)
+        return;
+    if (!was_crowded_out(self)) {
+        self->rest_ns /= 4;
+        return;
+    }
+
+    /* One bad trial may be a passing thing, so the first rest is none. */
+    const uint64_t end_ns = now_ns() + self->rest_ns;
+    self->rest_ns = MIN(MAX(4 * self->rest_ns, SHORTEST_REST_NS), LONGEST_REST_NS);
+    while (now_ns() < end_ns && !atomic_load(&self->pool->stopping))
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+}
+
+static void *worker_main(void *argument) {
+    worker *self = argument;
     (void)fesetenv(FE_DFL_ENV);
 
-    while (!atomic_load(&pool->stopping)) {
-        atomic_fetch_add(&pool->inside, 1);
-        uint64_t seen = atomic_load(&pool->generation);
-        if (is_open(seen))
-            draw_chunks(pool, pool->job, self->index);
-        atomic_fetch_sub(&pool->inside, 1);
-
-        wait_for_news(pool, seen);
+    while (!atomic_load(&self->pool->stopping)) {
+        uint64_t seen = join_job(self);
+        rest_if_crowded_out(self);
+        wait_for_news(self->pool, seen);
     }
     return NULL;
 }

@@ -96,11 +96,43 @@ TEST(idle_workers_sleep) {
     pool_destroy(pool);
 }
 
+static atomic_uint chunks_by_workers;
+
+/* To the pool, a worker that sleeps in a chunk is one that has lost its core. */
+static void lose_core(const void *context, size_t step, int64_t chunk, uint32_t thread) {
+    (void)context;
+    (void)step;
+    (void)chunk;
+    chunks_by_workers += thread != 0;
+    usleep(thread ? 2000 : 100);
+}
+
+/* Runs jobs until workers take part in one, or until none does. False if that never happens. */
+static bool await_job(cpu_pool *pool, bool has_workers) {
+    const pool_job job = {.steps = steps, .step_count = COUNT_OF(steps), .run = lose_core};
+    for (int round = 0; round < 1000; round++) {
+        chunks_by_workers = 0;
+        assert_true(pool_run(pool, &job));
+        if ((chunks_by_workers != 0) == has_workers)
+            return true;
+    }
+    return false;
+}
+
+TEST(workers_that_keep_losing_their_cores_stay_out_for_a_while) {
+    cpu_pool *pool = start_pool();
+    assert_true(await_job(pool, true));
+    assert_true(await_job(pool, false));
+    assert_true(await_job(pool, true));
+    pool_destroy(pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_chunk_runs_once_and_after_what_it_waits_for),
         cmocka_unit_test(a_cancelled_job_starts_no_later_step),
         cmocka_unit_test(idle_workers_sleep),
+        cmocka_unit_test(workers_that_keep_losing_their_cores_stay_out_for_a_while),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
