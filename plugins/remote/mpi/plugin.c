@@ -40,7 +40,7 @@ static bp_status start_mpi(mpi_job *job, bp_error *error) {
     if (has_ended)
         return FAIL(error, BP_FAILED, "MPI has ended in this process, and can't start again");
     if (has_started)
-        return BP_OK;
+        return check_mpi_thread(error);
 
     int thread_level;
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &thread_level) != MPI_SUCCESS)
@@ -103,10 +103,12 @@ static void mpi_close(bp_instance *instance) {
     }
 
     /* After a failure MPI is left running, so that the launcher ends the other ranks. */
+    lock_mpi();
     if (job->is_orderly)
         MPI_Comm_free(&job->ranks);
     if (job->is_orderly && job->owns_mpi)
         MPI_Finalize();
+    unlock_mpi();
 
     free(job->lines);
     free(job);
@@ -129,7 +131,9 @@ static bp_status mpi_open(const bp_services *services, bp_instance **result, uin
     *instance = (bp_instance){.services = services, .transport = job};
 
     *device_count = 0;
+    lock_mpi();
     bp_status status = join_job(job, error);
+    unlock_mpi();
     if (status == BP_OK && job->rank == 0)
         status = meet_ranks(instance, device_count, error);
 

@@ -15,4 +15,10 @@ typedef struct {
 
 rank_channel make_rank_channel(MPI_Comm ranks, int rank, uint64_t patience_ns);
 
+/* MPI is only asked to take calls from one thread at a time. Each stands between these two. */
+void lock_mpi(void);
+void unlock_mpi(void);
+/* Fails if MPI's level of thread support forbids calls from this thread. */
+bp_status check_mpi_thread(bp_error *error);
+
 #endif
