@@ -7,6 +7,7 @@
 bp_error test_error;
 const char test_plugin_path[] = "host.plugin_path=" TEST_PLUGINS;
 char test_log[1 << 16];
+const void *net_owner;
 
 static float expected_outputs[NET_LENGTH][NET_WIDTH];
 
@@ -95,7 +96,11 @@ static bp_status add_layer_tensors(test_net *net, int layer) {
 
     for (int i = 0; i < 2; i++) {
         seeds[layer][i] = (uint64_t)(2 * layer + i + 1) << 32;
-        bp_source source = {.size = sizeof source, .read = read_matrix, .user = &seeds[layer][i]};
+        bp_source source = {.size = sizeof source,
+                            .read = read_matrix,
+                            .user = &seeds[layer][i],
+                            .owner = net_owner,
+                            .key = seeds[layer][i]};
         TRY(bp_session_add_weight(net->session, "matrix", BP_TYPE_F32,
                                   bp_shape2(NET_WIDTH, NET_WIDTH), &source,
                                   &net->matrices[layer][i], &test_error));

@@ -83,6 +83,9 @@ typedef struct {
     int32_t positions[NET_LENGTH], sequence[4];
 } test_net;
 
+/* The owner that nets give their weights from now on. With one, they share them. */
+extern const void *net_owner;
+
 bp_status net_create(bp_host *host, test_net *net);
 /* Replaces the graph by one for so many tokens. */
 bp_status net_build(test_net *net, uint32_t tokens);

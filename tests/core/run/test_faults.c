@@ -99,6 +99,48 @@ TEST(each_allocation_of_a_split_graph) {
     fail_each_allocation(use_split_net, 500);
 }
 
+static void stream_net(bp_host *host, test_net *net) {
+    uint32_t remaining;
+    REQUEST_OR_UNDO(net_create(host, net), net_destroy(net));
+    REQUEST(net_build(net, 8));
+    REQUEST(bp_session_place(net->session, &net->graph, 1, &test_error));
+    REQUEST(bp_session_pack(net->session, UINT64_MAX, &remaining, &test_error));
+
+    REQUEST(net_run(net, 0));
+    assert_net_is_right(net);
+}
+
+static void use_shared_nets(void) {
+    /* The host's own faults are tried above, and would leave it without a device that these need.
+     */
+    const uint64_t failing_call = allocator.failing_call;
+    bp_host *host;
+    bp_session *opener;
+    allocator.failing_call = 0;
+    assert_ok(start_host(
+        SETTINGS(STREAMING, "placement.matrix=cpu", "plugin.mock.pack=no", "plugin.cpu.pack=no"),
+        &host));
+    assert_ok(bp_session_create(host, &opener, &test_error));
+    allocator.calls = 0;
+    allocator.failing_call = failing_call;
+
+    test_net nets[2];
+    net_owner = nets;
+    stream_net(host, &nets[0]);
+    stream_net(host, &nets[1]);
+    net_owner = NULL;
+
+    net_destroy(&nets[0]);
+    net_destroy(&nets[1]);
+    failures += went_on_without(host);
+    bp_session_destroy(opener);
+    stop_host(host);
+}
+
+TEST(each_allocation_of_sessions_that_share_weights) {
+    fail_each_allocation(use_shared_nets, 300);
+}
+
 /* All that it takes to generate text. */
 typedef struct {
     bp_host *host;
@@ -296,6 +338,7 @@ TEST(each_plugin_call_losing_the_device) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_allocation_of_a_split_graph),
+        cmocka_unit_test(each_allocation_of_sessions_that_share_weights),
         cmocka_unit_test(each_allocation_of_a_gguf_model),
         cmocka_unit_test(each_allocation_of_a_folder),
         cmocka_unit_test(each_allocation_of_converting_and_chatting),

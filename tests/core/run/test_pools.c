@@ -6,7 +6,7 @@
 
 enum { PAGE_ROWS = 64, CACHE_HEADS = 2, HEAD = 64, WIDTH = CACHE_HEADS * HEAD, LAYERS = 2 };
 enum { PAGE_BYTES = PAGE_ROWS * WIDTH * 2, FIELDS_BEFORE_PAGES = 3 };
-enum { MOST_TOKENS = 64, MOST_PAGES = 4 };
+enum { MOST_TOKENS = 17, MOST_PAGES = 4 };
 
 typedef struct {
     bp_host *host;
@@ -162,7 +162,7 @@ TEST(a_pool_beyond_the_largest_allocation_is_out_of_memory) {
 /* Many shapes -------------------------------------------------------------------------------- */
 
 static void run_64_shapes(const server *model) {
-    for (int32_t tokens = 4; tokens <= MOST_TOKENS; tokens += 4) {
+    for (int32_t tokens = 2; tokens <= MOST_TOKENS; tokens++) {
         run_step(model, (step_shape){tokens, 1, 1});
         run_step(model, (step_shape){tokens, 1, MOST_PAGES});
         run_step(model, (step_shape){tokens, tokens, 1});
@@ -174,7 +174,7 @@ TEST(smaller_shapes_take_no_more_memory) {
     const char *const devices[] = {"host.devices=mock", "host.devices=cpu"};
     for (size_t i = 0; i < COUNT_OF(devices); i++) {
         server model;
-        open_server(&model, 8, SETTINGS(devices[i], "plugin.cpu.threads=16"));
+        open_server(&model, 8, SETTINGS(devices[i], "plugin.cpu.threads=4"));
         run_step(&model, (step_shape){MOST_TOKENS, MOST_TOKENS, MOST_PAGES});
         bp_usage placed = *bp_session_usage(model.session, 0);
 

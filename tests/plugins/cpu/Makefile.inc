@@ -12,3 +12,12 @@ check_PROGRAMS += tests/repeatable
 tests_repeatable_SOURCES = tests/plugins/cpu/test_repeatable.c
 tests_repeatable_CPPFLAGS = $(test_cppflags)
 tests_repeatable_LDADD = host/libreference.la $(test_libs)
+
+check_PROGRAMS += tests/paged_attention
+tests_paged_attention_SOURCES = tests/plugins/cpu/test_attention.c
+tests_paged_attention_CPPFLAGS = $(test_cppflags)
+tests_paged_attention_LDADD = $(test_libs)
+
+EXTRA_PROGRAMS += tests/attention
+tests_attention_SOURCES = tests/bench/attention.c
+tests_attention_LDADD = lib/libbackplane.la support/libsupport.la
