@@ -71,6 +71,12 @@ def test_a_required_call_comes_after_any_reasoning(marking):
     assert player.refuses(f"a</ponder>{call}{call}", tool_name="get", **options)
 
 
+def test_a_model_that_knows_no_format_makes_one_required_call():
+    player = Player("no-tools")
+    assert player.parse(CALL + "\n", tool_choice=REQUIRED) == Message(calls=[OSLO])
+    assert player.refuses(CALL + CALL, tool_choice=REQUIRED)
+
+
 @each_marking
 @pytest.mark.parametrize(
     ("template", "text", "call"),

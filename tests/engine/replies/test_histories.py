@@ -109,7 +109,7 @@ def test_a_template_without_tools_gets_them_as_plain_turns():
     assert turns == (
         "<|im_start|>user\nWell?<|im_end|><|im_start|>assistant\nSo.\n"
         '<tool_call>\n{"name": "get", "arguments": {"at": 0.1, "on": true}}\n</tool_call><|im_end|>'
-        "<|im_start|>user\n<tool_response>\nFine\n</tool_response><|im_end|><|im_start|>assistant\n"
+        "<|im_start|>user\nThe tool get returned:\nFine<|im_end|><|im_start|>assistant\n"
     )
 
 
@@ -140,3 +140,21 @@ def test_the_switch_for_reasoning_gets_each_familys_name(tmp_path, given, wanted
     template = tmp_path / "t.jinja"
     template.write_text("{{ enable_thinking }} {{ thinking }} {{ reasoning_effort }}")
     assert Player(template).prompt(given)["prompt"] == wanted
+
+
+def test_text_that_would_come_after_the_results_goes_before_the_calls(tmp_path):
+    template = tmp_path / "t.jinja"
+    template.write_text(
+        "{{ tools | tojson }}{% for m in messages if m.role != 'tool' %}{{ m.reasoning_content }}"
+        "{% for call in m.tool_calls %}<call>{{ call.function | tojson }}</call>{% endfor %}"
+        "{% if m.tool_calls %}<|tool_response>{{ messages[2].content if messages[2] }}{% endif %}"
+        "{{ m.content }}{% endfor %}"
+    )
+    prompt = Player(template).prompt({"messages": ROUND, "tools": TOOLS})["prompt"]
+    assert "Well?So.<call>" in prompt and prompt.endswith("</call><|tool_response>Fine")
+
+
+def test_a_missing_description_adds_no_turn():
+    tools = [{"name": "get"}]
+    prompt = Player("bare-json").prompt({"messages": [*ROUND, QUESTION], "tools": tools})["prompt"]
+    assert "get: {" in prompt and "Fine<|im_end|><|im_start|>user" in prompt

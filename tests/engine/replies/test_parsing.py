@@ -152,10 +152,8 @@ def test_a_parameter_that_says_its_type_settles_what_the_schema_leaves_open():
 
 def test_python_strings_may_hold_unescaped_quotes():
     reply = """<|do|>[get(city='it's "far"\n', zip="a\\d")]<|done|>"""
-    player = Player("python")
-    plays = [script([*player.joined(player.units(reply)), player.end])]
-    (play,) = player.run(request({"tools": TOOLS}, plays))[0]["plays"]
-    assert message_of(play).decoded().calls == [["get", {"city": 'it\'s "far"\n', "zip": "a\\d"}]]
+    arguments = {"city": 'it\'s "far"\n', "zip": "a\\d"}
+    assert Player("python").parse(reply) == Message(calls=[["get", arguments]])
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,11 @@ def test_a_reply_cut_anywhere_parses_back(template, marking, calls):
 def test_a_rendered_call_is_accepted_by_its_constraint(template, marking):
     player = Player(template, marking)
     requests, wanted = [], []
-    for count, name in ((2, None), (1, "get"), (1, "get_time")):
+    is_generic = (
+        "<tool_call>" not in template.read_text()
+        and "<tool_call>" in render_reply(template, "", 1)[1]
+    )
+    for count, name in ((1 if is_generic else 2, None), (1, "get"), (1, "get_time")):
         settings, reply, message = render_reply(template, "", count)
         units = player.units(reply)
         plays = [script([*ids, player.end], masked=True) for ids in (units, player.joined(units))]

@@ -18,6 +18,7 @@ typedef struct {
     const offered_tool *tool;
     const json_t *schema; /* of the whole object */
     value_style style;
+    phrase unescaped_string;
 } argument_grammar;
 
 /* Null if it has none. */
@@ -53,12 +54,33 @@ static phrase value_phrase(const argument_grammar *job, const json_t *schema, un
                   schema_phrase(job->rules, schema, job->tool->schema, &python));
 }
 
+/* A Python string as templates write it, whose line ends and quotes aren't escaped. As the parser
+ * has it, a quote is part of the string unless what follows could follow a string. */
+#define UNESCAPED_STRING(quote)                                                                    \
+    quote "(?:(?:" quote "[ \n]*)*(?:[^\\],) \t\r\n\\\\" quote "]|\\\\[ -~])|[\\],) \t\r\n])*"     \
+          "(?:" quote "[ \n]*)*" quote
+
+static bool is_any_string(const json_t *schema) {
+    static const char *const limits[] = {"enum",      "const",     "pattern", "format",
+                                         "minLength", "maxLength", "$ref"};
+    for (size_t i = 0; i < COUNT_OF(limits); i++)
+        if (json_object_get(schema, limits[i]))
+            return false;
+    return strcmp(json_text_at(schema, "type"), "string") == 0 &&
+           !find_whole_object_keyword(schema);
+}
+
 /* A null key stands for any. */
 static phrase member_phrase(const argument_grammar *job, const char *key, const json_t *schema) {
     grammar *rules = job->rules;
     const call_format *format = job->format;
     unsigned types = key ? types_of_argument(job->tool, span_of_string(key)) : MAY_BE_ANYTHING;
-    phrase value = value_phrase(job, schema, types);
+    phrase value;
+    if (format->spelling == ARGUMENTS_PYTHON && is_any_string(schema))
+        value = job->unescaped_string;
+    else
+        value = value_phrase(job, schema, types);
+
     pattern_filling filling = {.key = key,
                                .type = types == MAY_BE_STRING ? format->string_type : NULL};
 
@@ -145,11 +167,12 @@ phrase arguments_phrase(grammar *rules, const call_format *format, const offered
                                       .raw_end = *raw_end.text ? raw_end.text : NULL}};
     if (has_parameters)
         return members_phrase(&job, EMPTY_PHRASE);
-    if (format->spelling == ARGUMENTS_PYTHON)
-        return SEQUENCE(
-            rules,
-            members_phrase(&job, SEQUENCE(rules, literal_phrase(rules, ","), json_blanks(rules))),
-            literal_phrase(rules, ")"));
+    if (format->spelling == ARGUMENTS_PYTHON) {
+        job.unescaped_string =
+            regex_phrase(rules, UNESCAPED_STRING("'") "|" UNESCAPED_STRING("\""));
+        phrase comma = SEQUENCE(rules, literal_phrase(rules, ","), json_blanks(rules));
+        return SEQUENCE(rules, members_phrase(&job, comma), literal_phrase(rules, ")"));
+    }
 
     if (*format->quote.text) {
         job.style.quote = marker_phrase(rules, &format->quote, (pattern_filling){0});

@@ -53,7 +53,8 @@ phrase build_calls_grammar(grammar *rules, void *user) {
     phrase calls = SEQUENCE(rules, choice_phrase(rules, heads, MOST_CALL_HEADS),
                             repeat_phrase(rules, next, 0, UNBOUNDED),
                             plain_marker(rules, &format->last), marker_blanks(rules));
-    return repeat_phrase(rules, calls, 1, format->repeats && !named ? UNBOUNDED : 1);
+    bool is_single = named || (format->is_untrained && settings->is_always_bound);
+    return repeat_phrase(rules, calls, 1, format->repeats && !is_single ? UNBOUNDED : 1);
 }
 
 /* The whole reply ---------------------------------------------------------------------------- */
@@ -78,16 +79,20 @@ static phrase answer_phrase(grammar *rules, reply_rules *job) {
     if (parser->settings.calls && !parser->settings.refuses_calls)
         calls = SEQUENCE(rules, marker_blanks(rules), build_calls_grammar(rules, job));
 
+    phrase calls_after_text =
+        SEQUENCE(rules, close, plain_marker(rules, &frame->next_message), calls);
     if (parser->place == IN_TEXT && parser->is_text_opened)
-        return CHOICE(rules, closed_text,
-                      SEQUENCE(rules, close, plain_marker(rules, &frame->next_message), calls));
+        return CHOICE(rules, closed_text, calls_after_text);
     if (parser->place == IN_TEXT)
         return text;
 
+    /* Some models open a text, if an empty one, before every call. */
     phrase marked_text = NO_PHRASE;
     if (*frame->open_text.text)
-        marked_text = SEQUENCE(rules, optional_phrase(rules, literal_phrase(rules, " ")),
-                               plain_marker(rules, &frame->open_text), closed_text);
+        marked_text = SEQUENCE(
+            rules, optional_phrase(rules, literal_phrase(rules, " ")),
+            plain_marker(rules, &frame->open_text),
+            CHOICE(rules, closed_text, frame->has_channels ? calls_after_text : NO_PHRASE));
     return CHOICE(rules, marked_text, frame->has_channels ? NO_PHRASE : text, calls);
 }
 

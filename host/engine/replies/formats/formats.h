@@ -193,7 +193,8 @@ typedef enum {
 typedef struct {
     reply_pattern heads[MOST_CALL_HEADS]; /* the usual one first */
     reply_pattern next, last;
-    bool repeats; /* all of that may come again */
+    bool repeats;      /* all of that may come again */
+    bool is_untrained; /* the model learns it from the prompt, and may not know when to stop */
 
     argument_spelling spelling;
     reply_pattern quote; /* if not empty, strings stand raw between two of these */

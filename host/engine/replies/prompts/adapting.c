@@ -80,7 +80,10 @@ static void complete_replies(conversation_edit *edit) {
     }
 }
 
-static void adapt_conversation(conversation_edit *edit, bool is_retry) {
+/* Each includes those before it. */
+typedef enum { AS_USUAL, WITH_FIELDS_FILLED, WITH_TURNS_ALTERNATING } adaptation;
+
+static void adapt_conversation(conversation_edit *edit, adaptation degree) {
     const tool_habits *tools = edit->maker->tools;
     if (!json_array_size(json_object_get(edit->root, "tools")))
         json_object_del(edit->root, "tools");
@@ -94,22 +97,23 @@ static void adapt_conversation(conversation_edit *edit, bool is_retry) {
     if (tools && !tools->shows_tools)
         describe_tools(edit);
 
-    if (is_retry) {
-        complete_tools(edit);
+    if (degree >= WITH_TURNS_ALTERNATING)
         alternate_turns(edit);
+    if (degree >= WITH_FIELDS_FILLED) {
+        complete_tools(edit);
         complete_replies(edit);
     }
 }
 
-static bp_status try_rendering(const prompt_maker *maker, const json_t *conversation, bool is_retry,
-                               bp_prompt **prompt, bp_error *error) {
+static bp_status try_rendering(const prompt_maker *maker, const json_t *conversation,
+                               adaptation degree, bp_prompt **prompt, bp_error *error) {
     conversation_edit edit = {.maker = maker, .root = json_deep_copy(conversation)};
     if (json_is_array(edit.root))
         edit.root = json_pack("{so}", "messages", edit.root);
     if (!edit.root)
         return NO_MEMORY(error);
 
-    adapt_conversation(&edit, is_retry);
+    adapt_conversation(&edit, degree);
     bp_status status;
     if (edit.lacks_memory)
         status = NO_MEMORY(error);
@@ -138,12 +142,17 @@ bp_status make_chat_prompt(prompt_maker *maker, const json_t *conversation, bp_p
                            bp_error *error) {
     TRY(check_calls(messages_of(conversation), error));
 
-    bp_status status = try_rendering(maker, conversation, false, prompt, error);
-    if (status == BP_INVALID)
-        status = try_rendering(maker, conversation, true, prompt, error);
+    bp_status status = BP_INVALID;
+    for (adaptation degree = AS_USUAL; degree <= WITH_TURNS_ALTERNATING && status == BP_INVALID;
+         degree++)
+        status = try_rendering(maker, conversation, degree, prompt, error);
     if (status != BP_INVALID || !maker->tools || maker->tools->is_generic)
         return status;
 
+    /* If this fails too, the template's objection to its own format says more. */
     maker->tools = maker->generic_tools;
-    return try_rendering(maker, conversation, true, prompt, error);
+    status = try_rendering(maker, conversation, WITH_TURNS_ALTERNATING, prompt, NULL);
+    if (status == BP_OUT_OF_MEMORY)
+        return NO_MEMORY(error);
+    return status;
 }

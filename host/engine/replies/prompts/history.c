@@ -112,7 +112,7 @@ static size_t gather_results(conversation_edit *edit, tool_round *round, size_t 
 
 static void join_text_to_reasoning(conversation_edit *edit, json_t *message) {
     const json_t *content = json_object_get(message, "content");
-    if (!json_string_length(reasoning_of(message)) || !json_string_length(content))
+    if (!json_string_length(content))
         return;
 
     reply_buffer text = {0};
@@ -127,7 +127,8 @@ static void join_text_to_reasoning(conversation_edit *edit, json_t *message) {
 /* Most templates show no ids, so the results must come in the order of their calls. */
 static void add_round(conversation_edit *edit, const tool_round *round, json_t *messages) {
     const tool_habits *habits = edit->maker->tools;
-    if (habits->takes_text_or_thinking)
+    if (habits->misplaces_text ||
+        (habits->takes_text_or_thinking && json_string_length(reasoning_of(round->reply))))
         join_text_to_reasoning(edit, round->reply);
     if (!habits->shows_calls)
         spell_calls(edit, round->reply);

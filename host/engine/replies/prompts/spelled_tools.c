@@ -59,6 +59,7 @@ void spell_calls(conversation_edit *edit, json_t *message) {
     json_object_del(message, "tool_calls");
 }
 
+/* They get no tags, which a small model would only repeat. */
 void spell_results(conversation_edit *edit) {
     const json_t *given = edited_messages(edit);
     json_t *messages = json_array();
@@ -70,9 +71,13 @@ void spell_results(conversation_edit *edit) {
 
         reply_buffer text = {0};
         for (; message_has_role(json_array_get(given, index), "tool"); index++) {
-            add_words(&text, text.length ? "\n<tool_response>\n" : "<tool_response>\n");
-            add_content(&text, json_object_get(json_array_get(given, index), "content"));
-            add_words(&text, "\n</tool_response>");
+            const json_t *result = json_array_get(given, index);
+            const char *name = json_text_at(result, "name");
+            start_paragraph(&text);
+            add_words(&text, "The tool ");
+            add_words(&text, name);
+            add_words(&text, *name ? " returned:\n" : "returned:\n");
+            add_content(&text, json_object_get(result, "content"));
         }
 
         json_t *turn = make_message("user", "");

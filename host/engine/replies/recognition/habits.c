@@ -93,8 +93,6 @@ static bool shows(template_prober *prober, probe_shape shape, const char *word) 
 
 /* Finds a shape of call whose name and arguments the template shows. */
 static bool find_call_shape(template_prober *prober, probe_shape *shape) {
-    /* Some templates take a last reply for one that is to be continued, and leave out its calls. */
-    shape->has_result = !shows(prober, *shape, FIRST_VALUE);
     const char *reply = render_probe_reply(prober, *shape);
 
     /* A template that wants the arguments' text fails on an object, or prints it as Python does. */
@@ -131,14 +129,20 @@ static void learn_call_limits(template_prober *prober, probe_shape shape, tool_h
     changed = shape;
     changed.has_text = changed.has_reasoning = true;
     habits->takes_text_or_thinking = !shows(prober, changed, FIRST_TOOL);
+
+    changed.has_result = true;
+    const char *result = strstr(render_probe_reply(prober, changed), PROBE_RESULT);
+    habits->misplaces_text = result && strstr(result, PROBE_TEXT);
 }
 
-static bool learn_own_format(template_prober *prober, const reply_frame *frame,
+static bool learn_own_format(template_prober *prober, const reply_frame *frame, bool has_result,
                              tool_habits *habits) {
     probe_shape shape = {.has_tools = true};
+    *habits = (tool_habits){0};
     habits->shows_tools = strstr(render_probe(prober, shape), PROBE_DESCRIPTION);
 
     shape.call_count = 1;
+    shape.has_result = has_result;
     habits->shows_calls = find_call_shape(prober, &shape);
     bool is_known = find_known_calls(prober, habits);
     if (habits->shows_calls)
@@ -155,8 +159,10 @@ static bool learn_own_format(template_prober *prober, const reply_frame *frame,
 bp_status learn_tool_habits(const bp_tokenizer *tokenizer, const bp_chat_template *chat,
                             const reply_frame *frame, tool_habits *habits, bp_error *error) {
     template_prober prober = {.tokenizer = tokenizer, .chat = chat};
-    *habits = (tool_habits){0};
-    bool has_own_format = learn_own_format(&prober, frame, habits);
+
+    /* Some templates take a last reply for one that is to be continued, so a result must follow. */
+    bool has_own_format = learn_own_format(&prober, frame, false, habits) ||
+                          learn_own_format(&prober, frame, true, habits);
     TRY(finish_probing(&prober, error));
 
     if (has_own_format)

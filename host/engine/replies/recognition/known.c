@@ -104,6 +104,7 @@ typedef struct {
 #define DEEPSEEK_CALL "<｜tool▁call▁begin｜>function<｜tool▁sep｜>" TOOL_NAME "\n```json\n"
 #define KIMI_CALL                                                                                  \
     "<|tool_call_begin|>functions." TOOL_NAME ":" ANY_NUMBER "<|tool_call_argument_begin|>"
+#define COMMAND_CALL "{\n\"tool_name\": \"" TOOL_NAME "\",\n\"parameters\": "
 #define DEEPSEEK_CALL_END "\n```<｜tool▁call▁end｜>"
 
 static const known_calls generic_calls = {
@@ -138,6 +139,11 @@ static const known_calls known_call_formats[] = {
                "<tool_call>" CALL_BEGUN GAP "[" GAP "{" GAP JSON_CALL("arguments")},
      .next = GAP "}" GAP ", {" GAP JSON_CALL("arguments"),
      .last = GAP "}" GAP "]"},
+    /* The template of the first Command R doesn't end a turn that has calls. */
+    {.clues = {"Action:", "directly-answer"},
+     .heads = {"Action:\n```json\n[\n" COMMAND_CALL},
+     .next = "\n},\n" COMMAND_CALL,
+     .last = "\n}\n]" GAP "```"},
     /* LFM2 */
     {.clues = {"List of tools: "},
      .heads = {"<|tool_call_start|>" CALL_BEGUN GAP "[" TOOL_NAME "("},
@@ -200,4 +206,5 @@ bool find_known_calls(template_prober *prober, tool_habits *habits) {
 
 void set_generic_calls(template_prober *prober, call_format *format) {
     set_calls(prober, &generic_calls, format);
+    format->is_untrained = true;
 }

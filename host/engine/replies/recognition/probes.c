@@ -54,9 +54,9 @@ static void add_probe_reply(reply_buffer *json, probe_shape shape) {
     }
     add_words(json, "}");
 
-    if (shape.has_result)
-        add_words(json,
-                  ", {\"role\": \"tool\", \"tool_call_id\": \"" FIRST_ID "\", \"content\": \"a\"}");
+    if (shape.has_result && shape.call_count)
+        add_words(json, ", {\"role\": \"tool\", \"tool_call_id\": \"" FIRST_ID
+                        "\", \"content\": \"" PROBE_RESULT "\"}");
 }
 
 static void write_probe(reply_buffer *json, probe_shape shape) {

@@ -8,6 +8,7 @@
 #define PROBE_QUESTION "Probequestion"
 #define PROBE_REASONING "Probereasoning"
 #define PROBE_TEXT "Probetext"
+#define PROBE_RESULT "Proberesult"
 #define PROBE_DESCRIPTION "Probedescription"
 #define FIRST_TOOL "probefirsttool"
 #define SECOND_TOOL "probesecondtool"

@@ -29,6 +29,7 @@ typedef struct {
     bool takes_short_ids;        /* of nine letters and digits */
     bool takes_named_ids;        /* such as functions.weather:0 */
     bool takes_text_or_thinking; /* beside calls, but not both */
+    bool misplaces_text; /* it puts the text beside calls after their results, and ends the turn */
 } tool_habits;
 
 /* These fail only for lack of memory: a template that shows nothing gets the generic habits. */
