@@ -131,7 +131,7 @@ def test_a_tool_result_never_pushes_its_question_out(result_role):
     written = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
     result = "r" * 40
     if result_role == "tool":
-        result = f"<tool_response>\n{result}\n</tool_response>"
+        result = f"The tool f returned:\n{result}"
 
     replies, notes = resume(messages, 200)
     assert prompt_of(replies[0]) == f"[S][{'Q' * 30}][c\n{written}][{result}]"

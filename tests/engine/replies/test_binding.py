@@ -77,6 +77,10 @@ def test_a_model_that_knows_no_format_makes_one_required_call():
     assert player.refuses(CALL + CALL, tool_choice=REQUIRED)
 
 
+def test_a_model_that_knows_no_format_cant_dodge_the_ban_by_misspelling():
+    assert Player("no-tools", "spelled").refuses(CALL.replace(">", "]"), tool_choice=NONE)
+
+
 @each_marking
 @pytest.mark.parametrize(
     ("template", "text", "call"),

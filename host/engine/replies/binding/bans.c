@@ -2,16 +2,25 @@
  * begin a call, by itself or after the text that the parser is holding back. */
 #include "rules.h"
 
+/* A model that imitates its prompt would write a call all the same, with its marker misspelled. So
+ * it may not even start a reply as the marker does, unless its reasoning would start so too. */
+static bool must_avoid_marker(const reply_parser *parser) {
+    return parser->settings.calls->is_untrained && parser->place == AT_MESSAGE_START &&
+           !may_open_reasoning(parser);
+}
+
 /* A bare call looks like any other JSON until it names a tool. */
-static bool begins_call(const reply_parser *parser, text_span text, bool heeds_bare) {
+static bool begins_call(const reply_parser *parser, text_span text, bool is_at_start) {
     const parser_settings *settings = &parser->settings;
     for (size_t i = 0; i < MOST_CALL_HEADS; i++) {
         const reply_pattern *head = &settings->calls->heads[i];
-        if (is_bare_pattern(head) && !heeds_bare)
+        if (is_bare_pattern(head) && !is_at_start)
             continue;
 
         pattern_match match = match_pattern(head, text, false, settings->tools);
         if (is_bare_pattern(head) ? match.tool != NULL : match.has_begun || match.reached_name)
+            return true;
+        if (is_at_start && text.length && match.kind != MATCH_NONE && must_avoid_marker(parser))
             return true;
     }
     return false;
@@ -68,19 +77,21 @@ static bool has_bare_head(const call_format *format) {
 bp_status find_unbanned_tokens(reply_binding *binding, const reply_parser *parser,
                                const uint32_t **allowed, bp_error *error) {
     text_span held = unsettled_text(parser);
-    bool heeds_bare = parser->place == AT_MESSAGE_START && has_bare_head(parser->settings.calls);
+    bool is_at_start = parser->place == AT_MESSAGE_START;
+    bool watches_start =
+        is_at_start && (has_bare_head(parser->settings.calls) || must_avoid_marker(parser));
     *allowed = is_reasoning(parser) ? NULL : binding->harmless;
-    if (!*allowed || (count_blanks(held) == held.length && !heeds_bare))
+    if (!*allowed || (count_blanks(held) == held.length && !watches_start))
         return BP_OK;
 
     size_t words = CEIL_DIV((size_t)binding->vocabulary_size, BITS_PER_WORD);
     *allowed = memcpy(binding->allowed, binding->harmless, words * sizeof *binding->allowed);
-    if (begins_call(parser, span_after(held, count_blanks(held)), heeds_bare))
+    if (begins_call(parser, span_after(held, count_blanks(held)), is_at_start))
         return BP_OK; /* the prompt began it, and a ban would leave no token at all */
 
     for (uint32_t id = 0; id < binding->vocabulary_size; id++) {
         text_span text = join_token(binding, parser->settings.tokenizer, held, (int32_t)id);
-        if (begins_call(parser, text, heeds_bare))
+        if (begins_call(parser, text, is_at_start))
             ban_token(binding->allowed, id);
     }
 

@@ -5,6 +5,10 @@ static phrase plain_marker(grammar *rules, const reply_pattern *marker) {
     return marker_phrase(rules, marker, (pattern_filling){0});
 }
 
+static phrase parting_lines(grammar *rules) {
+    return repeat_phrase(rules, literal_phrase(rules, "\n"), 0, MOST_PARTING_LINES);
+}
+
 /* Calls -------------------------------------------------------------------------------------- */
 
 typedef struct {
@@ -52,7 +56,7 @@ phrase build_calls_grammar(grammar *rules, void *user) {
 
     phrase calls = SEQUENCE(rules, choice_phrase(rules, heads, MOST_CALL_HEADS),
                             repeat_phrase(rules, next, 0, UNBOUNDED),
-                            plain_marker(rules, &format->last), marker_blanks(rules));
+                            plain_marker(rules, &format->last), parting_lines(rules));
     bool is_single = named || (format->is_untrained && settings->is_always_bound);
     return repeat_phrase(rules, calls, 1, format->repeats && !is_single ? UNBOUNDED : 1);
 }
@@ -113,8 +117,8 @@ phrase build_reply_grammar(grammar *rules, void *user) {
     if (!is_reasoning(parser) && !may_open_reasoning(parser))
         return answer;
 
-    phrase parting = repeat_phrase(rules, literal_phrase(rules, "\n"), 0, MOST_PARTING_LINES);
-    phrase reasoned = SEQUENCE(rules, reasoning_phrase(rules, frame), parting, next_answer);
+    phrase reasoned =
+        SEQUENCE(rules, reasoning_phrase(rules, frame), parting_lines(rules), next_answer);
     if (is_reasoning(parser))
         return reasoned;
 
