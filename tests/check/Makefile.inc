@@ -7,3 +7,7 @@ check_PROGRAMS += tests/verify
 tests_verify_SOURCES = tests/check/test_verify.c
 tests_verify_CPPFLAGS = $(test_cppflags)
 tests_verify_LDADD = host/libcheck.la $(test_libs)
+
+EXTRA_PROGRAMS += tests/time_ops
+tests_time_ops_SOURCES = tests/bench/time_ops.c
+tests_time_ops_LDADD = lib/libbackplane.la support/libsupport.la

@@ -125,11 +125,26 @@ static void pad(check_case *c) {
     expect_output(c, bp_pad(c->graph, x, params), EXACT);
 }
 
+/* Some tokens are absent or end a text, and the constants are any bits at all. */
+static void hash_ngrams(check_case *c) {
+    int64_t longest = 2 + c->index;
+    int64_t heads = (longest - 1) * pick(c, 2, 9);
+    int64_t largest = c->index % 2 ? INT32_MAX : 6;
+
+    bp_value tokens =
+        row_tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape2(37, longest), WHOLE(-1, largest));
+    bp_value constants =
+        whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape1(2 * (longest + heads)),
+                     WHOLE(INT32_MIN, INT32_MAX));
+    expect_output(c, bp_hash_ngrams(c->graph, tokens, constants, 3), EXACT);
+}
+
 const case_family movement_families[] = {
     {"copy", copy, .rounds = 3, .count_variants = count_conversions},
     {"get_rows", get_rows, .rounds = 2, .count_variants = count_weight_types},
     {"set_rows", set_rows, .rounds = 4, .count_variants = count_storable_types},
     {"concat", concat, .rounds = 8},
     {"pad", pad, .rounds = 6},
+    {"hash_ngrams", hash_ngrams, .rounds = 3},
     {0},
 };

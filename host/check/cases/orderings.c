@@ -1,4 +1,5 @@
-/* Cases for ops that rank the values of a row: sorts, shortlists, and the routing of experts. */
+/* Cases for ops that rank the values of a row: sorts, shortlists, and the choice of experts or of
+ * blocks. */
 #include "drawing.h"
 
 static float pick_awkward_value(check_case *c) {
@@ -133,9 +134,42 @@ static void routing(check_case *c) {
                   (tolerance){2e-5, 5e-6, 0});
 }
 
+enum { SELECTING_TOKENS = 9, PAGE_ROWS = 16 };
+
+/* Two sequences, whose pages are any, and then a token that is in neither. */
+static void draw_sequences(check_case *c) {
+    const bp_value table = c->feeds[0].base;
+    const int64_t capacity = (bp_graph_shape(c->graph, table).dim[3] - 3) * PAGE_ROWS;
+    int32_t *first = row_in_feed(c, table, 0, 0, 0), *second = row_in_feed(c, table, 0, 0, 1);
+
+    first[0] = 1;
+    first[1] = SELECTING_TOKENS - 2;
+    first[2] = (int32_t)pick(c, capacity / 2, capacity + 5);
+    second[0] = 0;
+    second[1] = 2;
+    second[2] = (int32_t)pick(c, 0, 20);
+}
+
+/* Whole numbers make every score exact, and many of them tie. */
+static void select_blocks(check_case *c) {
+    const uint32_t types[] = {BP_TYPE_F16, BP_TYPE_F32, BP_TYPE_BF16, BP_TYPE_F16};
+    const bp_selection_params selections[] = {{4, 3}, {1, 40}, {5, 1}, {2, 300}};
+    const int64_t pages = c->index % 2 ? 50 : 3;
+    int64_t size = PICK_FROM(c, 3, 16, 128);
+
+    bp_value table =
+        whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape2(2, 3 + pages), WHOLE(-1, pages));
+    c->adjust = draw_sequences;
+    bp_value q = row_input(c, bp_shape3(SELECTING_TOKENS, pick(c, 1, 5), size), WHOLE(-2, 2));
+    bp_value keys = row_tensor(c, BP_ROLE_STATE, types[c->index],
+                               bp_shape4(pages, 1, PAGE_ROWS, size), WHOLE(-2, 2));
+    expect_output(c, bp_select_blocks(c->graph, q, keys, table, selections[c->index]), EXACT);
+}
+
 const case_family ordering_families[] = {
     {"ordering", ordering, .rounds = 32},
     {"shortlist", shortlist, .rounds = 8},
     {"routing", routing, .rounds = 16},
+    {"select_blocks", select_blocks, .rounds = 4},
     {0},
 };

@@ -48,11 +48,45 @@ static void set_rows(const operands *node) {
     }
 }
 
+static uint64_t hash_ngram(const double *tokens, const double *multipliers, int64_t length,
+                           int32_t end_token) {
+    uint64_t hash = 0;
+    bool has_ended = false;
+    EACH (back, length) {
+        has_ended = has_ended || (back > 0 && (tokens[back] < 0 || tokens[back] == end_token));
+        double token = has_ended || tokens[back] < 0 ? end_token : tokens[back];
+
+        uint64_t low = (uint32_t)(int32_t)multipliers[2 * back];
+        uint64_t high = (uint32_t)(int32_t)multipliers[2 * back + 1];
+        hash ^= (uint64_t)token * (high << 32 | low);
+    }
+    return hash;
+}
+
+static void hash_ngrams(const operands *node) {
+    const int64_t longest = node->in[0].shape[3], heads = node->y.shape[3];
+    const double *multipliers = node->in[1].values;
+    const double *sizes = multipliers + 2 * longest, *offsets = sizes + heads;
+
+    EACH (token, node->y.shape[2]) {
+        EACH (head, heads) {
+            int64_t length = 2 + head / (heads / (longest - 1));
+            uint64_t hash = hash_ngram(row(node->in[0], 0, 0, token), multipliers, length,
+                                       node->params->end_token);
+            int32_t id = -1;
+            if (sizes[head] > 0)
+                id = (int32_t)((int64_t)(hash % (uint64_t)sizes[head]) + (int64_t)offsets[head]);
+            row(node->y, 0, 0, token)[head] = id;
+        }
+    }
+}
+
 const reference_op reference_movements[] = {
     {BP_OP_COPY, .compute = copy},
     {BP_OP_GET_ROWS, .compute = get_rows},
     {BP_OP_SET_ROWS, .compute = set_rows, .writes = STORES_ROWS_ITSELF},
     {BP_OP_CONCAT, .compute = concat},
     {BP_OP_PAD, .compute = pad},
+    {BP_OP_HASH_NGRAMS, .compute = hash_ngrams},
     {0},
 };

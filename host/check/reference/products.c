@@ -85,12 +85,18 @@ static bool sees(const bp_attention_params *params, int64_t own_position, int64_
     return !params->window || position > own_position - params->window;
 }
 
+static int64_t length_within(query q, int64_t capacity) {
+    return MIN(MAX((int64_t)q.sequence[CACHE_LENGTH], 0), capacity);
+}
+
+static int64_t position_of(query q, int64_t length) {
+    return length - (int64_t)q.sequence[QUERY_COUNT] + q.token - (int64_t)q.sequence[FIRST_QUERY];
+}
+
 static void attend_head(const operands *node, query q, double *y) {
     const int64_t size = node->y.shape[3];
     int64_t capacity = (node->in[SEQUENCES].shape[3] - FIRST_PAGE) * node->in[KEYS].shape[2];
-    int64_t length = MIN(MAX((int64_t)q.sequence[CACHE_LENGTH], 0), capacity);
-    int64_t query_index = q.token - (int64_t)q.sequence[FIRST_QUERY];
-    int64_t own_position = length - (int64_t)q.sequence[QUERY_COUNT] + query_index;
+    int64_t length = length_within(q, capacity), own_position = position_of(q, length);
 
     /* A running softmax: weights are relative to the largest score so far. */
     double largest = value_or(node->in[SINKS], q.head, LOWEST_SCORE);
@@ -126,9 +132,61 @@ static void attention(const operands *node) {
     }
 }
 
+static double score_block(const operands *node, query q, int64_t block) {
+    dense queries = node->in[QUERIES];
+    const double *key = cache_row(node, KEYS, q, (block + 1) * node->params->selection.block - 1);
+    if (!key)
+        return 0;
+
+    double score = 0;
+    EACH (head, queries.shape[2]) {
+        double product = dot(row(queries, 0, q.token, head), key, queries.shape[3]);
+        score += product < 0 ? 0 : product;
+    }
+    return score;
+}
+
+/* Leaves 1 for each of the best whole blocks, and 0 for the others. A NaN is below every score. */
+static void mark_best_blocks(const operands *node, query q, int64_t blocks, double *marks) {
+    const double taken = -2;
+    EACH (block, blocks)
+        marks[block] = fmax(score_block(node, q, block), -1);
+
+    EACH (rank, MIN(blocks, node->params->selection.count)) {
+        int64_t best = 0;
+        EACH (block, blocks)
+            if (marks[block] > marks[best])
+                best = block;
+        marks[best] = taken;
+    }
+
+    EACH (block, blocks)
+        marks[block] = marks[block] == taken;
+}
+
+static void select_blocks(const operands *node) {
+    const int64_t size = node->params->selection.block, capacity = node->y.shape[3];
+    EACH (token, node->y.shape[2]) {
+        query q = {.token = token, .sequence = find_sequence(node->in[2], token)};
+        int64_t visible = 0;
+        if (q.sequence)
+            visible = MAX(position_of(q, length_within(q, capacity)) + 1, 0);
+
+        /* Going backward, each mark is read before the mask overwrites it. */
+        double *y = row(node->y, 0, 0, token);
+        mark_best_blocks(node, q, visible / size, y);
+        for (int64_t position = capacity - 1; position >= 0; position--) {
+            bool is_in_tail = position / size == visible / size;
+            bool is_seen = position < visible && (is_in_tail || y[position / size] == 1);
+            y[position] = is_seen ? 0 : -INFINITY;
+        }
+    }
+}
+
 const reference_op reference_products[] = {
     {BP_OP_MATMUL, .compute = matmul},
     {BP_OP_MATMUL_INDEXED, .compute = matmul_indexed},
     {BP_OP_ATTENTION, .compute = attention},
+    {BP_OP_SELECT_BLOCKS, .compute = select_blocks},
     {0},
 };

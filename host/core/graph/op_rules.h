@@ -1,8 +1,33 @@
-/* What the checks of ops share, and those that the table takes from files of their own. */
+/* What the checks and costs of ops work with, and those that the table takes from files of their
+ * own. */
 #ifndef CORE_OP_RULES_H
 #define CORE_OP_RULES_H
 
-#include "op_table.h"
+#include <backplane/backplane.h>
+#include <stdbool.h>
+
+/* A node's operands are its inputs and then its output. */
+#define OUTPUT_OPERAND BP_MAX_INPUTS
+#define OPERAND_COUNT (BP_MAX_INPUTS + 1)
+
+/* A node under test, and the output that it will make. */
+typedef struct {
+    const bp_params *params;
+    const bp_tensor *inputs[BP_MAX_INPUTS]; /* null where absent */
+    const bp_tensor *target;                /* the state that it writes, if any */
+    uint32_t type;                          /* of the output: f32, unless the check changes it */
+    int64_t shape[BP_RANK];                 /* likewise: that of the first input */
+} node_check;
+
+/* The work in a valid node. Unless its op says otherwise, it touches all of every operand, and does
+ * one multiply-add for each value of its output. */
+typedef struct {
+    const bp_tensor *operands[OPERAND_COUNT];
+    const bp_params *params;
+    double shares[OPERAND_COUNT]; /* of each operand, that it may touch */
+    double skipped_bytes;         /* of those, that a typical run doesn't */
+    double multiply_adds;
+} node_work;
 
 /* An input that is absent passes. */
 static inline bool has_shape(const bp_tensor *tensor, int64_t a, int64_t b, int64_t c, int64_t d) {

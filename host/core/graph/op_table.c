@@ -5,7 +5,6 @@
 #include <math.h>
 #include <strings.h>
 
-#include "op_rules.h"
 #include "support/util.h"
 #include "tensor.h"
 #include "type_table.h"
@@ -57,6 +56,16 @@ static void cost_matmul_indexed(node_work *work) {
 /* In a row of `sequences`. */
 enum { FIELDS_BEFORE_PAGES = 3 };
 
+static bp_status check_sequences(const int64_t *sequences, int64_t page_rows, bp_error *error) {
+    int64_t pages = sequences[3] - FIELDS_BEFORE_PAGES;
+
+    if (sequences[0] != 1 || sequences[1] != 1 || pages < 1)
+        return FAIL(error, BP_INVALID, "expected sequences [count, 3 + pages]");
+    if (pages * page_rows > INT32_MAX)
+        return FAIL(error, BP_INVALID, "a sequence has too many positions");
+    return BP_OK;
+}
+
 static bp_status check_attention_params(const bp_attention_params *params, bp_error *error) {
     if (!isfinite(params->scale) || !isfinite(params->soft_cap) || params->soft_cap < 0 ||
         params->causal > 1 || params->window > INT32_MAX)
@@ -69,7 +78,6 @@ static bp_status check_attention(node_check *node, bp_error *error) {
     const int64_t *q = node->inputs[0]->shape;
     const bp_tensor *keys = node->inputs[1], *values = node->inputs[2];
     const int64_t *k = keys->shape;
-    const int64_t *sequences = node->inputs[3]->shape;
     const bp_tensor *mask = node->inputs[4], *sinks = node->inputs[5];
     int64_t tokens = q[1], heads = q[2];
 
@@ -82,12 +90,7 @@ static bp_status check_attention(node_check *node, bp_error *error) {
     if (!find_type(keys->type)->is_writable || !find_type(values->type)->is_writable)
         return FAIL(error, BP_INVALID, "k and v must be f32, f16, bf16, q8_0 or q4_0");
 
-    int64_t pages = sequences[3] - FIELDS_BEFORE_PAGES;
-    if (sequences[0] != 1 || sequences[1] != 1 || pages < 1)
-        return FAIL(error, BP_INVALID, "expected sequences [count, 3 + pages]");
-    if (pages * k[2] > INT32_MAX)
-        return FAIL(error, BP_INVALID, "a sequence has too many positions");
-
+    TRY(check_sequences(node->inputs[3]->shape, k[2], error));
     if (mask &&
         (mask->shape[0] != 1 || !is_one_or(mask->shape[1], heads) || mask->shape[2] != tokens))
         return FAIL(error, BP_INVALID, "expected a mask [1 or heads, tokens, positions]");
@@ -121,6 +124,36 @@ static void cost_attention(node_work *work) {
     work->shares[2] = share;
     work->skipped_bytes = share * (bytes_of(keys) + bytes_of(values)) / 2;
     work->multiply_adds *= 4.0 * seen;
+}
+
+static bp_status check_select_blocks(node_check *node, bp_error *error) {
+    const bp_selection_params *params = &node->params->selection;
+    const int64_t *q = node->inputs[0]->shape, *sequences = node->inputs[2]->shape;
+    const bp_tensor *keys = node->inputs[1];
+
+    if (q[0] != 1 || !has_shape(keys, keys->shape[0], 1, keys->shape[2], q[3]))
+        return FAIL(error, BP_INVALID, "expected q [tokens, heads, D] and k [pages, 1, rows, D]");
+    if (!find_type(keys->type)->is_float)
+        return FAIL(error, BP_INVALID, "k must be f32, f16 or bf16");
+    if (!params->block || params->block > INT32_MAX || !params->count || params->count > INT32_MAX)
+        return FAIL(error, BP_INVALID, "the block or the count is out of range");
+    TRY(check_sequences(sequences, keys->shape[2], error));
+
+    node->shape[1] = 1;
+    node->shape[2] = q[1];
+    node->shape[3] = (sequences[3] - FIELDS_BEFORE_PAGES) * keys->shape[2];
+    return BP_OK;
+}
+
+/* Each query meets one key of each block, over half of what its sequence can reach. */
+static void cost_select_blocks(node_work *work) {
+    const bp_tensor *q = work->operands[0], *keys = work->operands[1];
+    double blocks =
+        (double)work->operands[OUTPUT_OPERAND]->shape[3] / work->params->selection.block / 2;
+    double sequences = (double)MIN(work->operands[2]->shape[2], q->shape[1]);
+
+    work->shares[1] = sequences * blocks / (double)bp_tensor_rows(keys);
+    work->multiply_adds += (double)bp_tensor_values(q) * blocks;
 }
 
 /* Elementwise ops ---------------------------------------------------------------------------- */
@@ -388,6 +421,23 @@ static bp_status check_pad(node_check *node, bp_error *error) {
     return BP_OK;
 }
 
+static bp_status check_hash_ngrams(node_check *node, bp_error *error) {
+    const int64_t *tokens = node->inputs[0]->shape;
+    const bp_tensor *constants = node->inputs[1];
+    int64_t longest = tokens[3], heads = constants->shape[3] / 2 - longest;
+
+    if (tokens[0] != 1 || tokens[1] != 1 || longest < 2 || heads < 1 || heads % (longest - 1) ||
+        !is_vector_of(constants, 2 * (longest + heads)))
+        return FAIL(error, BP_INVALID,
+                    "expected tokens [T, N] and constants [2 * N + 2 * H], with N - 1 dividing H");
+    if (node->params->end_token < 0)
+        return FAIL(error, BP_INVALID, "the end token is negative");
+
+    node->type = BP_TYPE_I32;
+    node->shape[3] = heads;
+    return BP_OK;
+}
+
 /* Windows over images ------------------------------------------------------------------------ */
 
 /* How many places the window takes down the image (side 0) or across it (side 1). */
@@ -452,6 +502,9 @@ static const op_row ops[] = {
      .inputs = {F32_ROWS, WEIGHT_ROWS, WEIGHT_ROWS, I32_ROWS, F32_ROWS, F32_ROWS},
      .optional_inputs = 2, .params_size = sizeof(bp_attention_params),
      .takes_precision = true, .check = check_attention, .cost = cost_attention},
+    {BP_OP_SELECT_BLOCKS, "select_blocks", .inputs = {F32_ROWS, WEIGHT_ROWS, I32_ROWS},
+     .params_size = sizeof(bp_selection_params),
+     .check = check_select_blocks, .cost = cost_select_blocks, .abi_minor = 1},
 
     {BP_OP_ADD, "add", BINARY},
     {BP_OP_SUB, "sub", BINARY},
@@ -522,6 +575,8 @@ static const op_row ops[] = {
      .params_size = sizeof(uint32_t), .check = check_concat},
     {BP_OP_PAD, "pad", .inputs = {F32_VALUES},
      .params_size = sizeof(bp_pad_params), .check = check_pad},
+    {BP_OP_HASH_NGRAMS, "hash_ngrams", .inputs = {I32_ROWS, I32_ROWS},
+     .params_size = sizeof(int32_t), .check = check_hash_ngrams, .abi_minor = 1},
 
     {BP_OP_SSM_CONV, "ssm_conv", .inputs = {F32_ROWS, F32_ROWS, F32_ROWS}, .optional_inputs = 1,
      .check = check_ssm_conv},

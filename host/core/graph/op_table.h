@@ -2,12 +2,7 @@
 #ifndef CORE_OP_TABLE_H
 #define CORE_OP_TABLE_H
 
-#include <backplane/backplane.h>
-#include <stdbool.h>
-
-/* A node's operands are its inputs and then its output. */
-#define OUTPUT_OPERAND BP_MAX_INPUTS
-#define OPERAND_COUNT (BP_MAX_INPUTS + 1)
+#include "op_rules.h"
 
 static inline uint32_t node_operand(const bp_node *node, int operand) {
     return operand == OUTPUT_OPERAND ? node->output : node->input[operand];
@@ -22,25 +17,6 @@ typedef enum {
     WEIGHT_ROWS, /* any type but i32 */
     ANY_VALUES
 } input_kind;
-
-/* A node under test, and the output that it will make. */
-typedef struct {
-    const bp_params *params;
-    const bp_tensor *inputs[BP_MAX_INPUTS]; /* null where absent */
-    const bp_tensor *target;                /* the state that it writes, if any */
-    uint32_t type;                          /* of the output: f32, unless the check changes it */
-    int64_t shape[BP_RANK];                 /* likewise: that of the first input */
-} node_check;
-
-/* The work in a valid node. Unless its op says otherwise, it touches all of every operand, and does
- * one multiply-add for each value of its output. */
-typedef struct {
-    const bp_tensor *operands[OPERAND_COUNT];
-    const bp_params *params;
-    double shares[OPERAND_COUNT]; /* of each operand, that it may touch */
-    double skipped_bytes;         /* of those, that a typical run doesn't */
-    double multiply_adds;
-} node_work;
 
 typedef struct {
     uint32_t op;

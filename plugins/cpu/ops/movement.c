@@ -172,11 +172,49 @@ static bool can_write_output(const cpu_kernels *kernels, const bp_partition *par
     return can_encode(bp_tensor_at(partition, node->output)->type);
 }
 
+/* Each longer n-gram adds one token to the hash of the last. */
+static void hash_token(const int32_t *tokens, const int32_t *constants, int64_t longest,
+                       int64_t heads, int32_t end_token, int32_t *ids) {
+    const int32_t *sizes = constants + 2 * longest, *offsets = sizes + heads;
+    const int64_t heads_each = heads / (longest - 1);
+    uint64_t hash = 0;
+    bool has_ended = false;
+
+    for (int64_t back = 0; back < longest; back++) {
+        int32_t token = has_ended || tokens[back] < 0 ? end_token : tokens[back];
+        uint64_t multiplier =
+            (uint64_t)(uint32_t)constants[2 * back + 1] << 32 | (uint32_t)constants[2 * back];
+        hash ^= (uint64_t)token * multiplier;
+        if (back == 0)
+            continue;
+
+        has_ended = token == end_token;
+        for (int64_t head = (back - 1) * heads_each; head < back * heads_each; head++) {
+            ids[head] = -1;
+            if (sizes[head] > 0)
+                ids[head] = (int32_t)(hash % (uint32_t)sizes[head] + (uint32_t)offsets[head]);
+        }
+    }
+}
+
+static void run_hash_ngrams(const task *work) {
+    operand tokens = input_of(work, 0), y = output_of(work);
+    FOR_ITEMS (row, work)
+        hash_token(nth_row(tokens, row), vector_input(work, 1), tokens.shape[3], y.shape[3],
+                   work->node->params.end_token, nth_row(y, row));
+}
+
+static bp_status lower_hash_ngrams(lowering *state, bp_error *error) {
+    const int64_t *y = output_tensor(state)->shape;
+    return add_only_step(state, y[2], 16 * y[3], error);
+}
+
 const cpu_op movement_ops[] = {
     {BP_OP_COPY, lower_by_output_rows, .run = run_copy, .applies = can_write_output},
     {BP_OP_GET_ROWS, lower_get_rows, .run = run_get_rows},
     {BP_OP_SET_ROWS, lower_by_input_rows, .run = run_set_rows, .applies = can_write_output},
     {BP_OP_CONCAT, lower_by_output_rows, .run = run_concat},
     {BP_OP_PAD, lower_by_output_rows, .run = run_pad},
+    {BP_OP_HASH_NGRAMS, lower_hash_ngrams, .run = run_hash_ngrams},
     {0},
 };

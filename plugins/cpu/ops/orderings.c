@@ -1,5 +1,5 @@
-/* Sorts, shortlists and the routing of experts. Each finds the first few of a row in order, with a
- * heap. */
+/* Sorts, shortlists, and the choice of experts or of blocks. Each finds the first few of a row in
+ * order, with a heap. */
 #include "lowering.h"
 #include "operands.h"
 
@@ -196,6 +196,104 @@ static void run_expert_shares(const task *work) {
     }
 }
 
+/* A row of the table of sequences. */
+enum { FIRST_QUERY, QUERY_COUNT, CACHE_LENGTH, FIRST_PAGE };
+
+/* The positions up to the token's own, and its sequence's pages. 0 if it has no sequence. */
+static int64_t count_visible(const task *work, int64_t token, const int32_t **pages) {
+    operand table = input_of(work, 2);
+    for (int64_t index = 0; index < table.shape[2]; index++) {
+        const int32_t *sequence = nth_row(table, index);
+        int64_t query = token - sequence[FIRST_QUERY];
+        if (query < 0 || query >= sequence[QUERY_COUNT])
+            continue;
+
+        int64_t length = MIN(sequence[CACHE_LENGTH], output_of(work).shape[3]);
+        *pages = sequence + FIRST_PAGE;
+        return MAX(length - sequence[QUERY_COUNT] + query + 1, 0);
+    }
+    return 0;
+}
+
+/* In several chains, which the compiler can put side by side. */
+static float dot(const float *a, const float *b, int64_t count) {
+    enum { CHAINS = 16 };
+    float sums[CHAINS] = {0};
+    int64_t done = 0;
+    for (; done + CHAINS <= count; done += CHAINS)
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] += a[done + i] * b[done + i];
+
+    float sum = 0;
+    for (; done < count; done++)
+        sum += a[done] * b[done];
+    for (int i = 0; i < CHAINS; i++)
+        sum += sums[i];
+    return sum;
+}
+
+static float score_key(const task *work, int64_t token, const int32_t *pages, int64_t position) {
+    operand q = input_of(work, 0), keys = input_of(work, 1);
+    const int64_t page = pages[position / keys.shape[2]];
+    if (page < 0 || page >= keys.shape[0])
+        return 0;
+
+    float *key = (float *)work->own;
+    work->kernels->decode(keys.tensor->type,
+                          row_at(keys, (row_index){page, 0, position % keys.shape[2]}), key,
+                          q.shape[3]);
+
+    float score = 0;
+    for (int64_t head = 0; head < q.shape[2]; head++) {
+        float product = dot(row_at(q, (row_index){0, token, head}), key, q.shape[3]);
+        score += product < 0 ? 0 : product;
+    }
+    return score;
+}
+
+static void fill_floats(float *values, int64_t count, float value) {
+    for (int64_t i = 0; i < count; i++)
+        values[i] = value;
+}
+
+/* The mask's row holds the scores until the blocks are chosen. Their list follows the heap. */
+static void select_for_token(const task *work, int64_t token) {
+    const int64_t size = work->node->params.selection.block,
+                  count = work->node->params.selection.count;
+    const int64_t capacity = output_of(work).shape[3];
+    float *mask = nth_row(output_of(work), token);
+    const int32_t *pages = NULL;
+    const int64_t visible = count_visible(work, token, &pages), blocks = visible / size;
+
+    fill_floats(mask, visible, 0);
+    fill_floats(mask + visible, capacity - visible, -INFINITY);
+    if (blocks <= count)
+        return;
+
+    for (int64_t block = 0; block < blocks; block++)
+        mask[block] = score_key(work, token, pages, (block + 1) * size - 1);
+    int32_t *chosen = (int32_t *)((uint64_t *)work->own + count);
+    order_row(work, mask, blocks, true, count, chosen);
+
+    fill_floats(mask, blocks * size, -INFINITY);
+    for (int64_t i = 0; i < count; i++)
+        fill_floats(mask + chosen[i] * size, size, 0);
+}
+
+static void run_select_blocks(const task *work) {
+    FOR_ITEMS (token, work)
+        select_for_token(work, token);
+}
+
+static bp_status lower_select_blocks(lowering *state, bp_error *error) {
+    const int64_t *y = output_tensor(state)->shape;
+    int64_t count = MIN(state->node->params.selection.count, y[3]);
+    int64_t key_bytes = input_tensor(state, 0)->shape[3] * (int64_t)sizeof(float);
+
+    need_workspace(state, 0, MAX(key_bytes, count * (int64_t)(sizeof(uint64_t) + sizeof(int32_t))));
+    return add_only_step(state, y[2], 16 * y[3], error);
+}
+
 static bp_status lower_ordering(lowering *state, bp_error *error) {
     const bp_tensor *x = input_tensor(state, 0);
     int64_t most_kept = output_tensor(state)->shape[3];
@@ -213,5 +311,6 @@ const cpu_op ordering_ops[] = {
     {BP_OP_SHORTLIST, lower_ordering, .run = run_shortlist},
     {BP_OP_PICK_EXPERTS, lower_ordering, .run = run_pick_experts},
     {BP_OP_EXPERT_SHARES, lower_ordering, .run = run_expert_shares},
+    {BP_OP_SELECT_BLOCKS, lower_select_blocks, .run = run_select_blocks},
     {0},
 };
