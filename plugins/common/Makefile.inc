@@ -17,6 +17,7 @@ shared_kernel_sources = \
 	plugins/common/kernels/ranking/orderings.h \
 	plugins/common/kernels/ranking/shortlist.h \
 	plugins/common/kernels/ranking/experts.h \
+	plugins/common/kernels/ranking/blocks.h \
 	plugins/common/kernels/attention/blocks.h \
 	plugins/common/kernels/attention/cuts.h \
 	plugins/common/kernels/attention/general.h \

@@ -50,6 +50,9 @@ vulkan_shaders = \
 	plugins/vulkan/survey_parts-BASELINE.spv \
 	plugins/vulkan/shortlist-BASELINE.spv \
 	plugins/vulkan/pick_experts-BASELINE.spv \
+	plugins/vulkan/score_blocks-BASELINE.spv \
+	plugins/vulkan/select_blocks-BASELINE.spv \
+	plugins/vulkan/hash_ngrams-BASELINE.spv \
 	plugins/vulkan/route-BASELINE.spv \
 	plugins/vulkan/to_halves-BASELINE.spv \
 	plugins/vulkan/to_codes-BASELINE.spv \

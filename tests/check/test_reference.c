@@ -37,6 +37,8 @@ static void assert_floats_close(uint32_t op, const float *actual, const float *w
                                 int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         bool is_close = fabsf(actual[i] - wanted[i]) <= 2e-6F * (fabsf(wanted[i]) + 1);
+        if (isinf(wanted[i]))
+            is_close = actual[i] == wanted[i];
         if (!is_close)
             fail_msg("%s: value %jd is %.9g, not %.9g", bp_op_name(op), (intmax_t)i, actual[i],
                      wanted[i]);

@@ -17,6 +17,7 @@
 #include "ranking/orderings.h"
 #include "ranking/shortlist.h"
 #include "ranking/experts.h"
+#include "ranking/blocks.h"
 #include "attention/blocks.h"
 #include "attention/cuts.h"
 #include "attention/general.h"

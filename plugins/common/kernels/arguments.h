@@ -49,9 +49,10 @@
 #define MOST_TILE_SCALE 2
 #define CODED_QUADS 3
 #define FEW_ROWS 4
-#define CREW_KEYS 4   /* few_rows: the keys whose loads are under way together */
-#define BLOCK_WORDS 3 /* a block of queries: its sequence, its first row and the end of its rows   \
-                       */
+#define CREW_KEYS 4 /* few_rows: the keys whose loads are under way together */
+#define BLOCK_WORDS                                                                                \
+    3 /* a block of queries: its sequence, its first row and the end of its rows                   \
+       */
 #define ATTENTION_ROWS 8
 #define ATTENTION_KEYS 16
 #define ATTENTION_VALUES 128
@@ -125,7 +126,7 @@ STRUCT(mixer_arguments) {
     int run_groups;  /* scans: those that take runs. The rest clear the padding. */
 };
 
-/* For shortlists and routing. */
+/* For shortlists, and the choice of experts or of blocks. */
 STRUCT(ranking_arguments) {
     int count;
     uint scoring;
@@ -135,6 +136,8 @@ STRUCT(ranking_arguments) {
     float factor;
     int parts;        /* of a row, a group for each */
     int part_threads; /* of those groups */
+    int block;        /* select_blocks: its positions */
+    int unused_0, unused_1, unused_2;
 };
 
 STRUCT(node_arguments) {
@@ -155,7 +158,7 @@ STRUCT(node_arguments) {
     int first_id;
     int sorted_run; /* argsort */
     int block_rows; /* cut_queries */
-    int unused_0;
+    int end_token;  /* hash_ngrams */
 };
 
 /* Products work on pairs of weight rows: neighbours, a rope's partners, or a gate and its up. */

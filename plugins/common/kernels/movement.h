@@ -117,3 +117,56 @@ DEVICE void run_gather(context k) {
         store_float(element(k, SLOT_OUT, at, column), gathered(k, at, column));
     }
 }
+
+/* The low 64 bits of a product, as two words. */
+DEVICE uint2 multiply_wide(uint a, uint low, uint high) {
+    uint lowest = (a & 0xffffU) * (low & 0xffffU);
+    uint middle = (a >> 16) * (low & 0xffffU) + (lowest >> 16);
+    uint other_middle = (a & 0xffffU) * (low >> 16) + (middle & 0xffffU);
+    uint carried = (a >> 16) * (low >> 16) + (middle >> 16) + (other_middle >> 16);
+    return make_uint2(a * low, carried + a * high);
+}
+
+/* By long division. The divisor is below 2^31, so doubling a remainder can't overflow. */
+DEVICE uint wide_remainder(uint2 wide, uint divisor) {
+    uint rest = wide.y % divisor;
+    for (int bit = 31; bit >= 0; bit--) {
+        rest = rest << 1 | (wide.x >> bit & 1U);
+        rest -= rest >= divisor ? divisor : 0U;
+    }
+    return rest;
+}
+
+DEVICE uint2 hash_tokens(context k, place tokens, place multipliers, int count) {
+    uint2 hash = make_uint2(0U, 0U);
+    bool has_ended = false;
+    for (int back = 0; back < count; back++) {
+        int token = nth_int(tokens, back);
+        token = has_ended || token < 0 ? NODE.end_token : token;
+        has_ended = back > 0 && token == NODE.end_token;
+
+        uint2 term = multiply_wide(UINT(token), UINT(nth_int(multipliers, 2 * back)),
+                                   UINT(nth_int(multipliers, 2 * back + 1)));
+        hash = make_uint2(hash.x ^ term.x, hash.y ^ term.y);
+    }
+    return hash;
+}
+
+DEVICE void run_hash_ngrams(context k) {
+    wait_for_earlier_kernels();
+    int longest = SIZE(0, 3);
+    int heads = SIZE(SLOT_OUT, 3);
+    place constants = slot_start(k, 1);
+
+    GRID_LOOP (i, SIZE(SLOT_OUT, 2) * heads) {
+        row_index at = row_of(0, 0, i / heads);
+        int head = i % heads;
+        uint2 hash =
+            hash_tokens(k, row_start(k, 0, at), constants, 2 + head / (heads / (longest - 1)));
+
+        int size = nth_int(constants, 2 * longest + head);
+        uint id = wide_remainder(hash, UINT(max(size, 1))) +
+                  UINT(nth_int(constants, 2 * longest + heads + head));
+        store_word(element(k, SLOT_OUT, at, head), size > 0 ? id : 0xffffffffU);
+    }
+}

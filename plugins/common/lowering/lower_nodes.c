@@ -97,6 +97,7 @@ bp_status lower_node(lowering *work, uint32_t index) {
     case KERNEL_gated_delta: return lower_scan(work, index);
     case KERNEL_gated_norm: return lower_gated_norm(work, index);
     case KERNEL_shortlist: return lower_shortlist(work, index);
+    case KERNEL_select_blocks: return lower_select_blocks(work, index);
     case KERNEL_pick_experts: return lower_routing(work, index, NULL);
     default: break;
     }

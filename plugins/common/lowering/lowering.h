@@ -87,6 +87,7 @@ bp_status lower_gated_norm(lowering *work, uint32_t index);
 
 /* nodes/ranking.c */
 bp_status lower_shortlist(lowering *work, uint32_t index);
+bp_status lower_select_blocks(lowering *work, uint32_t index);
 /* Unless `taken` is null, it takes the shares that follow a picking too, and counts the nodes. */
 bp_status lower_routing(lowering *work, uint32_t index, uint32_t *taken);
 

@@ -104,6 +104,12 @@ static void with_padding(const bp_node *node, const bp_tensor *tensors, node_arg
         arguments->shift[axis] = (int)node->params.pad.before[axis];
 }
 
+static void with_end_token(const bp_node *node, const bp_tensor *tensors,
+                           node_arguments *arguments) {
+    (void)tensors;
+    arguments->end_token = node->params.end_token;
+}
+
 static void with_window(const bp_node *node, const bp_tensor *tensors, node_arguments *arguments) {
     (void)tensors;
     for (int i = 0; i < 2; i++) {
@@ -151,6 +157,7 @@ static const gpu_op gpu_ops[] = {
     {BP_OP_MATMUL, KERNEL_plain_product, .cuts = &matmul_cuts},
     {BP_OP_MATMUL_INDEXED, KERNEL_plain_product, .cuts = &matmul_indexed_cuts},
     {BP_OP_ATTENTION, KERNEL_attention, .cuts = &by_head},
+    {BP_OP_SELECT_BLOCKS, KERNEL_select_blocks, .cuts = &no_cuts},
 
     {BP_OP_ADD, KERNEL_elementwise, .cuts = &any_axis},
     {BP_OP_SUB, KERNEL_elementwise, .cuts = &any_axis},
@@ -204,6 +211,7 @@ static const gpu_op gpu_ops[] = {
     {BP_OP_SET_ROWS, KERNEL_copy, .cuts = &set_rows_cuts},
     {BP_OP_CONCAT, KERNEL_gather, .cuts = &no_cuts, .describe = with_seam},
     {BP_OP_PAD, KERNEL_gather, .cuts = &no_cuts, .describe = with_padding},
+    {BP_OP_HASH_NGRAMS, KERNEL_hash_ngrams, .cuts = &whole_rows, .describe = with_end_token},
 
     {BP_OP_SSM_CONV, KERNEL_gather, .cuts = &ssm_conv_cuts},
     {BP_OP_SSM_SCAN, KERNEL_channel_scan, .cuts = &no_cuts},

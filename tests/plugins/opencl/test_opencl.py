@@ -34,6 +34,8 @@ KERNELS = {
     "gated_norm": "gated_norm/1",
     "shortlist": "shortlist/1",
     "pick_experts": "routing/3",
+    "select_blocks": "select_blocks/0",
+    "hash_ngrams": "hash_ngrams/0",
     "row_sums": "norm/0",
     "cumsum": "sums/2",
     "top_k": "ordering/17 --seed 7",

@@ -1,4 +1,4 @@
-/* The launches of shortlists, and of the routing of experts. */
+/* The launches of shortlists, and of the choice of experts or of blocks. */
 #include "plugins/common/lowering/lowering.h"
 
 _Static_assert(MOST_SHORTLIST == BP_MAX_SHORTLIST && MOST_RANKED == BP_MAX_ROUTED_EXPERTS,
@@ -7,6 +7,7 @@ _Static_assert(MOST_SHORTLIST == BP_MAX_SHORTLIST && MOST_RANKED == BP_MAX_ROUTE
 /* A shortlist's shared memory is sized for this count, or else for the most. */
 #define USUAL_SHORTLIST 64
 #define SLOT_SURVEY 2
+#define SLOT_BLOCK_KEYS 3
 
 bp_status lower_shortlist(lowering *work, uint32_t index) {
     const bp_node *node = node_of(work, index);
@@ -37,6 +38,35 @@ bp_status lower_shortlist(lowering *work, uint32_t index) {
     describe_operand(work, call, SLOT_SURVEY, survey);
     call->arguments.node.ranking = ranking;
     call->bytes = tensor_span(tensor_of(work, survey));
+    return BP_OK;
+}
+
+bp_status lower_select_blocks(lowering *work, uint32_t index) {
+    const bp_node *node = node_of(work, index);
+    const int64_t *mask = tensor_of(work, node->output)->shape;
+    const int64_t tokens = mask[2], blocks = MAX(mask[3] / node->params.selection.block, 1);
+
+    kernel_key scoring = {.function = KERNEL_score_blocks},
+               selecting = {.function = KERNEL_select_blocks};
+    TRY(choose_plain(work, &scoring));
+    TRY(choose_plain(work, &selecting));
+
+    const int64_t groups = enough_groups(work->backend, tokens * CEIL_DIV(blocks, scoring.threads));
+    const ranking_arguments ranking = {.count = (int)node->params.selection.count,
+                                       .parts = (int)CEIL_DIV(groups, tokens),
+                                       .block = (int)node->params.selection.block};
+    uint32_t keys;
+    TRY(add_temporary(work, tokens * blocks * 4, &keys));
+
+    launch *call;
+    TRY(add_node_launch(work, scoring, index, tokens * ranking.parts, &call));
+    describe_operand(work, call, SLOT_OUT, keys);
+    call->arguments.node.ranking = ranking;
+    call->multiply_adds = (uint64_t)(blocks * bp_tensor_values(tensor_of(work, node->input[0])));
+
+    TRY(add_node_launch(work, selecting, index, tokens, &call));
+    describe_operand(work, call, SLOT_BLOCK_KEYS, keys);
+    call->arguments.node.ranking = ranking;
     return BP_OK;
 }
 
