@@ -46,6 +46,21 @@ AS_CASE([$enable_server],
   [AC_MSG_ERROR([--enable-server takes yes, no or auto, not $enable_server])])
 AM_CONDITIONAL([SERVER], [test "$server_summary" = yes])
 
+AC_ARG_WITH([markdown-it],
+  [AS_HELP_STRING([--with-markdown-it=FILE], [the markdown-it.js to build into the server's page])],
+  [], [with_markdown_it=auto])
+AS_CASE([$with_markdown_it],
+  [no], [MARKDOWN_IT=],
+  [yes|auto], [MARKDOWN_IT=/usr/share/javascript/markdown-it/markdown-it.js],
+  [MARKDOWN_IT=$with_markdown_it])
+AS_IF([test -f "$MARKDOWN_IT"], [],
+  [test "$with_markdown_it" != auto && test "$with_markdown_it" != no],
+  [AC_MSG_ERROR([$MARKDOWN_IT is missing; on Debian or Ubuntu, install libjs-markdown-it])],
+  [MARKDOWN_IT=])
+AS_IF([test -z "$MARKDOWN_IT" && test "$server_summary" = yes],
+  [server_summary="yes (without libjs-markdown-it, its page shows replies as plain text)"])
+AC_SUBST([MARKDOWN_IT])
+
 m4_include([plugins/cpu/configure.m4])
 m4_include([plugins/cuda/configure.m4])
 m4_include([plugins/hip/configure.m4])

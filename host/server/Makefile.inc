@@ -44,6 +44,7 @@ backplane_server_SOURCES = \
 	host/server/orders/usage.c \
 	host/server/routes/generating.c \
 	host/server/routes/job.h \
+	host/server/routes/lengths.c \
 	host/server/routes/listings.c \
 	host/server/routes/metrics.c \
 	host/server/routes/page.c \
@@ -66,9 +67,9 @@ page_folder = $(srcdir)/host/server/page
 page_files = $(sort $(wildcard $(page_folder)/*.* $(page_folder)/*/*.*))
 embedded_page = host/server/routes/page_files.c
 nodist_backplane_server_SOURCES = $(embedded_page)
-$(embedded_page): $(page_folder) $(page_files) host/server/routes/embed-page
+$(embedded_page): $(page_folder) $(page_files) $(MARKDOWN_IT) host/server/routes/embed-page Makefile
 	$(AM_V_GEN)$(MKDIR_P) host/server/routes && \
-	  $(SHELL) $(srcdir)/host/server/routes/embed-page $(page_folder) $(page_files) >$@.new && \
-	  mv $@.new $@
+	  $(SHELL) $(srcdir)/host/server/routes/embed-page $(page_folder) '$(MARKDOWN_IT)' \
+	    $(page_files) >$@.new && mv $@.new $@
 EXTRA_DIST += host/server/page host/server/routes/embed-page
 CLEANFILES += $(embedded_page)

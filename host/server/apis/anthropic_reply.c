@@ -1,9 +1,6 @@
 /* Writes a reply of Anthropic's /v1/messages, in which each part is a block. */
 #include "apis.h"
 
-/* Clients drop a block of thinking that has no signature. Nothing checks this one. */
-#define SIGNATURE "unsigned"
-
 static json_t *write_error(bp_status status, const char *message) {
     return json_pack("{s:s, s:{s:s, s:o}}", "type", "error", "error", "type",
                      names_of_status(status)->anthropic_type, "message", string_from_text(message));
@@ -21,19 +18,44 @@ static bool is_hidden(const reply *answer, const reply_part *part) {
     return part->kind == PART_REASONING && has_text_at(thinking, "display", "omitted");
 }
 
+/* Clients drop a block of thinking that has none. Nothing checks it. */
+static json_t *write_signature(const reply *answer, const reply_part *part) {
+    if (!part->text.length)
+        return json_string("");
+    if (!is_hidden(answer, part))
+        return json_string("unsigned");
+
+    buffer signature = {0};
+    put_text(&signature, HIDDEN_THINKING);
+    put_bytes(&signature, part->text.bytes, part->text.length);
+    json_t *text = string_from_buffer(&signature);
+    free(signature.bytes);
+    return text;
+}
+
 static json_t *write_block(const reply *answer, const reply_part *part) {
     if (part->kind == PART_TEXT)
         return json_pack("{s:s, s:o}", "type", "text", "text", string_from_buffer(&part->text));
     if (part->kind == PART_REASONING)
-        return json_pack("{s:s, s:o, s:s}", "type", "thinking", "thinking",
+        return json_pack("{s:s, s:o, s:o}", "type", "thinking", "thinking",
                          is_hidden(answer, part) ? json_string("")
                                                  : string_from_buffer(&part->text),
-                         "signature", part->text.length ? SIGNATURE : "");
+                         "signature", write_signature(answer, part));
 
-    /* A call that was cut short has no object yet, and the stop reason says so. */
-    json_t *input = parse_object(&part->text);
+    json_t *input = part->text.length ? parse_object(&part->text) : json_object();
     return json_pack("{s:s, s:s+, s:o, s:o}", "type", "tool_use", "id", "toolu_", part->id, "name",
-                     string_from_text(part->name), "input", input ? input : json_object());
+                     string_from_text(part->name), "input", input);
+}
+
+/* A call that was cut short has no input to give. */
+static bool is_whole(const reply_part *part) {
+    if (part->kind != PART_CALL)
+        return true;
+
+    json_t *input = parse_object(&part->text);
+    bool is_object = input != NULL;
+    json_decref(input);
+    return is_object;
 }
 
 static json_t *write_stop(const reply_choice *choice) {
@@ -58,7 +80,8 @@ static json_t *write_whole(const reply *answer) {
     const reply_choice *choice = answer->choices;
     json_t *content = json_array();
     for (size_t i = 0; i < choice->part_count; i++)
-        content = with_item(content, write_block(answer, &choice->parts[i]));
+        if (is_whole(&choice->parts[i]))
+            content = with_item(content, write_block(answer, &choice->parts[i]));
 
     json_t *message =
         json_pack("{s:s+, s:s, s:s, s:o, s:o, s:o}", "id", "msg_", answer->id, "type", "message",
@@ -103,7 +126,8 @@ static void grow_part(reply *answer, reply_choice *choice, const reply_part *par
 static void close_part(reply *answer, reply_choice *choice, const reply_part *part) {
     if (part->kind == PART_REASONING)
         send_delta(answer, choice,
-                   json_pack("{s:s, s:s}", "type", "signature_delta", "signature", SIGNATURE));
+                   json_pack("{s:s, s:o}", "type", "signature_delta", "signature",
+                             write_signature(answer, part)));
     send_typed(answer, "content_block_stop",
                json_pack("{s:i}", "index", (int)choice->part_count - 1));
 }

@@ -62,6 +62,16 @@ static bp_status read_call(json_t *message, const json_t *block, bp_error *error
     return add_call(message, id, name, input, error);
 }
 
+static bp_status read_thought(json_t *message, json_t *block, bp_error *error) {
+    const char *signature = text_at(block, "signature");
+    if (starts_with(signature, HIDDEN_THINKING)) {
+        json_t *thinking = json_string(signature + strlen(HIDDEN_THINKING));
+        if (json_object_set_new(block, "thinking", thinking) != 0)
+            return NO_MEMORY(error);
+    }
+    return add_text(message, "reasoning_content", block, "thinking", error);
+}
+
 typedef struct {
     order *asked;
     const char *role;
@@ -83,7 +93,7 @@ static bp_status read_block(void *user, json_t *block, bp_error *error) {
     if (is_own && has_text_at(block, "type", "tool_use"))
         return read_call(message, block, error);
     if (is_own && has_text_at(block, "type", "thinking"))
-        return add_text(message, "reasoning_content", block, "thinking", error);
+        return read_thought(message, block, error);
     return add_block(message, block, error);
 }
 
@@ -170,7 +180,13 @@ static bp_status read_thinking(order *asked, const json_t *output, bp_error *err
     TRY(read_value(asked->body, "thinking", JSON_OBJECT, &thinking, error));
     if (thinking)
         TRY(require_text(thinking, "type", &type, error));
+
+    /* A message may change the effort from there on. */
+    const json_t *messages = json_object_get(asked->body, "messages");
     TRY(read_text(output, "effort", &effort, error));
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        TRY(read_text(field_of(json_array_get(messages, i), "output_config"), "effort", &effort,
+                      error));
     TRY(set_effort(asked, effort, error));
 
     bool thinks = strcmp(type, "disabled") != 0;
@@ -201,10 +217,23 @@ static bp_status read_output(order *asked, bp_error *error) {
     return constrain_to_schema(asked, schema, error);
 }
 
+/* Claude Code always sends the one about old thinking, which here is the template's to keep or
+ * drop.
+ */
+static bp_status check_edit(void *user, json_t *edit, bp_error *error) {
+    (void)user;
+    const char *type = text_at(edit, "type");
+    if (starts_with(type, "clear_thinking"))
+        return BP_OK;
+    return FAIL(error, BP_UNSUPPORTED, "'context_management' of type '%.60s' is not supported",
+                type);
+}
+
 bp_status read_messages_order(order *asked, bp_error *error) {
     static const refused_field refused[] = {
         {"container", NULL, NULL}, {"mcp_servers", NULL, NULL}, {0}};
     TRY(refuse_fields(asked->body, refused, error));
+    TRY(read_each(field_of(asked->body, "context_management"), "edits", check_edit, NULL, error));
     TRY(read_flag(asked->body, "stream", &asked->streams, error));
 
     TRY(read_conversation(asked, error));

@@ -15,7 +15,13 @@ extern const api ollama_chat_api, ollama_generate_api;
 /* A response of `responses_api` that is still kept, or null. */
 json_t *find_response(history *kept, const char *id);
 
-/* Within this folder: the readers that have files of their own. */
+/* Within this folder */
+
+/* Thinking that Anthropic's client doesn't want shown follows this in its block's signature, and so
+ * still comes back to the model with the next request. */
+#define HIDDEN_THINKING "thinking:"
+
+/* The readers that have files of their own. */
 bp_status read_responses_order(order *asked, bp_error *error);
 bp_status read_messages_order(order *asked, bp_error *error);
 bp_status read_ollama_chat_order(order *asked, bp_error *error);

@@ -130,6 +130,7 @@ bp_status read_ollama_chat_order(order *asked, bp_error *error) {
 
     TRY(continue_last_reply(asked, error));
     TRY(read_each(asked->body, "tools", read_function_tool, asked, error));
+    TRY(read_tool_choice(asked, error));
     return read_common(asked, error);
 }
 

@@ -286,6 +286,7 @@ bp_status read_responses_order(order *asked, bp_error *error) {
                                             {"conversation", NULL, "use 'previous_response_id'"},
                                             {"prompt", NULL, "use 'instructions'"},
                                             {"moderation", NULL, NULL},
+                                            {"context_management", NULL, NULL},
                                             {"response_format", NULL, "use 'text.format'"},
                                             {0}};
     bool is_kept = true;

@@ -44,9 +44,12 @@ static http_connection *open_connection(http_server *http, struct MHD_Connection
     opened->socket = socket;
     start_client_clock(opened, 0);
 
-    struct sockaddr_storage own = {0};
-    getsockname(socket, (struct sockaddr *)&own, &(socklen_t){sizeof own});
-    spell_address((struct sockaddr *)&own, opened->own_address);
+    union {
+        struct sockaddr any;
+        struct sockaddr_in6 largest;
+    } own = {.largest = {0}};
+    if (getsockname(socket, &own.any, &(socklen_t){sizeof own}) == 0)
+        spell_address(&own.any, opened->own_address);
     spell_address(MHD_get_connection_info(library, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
                   opened->client_address);
 

@@ -108,7 +108,7 @@ static void take_upload(http_server *http, exchange *current, const char *bytes,
 
     uint64_t most = http->options.most_body_bytes;
     current->body_bytes += length;
-    uint64_t held = http->body_bytes += length;
+    uint64_t held = atomic_fetch_add(&http->body_bytes, length) + length;
     if (current->body_bytes > most)
         current->body_problem = SERVER_TOO_LARGE;
     else if (held > BODIES_IN_MEMORY * most)

@@ -257,17 +257,27 @@ bp_status catalog_add(catalog *all, const char *name, const char *path, const ch
 
 /* Following the download cache --------------------------------------------------------------- */
 
+/* One that couldn't be run is tried again once it has more files. */
+static bool is_download(const served_model *model, const bp_download_report *download) {
+    return strcmp(model->path, download->path) == 0 && strcmp(model->name, download->name) == 0 &&
+           (!model->problem || model->download_bytes == download->bytes);
+}
+
 static void mark_download(void *user, const bp_download_report *download) {
     catalog *all = user;
     served_model **each = &all->first;
-    while (*each && (strcmp((*each)->path, download->path) != 0 ||
-                     strcmp((*each)->name, download->name) != 0))
+    while (*each && !is_download(*each, download))
         each = &(*each)->next;
 
+    /* It is added at the end, where `each` points. */
     bp_error error;
-    const char *const no_aliases[] = {NULL};
-    if (*each || catalog_add(all, download->name, download->path, no_aliases, &error) == BP_OK)
-        (*each)->is_downloaded = true;
+    if (!*each && catalog_add(all, download->name, download->path, (const char *[]){NULL}, &error))
+        log_line(all->options.log, LOG_PROBLEM, "%s: %s", download->name, error.message);
+    if (!*each)
+        return;
+
+    (*each)->is_downloaded = true;
+    (*each)->download_bytes = download->bytes;
 }
 
 void catalog_refresh(catalog *all) {

@@ -44,6 +44,7 @@ typedef struct served_model {
     bp_chat_template *chat; /* null if `chat_problem` says why */
     bp_error chat_problem;
     bp_sampler_options sampling;
+    bp_engine *inspector; /* it has no host, so it makes prompts but runs none */
     bp_engine *engine;
 
     /* The rest is this folder's, under the catalog's lock. */
@@ -52,13 +53,16 @@ typedef struct served_model {
     size_t alias_count, alias_capacity;
     char *problem; /* why it can't be served, or null */
     bool is_listed;
-    bool is_downloaded; /* under the lock for refreshing instead */
     model_level level;
     bool is_changing;   /* a thread is opening, loading or unloading it */
     bool must_unload;   /* once it is idle */
     bp_engine *loading; /* for cancelling */
     uint32_t users, replies;
     uint64_t last_used_ns, loads;
+
+    /* Under the lock for refreshing instead. */
+    bool is_downloaded;
+    uint64_t download_bytes;
 } served_model;
 
 /* Names: catalog.c */

@@ -64,6 +64,14 @@ bp_status read_facts(const catalog_options *options, served_model *model, bp_err
     return status;
 }
 
+static bp_status create_on(bp_host *host, const catalog_options *options, const served_model *model,
+                           bp_engine **engine, bp_error *error) {
+    bp_engine_options wanted = options->engine;
+    wanted.tokenizer = model->tokenizer;
+    wanted.chat = model->chat;
+    return bp_engine_create(host, model->files, &wanted, engine, error);
+}
+
 static bp_status open_parts(const catalog_options *options, served_model *model, bp_error *error) {
     TRY(bp_model_open(model->path, &model->files, error));
     TRY(bp_tokenizer_create(model->files, &model->tokenizer, error));
@@ -75,6 +83,7 @@ static bp_status open_parts(const catalog_options *options, served_model *model,
     if (bp_chat_template_create(model->tokenizer, NULL, &model->chat, &model->chat_problem) ==
         BP_OUT_OF_MEMORY)
         return NO_MEMORY(error);
+    TRY(create_on(NULL, options, model, &model->inspector, error));
 
     model->sampling = options->sampling;
     bp_status status = bp_model_sampling(model->files, &model->sampling, error);
@@ -93,18 +102,16 @@ bp_status open_served_model(const catalog_options *options, served_model *model,
 }
 
 bp_status create_engine(const catalog_options *options, served_model *model, bp_error *error) {
-    bp_engine_options wanted = options->engine;
-    wanted.tokenizer = model->tokenizer;
-    wanted.chat = model->chat;
-    return bp_engine_create(options->host, model->files, &wanted, &model->engine, error);
+    return create_on(options->host, options, model, &model->engine, error);
 }
 
 void close_served_model(served_model *model) {
     bp_engine_destroy(model->engine);
+    bp_engine_destroy(model->inspector);
     bp_chat_template_destroy(model->chat);
     bp_tokenizer_destroy(model->tokenizer);
     bp_model_close(model->files);
-    model->engine = NULL;
+    model->engine = model->inspector = NULL;
     model->chat = NULL;
     model->tokenizer = NULL;
     model->files = NULL;

@@ -193,20 +193,16 @@ bp_status set_variable(order *asked, const char *name, json_t *value, bp_error *
 }
 
 bp_status set_effort(order *asked, const char *effort, bp_error *error) {
-    /* Templates know three levels. */
-    static const struct {
-        const char *asked, *level;
-    } efforts[] = {{"none", "low"},  {"minimal", "low"}, {"low", "low"}, {"medium", "medium"},
-                   {"high", "high"}, {"xhigh", "high"},  {"max", "high"}};
+    static const char *const levels[] = {"none", "minimal", "low", "medium", "high"};
     if (!effort)
         return BP_OK;
 
-    for (size_t i = 0; i < COUNT_OF(efforts); i++) {
-        if (strcmp(effort, efforts[i].asked) != 0)
-            continue;
-        TRY(set_variable(asked, "enable_thinking", json_boolean(i > 0), error));
-        return set_variable(asked, "reasoning_effort", json_string(efforts[i].level), error);
-    }
+    /* Templates know nothing higher. */
+    if (strcmp(effort, "xhigh") == 0 || strcmp(effort, "max") == 0)
+        effort = "high";
+    for (size_t i = 0; i < COUNT_OF(levels); i++)
+        if (strcmp(effort, levels[i]) == 0)
+            return set_variable(asked, "reasoning_effort", json_string(effort), error);
     return FAIL(error, BP_INVALID,
                 "the effort must be none, minimal, low, medium, high, xhigh or max, not '%.40s'",
                 effort);

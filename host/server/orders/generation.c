@@ -47,12 +47,18 @@ static bp_status read_seed(order *asked, const json_t *object, bp_error *error) 
     const json_t *seed = field_of(object, "seed");
     if (!seed)
         return BP_OK;
-    if (!json_is_integer(seed))
-        return FAIL(error, BP_INVALID, "'seed' must be a whole number of 64 bits");
+    double number = json_number_value(seed);
+    if (!json_is_number(seed) || number != floor(number))
+        return FAIL(error, BP_INVALID, "'seed' must be a whole number");
 
     /* llama-server and Ollama take -1 for a random one. */
-    if (json_integer_value(seed) != -1)
+    if (number == -1)
+        return BP_OK;
+
+    if (json_is_integer(seed))
         asked->seed = (uint64_t)json_integer_value(seed);
+    else
+        asked->seed = (uint64_t)fmod(fabs(number), 0x1p64);
     return BP_OK;
 }
 

@@ -3,7 +3,8 @@
 #include "job.h"
 
 /* Proxies and clients give up on a stream that is silent for long, as while a prompt is read. */
-#define KEEP_ALIVE_MS 10000
+#define KEEP_ALIVE_NS (10 * SECOND_NS)
+#define LONGEST_SLEEP_MS 1000
 /* No more of a stream is written until the client has taken so much. */
 #define STREAM_PIECE (64 * KIB)
 
@@ -56,16 +57,6 @@ bp_status read_order(job *work, bp_error *error) {
     return finish_order(&work->asked, error);
 }
 
-/* Context is never cut in silence, whether by the engine's length or by a template. */
-static bp_status check_prompt(const job *work, const bp_prompt *prompt, bp_error *error) {
-    uint32_t length = bp_engine_about(work->claim.model->engine)->length;
-    if (prompt->count > length)
-        return work->errors->refuse_length(prompt->count, length, error);
-    if (prompt->warning)
-        return FAIL(error, BP_UNSUPPORTED, "%s", prompt->warning);
-    return BP_OK;
-}
-
 /* Makes the requests for one prompt. Each has a seed of its own. */
 static bp_status create_choices(job *work, uint32_t place, bp_request_options options,
                                 bp_error *error) {
@@ -86,7 +77,10 @@ static bp_status create_choices(job *work, uint32_t place, bp_request_options op
 }
 
 static bp_status create_from_conversation(job *work, bp_error *error) {
+    const json_t *messages = work->asked.messages;
     TRY(require_template(work, error));
+    TRY(check_vast_prompt(work, messages, 0, json_array_size(messages), error));
+
     char *conversation = dump_json(work->asked.conversation);
     if (!conversation)
         return NO_MEMORY(error);
@@ -111,6 +105,8 @@ static bp_status read_ids(const json_t *list, uint32_t vocabulary_size, int32_t 
 }
 
 static bp_status create_from_prompt(job *work, uint32_t place, bp_error *error) {
+    TRY(check_vast_prompt(work, work->asked.prompts, place, place + 1, error));
+
     const json_t *prompt = json_array_get(work->asked.prompts, place);
     bp_request_options options = work->asked.options;
     options.text = json_string_value(prompt);
@@ -192,7 +188,8 @@ static bp_status take_events(job *work, uint32_t choice, bp_error *error) {
 
 /* Waits a while for events, and takes those that there are. */
 static bp_status follow(job *work, bp_error *error) {
-    bp_status status = wait_in_exchange(work->http, work->has_backlog ? 0 : KEEP_ALIVE_MS, error);
+    bp_status status =
+        wait_in_exchange(work->http, work->has_backlog ? 0 : LONGEST_SLEEP_MS, error);
     if (status != BP_PENDING)
         TRY(status);
 
@@ -212,7 +209,7 @@ bool produce_stream(job *work, buffer *out) {
     } else if (is_complete(work)) {
         finish_reply(answer);
     } else {
-        if (!out->length && now_ns() - work->last_sent_ns >= KEEP_ALIVE_MS * (SECOND_NS / 1000))
+        if (!out->length && now_ns() - work->last_sent_ns >= KEEP_ALIVE_NS)
             keep_stream_alive(answer);
         if (out->length)
             work->last_sent_ns = now_ns();

@@ -68,6 +68,14 @@ bp_status require_template(const job *work, bp_error *error);
 bp_status answer_generation(job *work, bp_error *error);
 bool produce_stream(job *work, buffer *out);
 
+/* lengths.c. Both are for a claimed model, and give SERVER_TOO_LONG in the API's words. */
+
+bp_status check_prompt(const job *work, const bp_prompt *prompt, bp_error *error);
+/* Refuses one that is far too long before time and memory go into making it, with an estimate of
+ * its tokens. It is a range of `items`, which are messages or texts. */
+bp_status check_vast_prompt(const job *work, const json_t *items, size_t first, size_t end,
+                            bp_error *error);
+
 /* tokens.c */
 
 bp_status answer_token_count(job *work, bp_error *error);

@@ -140,40 +140,29 @@ static json_t *write_shown(const model_view *view) {
                      string_from_time(facts->modified));
 }
 
-/* Null if the template refuses the conversation, or leaves part of it out. */
-static bp_prompt *render_sample(const bp_chat_template *chat, const char *variables) {
-    char conversation[512];
+/* Null if the template refuses it. */
+static bp_prompt *render_sample(const bp_chat_template *chat, bool thinks) {
+    char conversation[256];
     format_into(conversation, sizeof conversation,
-                "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}], %s}", variables);
+                "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}], "
+                "\"enable_thinking\": %s, \"reasoning_effort\": \"%s\"}",
+                thinks ? "true" : "false", thinks ? "high" : "low");
 
     bp_prompt *prompt;
-    if (!chat || bp_chat_render(chat, conversation, &prompt, NULL) != BP_OK)
-        return NULL;
-    if (!prompt->warning)
-        return prompt;
-
-    bp_free(prompt);
-    return NULL;
+    return bp_chat_render(chat, conversation, &prompt, NULL) == BP_OK ? prompt : NULL;
 }
 
+/* The engine gives tools to any model that can chat. */
 static json_t *write_capabilities(const bp_chat_template *chat) {
-    bp_prompt *with_tools = render_sample(
-        chat, "\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"wait\", "
-              "\"description\": \"Waits.\", \"parameters\": {\"type\": \"object\", "
-              "\"properties\": {}}}}]");
-    bp_prompt *thinking =
-        render_sample(chat, "\"enable_thinking\": true, \"reasoning_effort\": \"high\"");
-    bp_prompt *direct =
-        render_sample(chat, "\"enable_thinking\": false, \"reasoning_effort\": \"low\"");
+    if (!chat)
+        return json_pack("[s]", "completion");
+
+    bp_prompt *thinking = render_sample(chat, true), *direct = render_sample(chat, false);
     bool thinks = thinking && direct &&
                   (strcmp(thinking->text, direct->text) != 0 || strcasestr(direct->text, "think"));
-
-    json_t *capabilities = json_pack("[s, s*, s*]", "completion", with_tools ? "tools" : NULL,
-                                     thinks ? "thinking" : NULL);
-    bp_free(with_tools);
     bp_free(thinking);
     bp_free(direct);
-    return capabilities;
+    return json_pack("[s, s, s*]", "completion", "tools", thinks ? "thinking" : NULL);
 }
 
 bp_status answer_ollama_show(job *work, bp_error *error) {

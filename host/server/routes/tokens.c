@@ -9,13 +9,15 @@ bp_status answer_token_count(job *work, bp_error *error) {
     if (!conversation)
         return NO_MEMORY(error);
 
-    bp_prompt *prompt;
-    bp_status status = bp_chat_render(work->claim.model->chat, conversation, &prompt, error);
+    bp_request *request;
+    const bp_request_options options = {.size = sizeof options, .conversation = conversation};
+    bp_status status = bp_request_create(work->claim.model->inspector, &options, &request, error);
     free(conversation);
     TRY(status);
 
-    json_t *count = json_pack("{s:I}", "input_tokens", (json_int_t)prompt->count);
-    bp_free(prompt);
+    json_t *count =
+        json_pack("{s:I}", "input_tokens", (json_int_t)bp_request_prompt(request)->count);
+    bp_request_destroy(request);
     if (work->target->speaks == &responses_api)
         count = with_field(count, "object", json_string("response.input_tokens"));
     return send_json(work, count, error);
