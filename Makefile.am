@@ -17,6 +17,11 @@ CLEANFILES =
 EXTRA_DIST = LICENSE build-aux/install-packages build-aux/list-cards debian docs quickstart rpm \
 	ruff.toml $(wildcard $(srcdir)/*.md)
 
+# Makes a file from the one that has .in after its name.
+fill_in_paths = $(MKDIR_P) $(@D) && sed -e 's|@VERSION[@]|$(VERSION)|g' -e 's|@bindir[@]|$(bindir)|g' \
+	-e 's|@sysconfdir[@]|$(sysconfdir)|g' -e 's|@libdir[@]|$(libdir)|g' \
+	-e 's|@docdir[@]|$(docdir)|g' -e 's|@examplesdir[@]|$(examplesdir)|g' $(srcdir)/$@.in >$@
+
 include etc/Makefile.inc
 include man/Makefile.inc
 include examples/Makefile.inc

@@ -25,7 +25,7 @@ Source0:        %{name}-%{tarball_version}.tar.gz
 BuildRequires:  gcc make
 BuildRequires:  pkgconfig(inih) pkgconfig(jansson) >= 2.14 pkgconfig(libcurl) >= 7.87 pkgconfig(libedit)
 BuildRequires:  pkgconfig(libmd) pkgconfig(libpcre2-8) pkgconfig(libutf8proc)
-BuildRequires:  pkgconfig(libxxhash) >= 0.8
+BuildRequires:  pkgconfig(libmicrohttpd) >= 0.9.71 pkgconfig(libxxhash) >= 0.8 systemd-rpm-macros
 %{?with_cuda:BuildRequires: cuda-toolkit >= 12}
 %{?with_hip:BuildRequires: hipcc rocm-hip-devel}
 %{?with_mpi:BuildRequires: openmpi-devel}
@@ -39,6 +39,13 @@ Requires:       libbackplane-model%{?_isa} = %{version}-%{release}
 Backplane loads a plugin for each kind of device, and splits tensor graphs
 across the devices that it finds. This package has the program, which uses the
 CPU; `backplane doctor` names the package to add for a GPU.
+
+%package server
+Summary:        HTTP server for language models on Backplane
+Requires:       backplane%{?_isa} = %{version}-%{release}
+%description server
+`backplane serve`, which answers OpenAI's, Anthropic's and Ollama's APIs and has
+a web page to chat in, and a systemd unit for it.
 
 %package -n libbackplane
 Summary:        Tensor graphs across the devices of plugins
@@ -102,7 +109,8 @@ Lends the devices of every rank of an Open MPI job to the first.
 %build
 %{?with_mpi:%{?_openmpi_load}}
 # The libraries' folder is the system's own, so libtool must write no path to it.
-%configure --docdir=%{_docdir}/%{name} --disable-relocatable --enable-cpu --enable-remote \
+%configure --docdir=%{_docdir}/%{name} --disable-relocatable --enable-server \
+    --enable-cpu --enable-remote \
     %{switch cuda} %{switch hip} %{switch mpi} %{switch opencl} %{switch vulkan} \
     --with-cuda-targets='%{?cuda_targets}' --with-hip-targets='%{?hip_targets}' \
     lt_cv_sys_lib_dlsearch_path_spec='/%{_lib} %{_libdir}'
@@ -123,6 +131,17 @@ done
 %make_build check-libraries VERBOSE=1
 %endif
 
+%if %{defined systemd_post}
+%post server
+%systemd_post backplane-server.service
+
+%preun server
+%systemd_preun backplane-server.service
+
+%postun server
+%systemd_postun_with_restart backplane-server.service
+%endif
+
 %files
 %dir %{_sysconfdir}/backplane
 %dir %{_sysconfdir}/backplane/conf.d
@@ -134,6 +153,11 @@ done
 %doc %{_docdir}/%{name}/
 %{_mandir}/man1/backplane.1*
 %{_mandir}/man5/backplane.ini.5*
+
+%files server
+%{_bindir}/backplane-server
+%{_prefix}/lib/systemd/system/backplane-server.service
+%{_mandir}/man1/backplane-server.1*
 
 %files -n libbackplane
 %license LICENSE

@@ -81,13 +81,18 @@ def test_the_man_pages_are_sound_and_complete(installed):
         assert installed.shell(f"mandoc -T lint -W error '{path}'").stdout == ""
         pages[path.name] = path.read_text().replace("\\-", "-")
         assert not re.search(r"@\w+@", pages[path.name])
-    assert sorted(pages) == ["backplane-plugin.7", "backplane.1", "backplane.ini.5"]
+    assert sorted(pages) == [
+        "backplane-plugin.7",
+        "backplane-server.1",
+        "backplane.1",
+        "backplane.ini.5",
+    ]
     helps = "".join(run(command, "--help").stdout for command in COMMANDS)
     options = set(re.findall(r"(?m)^  (?:-., |    )(--[a-z-]+)", helps))
     assert set(re.findall(r"--[a-z-]+", pages["backplane.1"])) == options
     assert re.findall(r'(?m)^\.BI? "?([a-z]+)\b', pages["backplane.1"].split(".SH ")[4]) == COMMANDS
     for entry in run_json("config")["settings"]:
-        if entry["section"] in ("host", "plugin.cpu", "device.cpu:0"):
+        if entry["section"] in ("host", "server", "plugin.cpu", "device.cpu:0"):
             assert re.search(rf"(?m)^\.BR? {entry['key']}\b", pages["backplane.ini.5"])
 
 
