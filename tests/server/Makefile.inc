@@ -1,0 +1,1 @@
+EXTRA_DIST += tests/server/clients.txt $(wildcard $(srcdir)/tests/server/page)
