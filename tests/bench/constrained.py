@@ -10,23 +10,26 @@ import json
 import subprocess
 import sys
 import time
+from typing import Any
 
-from jsonschema import Draft202012Validator as Validator
+from jsonschema import Draft202012Validator as Validator  # type: ignore[import-untyped]
+
+Json = dict[str, Any]
 
 
-def record(**members):
+def record(**members: Json) -> Json:
     return {"type": "object", "properties": members, "required": list(members)}
 
 
-def text(longest, **more):
+def text(longest: int, **more: int) -> Json:
     return {"type": "string", "maxLength": longest, **more}
 
 
-def integer(low, high, **more):
+def integer(low: int, high: int, **more: int) -> Json:
     return {"type": "integer", "minimum": low, "maximum": high, **more}
 
 
-def formatted(name, **more):
+def formatted(name: str, **more: int) -> Json:
     return {"type": "string", "format": name, **more}
 
 
@@ -35,7 +38,7 @@ PET = [
     record(kind={"const": "dog"}, barks={"type": "boolean"}),
 ]
 LINK = record(step=integer(0, 9), then={"anyOf": [{"type": "null"}, {"$ref": "#"}]})
-TASKS = {
+TASKS: dict[str, Json] = {
     "a person's name and age": record(name=text(16, minLength=2), age=integer(0, 120)),
     "the mood and a score": record(
         mood={"enum": ["glad", "sad", "gleichgültig"]},
@@ -71,7 +74,7 @@ parser.add_argument("options", nargs="*", help="for `backplane run`, after --")
 args = parser.parse_args()
 
 
-def run_batch(lines, *options):
+def run_batch(lines: list[Json], *options: str) -> tuple[list[Json], float]:
     """Gives the results, and the tokens generated in a second, with loading and prompts."""
     command = [args.backplane, "run", args.model, "--batch", "-", "-q", *options, *args.options]
     start = time.monotonic()
@@ -85,11 +88,10 @@ def run_batch(lines, *options):
     return results, sum(len(result["ids"]) for result in results) / seconds
 
 
-def is_valid(schema, reply):
+def is_valid(schema: Json, reply: str) -> bool:
+    judge = Validator(schema, format_checker=Validator.FORMAT_CHECKER)
     try:
-        return Validator(schema, format_checker=Validator.FORMAT_CHECKER).is_valid(
-            json.loads(reply)
-        )
+        return bool(judge.is_valid(json.loads(reply)))
     except ValueError:
         return False
 

@@ -81,6 +81,7 @@ def short_texts(grammar):
             return known["root"]
 
 
+@pytest.mark.slow
 def test_random_grammars(walker):
     rng = random.Random(0)
     for _ in range(80):

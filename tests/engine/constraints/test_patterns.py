@@ -44,6 +44,7 @@ def random_pattern(rng, depth=2):
     return "|".join("".join(part() for _ in range(rng.randint(0, 3))) for _ in range(choices))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_random_patterns_match_the_same_whole_texts(walker, seed):
     rng = random.Random(seed)
@@ -64,6 +65,7 @@ def test_random_patterns_match_the_same_whole_texts(walker, seed):
                 )
 
 
+@pytest.mark.slow
 def test_random_patterns_are_searched_for_in_a_schema(walker):
     rng = random.Random(2)
     for _ in range(120):
