@@ -37,7 +37,7 @@ PET = [
     record(kind={"const": "cat"}, lives=integer(1, 9)),
     record(kind={"const": "dog"}, barks={"type": "boolean"}),
 ]
-LINK = record(step=integer(0, 9), then={"anyOf": [{"type": "null"}, {"$ref": "#"}]})
+NESTED = {"anyOf": [integer(0, 99), {"items": {"$ref": "#/$defs/nested"}, "maxItems": 2}]}
 TASKS: dict[str, Json] = {
     "a person's name and age": record(name=text(16, minLength=2), age=integer(0, 120)),
     "the mood and a score": record(
@@ -51,7 +51,7 @@ TASKS: dict[str, Json] = {
     "a server's address": record(host=formatted("ipv4"), port=integer(1024, 65535)),
     "a product code": record(code={"type": "string", "pattern": "^[A-Z]{2}-\\d{3}$"}),
     "a pet": {"oneOf": PET},
-    "a step": LINK,
+    "a lucky number": {**record(number={"$ref": "#/$defs/nested"}), "$defs": {"nested": NESTED}},
     "a point": {"type": "array", "prefixItems": [integer(-90, 90), integer(-180, 180)]},
     "a price": record(cents=integer(100, 9999, multipleOf=25), note={"type": ["boolean", "null"]}),
     "some colours": {"items": {"enum": ["red", "green", "blue"]}, "uniqueItems": True},
@@ -68,7 +68,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct")
 parser.add_argument("--backplane", default="build/backplane")
 parser.add_argument("--replies", type=int, default=1000)
-parser.add_argument("--longest", type=int, default=200, help="tokens in a reply")
+parser.add_argument("--longest", type=int, default=600, help="tokens in a reply")
 parser.add_argument("--no-speed", action="store_true", help="only validate")
 parser.add_argument("options", nargs="*", help="for `backplane run`, after --")
 args = parser.parse_args()

@@ -19,12 +19,12 @@ state_table *create_state_table(const program *compiled) {
 
     /* The first state has no items, and is DEAD_STATE. */
     keep_state(table);
-    if (table->failure != BP_OK || !table->called || !table->open_rules || !table->scratch_mask ||
-        !table->path_states || !table->path_nodes) {
-        destroy_state_table(table);
-        return NULL;
-    }
-    return table;
+    if (table->failure == BP_OK && table->called && table->open_rules && table->scratch_mask &&
+        table->path_states && table->path_nodes)
+        return table;
+
+    destroy_state_table(table);
+    return NULL;
 }
 
 void destroy_state_table(state_table *table) {
