@@ -94,6 +94,12 @@ static void run_step(const server *model, step_shape shape) {
     bp_graph_destroy(graph);
 }
 
+static void place_step(const server *model, step_shape shape) {
+    bp_graph *graph = build_step(model, shape);
+    assert_ok(bp_session_place(model->session, &graph, 1, &test_error));
+    bp_graph_destroy(graph);
+}
+
 static bp_status preview_step(const server *model, step_shape shape, uint64_t *estimated_ns) {
     bp_graph *graph = build_step(model, shape);
     bp_preview *preview;
@@ -161,12 +167,12 @@ TEST(a_pool_beyond_the_largest_allocation_is_out_of_memory) {
 
 /* Many shapes -------------------------------------------------------------------------------- */
 
-static void run_64_shapes(const server *model) {
+static void place_64_shapes(const server *model) {
     for (int32_t tokens = 2; tokens <= MOST_TOKENS; tokens++) {
-        run_step(model, (step_shape){tokens, 1, 1});
-        run_step(model, (step_shape){tokens, 1, MOST_PAGES});
-        run_step(model, (step_shape){tokens, tokens, 1});
-        run_step(model, (step_shape){tokens, tokens, MOST_PAGES});
+        place_step(model, (step_shape){tokens, 1, 1});
+        place_step(model, (step_shape){tokens, 1, MOST_PAGES});
+        place_step(model, (step_shape){tokens, tokens, 1});
+        place_step(model, (step_shape){tokens, tokens, MOST_PAGES});
     }
 }
 
@@ -178,7 +184,7 @@ TEST(smaller_shapes_take_no_more_memory) {
         run_step(&model, (step_shape){MOST_TOKENS, MOST_TOKENS, MOST_PAGES});
         bp_usage placed = *bp_session_usage(model.session, 0);
 
-        run_64_shapes(&model);
+        place_64_shapes(&model);
         run_step(&model, (step_shape){1, 1, MOST_PAGES});
         assert_int_equal(bp_session_usage(model.session, 0)->weight_bytes, placed.weight_bytes);
         assert_int_equal(bp_session_usage(model.session, 0)->scratch_bytes, placed.scratch_bytes);
@@ -193,9 +199,9 @@ TEST(growing_shapes_keep_their_plans_and_their_split) {
     bp_usage placed[2] = {*bp_session_usage(model.session, 0), *bp_session_usage(model.session, 1)};
     assert_true(placed[0].weight_bytes && placed[1].state_bytes);
 
-    run_64_shapes(&model);
+    place_64_shapes(&model);
     uint64_t prepares = counter_of(model.host, "mock:0", "prepares");
-    run_64_shapes(&model);
+    place_64_shapes(&model);
     assert_int_equal(counter_of(model.host, "mock:0", "prepares"), prepares);
 
     for (uint32_t d = 0; d < 2; d++) {
@@ -213,7 +219,7 @@ TEST(old_plans_make_room_for_new_ones) {
         SETTINGS("host.devices=mock", "device.mock.memory=1 MiB", "plugin.mock.plan_bytes=100000"));
     run_step(&model, (step_shape){MOST_TOKENS, MOST_TOKENS, MOST_PAGES});
 
-    run_64_shapes(&model);
+    place_64_shapes(&model);
     assert_in_range(counter_of(model.host, "mock:0", "plans"), 2, 6);
     close_server(&model);
 }
@@ -228,8 +234,8 @@ TEST(the_largest_pool_that_fits_leaves_room_for_a_cache_of_plans) {
     while (preview_step(&model, largest, &estimated_ns) == BP_OUT_OF_MEMORY)
         replace_pools(&model, model.pages - 1);
 
-    run_step(&model, largest);
-    run_64_shapes(&model);
+    place_step(&model, largest);
+    place_64_shapes(&model);
     assert_int_equal(counter_of(model.host, "mock:0", "plans"), 64);
     close_server(&model);
 }
