@@ -1,7 +1,9 @@
 """Which models are served, by what names, and when they are loaded."""
 
 import os
+import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -72,14 +74,21 @@ def test_loading_on_demand():
         assert running() == ["greeter", "thinker"]
 
 
+def size_of(held):
+    return held["weight_bytes"] + held["state_bytes"] + held["scratch_bytes"]
+
+
+def room_for(count, model):
+    """Options that leave memory for so many models like this one."""
+    options = ["-c", 32768, "--parallel", 1, "-b", 16]
+    with serving(model, *options) as server:
+        (held,) = server.models()[model.stem]["engine"]["layout"]["devices"]
+    return [*options, "--set", f"device.cpu:0.memory={int(size_of(held) * count)}"]
+
+
 def test_the_longest_idle_model_makes_room():
     models = [write_scripted(name, "greeter", length=32768) for name in "abc"]
-    options = ["-c", 32768, "--parallel", 1, "-b", 16]
-    with serving(models[0], *options) as server:
-        (held,) = server.models()["a"]["engine"]["layout"]["devices"]
-    size = held["weight_bytes"] + held["state_bytes"] + held["scratch_bytes"]
-
-    with serving(*models, *options, "--set", f"device.cpu:0.memory={size * 5 // 2}") as server:
+    with serving(*models, *room_for(2.5, models[0])) as server:
         for name in "bac":
             server.post(TEXT, asking(TEXT, "a", model=name))
         assert states(server) == {"a": "loaded", "b": "unloaded", "c": "loaded"}
@@ -95,6 +104,22 @@ def test_the_longest_idle_model_makes_room():
             assert states(server) == {"a": "loaded", "b": "loaded", "c": "unloaded"}
 
 
+def test_clients_that_compete_for_room_are_all_served():
+    models = [write_scripted(name, "greeter", length=32768) for name in "abc"]
+
+    def visit(seed):
+        dice = random.Random(seed)
+        for _ in range(12):
+            keep_alive = dice.choice([0, None, None])
+            body = asking(OLLAMA, "a", model=dice.choice("abc"), keep_alive=keep_alive)
+            assert server.post(OLLAMA, body)["message"]["content"] == GREETING
+            server.post("/api/show", {"model": dice.choice("abc")})
+            assert len(server.get("/api/ps")["models"]) <= 1
+
+    with serving(*models, *room_for(1.5, models[0])) as server, ThreadPoolExecutor(6) as clients:
+        list(clients.map(visit, range(6)))
+
+
 def test_a_model_gets_the_fast_device_from_an_idle_one():
     models = [write_scripted(name, "greeter") for name in "ab"]
     options = ["-c", 4096, "--parallel", 1, "-b", 16, "--set", f"host.plugin_path={MOCK}:{CPU}"]
@@ -105,9 +130,9 @@ def test_a_model_gets_the_fast_device_from_an_idle_one():
 
     with serving(models[0], *options) as server:
         held = holdings(server, "a")
-    size = held["weight_bytes"] + held["state_bytes"] + held["scratch_bytes"]
 
-    with serving(*models, *options, "--set", f"device.mock:0.memory={size * 3 // 2}") as server:
+    room = size_of(held) * 3 // 2
+    with serving(*models, *options, "--set", f"device.mock:0.memory={room}") as server:
         server.post(TEXT, asking(TEXT, "a", 1, model="b"))
         assert states(server) == {"a": "unloaded", "b": "loaded"}
         assert holdings(server, "b")["state_bytes"] >= held["state_bytes"] > 0

@@ -15,6 +15,7 @@ struct catalog {
     pthread_cond_t changed;
     served_model *first;
     bool is_loading; /* one at a time, since each plans with the memory that is free */
+    uint64_t unloads_begun, unloads_ended;
 };
 
 /* opening.c. Only the thread that set `is_changing` calls the last three. */

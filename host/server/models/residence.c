@@ -15,6 +15,7 @@ static void unload(catalog *all, served_model *model, const char *reason) {
     model->level = MODEL_CLOSED;
     model->is_changing = true;
     model->must_unload = false;
+    all->unloads_begun++;
     pthread_mutex_unlock(&all->lock);
 
     close_served_model(model);
@@ -23,6 +24,7 @@ static void unload(catalog *all, served_model *model, const char *reason) {
 
     pthread_mutex_lock(&all->lock);
     model->is_changing = false;
+    all->unloads_ended++;
     pthread_cond_broadcast(&all->changed);
 }
 
@@ -56,7 +58,7 @@ static bp_status load_weights_unlocked(catalog *all, served_model *model, bp_err
     return status;
 }
 
-/* A `fussy` try also counts it as a lack of memory if the model would be cramped. */
+/* A fussy try also counts it as a lack of memory if the model would be cramped. */
 static bp_status try_loading_unlocked(catalog *all, served_model *model, bool is_fussy,
                                       bp_error *error) {
     uint64_t start = now_ns();
@@ -81,23 +83,28 @@ static bp_status try_loading_unlocked(catalog *all, served_model *model, bool is
     return BP_OK;
 }
 
-/* An engine settles its sizes when it is made, so it is made anew after each model that leaves. */
-static bp_status load(catalog *all, served_model *model, bp_error *error) {
-    for (;;) {
-        bool can_make_room = longest_idle(all) != NULL;
+/* An engine settles its sizes when it is made, so it is made anew after each model that leaves. If
+ * an earlier try `lacked_room`, an idle model leaves at once, before a request can claim it again.
+ */
+static bp_status load(catalog *all, served_model *model, bool lacked_room, bp_error *error) {
+    for (;; lacked_room = true) {
+        served_model *idle = longest_idle(all);
+        if (lacked_room && idle)
+            unload(all, idle, " to make room");
+
+        bool is_fussy = longest_idle(all) != NULL;
+        uint64_t unloads = all->unloads_ended;
         pthread_mutex_unlock(&all->lock);
-        bp_status status = try_loading_unlocked(all, model, can_make_room, error);
+        bp_status status = try_loading_unlocked(all, model, is_fussy, error);
         pthread_mutex_lock(&all->lock);
 
-        served_model *idle = longest_idle(all);
-        if (status != BP_OUT_OF_MEMORY || (!idle && !can_make_room))
+        bool may_do_better = is_fussy || longest_idle(all) || unloads != all->unloads_ended;
+        if (status != BP_OUT_OF_MEMORY || !may_do_better)
             return status;
-        if (idle)
-            unload(all, idle, " to make room");
     }
 }
 
-static bp_status raise_level(catalog *all, served_model *model, bp_error *error) {
+static bp_status raise_level(catalog *all, served_model *model, bool lacked_room, bp_error *error) {
     bp_status status;
     model->is_changing = true;
     if (model->level == MODEL_CLOSED) {
@@ -106,7 +113,7 @@ static bp_status raise_level(catalog *all, served_model *model, bp_error *error)
         pthread_mutex_lock(&all->lock);
     } else {
         all->is_loading = true;
-        status = load(all, model, error);
+        status = load(all, model, lacked_room, error);
         all->is_loading = false;
         model->loads += status == BP_OK;
     }
@@ -142,14 +149,15 @@ static bp_status reach_level(catalog *all, const model_claim *claim, bp_error *e
     bool lacks_room = false;
 
     while (model->level < claim->level) {
-        bool is_blocked = model->is_changing || (model->level == MODEL_OPEN && all->is_loading);
+        bool is_memory_changing = all->is_loading || all->unloads_begun != all->unloads_ended;
+        bool is_blocked = model->is_changing || (model->level == MODEL_OPEN && is_memory_changing);
         bool awaits_room = lacks_room && !longest_idle(all) && has_busy_rival(all, model);
         if (is_blocked || (awaits_room && now_ns() < patience_end)) {
             TRY(wait_for_change(all, claim, error));
             continue;
         }
 
-        bp_status status = raise_level(all, model, error);
+        bp_status status = raise_level(all, model, lacks_room, error);
         lacks_room =
             status == BP_OUT_OF_MEMORY && has_busy_rival(all, model) && now_ns() < patience_end;
         if (status != BP_OK && !lacks_room)
@@ -192,6 +200,8 @@ void catalog_release(catalog *all, const model_claim *claim) {
     model->replies -= claim->replies;
     model->last_used_ns = now_ns();
     unload_if_due(all, model);
+    if (!model->users)
+        pthread_cond_broadcast(&all->changed);
     pthread_mutex_unlock(&all->lock);
 }
 
