@@ -60,6 +60,10 @@ TOOLS = [
 ]
 
 
+OSLO = ["get", {"city": "Oslo"}]
+TAGGED_CALL = '<tool_call>\n{"name": "get", "arguments": {"city": "Oslo"}}\n</tool_call>'
+
+
 @dataclass
 class Message:
     reasoning: str = ""

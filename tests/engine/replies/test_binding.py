@@ -6,11 +6,13 @@ import pytest
 from playing import (
     MARKINGS,
     NONE,
+    OSLO,
     QUESTION,
     RANDOM,
     REGEX,
     REQUIRED,
     SCHEMA,
+    TAGGED_CALL,
     TOOLS,
     Message,
     Player,
@@ -20,8 +22,6 @@ from playing import (
     tool,
 )
 
-CALL = '<tool_call>\n{"name": "get", "arguments": {"city": "Oslo"}}\n</tool_call>'
-OSLO = ["get", {"city": "Oslo"}]
 DIGITS = {"constraint_kind": REGEX, "constraint": " ?[0-9]{2}"}
 ANALYSIS = "<|channel|>analysis<|message|>a<|end|><|start|>assistant"
 FINAL = "<|channel|>final<|message|>"
@@ -33,7 +33,7 @@ each_marking = pytest.mark.parametrize("marking", MARKINGS)
 def test_only_a_call_is_bound_where_the_model_chooses():
     player = Player("no-tools")
     assert player.play("Any <b>text</b>")["masks"] == 0
-    assert player.play(f"{CALL} and text")["masks"] == len(player.units(CALL)) - 1
+    assert player.play(f"{TAGGED_CALL} and text")["masks"] == len(player.units(TAGGED_CALL)) - 1
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_only_a_call_is_bound_where_the_model_chooses():
     ],
 )
 def test_a_begun_call_must_fit_its_schema(arguments):
-    assert Player("no-tools").refuses(CALL.replace('{"city": "Oslo"}', arguments))
+    assert Player("no-tools").refuses(TAGGED_CALL.replace('{"city": "Oslo"}', arguments))
 
 
 @pytest.mark.parametrize(
@@ -73,19 +73,19 @@ def test_a_required_call_comes_after_any_reasoning(marking):
 
 def test_a_model_that_knows_no_format_makes_one_required_call():
     player = Player("no-tools")
-    assert player.parse(CALL + "\n", tool_choice=REQUIRED) == Message(calls=[OSLO])
-    assert player.refuses(CALL + CALL, tool_choice=REQUIRED)
+    assert player.parse(TAGGED_CALL + "\n", tool_choice=REQUIRED) == Message(calls=[OSLO])
+    assert player.refuses(TAGGED_CALL + TAGGED_CALL, tool_choice=REQUIRED)
 
 
 def test_a_model_that_knows_no_format_cant_dodge_the_ban_by_misspelling():
-    assert Player("no-tools", "spelled").refuses(CALL.replace(">", "]"), tool_choice=NONE)
+    assert Player("no-tools", "spelled").refuses(TAGGED_CALL.replace(">", "]"), tool_choice=NONE)
 
 
 @each_marking
 @pytest.mark.parametrize(
     ("template", "text", "call"),
     [
-        ("no-tools", "a <tool> [b]", f"a\n{CALL}"),
+        ("no-tools", "a <tool> [b]", f"a\n{TAGGED_CALL}"),
         ("bare-json", '{"name": "Ada"}', '{"name": "get", "parameters": {"city": "Oslo"}}'),
         ("channels", f"{ANALYSIS}{FINAL}b", f"{ANALYSIS}<|channel|>commentary to=functions.get"),
     ],
@@ -128,9 +128,9 @@ def test_a_constraint_stands_beside_tools():
     player = Player("no-tools", "spelled")
     options = {"constraint_kind": SCHEMA, "constraint": '{"type": "string"}'}
     quoted = json.dumps('<tool_call>{"name": "get_time", "arguments": {}}</tool_call>')
-    assert player.parse(CALL, **options) == Message(calls=[OSLO])
+    assert player.parse(TAGGED_CALL, **options) == Message(calls=[OSLO])
     assert player.parse(quoted, **options) == Message(text=quoted)
-    assert player.refuses(CALL, tool_choice=NONE, **options)
+    assert player.refuses(TAGGED_CALL, tool_choice=NONE, **options)
     assert player.refuses(quoted, tool_choice=REQUIRED, **options)
 
 

@@ -9,9 +9,11 @@ from playing import (
     ENDED,
     IGNORE_END,
     ONE_CALL,
+    OSLO,
     QUESTION,
     REASONING,
     STOPPED,
+    TAGGED_CALL,
     TEXT,
     TOOLS,
     VERBATIM,
@@ -23,8 +25,6 @@ from playing import (
     tool,
 )
 
-OSLO = ["get", {"city": "Oslo"}]
-CALL = '<tool_call>\n{"name": "get", "arguments": {"city": "Oslo"}}\n</tool_call>'
 PARAMETER_CALL = (
     "<tool_call>\n<function=get>\n<parameter=city>\nOslo\n</parameter>\n</function>\n</tool_call>"
 )
@@ -81,7 +81,9 @@ def test_an_unbound_call_with_malformed_arguments_is_text(arguments):
 
 
 def test_calls_need_tools():
-    assert Player("no-tools", "added").parse(CALL, {"tools": []}) == Message(text=CALL)
+    assert Player("no-tools", "added").parse(TAGGED_CALL, {"tools": []}) == Message(
+        text=TAGGED_CALL
+    )
 
 
 def test_a_control_tokens_spelling_in_ordinary_tokens_is_text():
@@ -94,7 +96,7 @@ def test_a_control_tokens_spelling_in_ordinary_tokens_is_text():
 
 
 def test_text_may_stand_between_calls():
-    reply = f"One.\n{CALL}\nTwo.\n\n{CALL}\n"
+    reply = f"One.\n{TAGGED_CALL}\nTwo.\n\n{TAGGED_CALL}\n"
     assert Player("no-tools").parse(reply) == Message("", "One.\nTwo.", [OSLO, OSLO])
 
 
@@ -171,7 +173,7 @@ def test_each_header_of_a_call_on_a_channel(header):
 
 
 def test_one_call_ends_the_reply():
-    play = Player("no-tools").play(CALL + CALL, flags=ONE_CALL)
+    play = Player("no-tools").play(TAGGED_CALL + TAGGED_CALL, flags=ONE_CALL)
     assert (message_of(play).decoded(), play["end"]) == (Message(calls=[OSLO]), CALLED)
 
 
@@ -224,8 +226,8 @@ def test_a_verbatim_reply_tells_reasoning_from_text():
         ("channels", continuing("It is"), " 42", Message(text=" 42")),
         (
             "no-tools",
-            continuing("So: " + CALL[:-21], tools=TOOLS),
-            CALL[-21:],
+            continuing("So: " + TAGGED_CALL[:-21], tools=TOOLS),
+            TAGGED_CALL[-21:],
             Message(calls=[OSLO]),
         ),
     ],

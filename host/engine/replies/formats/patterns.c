@@ -162,6 +162,10 @@ pattern_match match_pattern(const reply_pattern *pattern, text_span text, bool i
     return matcher.found;
 }
 
+static bool starts_optional_part(const char *element) {
+    return *element == AT_EITHER && strchr(element, AT_OR)[1] == AT_END_OF_CHOICE;
+}
+
 void spell_pattern(reply_buffer *buffer, const bp_tokenizer *tokenizer,
                    const reply_pattern *pattern, const char *name, const char *around_name) {
     for (const char *element = pattern->text; *element; element++) {
@@ -174,9 +178,7 @@ void spell_pattern(reply_buffer *buffer, const bp_tokenizer *tokenizer,
             add_words(buffer, around_name);
         } else if (*element == AT_ANY_WORD || *element == AT_ANY_NUMBER) {
             add_words(buffer, "0");
-        } else if (*element == AT_EITHER && strchr(element, AT_OR)[1] == AT_END_OF_CHOICE) {
-            element = strchr(element, AT_END_OF_CHOICE);
-        } else if (*element == AT_OR) {
+        } else if (*element == AT_OR || starts_optional_part(element)) {
             element = strchr(element, AT_END_OF_CHOICE);
         } else if ((uint8_t)*element >= ' ' || is_blank_byte(*element)) {
             add_span(buffer, (text_span){element, 1});

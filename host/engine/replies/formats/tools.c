@@ -24,6 +24,7 @@ static bp_status add_tool(tool_list *list, const json_t *json, bp_error *error) 
     const json_t *function = function_of(json);
     const json_t *name = json_object_get(function, "name");
     const json_t *schema = json_object_get(function, "parameters");
+    const char *text = json_text_at(function, "name");
     size_t number = list->count + 1;
     if (!json_string_length(name))
         return FAIL(error, BP_INVALID,
@@ -40,11 +41,11 @@ static bp_status add_tool(tool_list *list, const json_t *json, bp_error *error) 
                     number);
 
     for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i].name, json_string_value(name)) == 0)
+        if (strcmp(list->items[i].name, text) == 0)
             return FAIL(error, BP_INVALID, "two tools are named '%s'", list->items[i].name);
 
     list->items[list->count++] =
-        (offered_tool){.name = json_string_value(name),
+        (offered_tool){.name = text,
                        .schema = json_object_size(schema) ? schema : NULL,
                        .is_strict = json_is_true(json_object_get(function, "strict"))};
     return BP_OK;

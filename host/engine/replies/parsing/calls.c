@@ -24,7 +24,7 @@ pattern_match match_call_head(const reply_parser *parser, size_t at) {
 /* As in "use the <tool_call> tag". A grammar would force a call on a model that meant none. */
 static bool may_be_mentioned(const reply_parser *parser, size_t at) {
     text_span text = unsettled_text(parser);
-    char before = at ? text.bytes[at - 1] : parser->previous;
+    int before = at ? text.bytes[at - 1] : parser->previous;
     return parser->place == IN_TEXT && text.bytes[at] != TOKEN_LEAD && before &&
            strchr(" `'\"(", before);
 }

@@ -39,7 +39,7 @@ typedef struct {
 typedef struct {
     const bp_tokenizer *tokenizer;
     const bp_chat_template *chat;
-    bp_prompt **prompts;
+    void **prompts; /* to be freed */
     size_t count, capacity;
     bool lacks_memory;
 } template_prober;
