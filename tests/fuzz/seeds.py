@@ -62,6 +62,28 @@ def gguf_seed(vocabulary):
     return gguf_bytes(keys, shrunk(tensors))
 
 
+def reply_seeds():
+    """For each format, a reply in every format, so that most are malformed."""
+    schema = {"properties": {"a": {"type": "string"}, "b": {"type": ["array", "null"]}}}
+    call = {"id": "1", "function": {"name": "f", "arguments": '{"a": "x"}'}}
+    turns = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "r"}]
+    conversation = {
+        "tools": [{"function": {"name": "f", "description": "", "parameters": schema}}],
+        "messages": [{"role": "user", "content": "q"}, *turns],
+    }
+    replies = [
+        'é</ponder><act>{"tool": "f", "with": {"a": "\\u00e9", "b": [1e3]}}</act>',
+        '{"name": "f", "parameters": {}}[TOOL_CALLS][{"name": "f", "arguments": {}}]',
+        "<think>a</think><tool_call><function=f><parameter=b>[None]</parameter></function>",
+        "<tool_call>f<arg_key>a</arg_key><arg_value>x</arg_value></tool_call><|do|>[f(a='')]",
+        '<|tool_call>call:f{a:<|"|>x<|"|>}<tool_call|>[THINK]a[/THINK][TOOL_CALLS]f[ARGS]{}',
+        "<|channel|>analysis<|message|>a<|end|><|channel|>commentary to=functions.f<|message|>{}",
+    ]
+    paths = sorted((FIXTURES / "reply_formats").glob("*.jinja"))
+    start = f"\0{json.dumps(conversation)}\0@\0"
+    return [(path.read_text() + start + reply).encode() for path in paths for reply in replies]
+
+
 snippets = json.loads((FIXTURES / "templates.json").read_text())["snippets"]
 variants = json.loads((FIXTURES / "tokenizers.json").read_text())["variants"]
 seeds = {
@@ -75,12 +97,17 @@ constraints = {
     "schema": [json.dumps(random_schema(random.Random(seed), 2)).encode() for seed in range(60)],
     "regex": [pattern.encode() for pattern in PATTERNS],
     "grammar": [grammar.encode() for grammar in GRAMMARS],
+    "reply": reply_seeds(),
 }
 for target, inputs in (seeds | constraints).items():
     # A constraint needs a token for each byte, and one that ends a reply.
     tokenizer = tokenizer_json("gpt-2") if target in constraints else small_tokenizer("gpt-2")
     config = {"eos_token_id": 1} if target in constraints else {}
     folder = write_folder(Path(sys.argv[1], target), config, tokenizer, {})
+    if target == "reply":
+        markers = ["<|channel|>", "<|message|>", "[TOOL_CALLS]", "[ARGS]", '<|"|>', "[THINK]"]
+        settings = json.dumps({"additional_special_tokens": markers})
+        (folder / "tokenizer_config.json").write_text(settings)
     (folder / "inputs").mkdir(exist_ok=True)
     for i, data in enumerate(inputs):
         (folder / f"inputs/{i}").write_bytes(data)

@@ -81,9 +81,8 @@ def test_an_unbound_call_with_malformed_arguments_is_text(arguments):
 
 
 def test_calls_need_tools():
-    assert Player("no-tools", "added").parse(TAGGED_CALL, {"tools": []}) == Message(
-        text=TAGGED_CALL
-    )
+    player = Player("no-tools", "added")
+    assert player.parse(TAGGED_CALL, {"tools": []}) == Message(text=TAGGED_CALL)
 
 
 def test_a_control_tokens_spelling_in_ordinary_tokens_is_text():

@@ -20,8 +20,8 @@ static bool is_spellable(const json_t *name) {
     return json_string_length(name) <= LONGEST_TOOL_NAME && *text != ' ';
 }
 
-static bp_status add_tool(tool_list *list, const json_t *json, bp_error *error) {
-    const json_t *function = function_of(json);
+static bp_status add_next_tool(tool_list *list, const json_t *tools, bp_error *error) {
+    const json_t *function = function_of(json_array_get(tools, list->count));
     const json_t *name = json_object_get(function, "name");
     const json_t *schema = json_object_get(function, "parameters");
     const char *text = json_text_at(function, "name");
@@ -41,8 +41,8 @@ static bp_status add_tool(tool_list *list, const json_t *json, bp_error *error) 
                     number);
 
     for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i].name, text) == 0)
-            return FAIL(error, BP_INVALID, "two tools are named '%s'", list->items[i].name);
+        if (json_equal(name, json_object_get(function_of(json_array_get(tools, i)), "name")))
+            return FAIL(error, BP_INVALID, "two tools are named '%s'", text);
 
     list->items[list->count++] =
         (offered_tool){.name = text,
@@ -64,7 +64,7 @@ bp_status read_tool_list(const json_t *tools, tool_list *list, bp_error *error) 
         return NO_MEMORY(error);
 
     for (size_t i = 0; i < count; i++)
-        TRY(add_tool(list, json_array_get(tools, i), error));
+        TRY(add_next_tool(list, tools, error));
     return BP_OK;
 }
 
