@@ -16,6 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from recent_shapes import RECENT_SHAPES, Part, Recent
 
 WEIGHT_DEVIATION = 0.02
 
@@ -26,10 +27,10 @@ RUN_VALUES = 256
 
 GGUF_VERSION = 3
 GGUF_ALIGNMENT = 32
-GGUF_UINT32, GGUF_INT32, GGUF_FLOAT32, GGUF_STRING, GGUF_ARRAY = 4, 5, 6, 8, 9
+GGUF_UINT32, GGUF_INT32, GGUF_FLOAT32, GGUF_BOOL, GGUF_STRING, GGUF_ARRAY = 4, 5, 6, 7, 8, 9
 NORMAL_TOKEN, UNKNOWN_TOKEN, CONTROL_TOKEN, BYTE_TOKEN = 1, 2, 3, 6
 
-Value = int | float | str | list[int] | list[float] | list[str]
+Value = int | float | str | list[bool] | list[int] | list[float] | list[str]
 Pool = NDArray[np.uint8]
 
 
@@ -71,12 +72,19 @@ TYPES = {
     "f32": WeightType(0, 1, 4),
     "f16": WeightType(1, 1, 2),
     "q4_0": WeightType(2, 32, 18, ((0, WEIGHT_DEVIATION / 4.6),)),
+    "q5_0": WeightType(6, 32, 22, ((0, WEIGHT_DEVIATION / 9.2),)),
+    "mxfp4": WeightType(39, 32, 17),
     "q8_0": WeightType(8, 32, 34, ((0, WEIGHT_DEVIATION / 74),)),
     "q4_k": WeightType(
         12, 256, 144, ((0, WEIGHT_DEVIATION / 258), (2, 7.5 * WEIGHT_DEVIATION / 258))
     ),
     "q6_k": WeightType(14, 256, 210, ((208, WEIGHT_DEVIATION / 1365),)),
 }
+
+# What llama.cpp gives a matrix whose rows aren't whole blocks of 256.
+SUBSTITUTES = {"q4_k": "q5_0", "q6_k": "q8_0"}
+# As the first byte of a block, it gives MXFP4's codes a deviation near WEIGHT_DEVIATION.
+MXFP4_EXPONENT = 120
 
 
 class Mix(NamedTuple):
@@ -100,6 +108,7 @@ class Tensor(NamedTuple):
     name: str
     sizes: tuple[int, ...]  # Innermost first, as GGUF stores them.
     type: str
+    values: tuple[float, float] = (0.8, 1.2)  # of a vector
 
     @property
     def byte_count(self) -> int:
@@ -153,7 +162,41 @@ def model_tensors(shape: Shape, mix: Mix) -> Iterator[Tensor]:
         yield from layer_tensors(shape, mix, layer)
 
 
-def architecture_metadata(shape: Shape) -> dict[str, Value]:
+def recent_tensors(shape: Recent, mix: Mix) -> Iterator[Tensor]:
+    def tensor(prefix: str, part: Part, sensitive: str = mix.usual) -> Tensor:
+        kinds = {"usual": mix.usual, "sensitive": sensitive, "head": mix.head}
+        type_name = kinds.get(part.kind, part.kind)
+        if part.sizes[0] % TYPES[type_name].block_values:
+            type_name = SUBSTITUTES[type_name]
+        return Tensor(prefix + part.name, part.sizes, type_name, part.values)
+
+    table_sizes = (shape.width, shape.vocabulary)
+    yield tensor("", Part("token_embd.weight", table_sizes, "head" if shape.is_tied else "usual"))
+    yield tensor("", Part("output_norm.weight", (shape.width,)))
+    if not shape.is_tied:
+        yield tensor("", Part("output.weight", table_sizes, "head"))
+    yield from (tensor("", part) for part in shape.other_parts)
+
+    for layer in range(shape.layers):
+        sensitive = mix.sensitive if is_sensitive_layer(layer, shape.layers) else mix.usual
+        yield from (tensor(f"blk.{layer}.", part, sensitive) for part in shape.layer_parts(layer))
+
+
+def recent_metadata(shape: Recent) -> dict[str, Value]:
+    values: dict[str, Value] = {
+        "context_length": 131072,
+        "block_count": shape.layers,
+        "embedding_length": shape.width,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        **shape.keys,
+    }
+    return {f"{shape.architecture}.{key}": value for key, value in values.items()}
+
+
+def architecture_metadata(shape: Shape | Recent) -> dict[str, Value]:
+    if isinstance(shape, Recent):
+        return recent_metadata(shape)
+
     values: dict[str, Value] = {
         "context_length": 131072,
         "block_count": shape.layers,
@@ -191,7 +234,7 @@ def tokenizer_metadata(vocabulary: int) -> dict[str, Value]:
     }
 
 
-def model_metadata(name: str, shape: Shape, mix: Mix) -> dict[str, Value]:
+def model_metadata(name: str, shape: Shape | Recent, mix: Mix) -> dict[str, Value]:
     return {
         "general.architecture": shape.architecture,
         "general.name": f"{name} (random weights)",
@@ -211,6 +254,8 @@ def encode_value(value: Value, in_array: bool = False) -> tuple[int, bytes]:
     """Return GGUF's number for the value's type, and its bytes."""
     if isinstance(value, str):
         return GGUF_STRING, encode_string(value)
+    if isinstance(value, bool):
+        return GGUF_BOOL, bytes([value])
     if isinstance(value, float):
         return GGUF_FLOAT32, struct.pack("<f", value)
     if isinstance(value, int):
@@ -245,12 +290,14 @@ def write_header(out: BinaryIO, metadata: dict[str, Value], tensors: list[Tensor
 def make_pool(type_name: str, random: np.random.Generator) -> Pool:
     """Return a row of bytes for each run of values."""
     weight_type = TYPES[type_name]
-    if not weight_type.scales:
+    if weight_type.block_values == 1:
         values = random.standard_normal((POOL_RUNS, RUN_VALUES), dtype=np.float32)
         return (values * WEIGHT_DEVIATION).astype(f"<f{weight_type.block_bytes}").view(np.uint8)
 
     count = POOL_RUNS * (RUN_VALUES // weight_type.block_values)
     blocks = random.integers(0, 256, (count, weight_type.block_bytes), dtype=np.uint8)
+    if type_name == "mxfp4":
+        blocks[:, 0] = MXFP4_EXPONENT
 
     # Random codes have a mean that is off centre. A block with two scales has its own offset to
     # cancel that, and for one with a single scale, a random sign does.
@@ -277,10 +324,9 @@ def write_weights(out: BinaryIO, tensors: list[Tensor], seed: int, ffn_norm_gain
 
     out.write(bytes(padding_after(out.tell())))
     for tensor in tensors:
-        is_norm = len(tensor.sizes) == 1
-        if is_norm:
+        if len(tensor.sizes) == 1:
             gain = ffn_norm_gain if tensor.name.endswith(".ffn_norm.weight") else 1
-            values = gain * random.uniform(0.8, 1.2, tensor.sizes[0])
+            values = gain * random.uniform(*tensor.values, tensor.sizes[0])
             out.write(values.astype("<f4").tobytes())
         else:
             write_matrix(out, tensor.byte_count, pools[tensor.type], random)
@@ -291,7 +337,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("shape", choices=[*SHAPES, *RECENT_SHAPES])
     parser.add_argument("mix", choices=MIXES)
     parser.add_argument("path")
     parser.add_argument("--seed", type=int, default=1)
@@ -304,8 +350,11 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    shape, mix = SHAPES[args.shape], MIXES[args.mix]
-    tensors = list(model_tensors(shape, mix))
+    shape, mix = (SHAPES | RECENT_SHAPES)[args.shape], MIXES[args.mix]
+    if isinstance(shape, Recent):
+        tensors = list(recent_tensors(shape, mix))
+    else:
+        tensors = list(model_tensors(shape, mix))
     with open(args.path, "wb") as out:
         write_header(out, model_metadata(args.shape, shape, mix), tensors)
         write_weights(out, tensors, args.seed, args.ffn_norm_gain)

@@ -10,7 +10,15 @@ from helpers import SOURCE, logits_of, needs
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("shape", "mix"), [("llama-tiny", "q4_0"), ("qwen3moe-tiny", "q4_k_m")])
+@pytest.mark.parametrize(
+    ("shape", "mix"),
+    [
+        ("llama-tiny", "q4_0"),
+        ("qwen3moe-tiny", "q4_k_m"),
+        ("gemma4-tiny", "q4_k_m"),
+        ("gpt-oss-tiny", "q8_0"),
+    ],
+)
 def test_a_made_model_gives_finite_and_varied_logits(shape, mix):
     needs(importlib.util.find_spec("numpy"), "NumPy")
     maker = SOURCE / "tests/bench/make_model.py"

@@ -16,7 +16,8 @@ bp_status allocate_inputs(step_inputs *inputs, graph_shape largest, bp_error *er
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
         inputs->cache_rows[kind] = NEW_ARRAY(int32_t, largest.tokens);
         inputs->page_tables[kind] = NEW_ARRAY(int32_t, largest.sequences * table_width(largest));
-        if (!inputs->cache_rows[kind] || !inputs->page_tables[kind])
+        inputs->wanted_tables[kind] = NEW_ARRAY(int32_t, largest.sequences * table_width(largest));
+        if (!inputs->cache_rows[kind] || !inputs->page_tables[kind] || !inputs->wanted_tables[kind])
             return NO_MEMORY(error);
     }
     return BP_OK;
@@ -31,6 +32,7 @@ void free_inputs(step_inputs *inputs) {
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
         free(inputs->cache_rows[kind]);
         free(inputs->page_tables[kind]);
+        free(inputs->wanted_tables[kind]);
     }
 }
 
@@ -51,6 +53,8 @@ bp_status bind_inputs(const step_inputs *inputs, const network_graph *ends, bp_e
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
         TRY(bind(graph, ends->cache_rows[kind], inputs->cache_rows[kind], error));
         TRY(bind(graph, ends->page_tables[kind], inputs->page_tables[kind], error));
+        if (ends->wanted_tables[kind])
+            TRY(bind(graph, ends->wanted_tables[kind], inputs->wanted_tables[kind], error));
     }
 
     if (!ends->rope_factors)
@@ -115,6 +119,17 @@ static void fill_rows(step_inputs *inputs, const step_part *part, uint32_t first
     }
 }
 
+static void fill_wanted_tables(step_inputs *inputs, graph_shape shape, const step_part *part,
+                               size_t sequence) {
+    size_t start = sequence * table_width(shape);
+    for (int kind = 0; kind < PAGE_KINDS; kind++) {
+        int32_t *row = inputs->wanted_tables[kind] + start;
+        memcpy(row, inputs->page_tables[kind] + start, table_width(shape) * sizeof *row);
+        row[SEQUENCE_FIRST_QUERY] = (int32_t)part->first_row;
+        row[SEQUENCE_QUERY_COUNT] = (int32_t)part->rows;
+    }
+}
+
 static void pad_inputs(step_inputs *inputs, const step_plan *step, graph_shape shape) {
     for (uint32_t token = step->tokens; token < shape.tokens; token++) {
         inputs->ids[token] = inputs->positions[token] = 0;
@@ -124,9 +139,11 @@ static void pad_inputs(step_inputs *inputs, const step_plan *step, graph_shape s
 
     for (size_t sequence = step->part_count; sequence < shape.sequences; sequence++) {
         memset(inputs->runs + sequence * BP_RUN_FIELDS, 0, BP_RUN_FIELDS * sizeof(int32_t));
-        for (int kind = 0; kind < PAGE_KINDS; kind++)
-            memset(inputs->page_tables[kind] + sequence * table_width(shape), 0,
-                   SEQUENCE_PAGES * sizeof(int32_t));
+        size_t start = sequence * table_width(shape);
+        for (int kind = 0; kind < PAGE_KINDS; kind++) {
+            memset(inputs->page_tables[kind] + start, 0, SEQUENCE_PAGES * sizeof(int32_t));
+            memset(inputs->wanted_tables[kind] + start, 0, SEQUENCE_PAGES * sizeof(int32_t));
+        }
     }
 
     memset(inputs->wanted, 0, shape.rows * sizeof *inputs->wanted);
@@ -146,6 +163,7 @@ void fill_inputs(step_inputs *inputs, step_plan *step, graph_shape shape) {
         /* A graph with a row for every token doesn't look at `wanted`. */
         part->first_row = shape.rows == shape.tokens ? token - part->rows : row;
         fill_rows(inputs, part, token - part->rows);
+        fill_wanted_tables(inputs, shape, part, i);
         row += part->rows;
     }
 }

@@ -6,12 +6,17 @@
 
 typedef struct {
     const char *name;           /* GGUF's general.architecture, and a folder's model_type */
-    const char *model_types[3]; /* other values of model_type that it covers */
+    const char *model_types[4]; /* other values of model_type that it covers */
     bool may_have_text_config;  /* a folder with other parts keeps its settings under text_config */
+    bool reads_per_layer_config;
     tensor_layout layout;
     /* Fills in a description that starts as Llama's, with no layers and no sizes. */
     bp_status (*describe)(const settings *from, model_description *model);
 } architecture;
+
+/* Where a folder with an image or audio part keeps its text model. */
+#define TEXT_MODEL_ROOTS                                                                           \
+    { "language_model.model.", "model.language_model.", "language_model." }
 
 /* Ends with null. The build writes it, with make-list. */
 extern const architecture *const all_architectures[];

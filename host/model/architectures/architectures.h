@@ -16,7 +16,7 @@ bp_status describe_model(const bp_model *files, model_description *model, json_t
 /* All that a GGUF file needs to mean what a folder means, apart from the tokenizer. */
 typedef struct {
     /* By their full names. A value is a string, a boolean, an integer that fits in 32 bits without
-     * sign, a real, or an array of booleans. */
+     * sign, a real, or an array of booleans or of integers. */
     json_t *keys;
     int64_t vocabulary_size;
     weight **weights;

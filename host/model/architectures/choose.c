@@ -45,18 +45,23 @@ static bp_status read_gguf_overrides(const settings *from, model_description *mo
 
 static bp_status describe_gguf(const architecture *chosen, settings from,
                                model_description *model) {
-    json_t *values;
+    /* The notes show which settings the architecture honours. */
+    json_t *values, *noted = json_object();
+    if (!noted)
+        return NO_MEMORY(from.error);
     bp_status status = gather_gguf_settings(from.model, chosen->name, &values, from.error);
     from.values = values;
+    from.noted = noted;
 
     if (status == BP_OK)
         status = chosen->describe(&from, model);
     if (status == BP_OK)
         status = read_gguf_overrides(&from, model);
     if (status == BP_OK)
-        status = refuse_unsupported_settings(&from, model);
+        status = refuse_unsupported_settings(&from);
 
     json_decref(values);
+    json_decref(noted);
     return status;
 }
 
@@ -77,13 +82,16 @@ static bp_status describe_folder(const architecture *chosen, settings whole,
     if (chosen->may_have_text_config && json_is_object(text_config)) {
         text = settings_within(&whole, text_config);
         TRY(refuse_unsupported_folder(&text));
-        TRY(refuse_unsupported_settings(&whole, model));
+        TRY(refuse_unsupported_settings(&whole));
+        TRY(refuse_per_layer_config(&whole));
     }
+    if (!chosen->reads_per_layer_config)
+        TRY(refuse_per_layer_config(&text));
 
     TRY(chosen->describe(&text, model));
     TRY(read_tying(&text, model));
     TRY(read_tying(&whole, model));
-    return refuse_unsupported_settings(&text, model);
+    return refuse_unsupported_settings(&text);
 }
 
 static bp_status read_description(const bp_model *files, model_description *model,

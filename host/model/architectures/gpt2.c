@@ -2,21 +2,17 @@
 #include "architecture.h"
 
 /* Transformers also takes Llama's name for each of GPT-2's sizes, and prefers it. */
-static const char *folder_key(const settings *from, const char *own, const char *alias) {
-    return find_setting(from, KEY(NULL, alias)) ? alias : own;
-}
-
 static bp_status read_sizes(const settings *from, model_description *model) {
-    TRY(read_layer_count(from, folder_key(from, "n_layer", "num_hidden_layers"), 12, model));
-    TRY(read_count(from, KEY("embedding_length", folder_key(from, "n_embd", "hidden_size")),
+    TRY(read_layer_count(from, either_key(from, "num_hidden_layers", "n_layer"), 12, model));
+    TRY(read_count(from, KEY("embedding_length", either_key(from, "hidden_size", "n_embd")),
                    folder_default(from, 768), &model->width));
     TRY(read_count(from, KEY("feed_forward_length", "n_inner"), 4 * model->width,
                    &model->feed_forward.size));
-    const char *length_key = folder_key(from, "n_positions", "max_position_embeddings");
+    const char *length_key = either_key(from, "max_position_embeddings", "n_positions");
     TRY(read_count(from, KEY("context_length", length_key), 1024, &model->trained_length));
 
     attention_description *attention = &model->attention;
-    const char *heads_key = folder_key(from, "n_head", "num_attention_heads");
+    const char *heads_key = either_key(from, "num_attention_heads", "n_head");
     TRY(read_count(from, KEY("attention.head_count", heads_key), folder_default(from, 12),
                    &attention->heads));
     if (model->width % attention->heads)

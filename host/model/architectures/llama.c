@@ -1,26 +1,6 @@
-/* Llama and SmolLM; Mistral, which adds a window; and SmolLM3, where some layers have no RoPE. */
+/* Llama and SmolLM, and SmolLM3, where some layers have no RoPE. */
 #include "architecture.h"
-
-static const rope_rules llama_rope = {.base = 10000, .gguf_pairs_rows = true};
-
-static bp_status describe_mistral(const settings *from, model_description *model) {
-    static const decoder_defaults defaults = {
-        .layer_count = 32,
-        .width = 4096,
-        .feed_forward_size = 14336,
-        .heads = 32,
-        .kv_heads = 8,
-        .trained_length = 131072,
-        .epsilon = 1e-6,
-    };
-    static const window_rules windows = {
-        .placement = WINDOWS_EVERYWHERE, .size = 4096, .reads_layer_types = true};
-
-    TRY(read_decoder_sizes(from, &defaults, model));
-    TRY(read_activation(from, "hidden_act", ACTIVATION_SILU, model));
-    TRY(read_rope(from, &llama_rope, model));
-    return read_windows(from, &windows, model);
-}
+#include "mistral.h"
 
 static bp_status describe_llama(const settings *from, model_description *model) {
     static const decoder_defaults defaults = {
@@ -32,8 +12,13 @@ static bp_status describe_llama(const settings *from, model_description *model) 
         .epsilon = 1e-6,
     };
     static const window_rules windows = {.placement = WINDOWS_NOWHERE};
+    static const rope_rules rope = {.base = 10000, .gguf_pairs_rows = true};
 
-    /* GGUF has one name for both, but their folders have different defaults. */
+    /* GGUF has one name for all of these, but their folders have different defaults. */
+    double experts;
+    TRY(read_number(from, KEY("expert_count", NULL), 0, &experts));
+    if (experts != 0 || strcmp(from->model->architecture, "mixtral") == 0)
+        return describe_mixtral(from, model);
     if (strcmp(from->model->architecture, "llama") != 0)
         return describe_mistral(from, model);
 
@@ -41,13 +26,17 @@ static bp_status describe_llama(const settings *from, model_description *model) 
     TRY(read_activation(from, "hidden_act", ACTIVATION_SILU, model));
     TRY(read_attention_bias(from, model));
     TRY(read_feed_forward_bias(from, model));
-    TRY(read_rope(from, &llama_rope, model));
+    TRY(read_rope(from, &rope, model));
     return read_windows(from, &windows, model);
 }
 
 const architecture llama_architecture = {
     .name = "llama",
-    .model_types = {"mistral", "ministral"},
+    .model_types = {"mistral", "ministral", "mixtral"},
+    .layout.renamings = {{".mlp.", ".block_sparse_moe."},
+                         {".gate_proj.", ".w1."},
+                         {".down_proj.", ".w2."},
+                         {".up_proj.", ".w3."}},
     .describe = describe_llama,
 };
 

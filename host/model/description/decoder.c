@@ -5,9 +5,11 @@
 
 bool is_recurrent(const model_description *model) {
     for (int64_t i = 0; i < model->layer_count; i++)
-        if (model->layers[i].mixer == MIXER_STATE_SPACE)
+        if (model->layers[i].mixer >= MIXER_STATE_SPACE)
             return true;
-    return false;
+
+    /* An indexer keeps the keys of the last few tokens. */
+    return model->attention.indexer.heads != 0;
 }
 
 void free_description(model_description *model) {
@@ -53,7 +55,10 @@ static bp_status read_heads(const settings *from, const decoder_defaults *defaul
     attention_description *attention = &model->attention;
     TRY(read_count(from, KEY("attention.head_count", "num_attention_heads"),
                    folder_default(from, defaults->heads), &attention->heads));
-    TRY(read_derived_size(from, KEY("attention.head_count_kv", "num_key_value_heads"),
+
+    settings by_layer = *from;
+    by_layer.takes_largest = defaults->layers_differ;
+    TRY(read_derived_size(&by_layer, KEY("attention.head_count_kv", "num_key_value_heads"),
                           defaults->kv_heads, attention->heads, &attention->kv_heads));
 
     TRY(read_derived_size(from, KEY("attention.key_length", "head_dim"), defaults->head_size,
@@ -64,7 +69,8 @@ static bp_status read_heads(const settings *from, const decoder_defaults *defaul
 
 bp_status read_decoder_sizes(const settings *from, const decoder_defaults *defaults,
                              model_description *model) {
-    TRY(read_layer_count(from, "num_hidden_layers", defaults->layer_count, model));
+    const char *count_key = defaults->has_listed_layers ? NULL : "num_hidden_layers";
+    TRY(read_layer_count(from, count_key, defaults->layer_count, model));
     TRY(read_count(from, KEY("embedding_length", "hidden_size"),
                    folder_default(from, defaults->width), &model->width));
     TRY(read_heads(from, defaults, model));
@@ -73,7 +79,9 @@ bp_status read_decoder_sizes(const settings *from, const decoder_defaults *defau
     int64_t dense_size = defaults->feed_forward_size;
     if (!model->experts.count)
         dense_size = folder_default(from, dense_size);
-    TRY(read_count(from, KEY("feed_forward_length", "intermediate_size"), dense_size,
+    settings by_layer = *from;
+    by_layer.takes_largest = defaults->layers_differ;
+    TRY(read_count(&by_layer, KEY("feed_forward_length", "intermediate_size"), dense_size,
                    &model->feed_forward.size));
 
     int64_t length = from->is_gguf ? GGUF_TRAINED_LENGTH : defaults->trained_length;
@@ -87,6 +95,20 @@ bp_status read_decoder_sizes(const settings *from, const decoder_defaults *defau
     return BP_OK;
 }
 
+bp_status read_prediction_layers(const settings *from, int64_t fallback, model_description *model) {
+    const char *gguf_key = "nextn_predict_layers";
+    if (!from->is_gguf) {
+        const char *key = either_key(from, "num_nextn_predict_layers", "num_mtp_layers");
+        return read_layer_size(from, KEY(NULL, key), 0, fallback, &model->prediction_layers);
+    }
+
+    TRY(read_count(from, KEY(gguf_key, NULL), 0, &model->prediction_layers));
+    if (model->prediction_layers >= model->layer_count)
+        return FAIL(from->error, BP_INVALID, "the setting %s leaves no layer to run", gguf_key);
+    model->layer_count -= model->prediction_layers;
+    return BP_OK;
+}
+
 bp_status read_activation(const settings *from, const char *folder_key, activation_kind expected,
                           model_description *model) {
     /* The names in one row stand for the same formula. */
@@ -94,6 +116,7 @@ bp_status read_activation(const settings *from, const char *folder_key, activati
         [ACTIVATION_SILU] = {"silu", "swish"},
         [ACTIVATION_GELU_TANH] = {"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_accurate",
                                   "gelu_python_tanh"},
+        [ACTIVATION_RELU2] = {"relu2"},
     };
 
     model->activation = expected;

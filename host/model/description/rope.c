@@ -6,6 +6,8 @@
 #define ORIGINAL_LENGTH "original_max_position_embeddings"
 #define SCALING_FACTOR KEY("rope.scaling.factor", "factor")
 #define MAGNITUDE KEY("rope.scaling.attn_factor", NULL)
+/* The divisor of a frequency that keeps its pair from turning. */
+#define STILL 1e30F
 
 typedef struct {
     const settings *outer;
@@ -110,22 +112,42 @@ static bp_status read_converted_magnitude(const rope_reader *in, double usual, d
     return read_positive(&in->inner, KEY("rope.scaling.yarn_attn_factor", NULL), 1, wanted);
 }
 
-/* GGUF stores the magnitude as a multiple of the usual one. */
+/* The families that note mscale_all_dim in GGUF imply another magnitude by it than the usual. */
+static bp_status read_implied_magnitude(const rope_reader *in, double factor,
+                                        double all_dims_strength, double *implied) {
+    double unit = in->rules->log_multiplier_unit, multiplier;
+    *implied = yarn_magnitude(factor, 1);
+    if (unit == 0)
+        return BP_OK;
+
+    TRY(read_real(&in->inner, KEY("rope.scaling.yarn_log_multiplier", NULL),
+                  all_dims_strength * unit, &multiplier));
+    if (multiplier == 0)
+        return BP_OK;
+
+    double all_dims = yarn_magnitude(factor, multiplier / unit);
+    in->rope->all_dims_magnitude = (float)all_dims;
+    *implied = in->rules->gguf_mscale_is_all_dim ? 1 : *implied / all_dims;
+    return BP_OK;
+}
+
+/* GGUF stores the magnitude as a multiple of the one that it implies. */
 static bp_status read_yarn_magnitude(const rope_reader *in, double factor) {
-    double strength, all_dims_strength;
+    double strength, all_dims_strength, implied;
     TRY(read_real(&in->inner, KEY(NULL, "mscale"), 0, &strength));
     TRY(read_real(&in->inner, KEY(NULL, "mscale_all_dim"), 0, &all_dims_strength));
+    TRY(read_implied_magnitude(in, factor, all_dims_strength, &implied));
 
     double usual = yarn_magnitude(factor, 1);
-    double wanted = usual;
+    double wanted = in->inner.is_gguf ? implied : usual;
     if (strength != 0 && all_dims_strength != 0)
         wanted = yarn_magnitude(factor, strength) / yarn_magnitude(factor, all_dims_strength);
     TRY(read_positive(&in->inner, KEY(NULL, "attention_factor"), wanted, &wanted));
     TRY(read_converted_magnitude(in, usual, &wanted));
 
     double multiple;
-    TRY(read_positive(&in->inner, MAGNITUDE, wanted / usual, &multiple));
-    in->rope->main.magnitude = (float)(usual * multiple);
+    TRY(read_positive(&in->inner, MAGNITUDE, wanted / implied, &multiple));
+    in->rope->main.magnitude = (float)(implied * multiple);
     return BP_OK;
 }
 
@@ -170,7 +192,26 @@ static bp_status read_yarn(const rope_reader *in) {
     TRY(read_original_length(in, "rope.scaling.original_context_length", &original));
     TRY(read_factor(in, "yarn", (double)in->model->trained_length / (double)original, &factor));
     TRY(read_yarn_magnitude(in, factor));
+    in->rope->original_length = original;
     return read_yarn_ramp(in, original);
+}
+
+/* Only a share of the pairs turn, at the frequencies that they have in a whole head. */
+static bp_status read_proportional(const rope_reader *in) {
+    if (!in->rules->may_be_proportional)
+        return FAIL(in->inner.error, BP_UNSUPPORTED,
+                    "the rope scaling 'proportional' isn't supported in this architecture");
+
+    double share, factor;
+    TRY(read_real(in->outer, KEY(NULL, "partial_rotary_factor"), 1, &share));
+    TRY(read_real(&in->inner, KEY(NULL, "partial_rotary_factor"), share, &share));
+    TRY(read_positive(&in->inner, KEY(NULL, "factor"), 1, &factor));
+
+    uint32_t dims = in->rope->main.dims;
+    in->rope->factors.is_set = true;
+    for (uint32_t pair = 0; pair < dims / 2; pair++)
+        in->rope->factors.values[pair] = pair < floor(share * dims / 2) ? (float)factor : STILL;
+    return BP_OK;
 }
 
 static bp_status read_factor_list(const rope_reader *in, const char *name, rope_factors *factors) {
@@ -251,8 +292,13 @@ static bp_status read_folder_scaling(const rope_reader *in) {
         const char *kind;
         bp_status (*read)(const rope_reader *in);
     } scalings[] = {
-        {"default", read_unscaled}, {"linear", read_linear},     {"llama3", read_llama3},
-        {"yarn", read_yarn},        {"longrope", read_longrope}, {"su", read_longrope},
+        {"default", read_unscaled},
+        {"linear", read_linear},
+        {"llama3", read_llama3},
+        {"yarn", read_yarn},
+        {"longrope", read_longrope},
+        {"su", read_longrope},
+        {"proportional", read_proportional},
     };
 
     const char *kind;
@@ -269,15 +315,19 @@ static bp_status read_folder_scaling(const rope_reader *in) {
 /* The share of each head that a folder's RoPE turns. */
 static bp_status read_share(const rope_reader *in, double *share) {
     const setting_key key = KEY(NULL, "partial_rotary_factor");
-    TRY(read_positive(in->outer, key, 1, share));
+    const char *kind;
+    TRY(read_folder_kind(&in->inner, &kind));
+    *share = 1;
+    if (strcmp(kind, "proportional") == 0)
+        return BP_OK;
+
+    TRY(read_positive(in->outer, key, in->rules->share != 0 ? in->rules->share : 1, share));
     TRY(read_positive(&in->inner, key, *share, share));
     if (*share == 1 || (in->rules->may_be_partial && *share < 1))
         return BP_OK;
 
     /* The classes that turn whole heads ignore it in a plain RoPE, and fail on it in a scaled one.
      */
-    const char *kind;
-    TRY(read_folder_kind(&in->inner, &kind));
     if (in->rules->may_be_partial || strcmp(kind, "default") != 0)
         return FAIL(in->inner.error, BP_UNSUPPORTED,
                     "a partial_rotary_factor of %g isn't supported here", *share);
@@ -285,12 +335,10 @@ static bp_status read_share(const rope_reader *in, double *share) {
     return BP_OK;
 }
 
-static bp_status read_dimensions(const rope_reader *in) {
-    double share;
+static bp_status read_dimensions(const rope_reader *in, const char *gguf_key, double fallback,
+                                 bp_rope_params *params) {
     int64_t dims;
-    TRY(read_share(in, &share));
-    TRY(read_count(in->outer, KEY("rope.dimension_count", NULL),
-                   (int64_t)fmax(share * (double)in->model->attention.key_size, 1), &dims));
+    TRY(read_count(in->outer, KEY(gguf_key, NULL), (int64_t)fmax(fallback, 1), &dims));
 
     if (dims / 2 > MOST_ROPE_PAIRS)
         return FAIL(in->inner.error, BP_UNSUPPORTED,
@@ -300,15 +348,14 @@ static bp_status read_dimensions(const rope_reader *in) {
         return FAIL(in->inner.error, BP_UNSUPPORTED,
                     "its rope turns %jd values of each head, but needs pairs", (intmax_t)dims);
 
-    in->rope->main.dims = (uint32_t)dims;
+    params->dims = (uint32_t)dims;
     return BP_OK;
 }
 
 /* Reads a base under its older name: Transformers 4's, or Ollama's, which we never write. */
 static bp_status read_older_base(const rope_reader *in, setting_key key, double fallback,
                                  double *base) {
-    settings unnoted = *in->outer;
-    unnoted.noted = NULL;
+    settings unnoted = without_notes(in->outer);
     return read_positive(&unnoted, key, fallback, base);
 }
 
@@ -317,7 +364,11 @@ static bp_status read_main_rope(const rope_reader *in) {
     rope->gguf_pairs_rows = in->rules->gguf_pairs_rows;
     bool is_paired = rope->gguf_pairs_rows && in->outer->is_gguf;
     rope->main.pairing = is_paired ? BP_ROPE_ADJACENT : BP_ROPE_HALVES;
-    TRY(read_dimensions(in));
+
+    double share;
+    int64_t head = in->rules->head_size ? in->rules->head_size : in->model->attention.key_size;
+    TRY(read_share(in, &share));
+    TRY(read_dimensions(in, "rope.dimension_count", share * (double)head, &rope->main));
 
     double base;
     TRY(read_older_base(in, KEY("rope.global.freq_base", "rope_theta"), in->rules->base, &base));
@@ -345,7 +396,10 @@ static bp_status read_local_rope(const rope_reader *in, const settings *inner) {
     const bp_rope_params *main = &in->rope->main;
     in->rope->local =
         (bp_rope_params){.dims = main->dims, .pairing = main->pairing, .base = (float)base};
-    return BP_OK;
+    if (!in->rules->local_head_size)
+        return BP_OK;
+    return read_dimensions(in, "rope.dimension_count_swa", (double)in->rules->local_head_size,
+                           &in->rope->local);
 }
 
 /* Gives null for a setting that is missing or null. */
@@ -414,14 +468,19 @@ static bp_status read_one_rope(rope_reader *in, const json_t *parameters, const 
     return BP_OK;
 }
 
+static bp_status read_folder_ropes(rope_reader *in, json_t *parameters, json_t *scaling) {
+    if (in->rules->local_base != 0)
+        return read_two_ropes(in, parameters, scaling);
+    return read_one_rope(in, parameters, scaling);
+}
+
 bp_status read_rope(const settings *from, const rope_rules *rules, model_description *model) {
     rope_reader in = {
         .outer = from, .inner = *from, .rules = rules, .model = model, .rope = &model->rope};
-    bool has_local_rope = rules->local_base != 0;
 
     if (from->is_gguf) {
         TRY(read_main_rope(&in));
-        if (has_local_rope)
+        if (rules->local_base != 0)
             return read_local_rope(&in, from);
         return BP_OK;
     }
@@ -430,21 +489,20 @@ bp_status read_rope(const settings *from, const rope_rules *rules, model_descrip
     json_t *parameters, *scaling;
     TRY(find_object(from, "rope_parameters", &parameters));
     TRY(find_object(from, "rope_scaling", &scaling));
-    if (has_local_rope)
-        return read_two_ropes(&in, parameters, scaling);
-    return read_one_rope(&in, parameters, scaling);
+    if (parameters || json_object_size(scaling) || !rules->parameters)
+        return read_folder_ropes(&in, parameters, scaling);
+
+    parameters = json_loads(rules->parameters, 0, NULL);
+    if (!parameters)
+        return NO_MEMORY(from->error);
+    bp_status status = read_folder_ropes(&in, parameters, NULL);
+    json_decref(parameters);
+    return status;
 }
 
-static bp_status note_rope_pattern(const settings *from, const char *gguf_key,
-                                   const model_description *model) {
-    json_t *pattern = json_array();
-    for (int64_t i = 0; i < model->layer_count; i++) {
-        if (json_array_append_new(pattern, json_boolean(model->layers[i].rope != ROPE_NONE)) != 0) {
-            json_decref(pattern);
-            return NO_MEMORY(from->error);
-        }
-    }
-    return note_setting(from, gguf_key, pattern);
+static json_t *rope_item(const model_description *model, const layer_description *layer) {
+    (void)model;
+    return json_boolean(layer->rope != ROPE_NONE);
 }
 
 bp_status read_layers_without_rope(const settings *from, int64_t usual_interval,
@@ -467,5 +525,5 @@ bp_status read_layers_without_rope(const settings *from, int64_t usual_interval,
 
     if (is_usual)
         return BP_OK;
-    return note_rope_pattern(from, list.gguf, model);
+    return note_layer_list(from, list.gguf, rope_item, model);
 }

@@ -81,6 +81,16 @@ settings settings_within(const settings *from, const json_t *object) {
     return inner;
 }
 
+settings without_notes(const settings *from) {
+    settings unnoted = *from;
+    unnoted.noted = NULL;
+    return unnoted;
+}
+
+const char *either_key(const settings *from, const char *preferred, const char *other) {
+    return find_setting(from, KEY(NULL, preferred)) ? preferred : other;
+}
+
 const char *setting_name(const settings *from, setting_key key) {
     if (from->is_gguf)
         return key.gguf ? key.gguf : key.folder;
@@ -159,10 +169,15 @@ static bp_status read_common_item(const settings *from, setting_key key, size_t 
     for (size_t i = 1; i < count; i++) {
         double other;
         TRY(read_item(from, key, i, &other));
-        if (other != *number)
+        if (other != *number && !from->takes_largest)
             return FAIL(from->error, BP_UNSUPPORTED,
                         "the setting %s differs between layers, which isn't supported", key.gguf);
+        *number = fmax(*number, other);
     }
+
+    /* A size is 0 in the layers that lack that part, and they may be all. */
+    if (from->takes_largest)
+        *number = fmax(*number, 1);
     return BP_OK;
 }
 
@@ -195,6 +210,20 @@ bp_status read_count(const settings *from, setting_key key, int64_t fallback, in
     if (*count == 0)
         return BP_OK;
     return note_setting(from, key.gguf, json_integer(*count));
+}
+
+bp_status read_layer_size(const settings *from, setting_key key, int64_t layer, int64_t fallback,
+                          int64_t *size) {
+    double value;
+    if (json_is_array(find_setting(from, key)))
+        TRY(read_item(from, key, (size_t)layer, &value));
+    else
+        TRY(read_number(from, key, (double)fallback, &value));
+
+    if (value < 0 || value > LARGEST_COUNT || value != floor(value))
+        return refuse_value(from, key, value);
+    *size = (int64_t)value;
+    return BP_OK;
 }
 
 bp_status read_real(const settings *from, setting_key key, double fallback, double *real) {

@@ -20,6 +20,7 @@ typedef struct {
     const bp_model *model;
     const json_t *values;
     bool is_gguf;
+    bool takes_largest; /* of a GGUF setting that differs between layers, which is else refused */
     /* Gathers what is read, under GGUF's names. That is how a folder's settings are converted. */
     json_t *noted;
     bp_error *error;
@@ -31,6 +32,11 @@ bp_status gather_gguf_settings(const bp_model *model, const char *prefix, json_t
                                bp_error *error);
 /* The same reader, over an object within a folder's settings. */
 settings settings_within(const settings *from, const json_t *object);
+
+/* The same reader, noting nothing. */
+settings without_notes(const settings *from);
+/* `preferred` if a folder has that setting, and else `other`. */
+const char *either_key(const settings *from, const char *preferred, const char *other);
 
 /* The key as this format spells it, for messages. */
 const char *setting_name(const settings *from, setting_key key);
@@ -51,6 +57,9 @@ bp_status read_flag(const settings *from, setting_key key, bool fallback, bool *
 bp_status read_number(const settings *from, setting_key key, double fallback, double *number);
 /* An item of the list under the key. True and false count as 1 and 0. */
 bp_status read_item(const settings *from, setting_key key, size_t index, double *number);
+/* A whole number, which may be 0, that is given once or for each layer. */
+bp_status read_layer_size(const settings *from, setting_key key, int64_t layer, int64_t fallback,
+                          int64_t *size);
 /* The text lives as long as the settings. */
 bp_status read_text(const settings *from, setting_key key, const char *fallback, const char **text);
 /* Refuses a text that is given, and is none of `accepted`, which ends with null. */

@@ -8,7 +8,6 @@ static const struct {
     const char *what;
 } missing_features[] = {
     {{"attention.causal", "is_causal"}, 1, "attention that isn't causal"},
-    {{NULL, "use_bidirectional_attention"}, 0, "attention that isn't causal"},
     {{NULL, "is_encoder_decoder"}, 0, "an encoder"},
     {{"pooling_type", NULL}, 0, "an embedding or reranking model's pooling"},
     {{"attn_logit_softcapping", NULL}, 0, "capped attention scores"},
@@ -22,6 +21,10 @@ static const struct {
     {{"nextn_predict_layers", NULL}, 0, "layers that predict further tokens"},
     {{"expert_gating_func", NULL}, 1, "another router than softmax"},
     {{"expert_shared_count", NULL}, 0, "shared experts"},
+    {{"expert_count", NULL}, 0, "experts"},
+    {{"swiglu_clamp", NULL}, 0, "clamped activations"},
+    {{"swiglu_clamp_exp", NULL}, 0, "clamped activations"},
+    {{"swiglu_clamp_shexp", NULL}, 0, "clamped activations"},
 };
 
 /* GGUF's multipliers, for which 0 means none, like 1. */
@@ -29,25 +32,41 @@ static const char *const missing_scales[] = {"logit_scale",           "embedding
                                              "residual_scale",        "expert_weights_scale",
                                              "attention.value_scale", "attention.output_scale"};
 
+static bool was_read(const settings *from, setting_key key) {
+    return key.gguf && json_object_get(from->noted, key.gguf);
+}
+
 static bp_status refuse_scales(const settings *from) {
     for (size_t i = 0; i < COUNT_OF(missing_scales); i++) {
         const setting_key key = KEY(missing_scales[i], NULL);
         double scale;
         TRY(read_number(from, key, 0, &scale));
-        if (scale != 0)
+        if (scale != 0 && !was_read(from, key))
             TRY(require_neutral(from, key, 1, "a further scaling"));
     }
     return BP_OK;
 }
 
-bp_status refuse_unsupported_settings(const settings *from, const model_description *model) {
+bp_status refuse_unsupported_settings(const settings *from) {
     for (size_t i = 0; i < COUNT_OF(missing_features); i++)
-        TRY(require_neutral(from, missing_features[i].key, missing_features[i].neutral,
-                            missing_features[i].what));
+        if (!was_read(from, missing_features[i].key))
+            TRY(require_neutral(from, missing_features[i].key, missing_features[i].neutral,
+                                missing_features[i].what));
     TRY(refuse_scales(from));
 
-    if (!model->experts.count)
-        TRY(require_neutral(from, KEY("expert_count", NULL), 0, "experts, as in Mixtral"));
+    /* Text stays causal where only an image's tokens see each other. */
+    const setting_key both_ways = KEY(NULL, "use_bidirectional_attention");
+    const char *where = json_text_at(from->values, both_ways.folder);
+    if (strcmp(where, "all") == 0)
+        return FAIL(from->error, BP_UNSUPPORTED,
+                    "the setting %s asks for attention that isn't causal, which isn't supported",
+                    both_ways.folder);
+    if (strcmp(where, "vision") == 0)
+        return BP_OK;
+    return require_neutral(from, both_ways, 0, "attention that isn't causal");
+}
+
+bp_status refuse_per_layer_config(const settings *from) {
     if (json_object_size(find_setting(from, KEY(NULL, "per_layer_config"))))
         return FAIL(from->error, BP_UNSUPPORTED,
                     "the setting per_layer_config makes layers differ, which isn't supported");
@@ -64,6 +83,8 @@ static bp_status refuse_quantized(const settings *from) {
 
         /* Only MLX writes the last of these keys. */
         const char *method = json_text_at(config, "quant_method");
+        if (strcmp(method, "mxfp4") == 0)
+            continue;
         if (!*method && find_setting(from, KEY(NULL, "quantization")))
             method = "MLX";
         return FAIL(from->error, BP_UNSUPPORTED,

@@ -55,27 +55,27 @@ static bp_status read_folder_size(const settings *from, const window_rules *rule
     return BP_OK;
 }
 
-static bp_status read_layer_types(const settings *from, const json_t *types,
-                                  model_description *model) {
-    if (json_array_size(types) != (size_t)model->layer_count)
-        return FAIL(from->error, BP_INVALID, "the setting layer_types must list %jd layers",
-                    (intmax_t)model->layer_count);
+static bp_status place_by_layer_types(const settings *from, model_description *model) {
+    static const layer_type types[] = {
+        {"full_attention", {0}}, {"sliding_attention", {.has_window = true}}, {0}};
 
-    for (int64_t i = 0; i < model->layer_count; i++) {
-        const char *type = json_string_value(json_array_get(types, (size_t)i));
-        if (!type)
-            return FAIL(from->error, BP_INVALID, "the setting layer_types must list texts");
+    /* Only the windows are wanted, as the layers' other parts may be set already. */
+    model_description typed = {.layer_count = model->layer_count};
+    typed.layers = NEW_ARRAY(layer_description, typed.layer_count);
+    if (!typed.layers)
+        return NO_MEMORY(from->error);
+    bp_status status = read_layer_types(from, "layer_types", types, &typed);
+    for (int64_t i = 0; i < model->layer_count; i++)
+        model->layers[i].has_window = typed.layers[i].has_window;
+    free_description(&typed);
+    TRY(status);
 
-        model->layers[i].has_window = strcmp(type, "sliding_attention") == 0;
-        if (!model->layers[i].has_window && strcmp(type, "full_attention") != 0)
-            return FAIL(from->error, BP_UNSUPPORTED,
-                        "the setting layer_types holds '%s', which isn't supported", type);
+    for (int64_t i = 0; i < model->layer_count; i++)
         if (model->layers[i].has_window && !model->attention.window)
             return FAIL(from->error, BP_INVALID,
                         "the setting layer_types gives layer %jd a window, but sliding_window is "
                         "unset or turned off",
                         (intmax_t)i);
-    }
     return BP_OK;
 }
 
@@ -90,10 +90,11 @@ static bp_status place_from_a_layer_on(const settings *from, int64_t first,
     return BP_OK;
 }
 
-static bp_status place_by_folder_period(const settings *from, int64_t usual_period,
+static bp_status place_by_folder_period(const settings *from, const window_rules *rules,
                                         model_description *model) {
-    int64_t period;
-    TRY(read_count(from, KEY(NULL, "sliding_window_pattern"), usual_period, &period));
+    int64_t period = rules->period;
+    if (!rules->has_fixed_period)
+        TRY(read_count(from, KEY(NULL, "sliding_window_pattern"), period, &period));
     if (!model->attention.window && period > 1)
         return FAIL(from->error, BP_INVALID,
                     "the setting sliding_window is null or 0, but some layers need a window");
@@ -108,11 +109,10 @@ static bp_status read_folder_windows(const settings *from, const window_rules *r
         return BP_OK;
     TRY(read_folder_size(from, rules, &model->attention.window));
 
-    const json_t *types = find_setting(from, KEY(NULL, "layer_types"));
-    if (types && rules->reads_layer_types)
-        return read_layer_types(from, types, model);
+    if (rules->reads_layer_types && find_setting(from, KEY(NULL, "layer_types")))
+        return place_by_layer_types(from, model);
     if (rules->placement == WINDOWS_BY_PERIOD)
-        return place_by_folder_period(from, rules->period, model);
+        return place_by_folder_period(from, rules, model);
     if (!model->attention.window)
         return BP_OK;
     if (rules->placement == WINDOWS_FROM_A_LAYER_ON)
@@ -136,24 +136,28 @@ static int64_t find_period(const model_description *model) {
     return period;
 }
 
+static json_t *window_item(const model_description *model, const layer_description *layer) {
+    (void)model;
+    return json_boolean(layer->has_window);
+}
+
 static bp_status note_windows(const settings *from, const window_rules *rules,
                               const model_description *model) {
     TRY(note_setting(from, GGUF_SIZE, json_integer(model->attention.window)));
 
-    int64_t period = find_period(model);
+    /* llama.cpp wants a list from the family whose last layer breaks the period. */
+    int64_t period = rules->ends_without_window ? 0 : find_period(model);
     if (period > model->layer_count && !rules->period)
         return BP_OK;
     if (period)
         return note_setting(from, GGUF_PATTERN, json_integer(period));
+    return note_layer_list(from, GGUF_PATTERN, window_item, model);
+}
 
-    json_t *pattern = json_array();
-    for (int64_t i = 0; i < model->layer_count; i++) {
-        if (json_array_append_new(pattern, json_boolean(model->layers[i].has_window)) != 0) {
-            json_decref(pattern);
-            return NO_MEMORY(from->error);
-        }
-    }
-    return note_setting(from, GGUF_PATTERN, pattern);
+void choose_local_rope(model_description *model) {
+    for (int64_t i = 0; i < model->layer_count; i++)
+        if (model->layers[i].has_window && model->rope.local.dims)
+            model->layers[i].rope = ROPE_LOCAL;
 }
 
 bp_status read_windows(const settings *from, const window_rules *rules, model_description *model) {
@@ -162,16 +166,18 @@ bp_status read_windows(const settings *from, const window_rules *rules, model_de
     else
         TRY(read_folder_windows(from, rules, model));
 
-    bool is_used = false;
-    for (int64_t i = 0; i < model->layer_count; i++) {
-        layer_description *layer = &model->layers[i];
-        is_used |= layer->has_window;
-        if (layer->has_window && model->rope.local.dims)
-            layer->rope = ROPE_LOCAL;
-    }
+    if (rules->ends_without_window)
+        model->layers[model->layer_count - 1].has_window = false;
+    choose_local_rope(model);
 
-    if (is_used)
-        return note_windows(from, rules, model);
+    for (int64_t i = 0; i < model->layer_count; i++)
+        if (model->layers[i].has_window)
+            return note_windows(from, rules, model);
+
+    /* llama.cpp demands the keys of a family that usually has windows. */
+    bp_status status = BP_OK;
+    if (rules->has_fixed_period && model->attention.window)
+        status = note_windows(from, rules, model);
     model->attention.window = 0;
-    return BP_OK;
+    return status;
 }

@@ -6,9 +6,20 @@
 
 #define MOST_PIECES 3
 
+/* Deals out runs of `size` values, which are stored group by group, so that the first run of every
+ * group comes first, then the second of every group, and so on. The `first` values before them stay
+ * where they are. The pattern repeats to the weight's end. */
+typedef struct {
+    int64_t groups; /* 0 to leave the order as it is */
+    int64_t runs;   /* in each group */
+    int64_t size, first;
+} run_order;
+
 /* What turns a folder's tensor into GGUF's. */
 typedef struct {
-    bool transposed;
+    bool transposed;     /* each matrix on its own */
+    int64_t alternation; /* if set, runs of so many values alternate with another weight's */
+    run_order dealt;
     /* A head's size, if RoPE's partner rows, half a head apart, are to become neighbours. */
     int64_t paired_head;
     /* These apply only to floats, and in this order. */
@@ -39,7 +50,8 @@ struct weight {
     folder_changes changes;
     const float *values; /* instead of parts, for one that is worked out from settings */
     weight_piece pieces[MOST_PIECES];
-    size_t part_count; /* the parts are of equal size: one for each expert, or else just one */
+    size_t part_count;   /* one for each expert, head or shard, or else just one */
+    uint64_t part_bytes; /* of all parts but the last; 0 if that is as large as the others */
     stored_part parts[];
 };
 

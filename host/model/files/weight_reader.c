@@ -38,15 +38,51 @@ static bool changes_values(const weight *whole) {
 }
 
 const uint8_t *mapped_weight(const weight *whole) {
-    if (whole->part_count != 1 || whole->changes.transposed || whole->changes.paired_head ||
-        changes_values(whole))
+    const folder_changes *changes = &whole->changes;
+    if (whole->part_count != 1 || changes->transposed || changes->alternation ||
+        changes->dealt.groups || changes->paired_head || changes_values(whole))
         return NULL;
     return whole->parts->file->bytes + whole->parts->offset;
 }
 
+/* A weight that alternates has one part, which starts at its first value. */
+static bp_status read_alternate_runs(const weight *whole, uint64_t offset, uint64_t bytes,
+                                     char *target, bp_error *error) {
+    uint64_t run = (uint64_t)bp_row_bytes(whole->stored_type, whole->changes.alternation);
+    for (uint64_t at = offset; at < offset + bytes;) {
+        uint64_t count = MIN(run - at % run, offset + bytes - at);
+        TRY(read_exactly(whole->parts->file, whole->parts->offset + at + at / run * run, count,
+                         target + (at - offset), error));
+        at += count;
+    }
+    return BP_OK;
+}
+
+static bp_status read_alternate_values(const weight *whole, uint64_t offset, uint64_t bytes,
+                                       char *target, bp_error *error) {
+    uint64_t size = bp_block_bytes(whole->stored_type);
+    char both[8 * KIB];
+    for (uint64_t done = 0; done < bytes; done += sizeof both / 2) {
+        uint64_t count = MIN(bytes - done, sizeof both / 2);
+        TRY(read_exactly(whole->parts->file, whole->parts->offset + 2 * (offset + done),
+                         2 * count - size, both, error));
+
+        for (uint64_t at = 0; at < count; at += size)
+            memcpy(target + done + at, both + 2 * at, size);
+    }
+    return BP_OK;
+}
+
 static bp_status read_stored(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
                              bp_error *error) {
-    uint64_t part_bytes = bytes_as(whole, whole->stored_type) / whole->part_count;
+    if (whole->changes.alternation == 1)
+        return read_alternate_values(whole, offset, bytes, target, error);
+    if (whole->changes.alternation)
+        return read_alternate_runs(whole, offset, bytes, target, error);
+
+    uint64_t part_bytes = whole->part_bytes;
+    if (!part_bytes)
+        part_bytes = bytes_as(whole, whole->stored_type) / whole->part_count;
     while (bytes) {
         const stored_part *part = &whole->parts[offset / part_bytes];
         uint64_t within = offset % part_bytes;
@@ -60,8 +96,9 @@ static bp_status read_stored(const weight *whole, uint64_t offset, uint64_t byte
     return BP_OK;
 }
 
-/* The values that are wanted of a transposed weight, and the rows that they lie in. */
+/* The values that are wanted of a transposed matrix, and the rows that they lie in. */
 typedef struct {
+    uint64_t matrix_start; /* the values of earlier matrices */
     uint64_t first, end;
     uint64_t first_row, row_count;
     uint64_t value_size;
@@ -74,7 +111,7 @@ static bp_status read_band(const weight *whole, value_range range, uint64_t firs
     uint64_t width = MIN(columns - first_column, BAND);
     uint64_t size = range.value_size;
     for (uint64_t column = 0; column < width; column++) {
-        uint64_t stored = (first_column + column) * rows + range.first_row;
+        uint64_t stored = range.matrix_start + (first_column + column) * rows + range.first_row;
         TRY(read_stored(whole, stored * size, range.row_count * size,
                         band + column * range.row_count * size, error));
     }
@@ -96,12 +133,9 @@ static bp_status read_band(const weight *whole, value_range range, uint64_t firs
     return BP_OK;
 }
 
-static bp_status read_transposed(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
-                                 bp_error *error) {
+static bp_status read_transposed_matrix(const weight *whole, value_range range, char *target,
+                                        bp_error *error) {
     uint64_t columns = (uint64_t)whole->shape.dim[3];
-    value_range range = {.value_size = bp_block_bytes(whole->stored_type)};
-    range.first = offset / range.value_size;
-    range.end = range.first + bytes / range.value_size;
     range.first_row = range.first / columns;
     range.row_count = CEIL_DIV(range.end, columns) - range.first_row;
 
@@ -114,6 +148,47 @@ static bp_status read_transposed(const weight *whole, uint64_t offset, uint64_t 
         status = read_band(whole, range, column, band, target, error);
     free(band);
     return status;
+}
+
+static bp_status read_transposed(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
+                                 bp_error *error) {
+    uint64_t size = bp_block_bytes(whole->stored_type);
+    uint64_t matrix = (uint64_t)(whole->shape.dim[2] * whole->shape.dim[3]);
+    uint64_t end = (offset + bytes) / size;
+
+    for (uint64_t at = offset / size; at < end;) {
+        value_range range = {
+            .matrix_start = at - at % matrix, .first = at % matrix, .value_size = size};
+        range.end = MIN(end - range.matrix_start, matrix);
+        TRY(read_transposed_matrix(whole, range, target, error));
+
+        at += range.end - range.first;
+        target += (range.end - range.first) * size;
+    }
+    return BP_OK;
+}
+
+static bp_status read_dealt(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
+                            bp_error *error) {
+    const run_order *order = &whole->changes.dealt;
+    uint64_t groups = (uint64_t)order->groups, runs = (uint64_t)order->runs;
+    uint64_t first = (uint64_t)bp_row_bytes(whole->stored_type, order->first);
+    uint64_t run_bytes = (uint64_t)bp_row_bytes(whole->stored_type, order->size);
+
+    for (uint64_t at = offset; at < offset + bytes;) {
+        uint64_t within = at % (first + groups * runs * run_bytes);
+        uint64_t stored = at, count = first - within;
+        if (within >= first) {
+            uint64_t run = (within - first) / run_bytes;
+            stored = at - run * run_bytes + (run % groups * runs + run / groups) * run_bytes;
+            count = run_bytes - (within - first) % run_bytes;
+        }
+
+        count = MIN(count, offset + bytes - at);
+        TRY(read_stored(whole, stored, count, target + (at - offset), error));
+        at += count;
+    }
+    return BP_OK;
 }
 
 static bp_status read_paired(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
@@ -137,6 +212,8 @@ static bp_status read_in_order(const weight *whole, uint64_t offset, uint64_t by
                                bp_error *error) {
     if (whole->changes.transposed)
         return read_transposed(whole, offset, bytes, target, error);
+    if (whole->changes.dealt.groups)
+        return read_dealt(whole, offset, bytes, target, error);
     if (whole->changes.paired_head)
         return read_paired(whole, offset, bytes, target, error);
     return read_stored(whole, offset, bytes, target, error);

@@ -1,14 +1,22 @@
 include host/model/description/Makefile.inc
+include host/model/weights/Makefile.inc
 
 host_libmodel_la_SOURCES += \
-	host/model/layers/attention.c \
 	host/model/layers/basics.c \
 	host/model/layers/builder.c \
 	host/model/layers/builder.h \
+	host/model/layers/embeddings.c \
+	host/model/layers/experts.c \
 	host/model/layers/feed_forward.c \
 	host/model/layers/kv_cache.c \
 	host/model/layers/layers.h \
+	host/model/layers/mixers/attention.c \
+	host/model/layers/mixers/delta_net.c \
+	host/model/layers/mixers/indexer.c \
+	host/model/layers/mixers/latent_attention.c \
+	host/model/layers/mixers/mamba2.c \
+	host/model/layers/mixers/mixers.h \
+	host/model/layers/mixers/short_convolution.c \
+	host/model/layers/mixers/state_space.c \
 	host/model/layers/network.c \
-	host/model/layers/state_space.c \
-	host/model/layers/weights.c \
-	host/model/layers/weights.h
+	host/model/layers/streams.c

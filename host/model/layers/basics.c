@@ -1,4 +1,4 @@
-/* Linear layers and norms. */
+/* Linear layers, norms and convolutions. */
 #include "builder.h"
 
 int64_t features_of(const builder *b, bp_value x) {
@@ -19,6 +19,22 @@ bp_value add(builder *b, bp_value x, bp_value y) {
     return bp_binary(b->graph, BP_OP_ADD, x, y);
 }
 
+bp_value scale_by(builder *b, bp_value x, float factor) {
+    if (factor == 0 || factor == 1)
+        return x;
+    return bp_scale(b->graph, x, factor, 0);
+}
+
+bp_value split_heads(builder *b, bp_value x, int64_t heads) {
+    bp_shape shape = bp_graph_shape(b->graph, x);
+    return bp_reshape(b->graph, x, bp_shape3(shape.dim[2], heads, shape.dim[3] / heads));
+}
+
+bp_value join_heads(builder *b, bp_value x) {
+    bp_shape shape = bp_graph_shape(b->graph, x);
+    return bp_reshape(b->graph, x, bp_shape2(shape.dim[1], shape.dim[2] * shape.dim[3]));
+}
+
 bp_value multiply(builder *b, bp_value x, weight_request matrix, int64_t first, int64_t count) {
     matrix.columns = features_of(b, x);
     weight *whole = get_weight(b, matrix);
@@ -26,13 +42,13 @@ bp_value multiply(builder *b, bp_value x, weight_request matrix, int64_t first, 
 }
 
 bp_value use_bias(builder *b, weight_request matrix) {
-    bool is_folder = b->net->weights.files->config != NULL;
-    if (is_folder && !b->model->has_bias[matrix.role])
+    if (is_folder(b) && !b->model->has_bias[matrix.role])
         return 0;
 
     /* Transformers starts a bias that it doesn't find at zero. */
     matrix.is_bias = true;
     matrix.is_optional = true;
+    matrix.joined.rows = 0;
     return use_floats(b, matrix, 1, matrix.rows);
 }
 
@@ -75,9 +91,29 @@ bp_value norm(builder *b, bp_value x, tensor_role role) {
     return rms_norm(b, x, role, 0);
 }
 
+bp_value convolve_with(builder *b, int slot, bp_value x, bp_value taps, bp_value bias,
+                       bp_conv_params params) {
+    int64_t kept = (features_of(b, taps) - 1) * MAX(params.dilation, 1);
+    char name[32] = "conv_state";
+    if (slot)
+        format_into(name, sizeof name, "conv_state_%d", slot);
+
+    bp_shape shape = bp_shape3(b->net->options.slots, kept, features_of(b, x));
+    bp_value earlier = use_state(b, slot, name, BP_TYPE_F32, shape);
+    return bp_causal_conv(b->graph, earlier, x, taps, bias, b->ends->runs, params);
+}
+
+bp_value convolve_tokens(builder *b, int slot, bp_value x, weight_request filter, int64_t width,
+                         bp_conv_params params) {
+    filter.rows = features_of(b, x);
+    bp_value taps = use_floats(b, filter, filter.rows, width);
+    bp_value bias = use_bias(b, filter);
+    return convolve_with(b, slot, x, taps, bias, params);
+}
+
 bp_value keep_needed(builder *b, bp_value x) {
     graph_shape shape = b->ends->shape;
-    if (b->layer < b->model->layer_count - 1 || shape.rows == shape.tokens)
+    if (b->layer < b->model->layer_count - 1 || shape.rows == shape.tokens || b->has_only_wanted)
         return x;
     return bp_get_rows(b->graph, x, b->ends->wanted);
 }

@@ -8,6 +8,10 @@ bool has_failed(const builder *b) {
     return b->status != BP_OK || bp_graph_status(b->graph, NULL) != BP_OK;
 }
 
+bool is_folder(const builder *b) {
+    return b->net->weights.files->config != NULL;
+}
+
 bool layer_has_tensor(const builder *b, weight_request request) {
     request.layer = b->layer;
     return has_tensor(&b->net->weights, request);
@@ -30,6 +34,27 @@ weight *get_experts(builder *b, weight_request request) {
     weight *found;
     request.layer = b->layer;
     b->status = find_experts(&b->net->weights, request, b->model->experts.count, &found, b->error);
+    return b->status == BP_OK ? found : NULL;
+}
+
+weight *get_head_matrices(builder *b, weight_request request) {
+    if (has_failed(b))
+        return NULL;
+
+    weight *found;
+    request.layer = b->layer;
+    b->status =
+        find_head_matrices(&b->net->weights, request, b->model->attention.heads, &found, b->error);
+    return b->status == BP_OK ? found : NULL;
+}
+
+weight *get_sharded_table(builder *b, weight_request request) {
+    if (has_failed(b))
+        return NULL;
+
+    weight *found;
+    request.layer = b->layer;
+    b->status = find_sharded_table(&b->net->weights, request, &found, b->error);
     return b->status == BP_OK ? found : NULL;
 }
 
@@ -104,6 +129,30 @@ bp_value use_floats(builder *b, weight_request request, int64_t rows, int64_t co
     request.columns = columns;
     request.as_floats = true;
     return use_weight(b, get_weight(b, request));
+}
+
+bp_value use_constants(builder *b, const char *name, uint32_t type, bp_shape shape,
+                       void **to_fill) {
+    *to_fill = NULL;
+    if (has_failed(b))
+        return 0;
+
+    /* They must not be listed among the model's weights, and nothing will run. */
+    if (b->net->options.is_for_gguf)
+        return bp_graph_input(b->graph, type, shape);
+
+    weight *found;
+    b->status = find_constants(&b->net->weights, name, type, shape, &found, to_fill, b->error);
+    return use_weight(b, b->status == BP_OK ? found : NULL);
+}
+
+bp_value use_filled(builder *b, const char *name, int64_t rows, int64_t columns, float value) {
+    float *fresh;
+    bp_value filled =
+        use_constants(b, name, BP_TYPE_F32, bp_shape2(rows, columns), (void **)&fresh);
+    for (int64_t i = 0; fresh && i < rows * columns; i++)
+        fresh[i] = value;
+    return filled;
 }
 
 bp_value use_state(builder *b, int slot, const char *name, uint32_t type, bp_shape shape) {

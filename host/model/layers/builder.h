@@ -13,6 +13,12 @@ typedef struct {
     bp_graph *graph;
     const network_graph *ends;
     int64_t layer; /* the one being built */
+    /* The layers that share a cache leave nothing behind, so they skip tokens that get no results.
+     */
+    bool has_only_wanted;
+    bp_value positions; /* of the tokens that the layer takes */
+    /* These are worked out once for all layers, if the model has them. */
+    bp_value layer_inputs, rope_factors, query_growth;
     bp_status status;
     bp_error *error;
 } builder;
@@ -20,16 +26,22 @@ typedef struct {
 /* builder.c: weights and state. A request's layer is always the builder's. */
 
 bool has_failed(const builder *b);
+bool is_folder(const builder *b);
 bool layer_has_tensor(const builder *b, weight_request request);
 /* Null after a failure, or if it is optional and missing. */
 weight *get_weight(builder *b, weight_request request);
 weight *get_experts(builder *b, weight_request request);
+weight *get_head_matrices(builder *b, weight_request request);
+weight *get_sharded_table(builder *b, weight_request request);
 /* Gives 0 for null. */
 bp_value use_weight(builder *b, weight *whole);
 /* Some rows as a weight of their own, so that devices pack and fuse them like any other. */
 bp_value use_rows(builder *b, weight *whole, int64_t first, int64_t count);
 /* A small weight, widened to f32. */
 bp_value use_floats(builder *b, weight_request request, int64_t rows, int64_t columns);
+/* Rows that are no part of the model. See find_constants. */
+bp_value use_constants(builder *b, const char *name, uint32_t type, bp_shape shape, void **to_fill);
+bp_value use_filled(builder *b, const char *name, int64_t rows, int64_t columns, float value);
 /* `slot` is below STATES_PER_LAYER. */
 bp_value use_state(builder *b, int slot, const char *name, uint32_t type, bp_shape shape);
 
@@ -39,6 +51,11 @@ int64_t features_of(const builder *b, bp_value x);
 /* The lowest precision that a product with this matrix may give its activations. */
 uint32_t precision_beside(const builder *b, const weight *matrix);
 bp_value add(builder *b, bp_value x, bp_value y);
+/* A factor of 0 or 1 leaves `x` as it is. */
+bp_value scale_by(builder *b, bp_value x, float factor);
+/* From [tokens, features] to [tokens, heads, size], and back. */
+bp_value split_heads(builder *b, bp_value x, int64_t heads);
+bp_value join_heads(builder *b, bp_value x);
 /* `count` of a matrix's outputs, from `first` on, without its bias. */
 bp_value multiply(builder *b, bp_value x, weight_request matrix, int64_t first, int64_t count);
 /* A matrix's bias, or 0 if it has none. */
@@ -52,6 +69,12 @@ bp_value linear(builder *b, bp_value x, tensor_role role, int64_t outputs);
 bp_value rms_norm(builder *b, bp_value x, tensor_role role, float factor);
 /* Of the model's own kind. */
 bp_value norm(builder *b, bp_value x, tensor_role role);
+/* Convolves each channel over the tokens, with `slot` keeping the last few. The bias may be 0. */
+bp_value convolve_with(builder *b, int slot, bp_value x, bp_value taps, bp_value bias,
+                       bp_conv_params params);
+/* The same, with a filter of the model's that has `width` taps. */
+bp_value convolve_tokens(builder *b, int slot, bp_value x, weight_request filter, int64_t width,
+                         bp_conv_params params);
 /* In the last layer, drops the tokens that get no results. */
 bp_value keep_needed(builder *b, bp_value x);
 
@@ -60,19 +83,57 @@ bp_value keep_needed(builder *b, bp_value x);
 /* Writes x [tokens, heads, size] to one of the layer's caches, and gives that as attention takes
  * it. */
 bp_value write_cache(builder *b, int slot, const char *name, bp_value x);
+/* Likewise, for a cache that is never quantized. */
+bp_value write_float_cache(builder *b, int slot, const char *name, bp_value x);
+/* The same view of a cache that an earlier layer has written. */
+bp_value read_cache(builder *b, int64_t layer, int slot);
 /* The attention op's `sequences` for this layer. */
 bp_value use_page_table(const builder *b);
+
+/* embeddings.c */
+
+bp_value embed(builder *b);
+/* Each adds to the residual what it makes of the tokens themselves. */
+bp_value add_layer_input(builder *b, bp_value x);
+bp_value add_ngrams(builder *b, bp_value streams);
 
 /* The mixers. Each takes all tokens, and gives only the needed ones. */
 
 bp_value attention(builder *b, bp_value x);
+bp_value latent_attention(builder *b, bp_value x);
 bp_value state_space(builder *b, bp_value x);
+bp_value mamba2(builder *b, bp_value x);
+bp_value delta_net(builder *b, bp_value x);
+bp_value short_convolution(builder *b, bp_value x);
 
 /* feed_forward.c */
 
+bp_value activate(builder *b, bp_value x);
+bp_value activate_gated(builder *b, bp_value gate, bp_value up);
 bp_value gated_feed_forward(builder *b, bp_value x);
 bp_value plain_feed_forward(builder *b, bp_value x);
-/* Applies the norm itself, and adds the chosen experts' results to `x`. */
-bp_value add_experts(builder *b, bp_value x);
+/* The sigmoid of `share` weighs its result, unless that is 0. */
+bp_value shared_expert(builder *b, bp_value x, bp_value share);
+
+/* experts.c. Both apply the norms themselves. */
+
+/* Adds the experts' results to `addend`, which may be 0. */
+bp_value mix_experts(builder *b, bp_value x, bp_value addend);
+bp_value gated_and_experts(builder *b, bp_value x);
+
+/* streams.c. The streams are [tokens, count * width]. */
+
+typedef enum { BEFORE_MIXER, BEFORE_FEED_FORWARD, BEFORE_LOGITS } stream_reader;
+
+typedef struct {
+    bp_value mix;   /* the part's input, which needs no norm */
+    bp_value gates; /* for writing its result back */
+} stream_reading;
+
+bp_value spread_streams(builder *b, bp_value x);
+/* Norms each stream with weights of its own, and gives [tokens, count, width]. */
+bp_value norm_streams(builder *b, bp_value streams, tensor_role role);
+stream_reading read_streams(builder *b, bp_value streams, stream_reader reader);
+bp_value write_streams(builder *b, bp_value streams, bp_value gates, bp_value y);
 
 #endif

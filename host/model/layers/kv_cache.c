@@ -23,6 +23,8 @@ static int page_kind(const builder *b) {
 }
 
 bp_value use_page_table(const builder *b) {
+    if (b->has_only_wanted)
+        return b->ends->wanted_tables[page_kind(b)];
     return b->ends->page_tables[page_kind(b)];
 }
 
@@ -33,9 +35,8 @@ static bp_value view_pages(builder *b, bp_value cache) {
     return bp_transpose(b->graph, bp_reshape(b->graph, cache, paged), 0, 1);
 }
 
-bp_value write_cache(builder *b, int slot, const char *name, bp_value x) {
+static bp_value write_as(builder *b, int slot, const char *name, uint32_t type, bp_value x) {
     network *net = b->net;
-    uint32_t type = cache_type(&net->options);
     bp_shape token = bp_graph_shape(b->graph, x);
     if (!has_failed(b) && token.dim[3] % bp_block_values(type))
         b->status =
@@ -53,6 +54,19 @@ bp_value write_cache(builder *b, int slot, const char *name, bp_value x) {
 
     bp_value by_head = bp_transpose(b->graph, x, 1, 2);
     return view_pages(b, bp_set_rows(b->graph, cache, by_head, b->ends->cache_rows[kind]));
+}
+
+bp_value write_cache(builder *b, int slot, const char *name, bp_value x) {
+    return write_as(b, slot, name, cache_type(&b->net->options), x);
+}
+
+bp_value write_float_cache(builder *b, int slot, const char *name, bp_value x) {
+    uint32_t type = cache_type(&b->net->options);
+    return write_as(b, slot, name, type == BP_TYPE_Q8_0 ? BP_TYPE_F16 : type, x);
+}
+
+bp_value read_cache(builder *b, int64_t layer, int slot) {
+    return view_pages(b, bp_graph_use(b->graph, b->net->states[STATES_PER_LAYER * layer + slot]));
 }
 
 /* Rows pass through f32, which holds those of every type exactly. */

@@ -3,9 +3,9 @@
 #define MODEL_LAYERS_H
 
 #include "host/model/description/description.h"
-#include "weights.h"
+#include "host/model/weights/weights.h"
 
-#define STATES_PER_LAYER 2
+#define STATES_PER_LAYER 4
 #define PAGE_TOKENS 64
 
 /* Layers with a window have pages of their own, so that those behind it can be used again. */
@@ -68,8 +68,10 @@ typedef struct {
     bp_value page_tables[PAGE_KINDS]; /* the attention op's `sequences` */
     bp_value runs;                    /* the recurrent ops' `runs` */
     bp_value wanted;                  /* the token of each row; unused if every token has one */
-    bp_value scales;                  /* the shortlist op's */
-    bp_value rope_factors;            /* only with LongRoPE; see read_longrope_factors */
+    /* The page tables with rows as the queries; 0 unless layers share a cache. */
+    bp_value wanted_tables[PAGE_KINDS];
+    bp_value scales;       /* the shortlist op's */
+    bp_value rope_factors; /* only with LongRoPE; see read_longrope_factors */
 
     bp_value logits, hidden, shortlists; /* 0 unless the shape asks for them */
 } network_graph;

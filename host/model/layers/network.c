@@ -8,6 +8,8 @@ bp_status open_network(network *net, const bp_model *files, const model_descript
     TRY(choose_output(&net->weights, model->may_tie_output, options.is_for_gguf, &net->output,
                       error));
 
+    excuse_layers(&net->weights, model->layer_count, model->prediction_layers);
+
     net->states = NEW_ARRAY(bp_resource, STATES_PER_LAYER * model->layer_count);
     net->paged = NEW_ARRAY(paged_state, STATES_PER_LAYER * model->layer_count);
     if (!net->states || !net->paged)
@@ -22,60 +24,117 @@ void close_network(network *net) {
     free(net->paged);
 }
 
-static bp_value use_table(builder *b, tensor_role role, int64_t rows) {
-    weight_request table = {.role = role, .rows = rows, .columns = b->model->width};
-    return use_weight(b, get_weight(b, table));
-}
-
-static bp_value embed(builder *b) {
-    const model_description *model = b->model;
-    bp_value table = use_table(b, TENSOR_EMBEDDING, 0);
-    if (table)
-        b->net->vocabulary_size = bp_graph_shape(b->graph, table).dim[2];
-
-    bp_value x = bp_get_rows(b->graph, table, b->ends->ids);
-    if (model->embedding_scale != 0)
-        x = bp_scale(b->graph, x, model->embedding_scale, 0);
-    if (model->has_learned_positions) {
-        table = use_table(b, TENSOR_POSITIONS, model->trained_length);
-        x = add(b, x, bp_get_rows(b->graph, table, b->ends->positions));
+static bp_value mix_tokens(builder *b, bp_value x) {
+    switch (b->model->layers[b->layer].mixer) {
+    case MIXER_STATE_SPACE: return state_space(b, x);
+    case MIXER_MAMBA2: return mamba2(b, x);
+    case MIXER_DELTA_NET: return delta_net(b, x);
+    case MIXER_SHORT_CONVOLUTION: return short_convolution(b, x);
+    default: break;
     }
-    return x;
+
+    if (b->model->attention.latent.size)
+        return latent_attention(b, x);
+    return attention(b, x);
 }
 
-static bp_value add_mixer(builder *b, bp_value x, mixer_kind kind) {
-    bp_value y = norm(b, x, TENSOR_MIXER_NORM);
-    if (kind == MIXER_STATE_SPACE)
-        y = state_space(b, y);
-    else
-        y = attention(b, y);
-
+/* What a part adds to the residual, given its result. */
+static bp_value finish_part(builder *b, bp_value y, tensor_role norm_after) {
     if (b->model->norms_results)
-        y = norm(b, y, TENSOR_AFTER_MIXER_NORM);
+        y = norm(b, y, norm_after);
+    return scale_by(b, y, b->model->residual_scale);
+}
+
+static bp_value add_mixer(builder *b, bp_value x) {
+    if (b->model->layers[b->layer].mixer == MIXER_NONE)
+        return keep_needed(b, x);
+
+    bp_value y = mix_tokens(b, norm(b, x, TENSOR_MIXER_NORM));
+    y = finish_part(b, y, TENSOR_AFTER_MIXER_NORM);
     return add(b, keep_needed(b, x), y);
 }
 
-static bp_value add_feed_forward(builder *b, bp_value x, feed_forward_kind kind) {
-    if (kind == FEED_FORWARD_NONE)
+static bp_value add_feed_forward(builder *b, bp_value x) {
+    bp_value y;
+    switch (b->model->layers[b->layer].feed_forward) {
+    case FEED_FORWARD_NONE: return x;
+    case FEED_FORWARD_PLAIN: y = plain_feed_forward(b, norm(b, x, TENSOR_FEED_FORWARD_NORM)); break;
+    case FEED_FORWARD_GATED: y = gated_feed_forward(b, norm(b, x, TENSOR_FEED_FORWARD_NORM)); break;
+    case FEED_FORWARD_GATED_AND_EXPERTS: y = gated_and_experts(b, x); break;
+    default:
+        if (b->model->residual_scale == 0)
+            return mix_experts(b, x, x);
+        y = mix_experts(b, x, 0);
+    }
+    return add(b, x, finish_part(b, y, TENSOR_AFTER_FEED_FORWARD_NORM));
+}
+
+static bp_value drop_unwanted_tokens(builder *b, bp_value x) {
+    const network_graph *ends = b->ends;
+    b->has_only_wanted = true;
+    if (b->layer_inputs)
+        b->layer_inputs = bp_get_rows(b->graph, b->layer_inputs, ends->wanted);
+
+    bp_value positions = bp_copy(b->graph, ends->positions, BP_TYPE_F32);
+    positions = bp_reshape(b->graph, positions, bp_shape2(ends->shape.tokens, 1));
+    positions = bp_copy(b->graph, bp_get_rows(b->graph, positions, ends->wanted), BP_TYPE_I32);
+    b->positions = bp_reshape(b->graph, positions, bp_shape1(ends->shape.rows));
+    return bp_get_rows(b->graph, x, ends->wanted);
+}
+
+static bp_value add_layer(builder *b, bp_value x) {
+    graph_shape shape = b->ends->shape;
+    if (b->model->layers[b->layer].shares_cache && shape.rows < shape.tokens && !b->has_only_wanted)
+        x = drop_unwanted_tokens(b, x);
+
+    x = add_feed_forward(b, add_mixer(b, x));
+    if (b->model->layer_input_size)
+        x = add_layer_input(b, x);
+    if (!b->model->scales_layers)
         return x;
-    if (kind == FEED_FORWARD_EXPERTS)
-        return add_experts(b, x);
 
-    bp_value y = norm(b, x, TENSOR_FEED_FORWARD_NORM);
-    if (kind == FEED_FORWARD_PLAIN)
-        y = plain_feed_forward(b, y);
+    weight_request request = {.role = TENSOR_LAYER_SCALE, .is_optional = true};
+    bp_value scale = use_floats(b, request, 1, 1);
+    return scale ? bp_binary(b->graph, BP_OP_MUL, x, scale) : x;
+}
+
+static bp_value add_layer_to_streams(builder *b, bp_value streams) {
+    const layer_description *layer = &b->model->layers[b->layer];
+    if (layer->reads_ngrams)
+        streams = add_ngrams(b, streams);
+
+    stream_reading in = read_streams(b, streams, BEFORE_MIXER);
+    bp_value y = mix_tokens(b, in.mix);
+    streams = keep_needed(b, streams);
+    streams = write_streams(b, streams, keep_needed(b, in.gates), y);
+
+    in = read_streams(b, streams, BEFORE_FEED_FORWARD);
+    if (layer->feed_forward == FEED_FORWARD_EXPERTS)
+        y = mix_experts(b, in.mix, 0);
     else
-        y = gated_feed_forward(b, y);
+        y = gated_feed_forward(b, in.mix);
+    return write_streams(b, streams, in.gates, y);
+}
 
-    if (b->model->norms_results)
-        y = norm(b, y, TENSOR_AFTER_FEED_FORWARD_NORM);
-    return add(b, x, y);
+/* Gives the last hidden state, normed. */
+static bp_value add_layers(builder *b, bp_value x) {
+    if (!b->model->streams.count) {
+        for (b->layer = 0; b->layer < b->model->layer_count && !has_failed(b); b->layer++)
+            x = add_layer(b, x);
+        return norm(b, x, TENSOR_OUTPUT_NORM);
+    }
+
+    x = spread_streams(b, x);
+    for (b->layer = 0; b->layer < b->model->layer_count && !has_failed(b); b->layer++)
+        x = add_layer_to_streams(b, x);
+    return read_streams(b, x, BEFORE_LOGITS).mix;
 }
 
 static bp_value project_logits(builder *b, bp_value x) {
     int64_t count = b->net->vocabulary_size;
     x = multiply(b, x, (weight_request){.role = b->net->output, .rows = count}, 0, count);
     x = add_bias(b, x, (weight_request){.role = TENSOR_OUTPUT, .rows = count}, 0);
+    x = scale_by(b, x, b->model->logit_scale);
 
     float cap = b->model->logit_cap;
     if (cap == 0)
@@ -99,7 +158,6 @@ static bp_value shortlist(builder *b, bp_value logits) {
 
 static void add_results(builder *b, bp_value x, network_graph *ends) {
     uint32_t results = ends->shape.results;
-    x = norm(b, x, TENSOR_OUTPUT_NORM);
     if (results & GIVES_HIDDEN)
         x = ends->hidden = bp_graph_output(b->graph, x);
 
@@ -119,6 +177,8 @@ static void add_inputs(const network *net, network_graph *ends) {
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
         ends->cache_rows[kind] = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.tokens));
         ends->page_tables[kind] = bp_graph_input(graph, BP_TYPE_I32, table);
+        if (net->model->layers[net->model->layer_count - 1].shares_cache)
+            ends->wanted_tables[kind] = bp_graph_input(graph, BP_TYPE_I32, table);
     }
 
     ends->runs = bp_graph_input(graph, BP_TYPE_I32, bp_shape2(shape.sequences, BP_RUN_FIELDS));
@@ -134,12 +194,8 @@ static bp_status add_nodes(network *net, network_graph *ends, bp_error *error) {
     const model_description *model = net->model;
     builder b = {.net = net, .model = model, .graph = ends->graph, .ends = ends, .error = error};
 
-    bp_value x = embed(&b);
-    for (b.layer = 0; b.layer < model->layer_count && !has_failed(&b); b.layer++) {
-        x = add_mixer(&b, x, model->layers[b.layer].mixer);
-        x = add_feed_forward(&b, x, model->layers[b.layer].feed_forward);
-    }
-    add_results(&b, x, ends);
+    b.positions = ends->positions;
+    add_results(&b, add_layers(&b, embed(&b)), ends);
 
     TRY(b.status);
     TRY(bp_graph_status(b.graph, error));

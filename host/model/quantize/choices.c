@@ -38,8 +38,8 @@ static bp_status parse_type(const char *name, uint32_t *type, bp_error *error) {
 /* Norms, routers, tables of positions and convolutions are small, and errors in them do much harm.
  */
 static bool is_quantized_matrix(const output_tensor *tensor) {
-    static const char *const spared[] = {"_norm.", "gate_inp", "position_embd", "token_types",
-                                         "conv1d"};
+    static const char *const spared[] = {"_norm.",      "_norm_", "gate_inp",      "position_embd",
+                                         "token_types", "conv1d", "shortconv.conv"};
     for (size_t i = 0; i < COUNT_OF(spared); i++)
         if (strstr(tensor->name, spared[i]))
             return false;

@@ -96,6 +96,11 @@ static void put_json_value(gguf_header *header, const json_t *value) {
         put_string(header, json_string_value(value), json_string_length(value));
 }
 
+/* The constants of Qwen 4's hashes. */
+static bool has_long_integers(const char *name) {
+    return strstr(name, ".ple.head_") || ends_with(name, ".ple.layer_multipliers");
+}
+
 static void put_json_keys(gguf_header *header, json_t *keys) {
     const char *name;
     const json_t *value;
@@ -107,6 +112,13 @@ static void put_json_keys(gguf_header *header, json_t *keys) {
         }
 
         size_t count = json_array_size(value);
+        if (has_long_integers(name)) {
+            start_array(header, name, GGUF_U64, count);
+            for (size_t i = 0; i < count; i++)
+                put_u64(header, (uint64_t)json_integer_value(json_array_get(value, i)));
+            continue;
+        }
+
         start_array(header, name, gguf_type_of(json_array_get(value, 0), true), count);
         for (size_t i = 0; i < count; i++)
             put_json_value(header, json_array_get(value, i));

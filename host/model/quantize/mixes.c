@@ -143,7 +143,7 @@ uint32_t mix_type_for(const weight_mix *mix, const model_outline *model,
     if (mix->style == UNIFORM)
         return mix->main_type;
     if (mix->style == EXPERTS_ONLY) {
-        bool holds_experts = matrix->source->shape.dim[1] > 1;
+        bool holds_experts = strstr(matrix->name, "_exps.") != NULL;
         return holds_experts ? mix->main_type : BP_TYPE_Q8_0;
     }
     if (is_output)

@@ -83,9 +83,9 @@ def cache_size(model, *options):
     return summary.split("of weights, ")[1].split(" of cache")[0]
 
 
-def test_a_window_keeps_only_a_ring():
-    # One full layer of 4096 rows and three rings of 64, at 512 bytes a row.
-    assert cache_size("gemma3", "-c", 4096, "-b", 16) == "2.1 MiB"
+def test_a_layer_with_a_window_keeps_only_a_few_pages():
+    # One full layer of 4096 rows and three of 640, at 512 bytes a row. All full would take 8 MiB.
+    assert cache_size("gemma3", "-c", 4096, "-b", 16) == "2.9 MiB"
 
 
 def test_a_q8_0_cache():

@@ -135,7 +135,7 @@ def test_a_folder_is_refused_by_the_name_of_its_setting(name, settings, cause):
     [
         ({"attention.causal": False}, "attention.causal"),
         ({"pooling_type": 3}, "pooling_type"),
-        ({"expert_count": 8}, "expert_count"),
+        ({"expert_count": 8}, "expert_used_count is missing"),
         ({"logit_scale": 0.5}, "logit_scale"),
         ({"attention.max_alibi_bias": 8.0}, "ALiBi"),
         ({"rope.freq_base": float("nan")}, "rope.freq_base is NaN"),

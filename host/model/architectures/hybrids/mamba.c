@@ -1,5 +1,8 @@
-/* Mamba: each layer is a state-space mixer, with no attention and no feed-forward part. */
-#include "architecture.h"
+/* Mamba: each layer is a state-space mixer, with no attention and no feed-forward part. Also the
+ * settings of Mamba-2, which other families put beside attention. */
+#include <math.h>
+
+#include "hybrids.h"
 
 #define UNLIMITED_LENGTH (1 << 20)
 
@@ -60,3 +63,41 @@ const architecture mamba_architecture = {
     .layout.names[TENSOR_MIXER_NORM] = "norm",
     .describe = describe,
 };
+
+/* Transformers saves a missing upper limit as infinity. GGUF's usual keys have no limits. */
+static bp_status read_step_limits(const settings *from, const char *folder_key,
+                                  state_space_description *sizes) {
+    const setting_key key = KEY(NULL, folder_key);
+    const json_t *upper = json_array_get(find_setting(from, key), 1);
+    double least = 0, greatest = 0;
+    if (find_setting(from, key))
+        TRY(read_item(from, key, 0, &least));
+    if (find_setting(from, key) && strcmp(json_text_at(upper, "__float__"), "Infinity") != 0)
+        TRY(read_item(from, key, 1, &greatest));
+
+    TRY(read_real(from, KEY("ssm.time_step_min", NULL), fmax(least, 0), &least));
+    TRY(read_real(from, KEY("ssm.time_step_max", NULL), greatest > 1e30 ? 0 : greatest, &greatest));
+    sizes->least_step = (float)least;
+    sizes->greatest_step = (float)greatest;
+    return BP_OK;
+}
+
+bp_status read_mamba2(const settings *from, const mamba2_rules *rules, model_description *model) {
+    state_space_description *sizes = &model->state_space;
+    TRY(read_count(from, KEY("ssm.inner_size", NULL), folder_default(from, sizes->inner_size),
+                   &sizes->inner_size));
+    TRY(read_count(from, KEY("ssm.time_step_rank", rules->heads_key),
+                   folder_default(from, rules->heads), &sizes->heads));
+    TRY(read_count(from, KEY("ssm.group_count", rules->groups_key),
+                   folder_default(from, rules->groups), &sizes->groups));
+    TRY(read_count(from, KEY("ssm.state_size", rules->state_key),
+                   folder_default(from, rules->state_size), &sizes->state_size));
+    TRY(read_count(from, KEY("ssm.conv_kernel", rules->convolution_key), 4,
+                   &sizes->convolution_width));
+
+    if (sizes->inner_size % sizes->heads || sizes->heads % sizes->groups)
+        return FAIL(from->error, BP_INVALID,
+                    "Mamba's %jd channels don't divide into %jd heads in %jd groups",
+                    (intmax_t)sizes->inner_size, (intmax_t)sizes->heads, (intmax_t)sizes->groups);
+    return read_step_limits(from, rules->limits_key, sizes);
+}

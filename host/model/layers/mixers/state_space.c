@@ -1,21 +1,8 @@
 /* Mamba's mixer. It has no KV cache: it keeps its convolution's last inputs, and its scan's state.
  */
-#include "builder.h"
+#include "mixers.h"
 
 enum { CONVOLUTION_SLOT, SCAN_SLOT };
-
-static bp_value convolve(builder *b, bp_value x) {
-    const state_space_description *sizes = &b->model->state_space;
-    bp_shape kept =
-        bp_shape3(b->net->options.slots, sizes->convolution_width - 1, sizes->inner_size);
-    bp_value earlier = use_state(b, CONVOLUTION_SLOT, "conv_state", BP_TYPE_F32, kept);
-
-    weight_request filter = {.role = TENSOR_SSM_CONVOLUTION, .rows = sizes->inner_size};
-    bp_value taps = use_floats(b, filter, sizes->inner_size, sizes->convolution_width);
-    bp_value bias = use_bias(b, filter);
-    return bp_causal_conv(b->graph, earlier, x, taps, bias, b->ends->runs,
-                          (bp_conv_params){.activation = BP_OP_SILU});
-}
 
 /* The selection holds, for each token, a low-rank step size, and then the scan's B and C. */
 static bp_value state_vector(builder *b, bp_value selection, int64_t first) {
@@ -55,6 +42,9 @@ bp_value state_space(builder *b, bp_value x) {
     bp_value y = linear_part(b, x, joined, 0, channels);
     bp_value gate = linear_part(b, x, joined, channels, channels);
 
-    y = bp_binary(b->graph, BP_OP_SWIGLU, gate, scan(b, convolve(b, y)));
+    y = convolve_tokens(b, CONVOLUTION_SLOT, y, (weight_request){.role = TENSOR_SSM_CONVOLUTION},
+                        b->model->state_space.convolution_width,
+                        (bp_conv_params){.activation = BP_OP_SILU});
+    y = bp_binary(b->graph, BP_OP_SWIGLU, gate, scan(b, y));
     return linear(b, keep_needed(b, y), TENSOR_SSM_OUTPUT, b->model->width);
 }
