@@ -52,6 +52,13 @@ static bp_status load_weights_unlocked(catalog *all, served_model *model, bp_err
 
     bp_status status = bp_engine_load(model->engine, error);
 
+    /* A server runs for long, so its first requests needn't wait for weights to be packed bit by
+     * bit. One that can't be packed still works. */
+    uint32_t unpacked;
+    if (status == BP_OK && bp_session_pack(bp_engine_session(model->engine), UINT64_MAX, &unpacked,
+                                           error) == BP_CANCELLED)
+        status = BP_CANCELLED;
+
     pthread_mutex_lock(&all->lock);
     model->loading = NULL;
     pthread_mutex_unlock(&all->lock);
