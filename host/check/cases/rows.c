@@ -89,6 +89,39 @@ static void weighted_sum(check_case *c) {
                   tolerance_for(BP_PRECISION_F32));
 }
 
+/* The last rounds keep a value from the middle, which a careless fusion would never write. */
+static bp_value add_biases(check_case *c, bp_value y, bp_value ids, int64_t experts) {
+    bp_shape shape = bp_graph_shape(c->graph, y);
+    bp_value table = row_tensor(c, BP_ROLE_WEIGHT, BP_TYPE_F32, bp_shape2(experts, shape.dim[3]),
+                                UNIFORM(-1, 1));
+    bp_value flat_ids = bp_reshape(c->graph, ids, bp_shape1(shape.dim[1] * shape.dim[2]));
+    bp_value rows = bp_get_rows(c->graph, table, flat_ids);
+    if (c->index == 3)
+        bp_graph_output(c->graph, rows);
+
+    y = bp_binary(c->graph, BP_OP_ADD, y, bp_reshape(c->graph, rows, shape));
+    if (c->index == 4)
+        bp_graph_output(c->graph, y);
+    return y;
+}
+
+/* What lies between the products of gpt-oss's experts, which plugins like to fuse. */
+static void expert_biases(check_case *c) {
+    const int64_t experts = 6, tokens = c->index ? 7 : 1, used = 4 + c->index;
+    bp_shape shape = bp_shape3(tokens, used, PICK_FROM(c, 37, 288));
+    bp_value ids =
+        whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape2(tokens, used), WHOLE(-1, experts));
+    bp_value gate = whole_input(c, shape, UNIFORM(-2, 2));
+    bp_value up = whole_input(c, shape, UNIFORM(-2, 2));
+    bp_value shares = row_input(c, bp_shape2(tokens, used), UNIFORM(0, 1));
+
+    gate = add_biases(c, gate, ids, experts);
+    up = add_biases(c, up, ids, experts);
+    bp_value y = bp_clamped_swiglu(c->graph, gate, up, (bp_swiglu_params){1.702F, 2});
+    y = add_biases(c, y, ids, experts);
+    expect_output(c, bp_weighted_sum(c->graph, y, shares, 0), tolerance_for(BP_PRECISION_F32));
+}
+
 static bp_rope_params pick_rope(check_case *c, int64_t head_size) {
     bp_rope_params params = {.dims = (uint32_t)(head_size / 2 * 2),
                              .pairing = c->index % 2,
@@ -131,6 +164,7 @@ const case_family row_families[] = {
     {"softmax", softmax, .rounds = 12},
     {"sums", sums, .rounds = 18},
     {"weighted_sum", weighted_sum, .rounds = 10},
+    {"expert_biases", expert_biases, .rounds = 5},
     {"rope", rope, .rounds = 24},
     {0},
 };

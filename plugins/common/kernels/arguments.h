@@ -82,6 +82,12 @@
 #define SLOT_SHARES 3
 #define SLOT_PICKS SLOT_OUT
 
+/* Tables of experts' biases that elementwise or weighted_sum adds to its first input, and to its
+ * second, with an id for each row. */
+#define SLOT_FIRST_BIASES 3
+#define SLOT_SECOND_BIASES 4
+#define SLOT_BIAS_IDS 5
+
 /* An axis of size 1 has a stride of 0, so it broadcasts. An absent operand is all zeros. */
 STRUCT(operand) {
     INT4(shape);

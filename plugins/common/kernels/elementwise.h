@@ -62,15 +62,29 @@ DEVICE float apply(context k, float u, float v) {
     }
 }
 
+/* What an input's row gets from a table of biases. 0 if its id is out of range. */
+DEVICE float bias_of_row(context k, int slot, int row, int column) {
+    int id = nth_int(slot_start(k, SLOT_BIAS_IDS), row);
+    bool is_in_range = id >= 0 && id < SIZE(slot, 2);
+    float bias = float_at(k, slot, row_of(0, 0, is_in_range ? id : 0), column);
+    return is_in_range ? bias : 0.0F;
+}
+
 DEVICE void run_elementwise(context k) {
     wait_for_earlier_kernels();
     GRID_LOOP (i, count_rows(k, SLOT_OUT) * SIZE(SLOT_OUT, 3)) {
-        row_index at = split_row(k, SLOT_OUT, i / SIZE(SLOT_OUT, 3));
+        int row = i / SIZE(SLOT_OUT, 3);
+        row_index at = split_row(k, SLOT_OUT, row);
         int column = i % SIZE(SLOT_OUT, 3);
 
+        float u = float_at(k, 0, at, column);
         float v = 1.0F;
         if (HAS_OPERAND(1))
             v = float_at(k, 1, at, column);
-        store_float(element(k, SLOT_OUT, at, column), apply(k, float_at(k, 0, at, column), v));
+        if (HAS_OPERAND(SLOT_BIAS_IDS)) {
+            u += bias_of_row(k, SLOT_FIRST_BIASES, row, column);
+            v += bias_of_row(k, SLOT_SECOND_BIASES, row, column);
+        }
+        store_float(element(k, SLOT_OUT, at, column), apply(k, u, v));
     }
 }

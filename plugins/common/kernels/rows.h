@@ -158,6 +158,14 @@ DEVICE void run_weighted_sum(context k) {
                              load_float(after(x, times(part, OPERAND(0).stride[2])));
                 sum += first + j < parts ? term : 0.0F;
             }
+
+        for (int first = 0; first < (HAS_OPERAND(SLOT_BIAS_IDS) ? parts : 0); first += 4)
+            UNROLLED (j, 4) {
+                int part = min(first + j, parts - 1);
+                float term = nth_float(weights, part) *
+                             bias_of_row(k, SLOT_FIRST_BIASES, at.c * parts + part, i % size);
+                sum += first + j < parts ? term : 0.0F;
+            }
         store_float(element(k, SLOT_OUT, at, i % size), sum);
     }
 }

@@ -80,6 +80,9 @@ bp_status lower_node(lowering *work, uint32_t index);
 /* The grid of a kernel that loops over `wanted` groups' worth of work. */
 int64_t enough_groups(const gpu_backend *backend, int64_t wanted);
 
+/* nodes/biases.c. Takes a run of nodes that fuse, and counts them: none, if it isn't one. */
+bp_status lower_biased(lowering *work, uint32_t first, uint32_t *taken);
+
 /* nodes/recurrent.c */
 bp_status lower_causal_conv(lowering *work, uint32_t index);
 bp_status lower_scan(lowering *work, uint32_t index);

@@ -133,6 +133,10 @@ static bp_status lower_run(lowering *work, uint32_t first, uint32_t *taken) {
     if (*taken)
         return BP_OK;
 
+    TRY(lower_biased(work, first, taken));
+    if (*taken)
+        return BP_OK;
+
     if (node_of(work, first)->op == BP_OP_PICK_EXPERTS)
         return lower_routing(work, first, taken);
 
