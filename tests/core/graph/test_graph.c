@@ -97,6 +97,48 @@ static bp_value copy_over_itself(void) {
     return bp_copy_to(g, kept, bp_transpose(g, kept, 2, 3));
 }
 
+TEST(bad_rankings_are_refused) {
+    const bp_routing_params softmax = {.count = 2, .scoring = BP_OP_SOFTMAX};
+    const bp_routing_params grouped = {
+        .count = 3, .scoring = BP_OP_SIGMOID, .groups = 4, .groups_used = 1};
+
+    assert_refused(bp_shortlist(g, floats(1, 2, 9), floats(1, 1, 3), 4), "scales [rows]");
+    assert_refused(bp_shortlist(g, floats(1, 2, 9), floats(1, 1, 2), 10), "count");
+    assert_refused(bp_shortlist(g, floats(1, 1, 999), floats(1, 1, 1), 257), "at most 256");
+    assert_refused(bp_pick_experts(g, floats(1, 2, 1025), 0, softmax), "at most 1024 experts");
+    assert_refused(bp_pick_experts(g, floats(1, 2, 8), floats(1, 1, 8), softmax), "sigmoid");
+    assert_refused(bp_pick_experts(g, floats(1, 2, 10), 0, grouped), "groups must be equal");
+    assert_refused(bp_pick_experts(g, floats(1, 2, 8), 0, grouped), "groups that are used");
+    assert_refused(bp_expert_shares(g, floats(1, 2, 8), integers(2, 3), 0, softmax), "ids");
+    assert_refused(bp_select_blocks(g, floats(2, 3, 8), floats(1, 4, 8), integers(1, 4),
+                                    (bp_selection_params){0, 1}),
+                   "block");
+    assert_refused(bp_hash_ngrams(g, integers(5, 3), integers(1, 12), 0), "N - 1 dividing H");
+}
+
+static bp_value convolve(bp_value kept, bp_value runs, uint32_t dilation) {
+    return bp_causal_conv(g, kept, floats(1, 5, 8), floats(1, 8, 4), 0, runs,
+                          (bp_conv_params){.dilation = dilation});
+}
+
+static bp_value apply_delta_rule(int64_t qkv_size, float epsilon) {
+    bp_value gates = floats(1, 5, 4), rates = floats(1, 1, 4);
+    return bp_gated_delta(g, state(BP_TYPE_F32, bp_shape4(2, 4, 2, 3)), floats(1, 5, qkv_size),
+                          gates, gates, rates, rates, integers(1, 4),
+                          (bp_delta_params){.epsilon = epsilon});
+}
+
+TEST(bad_recurrences_are_refused) {
+    const bp_shape kept = bp_shape3(2, 3, 8);
+
+    assert_refused(convolve(floats(2, 3, 8), integers(1, 4), 1), "view of state");
+    assert_refused(convolve(state(BP_TYPE_F32, kept), integers(1, 3), 1), "runs [count, 4]");
+    assert_refused(convolve(state(BP_TYPE_F32, kept), integers(1, 4), 2), "dilation");
+    assert_refused(apply_delta_rule(8, 1), "G dividing H");
+    assert_refused(apply_delta_rule(26, 1), "G dividing H");
+    assert_refused(apply_delta_rule(20, 0), "epsilon");
+}
+
 TEST(only_state_is_written_and_never_over_itself) {
     assert_refused(bp_copy_to(g, floats(1, 2, 3), floats(1, 2, 3)), "only state");
     assert_refused(bp_copy_to(g, 0, floats(1, 2, 3)), "missing");
@@ -253,6 +295,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_tensors_and_views_are_refused),
         cmocka_unit_test(bad_nodes_are_refused),
+        cmocka_unit_test(bad_rankings_are_refused),
+        cmocka_unit_test(bad_recurrences_are_refused),
         cmocka_unit_test(only_state_is_written_and_never_over_itself),
         cmocka_unit_test(misuse_of_a_graph_is_an_error),
         cmocka_unit_test(structs_of_other_versions_are_read_by_size),
