@@ -3,12 +3,24 @@
 import functools
 import json
 import math
+import os
 import zlib
 from pathlib import Path
 
 import pytest
 from formats import Tensor, gguf_bytes, write_folder
-from helpers import distance, error_of, fixture, logits_of, run, run_json, sampled, split_rows
+from helpers import (
+    BUILD,
+    MODELS,
+    distance,
+    error_of,
+    fixture,
+    logits_of,
+    run,
+    run_json,
+    sampled,
+    split_rows,
+)
 from recent_families import PROMPT, STRIDE, family
 from tiny_models import gguf_vocabulary
 
@@ -58,6 +70,52 @@ def convert(name):
 @pytest.mark.parametrize("name", JUDGED)
 def test_the_gguf_that_we_write_matches_transformers(name):
     assert error_at(convert(name), name) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("qwen35-odd", "keys and values differ in size"),
+        ("gpt-oss-odd", "swiglu_limit"),
+        ("qwen4", "without experts"),
+        ("qwen4moe", "ssm.output_gate"),
+        ("glm4-flash-odd", "a dense layer after"),
+        ("granite4-odd", "ssm.time_step_max"),
+        ("lfm2moe-odd", "shortconv.conv.bias"),
+    ],
+)
+def test_quantize_warns_of_what_llama_cpp_lacks(name, cause):
+    assert cause in run("quantize", write_folder("m", *seeded(name)), "m.gguf", "f32").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [
+        ("qwen4moe", "cpu"),
+        ("gemma4-small", "cpu"),
+        ("gemma4-small", "mock"),
+        ("deepseek3", "cpu"),
+    ],
+)
+def test_texts_in_a_batch_give_what_they_give_alone(name, device):
+    folder = os.path.relpath(write_folder("m", *seeded(name)), MODELS)
+    run(folder, f"host.devices={device}", program=BUILD / "tests/.libs/batches")
+
+
+@pytest.mark.parametrize("name", CONVERTED)
+def test_lines_share_a_prefix_and_give_what_they_give_alone(name):
+    folder = write_folder("m", *seeded(name))
+    prompts = [PROMPT * 2 + [i] * (1 + 3 * i) for i in range(5)]
+    Path("lines.jsonl").write_text("".join(json.dumps({"ids": ids}) + "\n" for ids in prompts))
+    options = ["--precision", "f32", "--temp", 0, "-n", 4, "-c", 256]
+    printed = run("run", folder, "--batch", "lines.jsonl", "--parallel", 3, "-b", 16, *options)
+
+    results = [json.loads(line) for line in printed.stdout.splitlines()]
+    assert results[-1]["cached_tokens"] > 0
+    for i in (1, 4):
+        alone = run_json("run", folder, "--ids", ",".join(map(str, prompts[i])), *options)
+        assert results[i]["ids"] == alone["ids"]
 
 
 def read_f32_tensors(path):
