@@ -11,7 +11,10 @@ host_libreference_la_SOURCES = \
 	host/check/reference/rows.c \
 	host/check/reference/run.c \
 	host/check/reference/state_space.c \
-	host/check/reference/types.c
+	host/check/reference/types/basic.c \
+	host/check/reference/types/codebooks.c \
+	host/check/reference/types/extra.c \
+	host/check/reference/types/types.h
 host_libreference_la_LIBADD = -lm
 
 host_libcheck_la_SOURCES = \
@@ -21,6 +24,7 @@ host_libcheck_la_SOURCES = \
 	host/check/cases/drawing.c \
 	host/check/cases/drawing.h \
 	host/check/cases/elementwise.c \
+	host/check/cases/extra_types.c \
 	host/check/cases/families.c \
 	host/check/cases/filling.c \
 	host/check/cases/images.c \

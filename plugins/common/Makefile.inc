@@ -3,6 +3,9 @@ shared_kernel_sources = \
 	plugins/common/kernels/arguments.h \
 	plugins/common/kernels/formats.h \
 	plugins/common/kernels/codes.h \
+	plugins/common/kernels/extra_types/layouts.h \
+	plugins/common/kernels/extra_types/codebooks.h \
+	plugins/common/kernels/extra_types/codes.h \
 	plugins/common/kernels/values.h \
 	plugins/common/kernels/groups.h \
 	plugins/common/kernels/operands.h \

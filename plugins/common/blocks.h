@@ -38,6 +38,9 @@ DEVICE void store_word(place at, uint bits) {
 }
 
 #include "plugins/common/kernels/codes.h"
+#include "plugins/common/kernels/extra_types/codebooks.h"
+
+#include "plugins/common/kernels/extra_types/codes.h"
 
 #include "plugins/common/kernels/values.h"
 

@@ -16,6 +16,8 @@ typedef unsigned int uint;
 #define INT4(field) int field[4]
 #define UINT4(field) uint field[4]
 
+#define WITH_EXTRA_TYPES 1
+#define CONSTANT_HALVES static const uint16_t
 #define DEVICE static inline __attribute__((always_inline))
 #define INT(x) ((int)(x))
 #define UINT(x) ((uint)(x))
@@ -30,5 +32,7 @@ typedef unsigned int uint;
 // NOLINTEND(bugprone-macro-parentheses)
 
 #include "plugins/common/kernels/formats.h"
+
+#include "plugins/common/kernels/extra_types/layouts.h"
 
 #endif

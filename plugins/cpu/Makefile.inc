@@ -50,9 +50,12 @@ cpu_kernel_sources = \
 	plugins/cpu/kernels/products/decode.h \
 	plugins/cpu/kernels/products/dots.h \
 	plugins/cpu/kernels/products/floats.c \
+	plugins/cpu/kernels/products/fp8.c \
+	plugins/cpu/kernels/products/groups.h \
 	plugins/cpu/kernels/products/interleave.h \
 	plugins/cpu/kernels/products/pack.c \
 	plugins/cpu/kernels/products/round.c \
+	plugins/cpu/kernels/products/staged.c \
 	plugins/cpu/kernels/products/tile.h \
 	plugins/cpu/kernels/rows.c \
 	plugins/cpu/kernels/simd/avx2.h \

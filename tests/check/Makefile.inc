@@ -11,3 +11,8 @@ tests_verify_LDADD = host/libcheck.la $(test_libs)
 EXTRA_PROGRAMS += tests/time_ops
 tests_time_ops_SOURCES = tests/bench/time_ops.c
 tests_time_ops_LDADD = lib/libbackplane.la support/libsupport.la
+
+check_PROGRAMS += tests/types
+tests_types_SOURCES = tests/check/test_types.c
+tests_types_CPPFLAGS = $(test_cppflags)
+tests_types_LDADD = host/libreference.la $(test_libs) $(JANSSON_LIBS)

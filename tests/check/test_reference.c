@@ -137,9 +137,10 @@ TEST(every_op_and_type_matches_its_fixtures) {
     for (uint32_t number = 0; number < NUMBERS; number++) {
         if (bp_op_name(number) && !has_op[number])
             fail_msg("%s has no fixture", bp_op_name(number));
-        if (bp_block_values(number) && !has_type[number])
-            fail_msg("%s has no fixture", bp_type_name(number));
     }
+    for (uint32_t i = 0; reference_weight_type_at(i); i++)
+        if (!has_type[reference_weight_type_at(i)->type])
+            fail_msg("%s has no fixture", bp_type_name(reference_weight_type_at(i)->type));
     bp_session_destroy(session);
     json_decref(fixtures);
 }

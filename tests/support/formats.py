@@ -7,6 +7,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Type number, values in a block, and bytes in a block.
+EXTRA_TYPES = {
+    "iq1_s": (19, 256, 50),
+    "iq1_m": (29, 256, 56),
+    "iq2_xxs": (16, 256, 66),
+    "iq2_xs": (17, 256, 74),
+    "iq2_s": (22, 256, 82),
+    "iq3_xxs": (18, 256, 98),
+    "iq3_s": (21, 256, 110),
+    "tq1_0": (34, 256, 54),
+    "tq2_0": (35, 256, 66),
+    "q1_0": (41, 128, 18),
+    "q2_0": (42, 64, 18),
+    "nvfp4": (40, 64, 36),
+    "nvfp4_64": (516, 64, 40),
+    "int4_32": (512, 32, 20),
+    "int4_128": (513, 128, 68),
+    "int8_64": (514, 64, 68),
+    "fp8_64": (515, 64, 68),
+}
 TYPES = {
     "f32": (0, 1, 4),
     "f16": (1, 1, 2),
@@ -21,10 +40,12 @@ TYPES = {
     "q5_0": (6, 32, 22),
     "q5_1": (7, 32, 24),
     "q3_k": (11, 256, 110),
-    "iq2_xs": (17, 256, 74),
     "iq4_nl": (20, 32, 18),
     "iq4_xs": (23, 256, 136),
     "mxfp4": (39, 32, 17),
+    **EXTRA_TYPES,
+    "f8_e4m3": (43, 1, 1),
+    "q8_k": (15, 256, 292),  # GGUF has it, but no model does
 }
 # The deviation of random codes, where the scale lies, and the ratio of a second that centres them.
 BLOCKS = {
@@ -41,6 +62,8 @@ BLOCKS = {
     "iq4_nl": (68, 0, None),
     "iq4_xs": (1250, 0, None),
     "mxfp4": (2.9, 0, None),
+    "iq2_xxs": (52, 0, None),
+    "iq3_s": (150, 0, None),
 }
 
 
@@ -54,6 +77,24 @@ def floats(kind, values):
     if kind == "bf16":
         return b"".join(struct.pack("<f", value)[2:] for value in values)
     return struct.pack(f"<{len(values)}{'f' if kind == 'f32' else 'e'}", *values)
+
+
+def seeded_bytes(count):
+    """As tests/check/test_types.c makes them."""
+    state, data = 1, bytearray()
+    for _ in range(count):
+        state = (state * 1664525 + 1013904223) % 2**32
+        data.append(state >> 24)
+    return bytes(data)
+
+
+def digest(values):
+    """Of their bits as f32. What random scales make absurd counts as zero."""
+    total = 0
+    for value in values:
+        (bits,) = struct.unpack("I", struct.pack("f", value if 1e-30 < abs(value) < 1e30 else 0))
+        total = ((total ^ total >> 15) * 1000003 + bits) % 2**32
+    return total
 
 
 def random_tensor(rng, kind, shape, spread, centre=0.0):

@@ -20,6 +20,38 @@ static void make_codes_extreme(check_case *c, uint8_t *block, uint32_t bytes) {
             memset(block + i, repeated, MIN(bytes - i, 16));
 }
 
+static void write_f16_scale(check_case *c, const block_scale *facts, double scale, uint8_t *field) {
+    if (facts->centring != 0) {
+        double minimum = scale * facts->centring;
+        reference_encode(BP_TYPE_F16, &minimum, 1, field + 2);
+    } else if (one_in(c, 2)) {
+        scale = -scale;
+    }
+    reference_encode(BP_TYPE_F16, &scale, 1, field);
+}
+
+/* The lowest byte stays random, as some types keep their zero point there. */
+static void write_f32_scale(double scale, uint8_t *field) {
+    uint8_t lowest = field[0];
+    reference_encode(BP_TYPE_F32, &scale, 1, field);
+    field[0] = lowest;
+}
+
+static void write_scale_nibbles(double scale, uint8_t *words) {
+    uint8_t half[2];
+    reference_encode(BP_TYPE_F16, &scale, 1, half);
+    for (int i = 0; i < 4; i++)
+        words[2 * i + 1] = (uint8_t)(words[2 * i + 1] % 16 + (half[i / 2] >> i % 2 * 4) % 16 * 16);
+}
+
+/* Only their exponents are chosen. Small ones are subnormal. */
+static void write_fp8_scales(check_case *c, double scale, uint8_t *scales) {
+    for (int i = 0; i < 4; i++) {
+        int64_t exponent = 6 + lround(log2(scale)) + pick(c, -1, 1);
+        scales[i] = (uint8_t)(scales[i] % 8 + 8 * MAX(exponent, 0));
+    }
+}
+
 /* Random bytes reach every code and sub-scale. Only the block's own scale is chosen, to give the
  * weights a sane size. */
 static void fill_block(check_case *c, uint32_t type, filling fill, uint8_t *block) {
@@ -30,18 +62,13 @@ static void fill_block(check_case *c, uint32_t type, filling fill, uint8_t *bloc
     const block_scale *facts = &reference_find_type(type)->scale;
     uint8_t *field = block + facts->position;
     double scale = fill.high / facts->reach * uniform(c, 0.5, 1.5);
-    if (facts->is_exponent) {
-        *field = (uint8_t)(127 + lround(log2(scale)));
-        return;
+    switch (facts->form) {
+    case SCALE_F16: write_f16_scale(c, facts, scale, field); break;
+    case SCALE_F32: write_f32_scale(scale, field); break;
+    case SCALE_EXPONENT: *field = (uint8_t)(127 + lround(log2(scale))); break;
+    case SCALE_NIBBLES: write_scale_nibbles(scale, field); break;
+    case SCALE_FP8S: write_fp8_scales(c, scale, field); break;
     }
-
-    if (facts->centring != 0) {
-        double minimum = scale * facts->centring;
-        reference_encode(BP_TYPE_F16, &minimum, 1, field + 2);
-    } else if (one_in(c, 2)) {
-        scale = -scale;
-    }
-    reference_encode(BP_TYPE_F16, &scale, 1, field);
 }
 
 /* A random start, and a step that shares no factor with the range, visit each number once. */

@@ -40,7 +40,13 @@ typedef struct {
     double reach;    /* about the largest weight, over the scale */
     int position;    /* in bytes */
     double centring; /* if an f16 minimum follows, the multiple of the scale that centres weights */
-    bool is_exponent; /* it is one byte, a power of two biased by 127, and not an f16 */
+    enum {
+        SCALE_F16,
+        SCALE_F32,
+        SCALE_EXPONENT, /* one byte: a power of two, biased by 127 */
+        SCALE_NIBBLES,  /* an f16, cut into the top nibbles of four 16-bit words */
+        SCALE_FP8S      /* four bytes, each a float that scales a quarter of the block */
+    } form;
 } block_scale;
 
 /* Each function converts one block. */
@@ -53,8 +59,10 @@ typedef struct {
 
 /* Null if the reference lacks it. */
 const reference_type *reference_find_type(uint32_t type);
-/* The types that a weight may have, by index; null past the last. */
+/* The types that a weight may have, by index; null past the last. The first lists floats and the
+ * basic block types, and the second those that came with version 1.1 of the ABI. */
 const reference_type *reference_weight_type_at(uint32_t index);
+const reference_type *reference_extra_type_at(uint32_t index);
 
 /* Convert `count` values, from or to contiguous bytes. The type must have that function. */
 void reference_decode(uint32_t type, const void *bytes, int64_t count, double *values);

@@ -21,24 +21,34 @@ static const type_row types[] = {
     [BP_TYPE_IQ4_NL] = {.name = "iq4_nl"},
     [BP_TYPE_IQ4_XS] = {.name = "iq4_xs"},
     [BP_TYPE_MXFP4] = {.name = "mxfp4"},
+
     /* A new type sets .abi_minor, so that older plugins are never offered it. */
+    [BP_TYPE_IQ1_S] = {.name = "iq1_s", .abi_minor = 1},
+    [BP_TYPE_IQ1_M] = {.name = "iq1_m", .abi_minor = 1},
+    [BP_TYPE_IQ2_XXS] = {.name = "iq2_xxs", .abi_minor = 1},
+    [BP_TYPE_IQ2_XS] = {.name = "iq2_xs", .abi_minor = 1},
+    [BP_TYPE_IQ2_S] = {.name = "iq2_s", .abi_minor = 1},
+    [BP_TYPE_IQ3_XXS] = {.name = "iq3_xxs", .abi_minor = 1},
+    [BP_TYPE_IQ3_S] = {.name = "iq3_s", .abi_minor = 1},
+    [BP_TYPE_TQ1_0] = {.name = "tq1_0", .abi_minor = 1},
+    [BP_TYPE_TQ2_0] = {.name = "tq2_0", .abi_minor = 1},
+    [BP_TYPE_Q1_0] = {.name = "q1_0", .abi_minor = 1},
+    [BP_TYPE_Q2_0] = {.name = "q2_0", .abi_minor = 1},
+    [BP_TYPE_NVFP4] = {.name = "nvfp4", .abi_minor = 1},
+    [BP_TYPE_NVFP4_64] = {.name = "nvfp4_64", .abi_minor = 1},
+    [BP_TYPE_INT4_32] = {.name = "int4_32", .abi_minor = 1},
+    [BP_TYPE_INT4_128] = {.name = "int4_128", .abi_minor = 1},
+    [BP_TYPE_INT8_64] = {.name = "int8_64", .abi_minor = 1},
+    [BP_TYPE_FP8_64] = {.name = "fp8_64", .abi_minor = 1},
 
     /* GGUF's other types can't be computed with. They are here so that a refusal can name them. */
     [9] = {.name = "q8_1"},
     [15] = {.name = "q8_k"},
-    [16] = {.name = "iq2_xxs"},
-    [17] = {.name = "iq2_xs"},
-    [18] = {.name = "iq3_xxs"},
-    [19] = {.name = "iq1_s"},
-    [21] = {.name = "iq3_s"},
-    [22] = {.name = "iq2_s"},
     [24] = {.name = "i8"},
     [25] = {.name = "i16"},
     [27] = {.name = "i64"},
     [28] = {.name = "f64"},
-    [29] = {.name = "iq1_m"},
-    [34] = {.name = "tq1_0"},
-    [35] = {.name = "tq2_0"},
+    [43] = {.name = "f8_e4m3"},
 };
 
 static const type_row vendor_type = {.abi_minor = 1};

@@ -1,4 +1,4 @@
-/* What the bits of each block type mean; nothing here touches memory. Scales are decoded with
+/* What the bits of each basic type mean; nothing here touches memory. Scales are decoded with
  * selects, because some drivers can't compile the branches. */
 
 /* The CPU plugin defines these as vectors, with a row in each lane. */
@@ -12,7 +12,8 @@
 #define move_bits(bits, from, to) ((bits) >> (from) << (to))
 #endif
 
-/* A block's tail and its scale quad. Whatever a type lacks is unused. */
+/* A block's tail and its scale quad. An extra type has one group's side words in place of the
+ * second. Whatever a type lacks is unused. */
 STRUCT(block_header) {
     code_word tail[4];
     code_word scales[4];

@@ -43,7 +43,7 @@ DEVICE block_place locate_block(uint type, place row, bool is_split, int columns
     extent payload = start + EXTENT(payload_position(type));
     extent tail = start + EXTENT(tail_position(type));
     if (is_split) {
-        extent payloads = EXTENT(columns >> 5 >> log2_groups(type)) * EXTENT(payload_bytes(type));
+        extent payloads = EXTENT(split_tails_position(type, columns >> 5 >> log2_groups(type)));
         payload = EXTENT(block) * EXTENT(payload_bytes(type));
         tail = payloads + EXTENT(block) * EXTENT(tail_bytes(type));
     }
@@ -74,11 +74,15 @@ STRUCT(coded_four) {
 };
 
 DEVICE float decode_one(uint type, coded_four four, int index) {
+#ifdef WITH_EXTRA_TYPES
+    if (has_float_codes(type))
+        return four.scale * fp8_real(four.codes, index);
+#endif
     return four.scale * FLOAT(signed_byte(four.codes, index) - code_zero(type)) - four.minimum;
 }
 
 /* The four that hold `column`. */
-DEVICE coded_four load_coded(uint type, place row, bool is_split, int columns, int column) {
+DEVICE coded_four load_basic_coded(uint type, place row, bool is_split, int columns, int column) {
     int group = column >> 5 & ((1 << log2_groups(type)) - 1);
     int i = column >> 2 & 7;
     block_place block =
@@ -101,6 +105,35 @@ DEVICE coded_four load_coded(uint type, place row, bool is_split, int columns, i
     four.scale = scale_of(type, header, scale_unit(type, header), group, i >> 2);
     four.minimum = has_minimum(type) ? minimum_of(type, header, group, i >> 2) : 0.0F;
     return four;
+}
+
+#ifdef WITH_EXTRA_TYPES
+DEVICE coded_four load_extra_coded(uint type, place row, bool is_split, int columns, int column) {
+    int group = column >> 5 & ((1 << log2_groups(type)) - 1);
+    int i = column >> 2 & 7;
+    block_place block =
+        locate_block(type, row, is_split, columns, column >> 5 >> log2_groups(type));
+
+    block_header header = load_tail(type, block.tail);
+    UNROLLED (side, MOST_SIDE_WORDS)
+        if (side < side_words(type))
+            header.scales[side] =
+                load_loose(type, after(block.payload, side_position(type, group, side)), 4);
+
+    int low_at = code_position(type, group, code_word_of(type, i));
+    uint low = load_loose(type, after(block.payload, low_at), 4);
+
+    coded_four four;
+    four.codes = extra_codes(type, header, group, i, low, entry_of(type, header, group, i, low));
+    four.scale = extra_scale(type, header, extra_unit(type, header), group, i >> 2);
+    four.minimum = has_minimum(type) ? extra_minimum(header) : 0.0F;
+    return four;
+}
+#endif
+
+DEVICE coded_four load_coded(uint type, place row, bool is_split, int columns, int column) {
+    return BY_TYPE_SET(load_basic_coded(type, row, is_split, columns, column),
+                       load_extra_coded(type, row, is_split, columns, column));
 }
 
 /* The low 16 bits, as f16 or bf16. */

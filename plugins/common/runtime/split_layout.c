@@ -3,6 +3,12 @@
 #include "partition.h"
 #include "plugins/common/host_dialect.h"
 
+int64_t split_row_bytes(const bp_tensor *weight) {
+    const uint32_t type = weight->type;
+    const int64_t blocks = weight->shape[3] / bp_block_values(type);
+    return ROUND_UP(blocks * payload_bytes(type), 16) + ROUND_UP(blocks * tail_bytes(type), 16);
+}
+
 static bool gains_from_splitting(const bp_tensor *weight) {
     return is_implemented_type(weight->type) && tail_bytes(weight->type) &&
            (uint64_t)split_row_bytes(weight) <= MOST_SPLIT_ROW_BYTES;
@@ -31,25 +37,29 @@ static void choose_packing(bp_device *device, const bp_partition *graph, bp_pack
 
 const bp_packing_extension split_packing = {choose_packing};
 
+/* Copies one part of each block, and pads them. Returns their end. */
+static char *gather_parts(const char *first, int64_t blocks, int64_t step, int64_t bytes,
+                          char *to) {
+    for (const char *part = first; part < first + blocks * step; part += step) {
+        int64_t at = 0;
+        for (; at + 16 <= bytes; at += 16, to += 16)
+            memcpy(to, part + at, 16);
+        for (; at < bytes; at++)
+            *to++ = part[at];
+    }
+
+    const int64_t padding = ROUND_UP(blocks * bytes, 16) - blocks * bytes;
+    memset(to, 0, (size_t)padding);
+    return to + padding;
+}
+
 void split_rows(const bp_tensor *weight, const char *from, uint64_t rows, char *to) {
     const uint32_t type = weight->type;
-    const int64_t size = block_bytes(type);
-    const int64_t payload = payload_bytes(type);
-    const int64_t tail = tail_bytes(type);
-    const int64_t row_bytes = bp_row_bytes(type, weight->shape[3]);
-    const int64_t padding = split_row_bytes(weight) - row_bytes;
+    const int64_t size = block_bytes(type), blocks = weight->shape[3] / bp_block_values(type);
 
     /* The target is written strictly in order, as it may be write-combined memory. */
-    for (const char *row = from; row < from + rows * (uint64_t)row_bytes; row += row_bytes) {
-        for (const char *part = row + payload_position(type); part < row + row_bytes; part += size)
-            for (int64_t at = 0; at < payload; at += 16, to += 16)
-                memcpy(to, part + at, 16);
-
-        for (const char *part = row + tail_position(type); part < row + row_bytes; part += size)
-            for (int64_t at = 0; at < tail; at++)
-                *to++ = part[at];
-
-        memset(to, 0, (size_t)padding);
-        to += padding;
+    for (uint64_t row = 0; row < rows; row++, from += blocks * size) {
+        to = gather_parts(from + payload_position(type), blocks, size, payload_bytes(type), to);
+        to = gather_parts(from + tail_position(type), blocks, size, tail_bytes(type), to);
     }
 }

@@ -1,5 +1,5 @@
-/* The packed layout of the GPU plugins, which kernels/formats.h describes. Rows are padded to 16
- * bytes. */
+/* The packed layout of the GPU plugins, which kernels/formats.h describes. A row's payloads
+ * and its tails are each padded to 16 bytes. */
 #ifndef COMMON_SPLIT_LAYOUT_H
 #define COMMON_SPLIT_LAYOUT_H
 
@@ -9,9 +9,7 @@
 /* A row must fit in a piece of the staging ring. */
 #define MOST_SPLIT_ROW_BYTES (1 * MIB)
 
-static inline int64_t split_row_bytes(const bp_tensor *weight) {
-    return ROUND_UP(bp_row_bytes(weight->type, weight->shape[3]), 16);
-}
+int64_t split_row_bytes(const bp_tensor *weight);
 
 extern const bp_packing_extension split_packing;
 void split_rows(const bp_tensor *weight, const char *from, uint64_t rows, char *to);

@@ -16,9 +16,11 @@ INLINE vfloat silu_of(vfloat x) {
     return x / (1 + exp_of(-x));
 }
 
-/* products/. Each of the first two gives zeros for the other's types. */
+/* products/. Each of the first three gives zeros for the others' types. */
 weight_kernels LEVEL(for_blocks)(uint32_t type);
+weight_kernels LEVEL(for_extra_types)(uint32_t type);
 weight_kernels LEVEL(for_floats)(uint32_t type);
+product_kernel LEVEL(product_fp8);
 panel_packer LEVEL(pack_panel);
 void LEVEL(round_activations)(const block_extras *extras, const float *x, int64_t count,
                               activation_block *blocks);

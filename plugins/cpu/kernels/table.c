@@ -2,6 +2,8 @@
 #include "level.h"
 
 static weight_kernels for_weights(uint32_t type) {
+    if (is_extra_type(type))
+        return LEVEL(for_extra_types)(type);
     if (has_blocks(type))
         return LEVEL(for_blocks)(type);
     return LEVEL(for_floats)(type);

@@ -37,7 +37,7 @@ TEST(bad_tensors_and_views_are_refused) {
     assert_refused(floats(1, 0, 3), "empty or too large");
     assert_refused(floats(INT32_MAX, INT32_MAX, INT32_MAX), "empty or too large");
     assert_refused(bp_graph_input(g, BP_TYPE_Q4_K, bp_shape1(100)), "multiple of 256");
-    assert_refused(bp_graph_input(g, 17, bp_shape1(256)), "iq2_xs isn't supported");
+    assert_refused(bp_graph_input(g, 15, bp_shape1(256)), "q8_k isn't supported");
     assert_refused(bp_graph_use(g, 12345), "isn't in this session");
     assert_refused(bp_unary(g, BP_OP_TANH, 99), "isn't in this graph");
     assert_refused(bp_slice(g, floats(1, 2, 3), 3, 2, 2), "cannot take");

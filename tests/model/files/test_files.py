@@ -159,8 +159,8 @@ DAMAGED = {
         "[128, 64], but the model's settings call for [96, 64]",
     ),
     "type": (
-        gguf_bytes(KEYS, {**TENSORS, "output.weight": Tensor("iq2_xs", (1, 256), bytes(74))}),
-        "the type iq2_xs",
+        gguf_bytes(KEYS, {**TENSORS, "output.weight": Tensor("q8_k", (1, 256), bytes(292))}),
+        "the type q8_k",
     ),
     "nan": (
         gguf_bytes(
@@ -184,7 +184,7 @@ def test_a_damaged_gguf_gets_its_cause(kind):
 def test_what_cannot_run_can_still_be_inspected():
     result = run_json("inspect", saved(DAMAGED["type"][0]))
     assert result["metadata"]["llama.block_count"] == "2"
-    assert {"name": "output.weight", "type": "iq2_xs", "shape": [256], "bytes": 0} in result[
+    assert {"name": "output.weight", "type": "q8_k", "shape": [256], "bytes": 0} in result[
         "tensors"
     ]
     assert "rwkv in gguf" in run("inspect", saved(DAMAGED["architecture"][0])).stdout

@@ -174,7 +174,7 @@ def test_text_needs_only_the_start_of_a_gguf_file(hub):
 
 @pytest.mark.parametrize(
     ("keys", "kind", "cause"),
-    [({"general.architecture": "novel"}, "f16", "novel"), ({}, "iq2_xs", "iq2_xs")],
+    [({"general.architecture": "novel"}, "f16", "novel"), ({}, "q8_k", "q8_k")],
 )
 def test_an_unfit_gguf_file_is_refused_by_its_start(hub, keys, kind, cause):
     hub.files = {"m.gguf": long_gguf(keys, kind)}

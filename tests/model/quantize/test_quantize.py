@@ -127,14 +127,14 @@ def test_a_failure_leaves_an_existing_file_and_nothing_else(deep):
     Path("out").mkdir()
     Path("out/o.gguf").write_text("old")
     Path("odd.gguf").write_bytes(
-        gguf_bytes({}, {"a.weight": Tensor("iq2_xs", (2, 256), bytes(148))})
+        gguf_bytes({}, {"a.weight": Tensor("q8_k", (2, 256), bytes(584))})
     )
     for arguments, cause in {
         (deep, "q4_0", "--tensor-type", "atn_q=q8_0"): "'atn_q' matches no matrix",
         (deep, "q4_0", "--tensor-type", "(=q8_0"): "isn't a regular expression",
         (deep, "q4_0", "--tensor-type", "attn_q"): "REGEX=TYPE",
         (deep, "q4_0", "--tensor-type", "attn_q=iq2_xs"): "'iq2_xs'",
-        ("odd.gguf", "q4_0"): "the type iq2_xs",
+        ("odd.gguf", "q4_0"): "the type q8_k",
     }.items():
         assert cause in error_of("quantize", arguments[0], "out/o.gguf", *arguments[1:])
     assert "'q1'" in error_of("quantize", deep, "out/o.gguf", "q1", status=2)

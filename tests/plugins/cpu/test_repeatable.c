@@ -144,7 +144,7 @@ static void assert_packing_changes_nothing(const char *level, uint32_t type, int
 
 TEST(packed_and_mapped_weights_give_the_same_bits) {
     for (size_t level = 0; level < COUNT_OF(levels); level++) {
-        for (uint32_t type = 0; type < 256; type++) {
+        for (uint32_t type = 0; type < BP_VENDOR_BASE; type++) {
             if (bp_block_values(type) > 1)
                 assert_packing_changes_nothing(levels[level], type, 512, 145);
         }

@@ -12,6 +12,7 @@
 #define half_real(bits) low_f16(bits)
 #define bits_real(bits) ((vfloat)(bits))
 #define HAS_TABLE_LOOKUP 1
+#define WITH_VECTOR_WORDS 1
 
 /* One shift, where the compiler knows which way. */
 INLINE vuint move_bits(vuint bits, int from, int to) {
@@ -54,7 +55,7 @@ INLINE block_header header_of(uint32_t type, const char *block) {
     UNROLLED (i, 4) {
         header.tail[i] = tail_word(type, block, i);
         header.scales[i] = (vuint){0};
-        if (has_scale_quad(type))
+        if (!is_extra_type(type) && has_scale_quad(type))
             header.scales[i] = word_at(type, block, scale_quad_position(type) + 4 * i);
     }
     return header;

@@ -42,18 +42,19 @@ INLINE int32_t zero_point(uint32_t type) {
 
 /* A sum that starts from the bits of ROUNDING_MAGIC ends as a float, and the multiply-add that
  * scales it takes the magic off again. That saves a conversion, and is exact, as no scale has more
- * than 19 bits. A scale that is a byte of exponent could overflow. */
+ * than 19 bits. A scale that is a byte of exponent could overflow, and an f32 has too many. */
 INLINE bool has_float_dots(uint32_t type) {
-    return FLOAT_DOTS && lone_bytes(type) != 1;
+    return FLOAT_DOTS && lone_bytes(type) != 1 && !has_f32_unit(type);
 }
 
 INLINE int32_t dot_start(uint32_t type) {
     return has_float_dots(type) ? ROUNDING_MAGIC_BITS : 0;
 }
 
-/* Where signed bytes can't be multiplied directly, two products of 16 bits take fewer steps. */
+/* Where signed bytes can't be multiplied directly, two products of 16 bits take fewer steps. The
+ * extra types are unpacked even for one token, which wouldn't repay widening them. */
 INLINE bool unpacks_wide(uint32_t type) {
-    return NARROW_SUMS && multiplies_signed(type);
+    return NARROW_SUMS && multiplies_signed(type) && !is_extra_type(type);
 }
 
 /* Bytes 0 and 2 of each word, or else 1 and 3, as 16 bits each. */

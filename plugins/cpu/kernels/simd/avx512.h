@@ -24,6 +24,27 @@ INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint
     return (vuint)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(table), (__m512i)indices);
 }
 
+/* A permutation picks among 64 entries, and each further bit of the indices between two results.
+ * That is quicker than gathering. */
+INLINE vuint look_up_halves(const uint16_t *table, int64_t size, vuint indices) {
+    const __m512i *vectors = (const void *)table;
+    __m512i found[32];
+    UNROLLED (i, size / 128) {
+        UNROLLED (second, 2) {
+            const __m512i *pair = vectors + 4 * i + 2 * second;
+            found[2 * i + second] = _mm512_permutex2var_epi16(
+                _mm512_loadu_si512(pair), (__m512i)indices, _mm512_loadu_si512(pair + 1));
+        }
+    }
+
+    UNROLLED (level, __builtin_ctzll((uint64_t)size / 64)) {
+        __mmask32 is_set = _mm512_movepi16_mask((__m512i)(indices << (9 - level)));
+        UNROLLED (i, size / 128 >> level)
+            found[i] = _mm512_mask_blend_epi16(is_set, found[2 * i], found[2 * i + 1]);
+    }
+    return (vuint)found[0];
+}
+
 INLINE vfloat fma_of(vfloat a, vfloat b, vfloat c) {
     return _mm512_fmadd_ps(a, b, c);
 }

@@ -12,6 +12,8 @@
  *   sum_lanes, max_lanes, sum_int_lanes, max_int_lanes: across lanes
  *   load_f16, store_f16, low_f16 (the low half of each lane), store_bytes (the low byte of each)
  *   look_up_bytes   each byte, from 0 to 15, picks one of the 16 bytes of four words
+ *   look_up_halves  each half of a lane picks an entry of a table, whose size is a power of two
+ *                   from 128 to 2048, and which has a spare entry after it
  *   dot4            adds to each lane the products of its four weight bytes and four signed
  *                   activations. Signed weights count as if Q8_ZERO_POINT were added to each.
  *
@@ -47,6 +49,16 @@
 /* Adding this leaves a small float's nearest integer in the low bits. */
 #define ROUNDING_MAGIC 0x1.8p23F
 #define ROUNDING_MAGIC_BITS 0x4b400000
+
+#if LANES == 4
+INLINE vuint look_up_halves(const uint16_t *table, int64_t size, vuint indices) {
+    (void)size;
+    vushort entries = (vushort)indices;
+    UNROLLED (i, 2 * LANES)
+        entries[i] = table[entries[i]];
+    return (vuint)entries;
+}
+#endif
 
 /* A quad is four lanes. load_quads fills a vector with 16 bytes from every `step`, and
  * transpose_quads transposes the 4 x 4 squares that the quads of four vectors make. */

@@ -33,9 +33,9 @@ static void choose_kernel(const lowering *state, product *job) {
     job->form = X_AS_GIVEN;
     job->x_row_bytes = columns * (int64_t)sizeof(float);
 
-    if (has_blocks(weight->type) && may_round) {
+    if (has_integer_codes(weight->type) && may_round) {
         use_rounded_activations(job, offered, columns, bp_tensor_rows(output_tensor(state)));
-    } else if (has_blocks(weight->type)) {
+    } else if (has_integer_codes(weight->type)) {
         job->kernel = kernels->for_weights(BP_TYPE_F32).multiply;
         job->expands = true;
     } else if (weight->type == BP_TYPE_BF16 && may_round && kernels->product_bf16 &&

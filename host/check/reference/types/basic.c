@@ -1,14 +1,7 @@
-/* The reference's own reading and writing of each type, by arithmetic rather than by bit tricks.
- * A row of `weight_types` gives a type its reference, and its cases in `check`.
- * docs/weight-types.md has the layouts. */
+/* Floats, indices, and the block types that most GGUF files hold. */
 #include <math.h>
 
-#include "reference.h"
-
-/* `count` bits of a byte, from bit `first` up. */
-static int bits_of(int byte, int first, int count) {
-    return byte >> first & ((1 << count) - 1);
-}
+#include "types.h"
 
 /* Floats and indices ------------------------------------------------------------------------- */
 
@@ -50,7 +43,7 @@ static void write_16_bits(double value, int fraction_bits, uint8_t *bytes) {
     bytes[1] = (uint8_t)(bits >> 8 | (signbit(value) ? 0x80 : 0));
 }
 
-static double f16_at(const uint8_t *bytes) {
+double f16_at(const uint8_t *bytes) {
     return read_16_bits(bytes, F16_FRACTION);
 }
 
@@ -96,11 +89,6 @@ static void encode_i32(const double *value, uint8_t *bytes) {
 
 /* Blocks of 32 ------------------------------------------------------------------------------- */
 
-/* Of 32 in 16 bytes: the low nibbles come first, and then the high ones. */
-static int nibble(const uint8_t *bytes, int i) {
-    return bits_of(bytes[i % 16], i / 16 * 4, 4);
-}
-
 /* Four bytes hold the top bit of each code, and the nibbles follow. */
 static int five_bits(const uint8_t *bytes, int i) {
     return nibble(bytes + 4, i) + 16 * bits_of(bytes[i / 8], i % 8, 1);
@@ -145,16 +133,9 @@ static void decode_iq4_nl(const uint8_t *block, double *values) {
         values[i] = scale * iq4_levels[nibble(block + 2, i)];
 }
 
-/* Each code is a float: a sign, two bits of exponent and one of fraction. */
 static void decode_mxfp4(const uint8_t *block, double *values) {
-    for (int i = 0; i < 32; i++) {
-        int code = nibble(block + 1, i);
-        int exponent = bits_of(code, 1, 2), fraction = bits_of(code, 0, 1);
-        double size = fraction * 0.5;
-        if (exponent)
-            size = ldexp(1 + size, exponent - 1);
-        values[i] = ldexp(code >= 8 ? -size : size, block[0] - 127);
-    }
+    for (int i = 0; i < 32; i++)
+        values[i] = ldexp(fp4_value(nibble(block + 1, i)), block[0] - 127);
 }
 
 /* The encoders work in float, because the formats are defined by that arithmetic. */
@@ -197,11 +178,6 @@ static void encode_q4_0(const double *values, uint8_t *block) {
 }
 
 /* Blocks of 256 ------------------------------------------------------------------------------ */
-
-/* Of 256 in 64 bytes: each 32 bytes hold 128, from their lowest pair of bits up. */
-static int two_bits(const uint8_t *bytes, int i) {
-    return bits_of(bytes[i / 128 * 32 + i % 32], i % 128 / 32 * 2, 2);
-}
 
 /* Of 256 in 32 bytes. */
 static int one_bit(const uint8_t *bytes, int i) {
@@ -296,7 +272,7 @@ static const reference_type weight_types[] = {
     {BP_TYPE_Q3_K, decode_q3_k, .scale = {.reach = 76, .position = 108}},
     {BP_TYPE_IQ4_NL, decode_iq4_nl, .scale = {.reach = 120}},
     {BP_TYPE_IQ4_XS, decode_iq4_xs, .scale = {.reach = 2200}},
-    {BP_TYPE_MXFP4, decode_mxfp4, .scale = {.reach = 5, .is_exponent = true}},
+    {BP_TYPE_MXFP4, decode_mxfp4, .scale = {.reach = 5, .form = SCALE_EXPONENT}},
 };
 
 static const reference_type index_type = {BP_TYPE_I32, decode_i32, .encode = encode_i32};
@@ -309,6 +285,10 @@ const reference_type *reference_find_type(uint32_t type) {
     for (size_t i = 0; i < COUNT_OF(weight_types); i++)
         if (weight_types[i].type == type)
             return &weight_types[i];
+
+    for (uint32_t i = 0; reference_extra_type_at(i); i++)
+        if (reference_extra_type_at(i)->type == type)
+            return reference_extra_type_at(i);
 
     return type == index_type.type ? &index_type : NULL;
 }
