@@ -73,28 +73,6 @@ bp_status refuse_per_layer_config(const settings *from) {
     return BP_OK;
 }
 
-static bp_status refuse_quantized(const settings *from) {
-    static const char *const keys[] = {"quantization_config", "compression_config", "quantization"};
-
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        const json_t *config = find_setting(from, KEY(NULL, keys[i]));
-        if (!json_object_size(config))
-            continue;
-
-        /* Only MLX writes the last of these keys. */
-        const char *method = json_text_at(config, "quant_method");
-        if (strcmp(method, "mxfp4") == 0)
-            continue;
-        if (!*method && find_setting(from, KEY(NULL, "quantization")))
-            method = "MLX";
-        return FAIL(from->error, BP_UNSUPPORTED,
-                    "its weights are quantized with '%s' (%s), which isn't supported; get the "
-                    "original model, or a GGUF version",
-                    *method ? method : "another tool", keys[i]);
-    }
-    return BP_OK;
-}
-
 /* Transformers names a class with a task like LlamaForSequenceClassification. */
 static bool is_for_another_task(const char *class_name) {
     return strstr(class_name, "For") && !ends_with(class_name, "CausalLM") &&
@@ -102,7 +80,7 @@ static bool is_for_another_task(const char *class_name) {
 }
 
 bp_status refuse_unsupported_folder(const settings *from) {
-    TRY(refuse_quantized(from));
+    TRY(check_quantization(from->model, from->error));
 
     const json_t *classes = find_setting(from, KEY(NULL, "architectures"));
     const char *class_name = json_string_value(json_array_get(classes, 0));

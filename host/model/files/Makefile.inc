@@ -8,6 +8,11 @@ host_libmodel_la_SOURCES += \
 	host/model/files/json_file.c \
 	host/model/files/model.c \
 	host/model/files/non_models.c \
+	host/model/files/quantized/parts.c \
+	host/model/files/quantized/quantized.h \
+	host/model/files/quantized/reading.c \
+	host/model/files/quantized/schemes.c \
+	host/model/files/quantized/search.c \
 	host/model/files/readers.h \
 	host/model/files/safetensors.c \
 	host/model/files/weight.h \

@@ -59,6 +59,9 @@ bp_status add_file(bp_model *model, const char *path, bp_error *error) {
 
 bp_status read_exactly(const model_file *file, uint64_t offset, uint64_t bytes, void *target,
                        bp_error *error) {
+    if (file->assemblies)
+        return read_assembled(file->assemblies, offset, bytes, target, error);
+
     uint64_t done = 0;
     while (done < bytes) {
         ssize_t count =

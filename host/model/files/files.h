@@ -32,7 +32,24 @@ typedef struct {
     bool has_changed;          /* atomic */
 } file_watch;
 
+/* GGUF's number for bytes of FP8, which become blocks when a model opens. */
+#define GGUF_TYPE_FP8 43
+/* The types from here up are Backplane's own, and no GGUF file holds them. */
+#define FIRST_OWN_TYPE BP_TYPE_INT4_32
+/* Where a matrix's columns have been sorted, a tensor of i32 whose name adds this to the matrix's
+ * says which column of the input each one takes. */
+#define COLUMN_ORDER_SUFFIX ".column_order"
+
+/* The quantized matrices whose codes and scales a model keeps in separate tensors. They lie one
+ * after another in a pretend file, as blocks. See quantized/quantized.h. */
+typedef struct assembly assembly;
 typedef struct {
+    assembly *items;
+    size_t count, capacity;
+} assembly_list;
+
+typedef struct {
+    const assembly_list *assemblies; /* set only in the pretend file, which has no other field */
     char *path;
     int descriptor;
     uint64_t size;
@@ -93,7 +110,7 @@ struct bp_model {
     char *path;
     char architecture[64]; /* general.architecture, or a folder's model_type */
     json_t *config;        /* a folder's config.json; null for GGUF */
-    model_file *files;     /* those that hold tensors */
+    model_file *files;     /* those that hold tensors; the pretend file follows, uncounted */
     size_t file_count, file_capacity;
     model_key *keys;
     size_t key_count, key_capacity;
@@ -101,6 +118,7 @@ struct bp_model {
     size_t tensor_count, tensor_capacity;
     const model_tensor **by_name;
     file_holders *holders;
+    assembly_list assemblies;
 };
 
 /* Opening. BP_NOT_FOUND means that a file is missing, and BP_INVALID that one is damaged. */
@@ -114,6 +132,8 @@ bp_status open_gguf_header(const char *path, bp_model **model, bool *is_cut_shor
 bool parse_shard_name(const char *path, size_t *stem, unsigned *count);
 /* Fails, saying what it is, for an adapter, an image encoder or another runtime's folder. */
 bp_status refuse_non_model(const bp_model *model, bp_error *error);
+/* Fails, naming it, for a scheme in a folder's quantization_config that Backplane lacks. */
+bp_status check_quantization(const bp_model *model, bp_error *error);
 
 /* Files that change. */
 

@@ -165,13 +165,13 @@ static bp_status read_shape(gguf_reader *in, model_tensor *tensor, uint64_t *val
 static bp_status read_type(gguf_reader *in, model_tensor *tensor) {
     uint64_t type;
     TRY(read_integer(in, 4, &type));
-    tensor->type = (uint32_t)type;
+    tensor->type = type < FIRST_OWN_TYPE ? (uint32_t)type : TYPE_FOREIGN;
 
     const char *name = bp_type_name(tensor->type);
     if (name)
         format_into(tensor->type_name, sizeof tensor->type_name, "%s", name);
     else
-        format_into(tensor->type_name, sizeof tensor->type_name, "number %u", tensor->type);
+        format_into(tensor->type_name, sizeof tensor->type_name, "number %ju", (uintmax_t)type);
 
     int64_t block = bp_block_values(tensor->type);
     if (block && tensor->report.shape.dim[3] % block)
@@ -196,6 +196,8 @@ static bp_status read_tensor(gguf_reader *in) {
     TRY(read_shape(in, tensor, &value_count));
     TRY(read_type(in, tensor));
     tensor->report.bytes = (uint64_t)bp_row_bytes(tensor->type, (int64_t)value_count);
+    if (tensor->type == GGUF_TYPE_FP8)
+        tensor->report.bytes = value_count;
 
     TRY(read_integer(in, 8, &tensor->offset));
     if (tensor->offset >> 62)

@@ -82,6 +82,8 @@ static bool looks_unchanged(model_file *file) {
 }
 
 bp_status check_unchanged(model_file *file, bp_error *error) {
+    if (file->assemblies)
+        return BP_OK; /* reading it checks the real files */
     if (!__atomic_load_n(&file->watch.has_changed, __ATOMIC_RELAXED) && looks_unchanged(file))
         return BP_OK;
 

@@ -58,6 +58,7 @@ const model_key *find_key(const bp_model *model, const char *name) {
 }
 
 static bp_status index_tensors(bp_model *model, bp_error *error) {
+    free((void *)model->by_name);
     model->by_name = NEW_ARRAY(const model_tensor *, model->tensor_count);
     if (!model->by_name)
         return NO_MEMORY(error);
@@ -83,8 +84,9 @@ static void fill_reports(bp_model *model) {
         model_tensor *tensor = &model->tensors[i];
         const int64_t *dim = tensor->report.shape.dim;
         tensor->report.type_name = tensor->type_name;
-        model->report.parameters +=
-            (uint64_t)dim[0] * (uint64_t)dim[1] * (uint64_t)dim[2] * (uint64_t)dim[3];
+        if (!ends_with(tensor->report.name, COLUMN_ORDER_SUFFIX))
+            model->report.parameters +=
+                (uint64_t)dim[0] * (uint64_t)dim[1] * (uint64_t)dim[2] * (uint64_t)dim[3];
     }
 }
 
@@ -102,12 +104,20 @@ static bp_status start_model(const char *path, bp_model **model, bp_error *error
     return BP_OK;
 }
 
+static bp_status complete_lists(bp_model *model, bp_error *error) {
+    TRY(index_tensors(model, error));
+    TRY(assemble_tensors(model, error));
+    if (model->assemblies.count)
+        TRY(index_tensors(model, error));
+
+    fill_reports(model);
+    return BP_OK;
+}
+
 /* Completes a model whose reading ended in `status`, or else closes it. */
 static bp_status finish_model(bp_model **model, bp_status status, bp_error *error) {
-    if (status == BP_OK) {
-        fill_reports(*model);
-        status = index_tensors(*model, error);
-    }
+    if (status == BP_OK)
+        status = complete_lists(*model, error);
     if (status != BP_OK) {
         bp_model_close(*model);
         *model = NULL;
@@ -164,6 +174,7 @@ void bp_model_close(bp_model *model) {
         free((void *)model->tensors[i].report.name);
 
     json_decref(model->config);
+    free(model->assemblies.items);
     free(model->files);
     free(model->keys);
     free(model->tensors);

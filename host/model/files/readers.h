@@ -42,6 +42,13 @@ bp_status read_safetensors(bp_model *model, const char *path, bp_error *error);
 /* folder.c */
 bp_status open_folder(bp_model *model, bp_error *error);
 
+/* quantized/ */
+/* Replaces the codes and scales of each quantized matrix with one tensor. It needs the index of
+ * names, and leaves that out of date. */
+bp_status assemble_tensors(bp_model *model, bp_error *error);
+bp_status read_assembled(const assembly_list *list, uint64_t offset, uint64_t bytes, void *target,
+                         bp_error *error);
+
 /* non_models.c. Each fails, saying what it is, for something that people mistake for a model. */
 bp_status refuse_impostor(const model_file *file, bp_error *error);
 bp_status refuse_foreign_folder(const char *folder, bp_error *error);

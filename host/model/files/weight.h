@@ -57,6 +57,9 @@ struct weight {
 
 /* A tensor just as it is stored. The caller frees it. Null if memory ran out. */
 weight *weight_of_tensor(const bp_model *model, const model_tensor *tensor);
+/* The tensor that says how to reorder a matrix's input, or null if its columns are in their usual
+ * order. See COLUMN_ORDER_SUFFIX. */
+const model_tensor *find_column_order(const bp_model *model, const weight *matrix);
 uint64_t weight_bytes(const weight *whole);
 /* Null unless the file holds it in one run, just as it is wanted. See hold_files. */
 const uint8_t *mapped_weight(const weight *whole);

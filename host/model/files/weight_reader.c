@@ -7,6 +7,9 @@
 
 /* A transposed weight is read this many stored rows at a time, so that writes fill cache lines. */
 #define BAND 16
+#define PAIRED_HEADS 8
+/* Short runs are picked out of a window, as each read of a quantized tensor has much to prepare. */
+#define WINDOW_BYTES (2 * MIB)
 
 weight *weight_of_tensor(const bp_model *model, const model_tensor *tensor) {
     weight *whole = calloc(1, sizeof *whole + sizeof *whole->parts);
@@ -20,6 +23,19 @@ weight *weight_of_tensor(const bp_model *model, const model_tensor *tensor) {
     whole->part_count = 1;
     whole->parts[0] = (stored_part){&model->files[tensor->file], tensor->offset};
     return whole;
+}
+
+const model_tensor *find_column_order(const bp_model *model, const weight *matrix) {
+    if (matrix->part_count != 1 || !matrix->parts->file->assemblies)
+        return NULL;
+    if (matrix->changes.dealt.groups && matrix->changes.dealt.size % matrix->shape.dim[3])
+        return NULL; /* its columns move again, so the order stays unused, and is refused */
+
+    /* Assembled tensors end the list, by offset, and an order comes right after its matrix. */
+    const model_tensor *next = NULL;
+    for (size_t i = model->tensor_count; model->tensors[i - 1].offset > matrix->parts->offset; i--)
+        next = &model->tensors[i - 1];
+    return next && next->type == BP_TYPE_I32 ? next : NULL;
 }
 
 static uint64_t bytes_as(const weight *whole, uint32_t type) {
@@ -39,8 +55,9 @@ static bool changes_values(const weight *whole) {
 
 const uint8_t *mapped_weight(const weight *whole) {
     const folder_changes *changes = &whole->changes;
-    if (whole->part_count != 1 || changes->transposed || changes->alternation ||
-        changes->dealt.groups || changes->paired_head || changes_values(whole))
+    if (whole->part_count != 1 || whole->parts->file->assemblies || changes->transposed ||
+        changes->alternation || changes->dealt.groups || changes->paired_head ||
+        changes_values(whole))
         return NULL;
     return whole->parts->file->bytes + whole->parts->offset;
 }
@@ -48,14 +65,28 @@ const uint8_t *mapped_weight(const weight *whole) {
 /* A weight that alternates has one part, which starts at its first value. */
 static bp_status read_alternate_runs(const weight *whole, uint64_t offset, uint64_t bytes,
                                      char *target, bp_error *error) {
-    uint64_t run = (uint64_t)bp_row_bytes(whole->stored_type, whole->changes.alternation);
-    for (uint64_t at = offset; at < offset + bytes;) {
-        uint64_t count = MIN(run - at % run, offset + bytes - at);
-        TRY(read_exactly(whole->parts->file, whole->parts->offset + at + at / run * run, count,
-                         target + (at - offset), error));
+    char *window = malloc(WINDOW_BYTES);
+    if (!window)
+        return NO_MEMORY(error);
+
+    const uint64_t run = (uint64_t)bp_row_bytes(whole->stored_type, whole->changes.alternation);
+    const uint64_t end = offset + bytes, stored_end = end + (end - 1) / run * run;
+    bp_status status = BP_OK;
+    for (uint64_t at = offset, start = 0, held = 0; at < end && status == BP_OK;) {
+        uint64_t stored = at + at / run * run;
+        if (stored >= start + held) {
+            start = stored;
+            held = MIN(WINDOW_BYTES, stored_end - start);
+            status =
+                read_exactly(whole->parts->file, whole->parts->offset + start, held, window, error);
+        }
+
+        uint64_t count = MIN(run - at % run, start + held - stored);
+        memcpy(target + (at - offset), window + (stored - start), count);
         at += count;
     }
-    return BP_OK;
+    free(window);
+    return status;
 }
 
 static bp_status read_alternate_values(const weight *whole, uint64_t offset, uint64_t bytes,
@@ -168,15 +199,24 @@ static bp_status read_transposed(const weight *whole, uint64_t offset, uint64_t 
     return BP_OK;
 }
 
-static bp_status read_dealt(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
-                            bp_error *error) {
+/* The bytes after which the order of runs repeats. */
+static uint64_t dealt_period(const weight *whole) {
+    const run_order *order = &whole->changes.dealt;
+    return (uint64_t)bp_row_bytes(whole->stored_type,
+                                  order->first + order->groups * order->runs * order->size);
+}
+
+/* `window` is null, or holds the stored bytes from the start of the first period that is wanted. */
+static bp_status deal_runs(const weight *whole, const char *window, uint64_t offset, uint64_t bytes,
+                           char *target, bp_error *error) {
     const run_order *order = &whole->changes.dealt;
     uint64_t groups = (uint64_t)order->groups, runs = (uint64_t)order->runs;
     uint64_t first = (uint64_t)bp_row_bytes(whole->stored_type, order->first);
     uint64_t run_bytes = (uint64_t)bp_row_bytes(whole->stored_type, order->size);
+    uint64_t period = dealt_period(whole);
 
     for (uint64_t at = offset; at < offset + bytes;) {
-        uint64_t within = at % (first + groups * runs * run_bytes);
+        uint64_t within = at % period;
         uint64_t stored = at, count = first - within;
         if (within >= first) {
             uint64_t run = (within - first) / run_bytes;
@@ -185,12 +225,40 @@ static bp_status read_dealt(const weight *whole, uint64_t offset, uint64_t bytes
         }
 
         count = MIN(count, offset + bytes - at);
-        TRY(read_stored(whole, stored, count, target + (at - offset), error));
+        if (window)
+            memcpy(target + (at - offset), window + (stored - offset / period * period), count);
+        else
+            TRY(read_stored(whole, stored, count, target + (at - offset), error));
         at += count;
     }
     return BP_OK;
 }
 
+static bp_status read_dealt(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
+                            bp_error *error) {
+    const uint64_t period = dealt_period(whole), end = offset + bytes;
+    if (period > WINDOW_BYTES)
+        return deal_runs(whole, NULL, offset, bytes, target, error);
+
+    char *window = malloc(WINDOW_BYTES);
+    if (!window)
+        return NO_MEMORY(error);
+
+    bp_status status = BP_OK;
+    for (uint64_t at = offset; at < end && status == BP_OK;) {
+        uint64_t start = at / period * period;
+        uint64_t held = MIN(WINDOW_BYTES / period * period, ROUND_UP(end, period) - start);
+        uint64_t count = MIN(start + held, end) - at;
+        status = read_stored(whole, start, held, window, error);
+        if (status == BP_OK)
+            status = deal_runs(whole, window, at, count, target + (at - offset), error);
+        at += count;
+    }
+    free(window);
+    return status;
+}
+
+/* Heads are read whole, several at once, since a read of a quantized row costs nearly as much. */
 static bp_status read_paired(const weight *whole, uint64_t offset, uint64_t bytes, char *target,
                              bp_error *error) {
     /* A bias has one value for each of its matrix's rows. */
@@ -199,13 +267,25 @@ static bp_status read_paired(const weight *whole, uint64_t offset, uint64_t byte
     uint64_t row_bytes = (uint64_t)bp_row_bytes(whole->stored_type, row_values);
     uint64_t head = (uint64_t)whole->changes.paired_head;
 
-    for (uint64_t row = offset / row_bytes; row < (offset + bytes) / row_bytes; row++) {
-        uint64_t within = row % head;
-        uint64_t stored = row - within + within / 2 + within % 2 * head / 2;
-        TRY(read_stored(whole, stored * row_bytes, row_bytes, target, error));
-        target += row_bytes;
+    uint64_t row = offset / row_bytes, end = (offset + bytes) / row_bytes;
+    uint64_t most_rows = MIN(ROUND_UP(end, head) - row / head * head, PAIRED_HEADS * head);
+    char *heads = NEW_ARRAY(char, most_rows *row_bytes);
+    if (!heads)
+        return NO_MEMORY(error);
+
+    bp_status status = BP_OK;
+    while (row < end && status == BP_OK) {
+        uint64_t first = row - row % head, count = MIN(most_rows, ROUND_UP(end, head) - first);
+        status = read_stored(whole, first * row_bytes, count * row_bytes, heads, error);
+
+        for (; row < MIN(first + count, end); row++, target += row_bytes) {
+            uint64_t within = row % head;
+            uint64_t stored = row - first - within + within / 2 + within % 2 * head / 2;
+            memcpy(target, heads + stored * row_bytes, row_bytes);
+        }
     }
-    return BP_OK;
+    free(heads);
+    return status;
 }
 
 static bp_status read_in_order(const weight *whole, uint64_t offset, uint64_t bytes, char *target,

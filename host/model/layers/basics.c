@@ -35,9 +35,47 @@ bp_value join_heads(builder *b, bp_value x) {
     return bp_reshape(b->graph, x, bp_shape2(shape.dim[1], shape.dim[2] * shape.dim[3]));
 }
 
+static bp_status read_column_order(builder *b, const model_tensor *order, void *target) {
+    const bp_model *files = b->net->weights.files;
+    weight *stored = weight_of_tensor(files, order);
+    if (!stored)
+        return NO_MEMORY(b->error);
+
+    b->net->weights.is_used[order - files->tensors] = true;
+    bp_status status = read_weight(stored, 0, order->report.bytes, target, b->error);
+    free(stored);
+    return status;
+}
+
+/* Gives x's features the order of the matrix's columns, where GPTQ has changed that. */
+static bp_value in_order_of_columns(builder *b, bp_value x, const weight *matrix) {
+    const model_tensor *order = matrix ? find_column_order(b->net->weights.files, matrix) : NULL;
+    if (!order)
+        return x;
+    if (b->net->options.is_for_gguf) {
+        b->status = FAIL(b->error, BP_UNSUPPORTED,
+                         "GPTQ has reordered the columns of %s, so it can't be converted; start "
+                         "from the model's f16 or bf16 version",
+                         matrix->name);
+        return 0;
+    }
+
+    void *fresh;
+    bp_value ids = use_constants(b, order->report.name, BP_TYPE_I32, order->report.shape, &fresh);
+    if (fresh && !has_failed(b))
+        b->status = read_column_order(b, order, fresh);
+
+    /* Each feature counts as a row of one value. */
+    const bp_shape shape = bp_graph_shape(b->graph, x);
+    const int64_t tokens = shape.dim[0] * shape.dim[1] * shape.dim[2];
+    bp_value rows = bp_reshape(b->graph, x, bp_shape3(tokens, shape.dim[3], 1));
+    return bp_reshape(b->graph, bp_get_rows(b->graph, rows, ids), shape);
+}
+
 bp_value multiply(builder *b, bp_value x, weight_request matrix, int64_t first, int64_t count) {
     matrix.columns = features_of(b, x);
     weight *whole = get_weight(b, matrix);
+    x = in_order_of_columns(b, x, whole);
     return bp_matmul(b->graph, x, use_rows(b, whole, first, count), precision_beside(b, whole));
 }
 

@@ -176,7 +176,7 @@ static bp_status check_conversions(const model_input *input, const bp_quantize_o
     for (size_t i = 0; i < input->tensors.count; i++) {
         const output_tensor *tensor = &input->tensors.items[i];
         uint32_t source_type = tensor->source->type;
-        if (tensor->type == source_type)
+        if (tensor->type == source_type && source_type < FIRST_OWN_TYPE)
             continue;
 
         if (!find_weight_format(source_type))

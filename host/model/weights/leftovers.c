@@ -113,7 +113,8 @@ bp_status refuse_unused_tensors(const weight_table *table, bp_error *error) {
 bp_status refuse_unsupported_types(const bp_model *files, const tensor_layout *layout,
                                    bp_error *error) {
     for (size_t i = 0; i < files->tensor_count; i++)
-        if (!may_go_unused(layout, &files->tensors[i]))
+        if (!may_go_unused(layout, &files->tensors[i]) &&
+            !ends_with(files->tensors[i].report.name, COLUMN_ORDER_SUFFIX))
             TRY(check_type(&files->tensors[i], error));
     return BP_OK;
 }

@@ -45,7 +45,7 @@ DEVICE code_word index_pair(uint type, block_header header, int group, int n, co
 
 /* The CPU plugin looks up both of a pair at once. */
 #ifndef WITH_VECTOR_WORDS
-DEVICE uint entry_of(uint type, block_header header, int group, int i, uint low) {
+DEVICE uint entry_of_step(uint type, block_header header, int group, int i, uint low) {
     if (!has_codebook(type))
         return 0U;
 
