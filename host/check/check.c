@@ -23,8 +23,10 @@ static const char *next_item(const char *item) {
     return comma ? comma + 1 : NULL;
 }
 
-/* An item of a list is the name of a case, or of its family. */
+/* An item of a list is the name of a case, or of its family. After a ^, it leaves those out. */
 static bool item_selects(const char *item, const char *name) {
+    if (*item == '^')
+        item++;
     size_t length = strcspn(item, ",");
     return strncmp(name, item, length) == 0 && (!name[length] || name[length] == '/');
 }
@@ -33,10 +35,12 @@ static bool is_selected(const check_options *options, const char *name) {
     if (!options->only_cases)
         return true;
 
+    /* The last item that names it decides. A list that starts by leaving out starts from all. */
+    bool is_chosen = *options->only_cases == '^';
     for (const char *item = options->only_cases; item; item = next_item(item))
         if (item_selects(item, name))
-            return true;
-    return false;
+            is_chosen = *item != '^';
+    return is_chosen;
 }
 
 static bool selects_from_family(const char *item, const case_family *family) {

@@ -142,6 +142,7 @@ typedef struct {
 
 typedef struct {
     void *functions[KERNEL_stream];
+    void *for_extra_types[KERNEL_flash];                     /* of the fast products */
     void *hopper[MOST_FUNCTIONS - KERNEL_stream][TYPE_SETS]; /* by a key's function and type */
     bool starts_early; /* the card can start a kernel while the one before it ends */
 } card_kernels;
@@ -151,6 +152,13 @@ static inline int find_kernel_function(const driver_calls *driver, void *module,
     char symbol[64];
     format_into(symbol, sizeof symbol, "kernel_%s", name);
     return driver->function(function, module, symbol);
+}
+
+static inline int find_extra_kernel(const driver_calls *driver, void *module, kernel function,
+                                    card_kernels *kernels) {
+    char name[48];
+    format_into(name, sizeof name, "extra_%s", kernel_name(function));
+    return find_kernel_function(driver, module, name, &kernels->for_extra_types[function]);
 }
 
 /* Each vendor's file defines the rest: nvidia.c, or ../hip/amd.c. */

@@ -37,7 +37,7 @@ static bool has_all_types(int set, const product_arguments *product) {
 static uint32_t choose_type_set(const lowering *work, const product_arguments *product) {
     if (work->list->count) {
         const kernel_key *before = &work->list->launches[work->list->count - 1].key;
-        if (before->function == (kernel)KERNEL_stream && before->type != ALL_TYPES &&
+        if (before->function == (kernel)KERNEL_stream && before->type != BASIC_TYPES &&
             has_all_types((int)before->type, product))
             return before->type;
     }
@@ -45,7 +45,7 @@ static uint32_t choose_type_set(const lowering *work, const product_arguments *p
     for (int set = K_TYPES; set < TYPE_SETS; set++)
         if (has_all_types(set, product))
             return (uint32_t)set;
-    return ALL_TYPES;
+    return BASIC_TYPES;
 }
 
 /* Streaming: products of a few tokens ---------------------------------------------------------- */
@@ -57,12 +57,14 @@ static bool shape_chunks(uint32_t type, int columns, stream_branch *shape) {
     int payload = has_blocks(type) ? payload_bytes(type) : block_bytes(type);
 
     shape->chunk_columns = has_blocks(type) ? CHUNK_COLUMNS : CHUNK_FLOAT_BYTES / payload;
+    if (has_float_codes(type))
+        shape->chunk_columns = CHUNK_FP8_COLUMNS;
     shape->chunks = CEIL_DIV(columns, shape->chunk_columns);
     shape->crews = STREAM_WARPS / shape->chunks;
-    if (!shape->crews || blocks * payload % 16)
+    if (!shape->crews || (!has_blocks(type) && blocks * payload % 16))
         return false;
 
-    shape->row_payload = blocks * payload;
+    shape->row_payload = ROUND_UP(blocks * payload, 16);
     shape->row_tails = ROUND_UP(blocks * tail_bytes(type), 16);
     if (shape->chunks == 1) {
         /* The tails follow the payloads, so one copy takes both. */
@@ -97,7 +99,7 @@ static bool shape_stream(const product_arguments *product, bool rounds, stream_s
 
     for (int i = 0; i < count_branches(product); i++) {
         uint32_t type = product->branches[i].type;
-        if (has_blocks(type) != rounds ||
+        if (has_integer_codes(type) != rounds ||
             !shape_chunks(type, product->columns, &shape->branches[i]) ||
             !shape_rings(shape->barriers_start, &shape->branches[i]))
             return false;
@@ -319,7 +321,7 @@ static int64_t tokens_worth_a_tile(uint32_t type) {
     case BP_TYPE_Q2_K:
     case BP_TYPE_Q4_K:
     case BP_TYPE_Q5_K: return 4;
-    default: return has_blocks(type) ? 3 : ALWAYS_STREAMED_TOKENS;
+    default: return has_integer_codes(type) ? 3 : ALWAYS_STREAMED_TOKENS;
     }
 }
 
@@ -342,7 +344,7 @@ static bp_status add_product(lowering *work, product_class kind, launch *call, u
     const product_arguments *product = &call->arguments.product;
     bool are_tiles_forced = work->backend->device->instance->tile_choice != 0;
     if (!are_tiles_forced && streaming_beats_tiles(product)) {
-        bool rounds = has_blocks(product->branches[0].type) &&
+        bool rounds = has_integer_codes(product->branches[0].type) &&
                       node_of(work, index)->precision == BP_PRECISION_Q8;
         bp_status status = add_stream(work, rounds, call, index);
         if (status != BP_UNSUPPORTED)
@@ -436,7 +438,7 @@ static int find_own_kernels(const driver_calls *driver, void *module, card_kerne
 int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend) {
     int code = find_own_kernels(driver, module, kernels);
-    if (code == DRIVER_NOT_FOUND && !kernels->hopper[0][ALL_TYPES])
+    if (code == DRIVER_NOT_FOUND && !kernels->hopper[0][BASIC_TYPES])
         return 0; /* the module wasn't built for Hopper */
 
     /* The shared kernels for fast products, which follow these, need their L1 cache too. */

@@ -69,7 +69,7 @@ static int find_tensor_core_kernels(const driver_calls *driver, void *module,
     _Static_assert(KERNEL_matrix_tiles + COUNT_OF(names) == KERNEL_matvec_passes,
                    "each has a place");
 
-    int code = 0;
+    int code = find_extra_kernel(driver, module, KERNEL_matrix_tiles, kernels);
     for (size_t i = 0; i < COUNT_OF(names) && !code; i++)
         code = find_kernel_function(driver, module, names[i],
                                     &kernels->functions[KERNEL_matrix_tiles + i]);
@@ -104,12 +104,12 @@ static void describe_kernels(int architecture, gpu_backend *backend) {
 /* A processor divides its fast memory between cache and shared memory, and must run empty before it
  * can divide it anew. So all kernels ask for the same division, but for the tiles, which need more.
  */
-static int divide_shared_memory(const driver_calls *driver, const card_kernels *kernels,
+static int divide_shared_memory(const driver_calls *driver, void *const *functions, int count,
                                 const gpu_backend *backend) {
     int tile_bytes = QUAD_BYTES * (int)backend->matrix_tiles.shared_quads;
     int code = 0;
-    for (int i = 0; i < KERNEL_stream && !code; i++) {
-        void *function = kernels->functions[i];
+    for (int i = 0; i < count && !code; i++) {
+        void *function = functions[i];
         if (!function)
             continue;
 
@@ -150,7 +150,9 @@ int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *k
     describe_kernels(architecture, backend);
     make_room_for_flash(driver, kernels, backend);
 
-    code = divide_shared_memory(driver, kernels, backend);
+    code = divide_shared_memory(driver, kernels->functions, KERNEL_stream, backend);
+    if (!code)
+        code = divide_shared_memory(driver, kernels->for_extra_types, KERNEL_flash, backend);
     if (code)
         return code;
     return add_hopper_kernels(driver, module, kernels, backend);

@@ -75,6 +75,9 @@ static void *function_for(const bp_device *device, const kernel_key *key) {
     if ((int)key->function >= KERNEL_stream)
         return device->kernels.hopper[key->function - KERNEL_stream][key->type];
 
+    if (is_extra_type(key->type))
+        return device->kernels.for_extra_types[key->function];
+
     bool is_matvec = key->function == KERNEL_matvec_codes || key->function == KERNEL_matvec_floats;
     if (is_matvec && key->scale > 1)
         return device->kernels.functions[KERNEL_matvec_passes];

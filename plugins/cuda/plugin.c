@@ -155,6 +155,8 @@ static int find_kernels(bp_device *device, void *module) {
     if (!code)
         code =
             find_kernel_function(driver, module, "matvec_passes", &functions[KERNEL_matvec_passes]);
+    for (kernel product = KERNEL_matvec_codes; product <= KERNEL_tiles && !code; product++)
+        code = find_extra_kernel(driver, module, product, &device->kernels);
     if (!code)
         code = add_vendor_kernels(driver, module, &device->kernels, &device->backend);
     return code;

@@ -227,6 +227,8 @@ int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *k
     /* This kernel is compiled only for cards with an instruction for dot products. */
     int code = find_kernel_function(driver, module, kernel_name(KERNEL_code_tiles),
                                     &kernels->functions[KERNEL_code_tiles]);
+    if (!code)
+        code = find_extra_kernel(driver, module, KERNEL_code_tiles, kernels);
     backend->has_dot = code == 0;
     backend->matvec_groups = 2;
     return 0;

@@ -3,4 +3,5 @@
 
 #ifdef HAS_DOT
 SHARED_KERNEL(code_tiles, TILE_THREADS)
+SHARED_KERNEL(extra_code_tiles, TILE_THREADS)
 #endif

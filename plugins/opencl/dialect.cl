@@ -65,6 +65,8 @@ typedef const kernel_context *context;
 #define load_pair(at) (*(global uint2 *)(at))
 #define load_quad(at) (*(global uint4 *)(at))
 #define load_weight_quad load_quad
+#define load_weight_word load_word
+#define CONSTANT_HALVES constant ushort
 #define store_half(at, bits) (*(global ushort *)(at) = (ushort)(bits))
 #define store_word(at, bits) (*(global uint *)(at) = (bits))
 #define store_pair(at, bits) (*(global uint2 *)(at) = (bits))

@@ -151,13 +151,14 @@ static char *make_options(const bp_device *device, const kernel_key *key, const 
     const bp_services *services = device->services;
     const char *function = kernel_name(key->function);
     const char *standard = strstr(variant, "-cl-std") ? "" : " -cl-std=CL1.2";
+    const char *types = is_for_extra_types(key) ? " -DWITH_EXTRA_TYPES -DWITHOUT_BASIC_TYPES" : "";
     const char *from_user = services->setting_text(services->context, "build_options");
 
     return format_string("-w -DENTRY=kernel_%s -DRUN=run_%s -DONLY_%s -DTHREADS=%u -DTEAM=%u "
-                         "-DTILE_SCALE=%u -DTYPE=%u -DSHARED_WORDS=%u -DSHARED_QUADS=%u%s%s %s",
+                         "-DTILE_SCALE=%u -DTYPE=%u -DSHARED_WORDS=%u -DSHARED_QUADS=%u%s%s%s %s",
                          function, function, function, key->threads, key->team, MAX(key->scale, 1),
-                         key->type, MAX(key->shared_words, 1), MAX(key->shared_quads, 1), standard,
-                         variant, from_user);
+                         key->type, MAX(key->shared_words, 1), MAX(key->shared_quads, 1), types,
+                         standard, variant, from_user);
 }
 
 /* Choosing a variant ------------------------------------------------------------------------- */

@@ -69,17 +69,30 @@ vulkan_shaders = \
 	plugins/vulkan/matvec_floats-SUBGROUPS.spv \
 	plugins/vulkan/code_tiles-DOT.spv \
 	plugins/vulkan/matvec_codes-DOT.spv
+# Those of the extra weight types.
+vulkan_shaders += \
+	plugins/vulkan/extra/copy-BASELINE.spv \
+	plugins/vulkan/extra/plain_product-BASELINE.spv \
+	plugins/vulkan/extra/split_rows-BASELINE.spv \
+	plugins/vulkan/extra/matvec_codes-BASELINE.spv \
+	plugins/vulkan/extra/matvec_floats-BASELINE.spv \
+	plugins/vulkan/extra/tiles-BASELINE.spv \
+	plugins/vulkan/extra/matvec_floats-SUBGROUPS.spv \
+	plugins/vulkan/extra/matvec_codes-DOT.spv \
+	plugins/vulkan/extra/code_tiles-DOT.spv
 if VULKAN_MATRICES
 plugins_vulkan_la_CPPFLAGS += -DHAVE_MATRICES
-vulkan_shaders += plugins/vulkan/flash-MATRICES.spv plugins/vulkan/matrix_tiles-MATRICES.spv
+vulkan_shaders += plugins/vulkan/flash-MATRICES.spv plugins/vulkan/matrix_tiles-MATRICES.spv \
+	plugins/vulkan/extra/matrix_tiles-MATRICES.spv
 endif
 
 $(plugins_vulkan_la_OBJECTS): $(vulkan_shaders)
 $(vulkan_shaders): $(vulkan_shader_files) $(shared_kernel_files) plugins/common/numbers.h
-	$(AM_V_GEN)$(MKDIR_P) plugins/vulkan && name=`basename $@ .spv` && \
+	$(AM_V_GEN)$(MKDIR_P) plugins/vulkan/extra && name=`basename $@ .spv` && \
 	  flags="-DRUN=run_$${name%-*} -DONLY_$${name%-*} -DWITH_$${name#*-}" && \
 	  case $$name in *-BASELINE) ;; *) flags="$$flags -DWITH_SUBGROUPS" ;; esac && \
 	  case $$name in mat*|*tiles-*|route-*|to_*|norm_heads-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
+	  case $@ in */extra/*) flags="$$flags -DWITH_EXTRA_TYPES -DWITHOUT_BASIC_TYPES" ;; esac && \
 	  $(GLSLC) --target-env=vulkan1.1 -O $(GLSLCFLAGS) -Werror -I. -I$(srcdir) $$flags -o $@ \
 	    $(srcdir)/plugins/vulkan/shaders/kernel.comp
 CLEANFILES += $(vulkan_shaders)

@@ -5,7 +5,8 @@
 /* Makefile.inc builds the same list. */
 #define BASELINE_SHADER(name) SHADER(name, BASELINE)
 #ifdef HAVE_MATRICES
-#define MATRIX_SHADERS SHADER(matrix_tiles, MATRICES) SHADER(flash, MATRICES)
+#define MATRIX_SHADERS                                                                             \
+    SHADER(matrix_tiles, MATRICES) SHADER(flash, MATRICES) EXTRA(matrix_tiles, MATRICES)
 #else
 #define MATRIX_SHADERS
 #endif
@@ -14,26 +15,36 @@
     MATRIX_SHADERS SHADER(code_tiles, DOT) SHADER(matvec_codes, DOT) SHADER(matvec_codes, SUBGROUPS) \
     SHADER(matvec_floats, SUBGROUPS) SHADER(few_rows, SUBGROUPS) SHADER(to_halves, SUBGROUPS) \
     SHADER(head_scan, SUBGROUPS) SHADER(gated_delta, SUBGROUPS) \
-    BASELINE_KERNELS(BASELINE_SHADER)
+    BASELINE_KERNELS(BASELINE_SHADER) \
+    EXTRA(code_tiles, DOT) EXTRA(matvec_codes, DOT) EXTRA(matvec_floats, SUBGROUPS) \
+    EXTRA(copy, BASELINE) EXTRA(plain_product, BASELINE) EXTRA(split_rows, BASELINE) \
+    EXTRA(matvec_codes, BASELINE) EXTRA(matvec_floats, BASELINE) EXTRA(tiles, BASELINE)
 
+#define EXTRA(name, needs) EMBED(extra_##name##_##needs, "plugins/vulkan/extra/" #name "-" #needs ".spv");
 #define SHADER(name, needs) EMBED(shader_##name##_##needs, "plugins/vulkan/" #name "-" #needs ".spv");
 SHADERS
 #undef SHADER
+#undef EXTRA
 // clang-format on
 
 typedef struct {
     kernel function;
     variant needs;
     const char *start, *end;
+    bool is_for_extra_types;
 } shader;
 
 /* Each kernel's best variant comes first. */
 #define SHADER(name, needs)                                                                        \
-    {KERNEL_##name, VARIANT_##needs, shader_##name##_##needs, shader_##name##_##needs##_end},
+    {KERNEL_##name, VARIANT_##needs, shader_##name##_##needs, shader_##name##_##needs##_end, false},
+#define EXTRA(name, needs)                                                                         \
+    {KERNEL_##name, VARIANT_##needs, extra_##name##_##needs, extra_##name##_##needs##_end, true},
 static const shader shaders[] = {SHADERS};
 
-int layout_of(kernel function) {
-    return is_product_kernel(function) ? LAYOUT_PRODUCT : LAYOUT_NODE;
+int layout_of(const kernel_key *key) {
+    if (is_for_extra_types(key))
+        return LAYOUT_EXTRA;
+    return is_product_kernel(key->function) ? LAYOUT_PRODUCT : LAYOUT_NODE;
 }
 
 /* Handles are 64 bits wide even where pointers aren't. */
@@ -73,7 +84,7 @@ static bp_status compile(bp_device *device, const shader *code, const kernel_key
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .pName = "main",
                   .pSpecializationInfo = &specialization},
-        .layout = device->pipeline_layouts[layout_of(key->function)]};
+        .layout = device->pipeline_layouts[layout_of(key)]};
     if (code->needs != VARIANT_BASELINE)
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
 
@@ -88,7 +99,8 @@ static bool can_run(const bp_device *device, const shader *code, const kernel_ke
     const adapter *card = device->adapter;
     const bool has[] = {true, card->has_subgroups, card->has_dot, card->has_matrices};
     return code->function == key->function && has[code->needs] &&
-           device->pipeline_layouts[layout_of(key->function)] &&
+           code->is_for_extra_types == is_for_extra_types(key) &&
+           device->pipeline_layouts[layout_of(key)] &&
            (code->needs == VARIANT_BASELINE || key->threads % card->subgroup_size == 0);
 }
 
@@ -210,8 +222,9 @@ static void describe_backend(bp_device *device) {
 }
 
 /* The arguments are in binding 0, and each slot has a storage buffer after it. */
-static bp_status create_layout(bp_device *device, int layout, uint32_t slots, bp_error *error) {
-    VkDescriptorSetLayoutBinding bindings[1 + PRODUCT_SLOTS];
+static bp_status create_layout(bp_device *device, int layout, bp_error *error) {
+    const uint32_t slots = storage_buffers_of(layout);
+    VkDescriptorSetLayoutBinding bindings[1 + MOST_SLOTS];
     for (uint32_t i = 0; i <= slots; i++)
         bindings[i] =
             (VkDescriptorSetLayoutBinding){.binding = i,
@@ -239,10 +252,9 @@ bp_status open_pipelines(bp_device *device, bp_error *error) {
     const VkPhysicalDeviceLimits *limits = &device->adapter->properties.limits;
     uint32_t most_slots =
         MIN(limits->maxPerStageDescriptorStorageBuffers, limits->maxDescriptorSetStorageBuffers);
-    if (NODE_SLOTS <= most_slots)
-        TRY(create_layout(device, LAYOUT_NODE, NODE_SLOTS, error));
-    if (PRODUCT_SLOTS <= most_slots)
-        TRY(create_layout(device, LAYOUT_PRODUCT, PRODUCT_SLOTS, error));
+    for (int layout = 0; layout < LAYOUTS; layout++)
+        if (storage_buffers_of(layout) <= most_slots)
+            TRY(create_layout(device, layout, error));
     return BP_OK;
 }
 

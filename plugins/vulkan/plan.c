@@ -2,6 +2,8 @@
  * recorded when its bindings change, and submitted as they are for every other run. */
 #include "vulkan.h"
 
+#include "plugins/common/kernels/extra_types/codebooks.h"
+
 /* The uniform block of shaders/dialect.glsl. */
 typedef struct {
     uint32_t skipped[MOST_SLOTS];
@@ -10,6 +12,7 @@ typedef struct {
 } launch_block;
 
 #define BLOCK_STRIDE ROUND_UP(sizeof(launch_block), GPU_ALIGNMENT)
+#define CODEBOOK_BYTES (CODEBOOK_ENTRIES * sizeof(uint32_t))
 
 struct bp_plan {
     launch_list list;
@@ -26,6 +29,14 @@ static uint64_t skipped_bytes(const launch_list *list, uint32_t tensor) {
     return list->tensors[tensor].offset % GPU_ALIGNMENT;
 }
 
+/* The codebooks follow the blocks, a word for each entry, if any launch may read them. */
+static uint64_t codebook_bytes(const launch_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        if (is_for_extra_types(&list->launches[i].key))
+            return CODEBOOK_BYTES;
+    return 0;
+}
+
 static void write_blocks(const launch_list *list, char *blocks) {
     for (size_t i = 0; i < list->count; i++) {
         const launch *call = &list->launches[i];
@@ -34,10 +45,15 @@ static void write_blocks(const launch_list *list, char *blocks) {
             block.skipped[slot] = (uint32_t)skipped_bytes(list, call->tensors[slot]);
         memcpy(blocks + i * BLOCK_STRIDE, &block, sizeof block);
     }
+
+    uint32_t *entries = (void *)(blocks + list->count * BLOCK_STRIDE);
+    const uint64_t entry_count = codebook_bytes(list) / sizeof *entries;
+    for (uint64_t i = 0; i < entry_count; i++)
+        entries[i] = codebooks[i];
 }
 
 static bp_status upload_blocks(bp_device *device, bp_plan *plan, bp_error *error) {
-    uint64_t bytes = plan->list.count * BLOCK_STRIDE;
+    uint64_t bytes = plan->list.count * BLOCK_STRIDE + codebook_bytes(&plan->list);
     TRY(vulkan_alloc(device, bytes, &plan->blocks, error));
 
     char *blocks = NEW_ARRAY(char, bytes);
@@ -62,7 +78,7 @@ static bp_status allocate_sets(bp_device *device, bp_plan *plan, bp_error *error
 
     const VkDescriptorPoolSize sizes[] = {
         {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, count},
-        {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count * PRODUCT_SLOTS}};
+        {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count * storage_buffers_of(LAYOUT_EXTRA)}};
     VkDescriptorPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
                                        .maxSets = count,
                                        .poolSizeCount = COUNT_OF(sizes),
@@ -70,7 +86,7 @@ static bp_status allocate_sets(bp_device *device, bp_plan *plan, bp_error *error
     TRY(VK(device, CreateDescriptorPool, error, &pool, NULL, &plan->pool));
 
     for (uint32_t i = 0; i < count; i++) {
-        int layout = layout_of(plan->list.launches[i].key.function);
+        int layout = layout_of(&plan->list.launches[i].key);
         VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
                                             .descriptorPool = plan->pool,
                                             .descriptorSetCount = 1,
@@ -83,7 +99,7 @@ static bp_status allocate_sets(bp_device *device, bp_plan *plan, bp_error *error
 static bp_status build_plan(bp_device *device, bp_plan *plan, const bp_partition *partition,
                             uint32_t flags, bp_needs *needs, bp_error *error) {
     TRY(prepare_launches(&device->backend, partition, flags, needs, &plan->list, error));
-    needs->private_bytes = plan->list.count * BLOCK_STRIDE;
+    needs->private_bytes = plan->list.count * BLOCK_STRIDE + codebook_bytes(&plan->list);
     if (flags & BP_PREPARE_SIZES_ONLY)
         return BP_OK;
 
@@ -134,7 +150,7 @@ static VkDescriptorBufferInfo range_of_slot(const launch_list *list, const launc
 /* Binding 0 is the launch's block, and the slots follow. */
 static void write_descriptors(bp_device *device, bp_plan *plan, size_t index) {
     const launch *call = &plan->list.launches[index];
-    uint32_t slots = layout_of(call->key.function) == LAYOUT_PRODUCT ? PRODUCT_SLOTS : NODE_SLOTS;
+    uint32_t slots = storage_buffers_of(layout_of(&call->key));
 
     VkDescriptorBufferInfo ranges[1 + MOST_SLOTS];
     ranges[0] = (VkDescriptorBufferInfo){.buffer = plan->blocks->handle,
@@ -142,6 +158,11 @@ static void write_descriptors(bp_device *device, bp_plan *plan, size_t index) {
                                          .range = sizeof(launch_block)};
     for (uint32_t slot = 0; slot < slots; slot++)
         ranges[1 + slot] = range_of_slot(&plan->list, call, slot);
+    if (is_for_extra_types(&call->key))
+        ranges[1 + PRODUCT_SLOTS] =
+            (VkDescriptorBufferInfo){.buffer = plan->blocks->handle,
+                                     .offset = plan->list.count * BLOCK_STRIDE,
+                                     .range = CODEBOOK_BYTES};
 
     VkWriteDescriptorSet writes[1 + MOST_SLOTS];
     for (uint32_t binding = 0; binding <= slots; binding++)

@@ -141,7 +141,7 @@ static bp_status record_dispatch(bp_device *device, VkCommandBuffer buffer, cons
     uint32_t columns = CEIL_DIV(call->groups, rows * layers);
 
     const vulkan_api *vk = device->vk;
-    VkPipelineLayout layout = device->pipeline_layouts[layout_of(call->key.function)];
+    VkPipelineLayout layout = device->pipeline_layouts[layout_of(&call->key)];
     vk->CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline_of(call));
     vk->CmdBindDescriptorSets(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &set, 0, NULL);
     vk->CmdDispatch(buffer, columns, rows, layers);

@@ -85,7 +85,13 @@ typedef struct {
     bp_error cause;
 } work_queue;
 
-enum { LAYOUT_NODE, LAYOUT_PRODUCT, LAYOUTS };
+/* Kernels for the extra weight types have a product's slots, and then the codebooks. */
+enum { LAYOUT_NODE, LAYOUT_PRODUCT, LAYOUT_EXTRA, LAYOUTS };
+
+static inline uint32_t storage_buffers_of(int layout) {
+    static const uint32_t counts[LAYOUTS] = {NODE_SLOTS, PRODUCT_SLOTS, PRODUCT_SLOTS + 1};
+    return counts[layout];
+}
 
 struct bp_device {
     const vulkan_api *vk;
@@ -155,7 +161,7 @@ void add_barrier(const vulkan_api *vk, VkCommandBuffer commands, VkPipelineStage
 /* pipelines.c */
 bp_status open_pipelines(bp_device *device, bp_error *error);
 void close_pipelines(bp_device *device);
-int layout_of(kernel function);
+int layout_of(const kernel_key *key);
 VkPipeline pipeline_of(const launch *call);
 
 /* plan.c */

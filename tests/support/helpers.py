@@ -25,6 +25,14 @@ SANITIZED = b"__asan_init" in PROGRAM.read_bytes()
 # Drivers key their compiled kernels by content, so tests and builds may all share them.
 DRIVER_CACHE = Path(os.environ.get("DRIVER_CACHE", BUILD / "tests/driver-cache"))
 
+# A software driver takes seconds to compile each kernel for each type. So of the extra types it
+# runs every decoder, in one kernel, and then a case for each other kernel and kind of layout.
+EXTRA_FAMILIES = ["token", "batch", "prompt", "extreme", "precise", "experts", "mix"]
+EXTRA_SAMPLE = ["token/3", "token/6", "token/7", "token/16", "prompt/18", "precise/40"]
+SOFTWARE_CASES = ",".join(
+    [*(f"^extra_{name}" for name in EXTRA_FAMILIES), *(f"extra_{name}" for name in EXTRA_SAMPLE)]
+)
+
 
 def sampled(*variants):
     """Variants that run the same code: the plain build takes all, and the sanitizers the first."""

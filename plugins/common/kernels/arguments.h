@@ -34,7 +34,8 @@
 
 /* Kernels that are seldom hot are built for one of these, rather than for a type. */
 #define ANY_PLAIN_TYPE 1000
-#define ANY_TYPE 1001
+#define ANY_TYPE 1001 /* of the basic ones */
+#define ANY_EXTRA_TYPE 1002
 
 /* An indexed product's routes are three words for each tile of tokens (its expert, and its stretch
  * of the list), and then the list of output rows, sorted by expert. */

@@ -18,22 +18,28 @@
 #define rough_sine_cosine sine_cosine
 #endif
 
-/* FOR_TYPE calls action(type) with a constant. A kernel that is built for one type has one branch.
+/* FOR_TYPE calls action(type) with a constant, if the type is a float or a basic one. FOR_TYPE_OF
+ * does so for those or else for the extra ones. A kernel that is built for one type has one branch.
  */
 #ifdef TYPE
 #define BRANCHES 1
 #define FOR_TYPE(branch, action) action(UINT(TYPE));
-#define HAS_BLOCKS(type) (TYPE == ANY_TYPE && has_blocks(type))
+#define FOR_TYPE_OF(is_extra, branch, action) action(UINT(TYPE));
+#define HAS_BLOCKS(type) (TYPE >= ANY_TYPE && has_blocks(type))
 #define TYPE_OR(given) (TYPE < ANY_PLAIN_TYPE ? UINT(TYPE) : (given))
 #else
 #define BRANCHES MOST_BRANCHES
 #define HAS_BLOCKS(type) has_blocks(type)
 #define TYPE_OR(given) (given)
 // clang-format off
-#define TYPE_CASE(action, name, l, bytes, zero, largest, wide, k, minimum, halves, sign, high) \
+#define TYPE_CASE(action, name, l, bytes, zero, largest, groups, k, minimum, halves, sign, high) \
     case BP_TYPE_##name: action(BP_TYPE_##name); break;
 #define FOR_TYPE(branch, action) \
-    switch (PRODUCT.branches[branch].type) { WEIGHT_TYPE_TABLE(TYPE_CASE, action) }
+    switch (PRODUCT.branches[branch].type) { \
+        FLOAT_TYPE_TABLE(TYPE_CASE, action) BASIC_TYPE_TABLE(TYPE_CASE, action) }
+#define FOR_TYPE_OF(is_extra, branch, action) \
+    if (is_extra) { switch (PRODUCT.branches[branch].type) { EXTRA_TYPE_TABLE(TYPE_CASE, action) } } \
+    else { FOR_TYPE(branch, action) }
 // clang-format on
 #endif
 

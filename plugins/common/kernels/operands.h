@@ -92,7 +92,16 @@ DEVICE float4 load_plain_four(context k, int slot, uint type, place row, int i) 
     return values;
 }
 
+/* The same of a KV cache, which has one of two block types and is never split. */
 DEVICE float4 load_four(context k, int slot, uint type, place row, int i) {
+    if (!HAS_BLOCKS(type))
+        return load_plain_four(k, slot, type, row, i);
+    if (type == BP_TYPE_Q8_0)
+        return decode_four(BP_TYPE_Q8_0, load_basic_coded(BP_TYPE_Q8_0, row, false, 0, 4 * i));
+    return decode_four(BP_TYPE_Q4_0, load_basic_coded(BP_TYPE_Q4_0, row, false, 0, 4 * i));
+}
+
+DEVICE float4 load_weight_four(context k, int slot, uint type, place row, int i) {
     if (HAS_BLOCKS(type))
         return decode_four(
             type, load_coded(type, row, OPERAND(slot).is_split != 0, SIZE(slot, 3), 4 * i));

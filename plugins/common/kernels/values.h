@@ -124,7 +124,8 @@ DEVICE coded_four load_extra_coded(uint type, place row, bool is_split, int colu
     uint low = load_loose(type, after(block.payload, low_at), 4);
 
     coded_four four;
-    four.codes = extra_codes(type, header, group, i, low, entry_of_step(type, header, group, i, low));
+    four.codes =
+        extra_codes(type, header, group, i, low, entry_of_step(type, header, group, i, low));
     four.scale = extra_scale(type, header, extra_unit(type, header), group, i >> 2);
     four.minimum = has_minimum(type) ? extra_minimum(header) : 0.0F;
     return four;

@@ -36,6 +36,8 @@ bool is_product_kernel(kernel function) {
 static const char *name_key_type(uint32_t type) {
     if (type == ANY_TYPE)
         return "blocks";
+    if (type == ANY_EXTRA_TYPE)
+        return "extra types";
     if (type == ANY_PLAIN_TYPE)
         return "floats";
 

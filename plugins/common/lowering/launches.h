@@ -32,6 +32,11 @@ typedef struct {
     uint32_t is_split; /* matrix tiles: groups share a tile's columns */
 } kernel_key;
 
+/* Whether it asks for a build that has the extra types' decoders in place of the basic ones. */
+static inline bool is_for_extra_types(const kernel_key *key) {
+    return key->type == ANY_EXTRA_TYPE || is_extra_type(key->type);
+}
+
 typedef union {
     node_arguments node;
     product_arguments product;

@@ -107,6 +107,8 @@ bp_status lower_node(lowering *work, uint32_t index) {
     const bp_tensor *source = tensor_of(work, node->input[multiplies ? 1 : 0]);
     if (multiplies || key.function == KERNEL_copy)
         key.type = class_of_type(source->type);
+    if (key.function == KERNEL_split_rows && is_extra_type(source->type))
+        key.type = ANY_EXTRA_TYPE;
     TRY(choose_plain(work, &key));
 
     int64_t groups = count_groups(work, node, &key);

@@ -29,6 +29,8 @@ static inline const bp_node *node_of(const lowering *work, uint32_t index) {
 }
 
 static inline uint32_t class_of_type(uint32_t type) {
+    if (is_extra_type(type))
+        return ANY_EXTRA_TYPE;
     return bp_block_values(type) > 1 ? ANY_TYPE : ANY_PLAIN_TYPE;
 }
 

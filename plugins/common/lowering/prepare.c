@@ -80,16 +80,12 @@ static void end_lowering(lowering *work) {
     free(work->readers);
 }
 
-static bool is_basic_type(uint32_t type) {
-    return is_implemented_type(type) && !is_extra_type(type);
-}
-
 static const char *look_up_node(const void *context, const bp_partition *partition,
                                 const bp_node *node) {
     (void)context;
     if (!find_gpu_op(node->op))
         return UNKNOWN_OP;
-    if (!all_types_pass(partition, node, is_basic_type))
+    if (!all_types_pass(partition, node, is_implemented_type))
         return UNKNOWN_TYPE;
     return NULL;
 }

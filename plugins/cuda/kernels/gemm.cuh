@@ -91,7 +91,7 @@ DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, i
     }
 }
 
-KERNEL(matrix_tiles, GEMM_THREADS, 2) {
+template <bool is_extra> DEVICE void matrix_tiles(context k) {
     constexpr int tile_pairs = GEMM_TILE / 2;
     wait_for_earlier_kernels();
     const tile_share share = share_of_tile(k, GEMM_STEP);
@@ -108,7 +108,7 @@ KERNEL(matrix_tiles, GEMM_THREADS, 2) {
 #define GEMM_FOR(type)                                                                             \
     if (type != BP_TYPE_F32)                                                                       \
     gemm_tile<type>(k, tile, share, row, prefetched_bytes, sums)
-    FOR_TYPE(at.branch, GEMM_FOR)
+    FOR_TYPE_OF(is_extra, at.branch, GEMM_FOR)
 
     /* Through shared memory, so that a warp finishes neighbouring pairs of one token. */
     auto result_at = [&](int token, int pair) -> float2 & {
@@ -130,4 +130,12 @@ KERNEL(matrix_tiles, GEMM_THREADS, 2) {
     __syncthreads();
 
     finish_tile(k, tile, share.split, at, tile_pairs, GEMM_THREADS, result_at);
+}
+
+KERNEL(matrix_tiles, GEMM_THREADS, 2) {
+    matrix_tiles<false>(k);
+}
+
+KERNEL(extra_matrix_tiles, GEMM_THREADS, 2) {
+    matrix_tiles<true>(k);
 }

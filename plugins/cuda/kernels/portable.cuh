@@ -15,6 +15,8 @@ typedef char *place;
 typedef int64_t extent;
 
 #define DEVICE static __device__ __forceinline__
+#define WITH_EXTRA_TYPES 1
+#define CONSTANT_HALVES static __device__ const uint16_t
 #define STRUCT(name) struct name
 #define INT4(field) int field[4]
 #define UINT4(field) uint field[4]
@@ -29,7 +31,10 @@ typedef int64_t extent;
 #define PARTLY_UNROLLED _Pragma("unroll 4")
 
 #include "plugins/common/kernels/arguments.h"
+#include "plugins/common/kernels/formats.h"
 #include "plugins/common/kernels/list.h"
+
+#include "plugins/common/kernels/extra_types/layouts.h"
 
 #include "sizes.h"
 
@@ -66,6 +71,7 @@ DEVICE place after(place at, extent bytes) {
 
 #define VALUE_AT(type, at) (*(type *)(at))
 #define load_weight_quad load_quad
+#define load_weight_word load_word
 #define load_byte(at) UINT(VALUE_AT(uint8_t, at))
 #define load_half(at) UINT(VALUE_AT(uint16_t, at))
 #define load_word(at) VALUE_AT(uint, at)
@@ -150,4 +156,7 @@ SHARED_KERNEL(tiles, TILE_THREADS)
 SHARED_KERNEL(matvec_codes, MATVEC_THREADS)
 SHARED_KERNEL(matvec_floats, MATVEC_THREADS)
 SHARED_KERNEL(matvec_passes, MATVEC_THREADS)
+SHARED_KERNEL(extra_matvec_codes, MATVEC_THREADS)
+SHARED_KERNEL(extra_matvec_floats, MATVEC_THREADS)
+SHARED_KERNEL(extra_tiles, TILE_THREADS)
 // clang-format on

@@ -39,6 +39,15 @@ template <uint type> DEVICE uint2 four_halves(const half_group &group, int i) {
         return same;
     }
 
+    if (has_float_codes(type)) {
+        auto scale = [&](uint bytes) {
+            const uint pair = fp8_halves(__byte_perm(group.words[i], 0, bytes), 1);
+            __half2 value = __hmul2(*(const __half2 *)&pair, group.scales[0]);
+            return *(uint *)&value;
+        };
+        return {scale(0x1404), scale(0x3424)};
+    }
+
     /* A byte under 0x64 reads as the f16 1024 + byte. */
     const __half2 offset =
         __float2half2_rn(1024.0F + (has_signed_codes(type) ? 128 : code_zero(type)));

@@ -14,12 +14,24 @@
 
 /* Weights 4 * i onward of a group. */
 uvec2 four_halves(uint type, weight_group bits, int i) {
+#ifndef WITHOUT_BASIC_TYPES
     if (type == BP_TYPE_F16)
         return i % 2 == 0 ? bits.quads[i / 2].xy : bits.quads[i / 2].zw;
     if (!has_blocks(type)) {
         vec4 values = group_floats(type, bits, i);
         return uvec2(packFloat2x16(f16vec2(values.xy)), packFloat2x16(f16vec2(values.zw)));
     }
+#endif
+
+#ifdef WITH_EXTRA_TYPES
+    if (has_float_codes(type)) {
+        uint bytes = word_of(bits.quads[i / 4], i);
+        float16_t factor = float16_t(group_scale(type, bits, 0));
+        f16vec2 first = unpackFloat2x16(fp8_halves(bytes, 0)) * factor;
+        f16vec2 second = unpackFloat2x16(fp8_halves(bytes, 1)) * factor;
+        return uvec2(packFloat2x16(f16vec2(first.x, second.x)), packFloat2x16(f16vec2(first.y, second.y)));
+    }
+#endif
 
     /* A byte under 0x64 reads as the f16 1024 + byte. */
     uint codes = group_codes(type, bits, i) ^ (has_signed_codes(type) ? 0x80808080u : 0u);

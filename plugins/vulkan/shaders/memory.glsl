@@ -44,6 +44,12 @@ struct place {
 
 EACH_SLOT(DECLARE_SLOT)
 
+/* Drivers would copy an array of constants for each thread, so the codebooks come in a buffer. */
+#ifdef WITH_EXTRA_TYPES
+layout(binding = 1 + PRODUCT_SLOTS) readonly buffer codebook_block { uint codebooks[]; };
+#define codebook_entry(index) codebooks[index]
+#endif
+
 place slot_start(context k, int slot) {
     return place(slot, skipped[slot >> 2][slot & 3]);
 }

@@ -8,6 +8,7 @@ import pytest
 from helpers import (
     MODELS,
     SANITIZED,
+    SOFTWARE_CASES,
     assert_check_passes,
     assert_logits_match_the_cpu,
     build_library,
@@ -80,7 +81,7 @@ def check(*arguments, **how):
 def test_check(shared_cache):
     # PoCL takes seconds to compile each kernel, so the run under sanitizers samples the cases.
     assert_check_passes(
-        check(*(["--case", "contract"] if SANITIZED else [])), 10 if SANITIZED else 1200
+        check("--case", "contract" if SANITIZED else SOFTWARE_CASES), 10 if SANITIZED else 1200
     )
 
 

@@ -7,6 +7,7 @@ import pytest
 from helpers import (
     MODELS,
     SANITIZED,
+    SOFTWARE_CASES,
     assert_check_passes,
     assert_logits_match_the_cpu,
     build_library,
@@ -24,7 +25,8 @@ pytestmark = pytest.mark.slow
 
 Q4_K = 12
 # Lavapipe takes a second to compile each kernel, so the run under sanitizers samples the cases.
-CASES, CASE_COUNT = (["--case", "self_attention/5"], 1) if SANITIZED else ([], 1200)
+CASES = ["--case", "self_attention/5" if SANITIZED else SOFTWARE_CASES]
+CASE_COUNT = 1 if SANITIZED else 1200
 
 
 @pytest.fixture(scope="module")

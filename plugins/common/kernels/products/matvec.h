@@ -160,18 +160,21 @@ DEVICE float2 dot_decoded(context k, uint type, place upper, place lower, place 
 #define TAKES_CODES 1
 #define TAKES_FLOATS 2
 #define TAKES_DECODED 4
+#define TAKES_EXTRA_TYPES 8 /* and no others */
 
 DEVICE pair_work dot_pair(context k, uint type, int takes, int branch, pair_rows rows,
                           pair_rows next, int first_token, int tokens, pair_work work) {
 #ifndef ONLY_matvec_floats
-    if (has_blocks(type) && (takes & TAKES_CODES) != 0)
+    if (has_integer_codes(type) && (takes & TAKES_CODES) != 0)
         work = dot_with_codes(k, type, branch, rows, next, tokens, work);
 #endif
 #ifndef ONLY_matvec_codes
     place upper = after(matrix_of(k, branch, false), rows.upper);
     place lower = after(matrix_of(k, branch, true), rows.lower);
+#ifndef WITHOUT_BASIC_TYPES
     if (!has_blocks(type) && (takes & TAKES_FLOATS) != 0)
         work = dot_with_floats(k, type, upper, lower, first_token, tokens, work);
+#endif
     if (has_blocks(type) && (takes & TAKES_DECODED) != 0)
         work.sums[0] = dot_decoded(k, type, upper, lower, input_row(k, first_token));
 #endif
@@ -240,7 +243,7 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
 #define DOT_PAIR(type)                                                                             \
     work = dot_pair(k, type, takes, at.branch, rows, next_rows, first_token, tokens, work)
             if (at.branch < BRANCHES) {
-                FOR_TYPE(at.branch, DOT_PAIR)
+                FOR_TYPE_OF((takes & TAKES_EXTRA_TYPES) != 0, at.branch, DOT_PAIR)
             }
 
             EACH_IN_PASS (t) {
@@ -268,6 +271,15 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
 /* A kernel of its own, so that one token doesn't pay for the registers of several. */
 DEVICE void run_matvec_passes(context k) {
     matvec(k, TAKES_CODES | TAKES_FLOATS, has_blocks(BRANCH(0).type), PRODUCT.tile_tokens);
+}
+
+/* The extra types have one kernel for any number of tokens, which is less to compile. */
+DEVICE void run_extra_matvec_codes(context k) {
+    matvec(k, TAKES_EXTRA_TYPES | TAKES_CODES, true, PRODUCT.tile_tokens);
+}
+
+DEVICE void run_extra_matvec_floats(context k) {
+    matvec(k, TAKES_EXTRA_TYPES | TAKES_DECODED, false, 1);
 }
 #endif
 

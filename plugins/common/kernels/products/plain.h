@@ -15,7 +15,7 @@ DEVICE token_sums dot_plain_row(context k, place weights, int fours, row_index a
         count == PLAIN_PRODUCT_TOKENS && OPERAND(0).is_aligned != 0 && SIZE(0, 3) % 4 == 0;
 
     for (int i = THREAD % PLAIN_PRODUCT_LANES; i < fours; i += PLAIN_PRODUCT_LANES) {
-        float4 w = load_four(k, 1, OPERAND(1).type, weights, i);
+        float4 w = load_weight_four(k, 1, OPERAND(1).type, weights, i);
         if (is_whole) {
             UNROLLED (t, PLAIN_PRODUCT_TOKENS) {
                 place x = row_start(k, 0, row_of(at.a, at.b, at.c + t));
@@ -79,11 +79,14 @@ DEVICE void run_plain_product(context k) {
 DEVICE uint split_word(uint type, place row, int blocks, int byte) {
     int size = block_bytes(type);
     int payload = payload_bytes(type);
-    int in_tails = byte - blocks * payload;
-    if (in_tails < 0) {
+    int in_tails = byte - split_tails_position(type, blocks);
+    if (byte < blocks * payload) {
         int source = byte / payload * size + payload_position(type) + byte % payload;
         return load_loose(type, after(row, source), 4);
     }
+
+    if (in_tails < 0)
+        return 0U;
 
     /* A word of tails may come from several blocks, in pieces as large as their alignment. */
     int tail = tail_bytes(type);
@@ -102,7 +105,7 @@ DEVICE void run_split_rows(context k) {
     wait_for_earlier_kernels();
     uint type = OPERAND(0).type;
     int blocks = SIZE(0, 3) >> (5 + log2_groups(type));
-    int words = (blocks * block_bytes(type) + 15) / 16 * 4;
+    int words = (split_tails_position(type, blocks) + blocks * tail_bytes(type) + 15) / 16 * 4;
 
     GRID_LOOP (i, count_rows(k, SLOT_OUT) * words) {
         row_index at = split_row(k, SLOT_OUT, i / words);

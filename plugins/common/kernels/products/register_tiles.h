@@ -104,7 +104,7 @@ DEVICE tile_sums add_step(context k, uint type, bool is_coded, tile_sums sums) {
     return add_float_step(k, sums);
 }
 
-DEVICE void register_tiles(context k, bool is_coded) {
+DEVICE void register_tiles(context k, bool is_coded, bool is_extra) {
     wait_for_earlier_kernels();
     tile_share share = share_of_tile(k, 32);
     token_tile tile = locate_tokens(k, share.number);
@@ -129,7 +129,7 @@ DEVICE void register_tiles(context k, bool is_coded) {
     for (int step = -1; step < steps; step++) {
 #define STAGE_WEIGHTS(type) stage_weights(k, type, is_coded, weights)
         if (step >= 0 && decodes) {
-            FOR_TYPE(at.branch, STAGE_WEIGHTS)
+            FOR_TYPE_OF(is_extra, at.branch, STAGE_WEIGHTS)
         }
         UNROLLED (i, OWN_TOKENS / 2)
             if (step >= 0 && THREAD % 8 < input_quads)
@@ -139,7 +139,7 @@ DEVICE void register_tiles(context k, bool is_coded) {
         int group = share.first_step + step + 1;
 #define LOAD_WEIGHTS(type) weights = load_group(type, own_row, PRODUCT.columns, group)
         if (step + 1 < steps && decodes) {
-            FOR_TYPE(at.branch, LOAD_WEIGHTS)
+            FOR_TYPE_OF(is_extra, at.branch, LOAD_WEIGHTS)
         }
         UNROLLED (i, OWN_TOKENS / 2)
             if (step + 1 < steps && THREAD % 8 < input_quads)
@@ -166,9 +166,19 @@ DEVICE void register_tiles(context k, bool is_coded) {
 }
 
 DEVICE void run_tiles(context k) {
-    register_tiles(k, false);
+    register_tiles(k, false, false);
 }
 
 DEVICE void run_code_tiles(context k) {
-    register_tiles(k, true);
+    register_tiles(k, true, false);
 }
+
+#ifndef TYPE
+DEVICE void run_extra_tiles(context k) {
+    register_tiles(k, false, true);
+}
+
+DEVICE void run_extra_code_tiles(context k) {
+    register_tiles(k, true, true);
+}
+#endif

@@ -120,7 +120,7 @@ int class_of_product(const void *user, const bp_node *node) {
         return CLASS_PLAIN;
 
     const bp_tensor *weight = tensor_of(work, node->input[1]);
-    bool may_round = has_blocks(weight->type) && node->precision == BP_PRECISION_Q8;
+    bool may_round = has_integer_codes(weight->type) && node->precision == BP_PRECISION_Q8;
     bool rounds = may_round && can_use_code_matvec(backend, weight);
     bool has_matrices = can_use_matrices(backend, node, weight);
     bool shares_passes = node->op == BP_OP_MATMUL && (rounds || !has_blocks(weight->type));

@@ -194,6 +194,19 @@ static bp_status add_branch_by_branch(lowering *work, const product_group *produ
     return BP_OK;
 }
 
+/* Kernels that are compiled ahead hold the floats and basic types together, and the types with
+ * codebooks together. Models seldom mix the others. */
+static bool share_a_kernel(const lowering *work, const product_group *group) {
+    uint32_t first = tensor_of(work, group->branches[0].weight)->type;
+    for (uint32_t i = 1; i < group->branch_count; i++) {
+        uint32_t type = tensor_of(work, group->branches[i].weight)->type;
+        bool are_basic = !is_extra_type(type) && !is_extra_type(first);
+        if (type != first && !are_basic && !(has_codebook(type) && has_codebook(first)))
+            return false;
+    }
+    return true;
+}
+
 static bp_status lower_group(lowering *work, const product_group *group, uint32_t first) {
     group_progress progress = {.first = first, .first_product = group->norm ? first + 1 : first};
     product_group products;
@@ -202,7 +215,7 @@ static bp_status lower_group(lowering *work, const product_group *group, uint32_
 
     /* A kernel that is built for one type takes one branch, which keeps its builds few and small.
      */
-    if (work->backend->build && !group->gate)
+    if ((work->backend->build || !share_a_kernel(work, group)) && !group->gate)
         return add_branch_by_branch(work, &products, &norms, &progress);
 
     TRY(add_product(work, &products, &progress));

@@ -3,11 +3,21 @@
 #define CUDA_HOPPER_SHAPES_H
 
 /* A kernel that holds every type's decoder is so large that it takes microseconds longer, whichever
- * it runs. So the products also come in builds for a few common types. */
-enum { ALL_TYPES, K_TYPES, SIMPLE_TYPES, TYPE_SETS };
-#define EACH_TYPE_SET(X, with) X(with, ALL_TYPES) X(with, K_TYPES) X(with, SIMPLE_TYPES)
+ * it runs. So the products also come in builds for a few common types. The extra types are
+ * only in the last two builds. */
+enum { BASIC_TYPES, K_TYPES, SIMPLE_TYPES, CODEBOOK_TYPES, OTHER_EXTRA_TYPES, TYPE_SETS };
+#define EACH_TYPE_SET(X, with)                                                                     \
+    X(with, BASIC_TYPES)                                                                           \
+    X(with, K_TYPES) X(with, SIMPLE_TYPES) X(with, CODEBOOK_TYPES) X(with, OTHER_EXTRA_TYPES)
+
+DEVICE bool is_extra_set(int set) {
+    return set >= CODEBOOK_TYPES;
+}
 
 DEVICE bool is_in_set(int set, uint type) {
+    if (is_extra_set(set) || is_extra_type(type))
+        return is_extra_type(type) &&
+               set == (has_codebook(type) ? CODEBOOK_TYPES : OTHER_EXTRA_TYPES);
     if (type == BP_TYPE_F32)
         return true; /* for routers */
     if (set == K_TYPES)
@@ -20,9 +30,10 @@ DEVICE bool is_in_set(int set, uint type) {
 
 #define STREAM_WARPS 16
 #define STREAM_THREADS (32 * STREAM_WARPS)
-/* The stretch of a row that one warp takes: 64 columns a lane, or 64 bytes of floats. */
+/* The stretch of a row that one warp takes: 64 columns a lane, 64 bytes of floats, or 32 of FP8. */
 #define CHUNK_COLUMNS 2048
 #define CHUNK_FLOAT_BYTES 2048
+#define CHUNK_FP8_COLUMNS 1024
 
 /* In the end a warp's ring holds two sums for each lane, and its squares. */
 #define LEAST_RING_BYTES (8 * 32 + 16)

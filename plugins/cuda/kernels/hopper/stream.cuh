@@ -183,6 +183,46 @@ DEVICE float2 stream_floats(context k, const stream_warp &warp, place input, flo
     });
 }
 
+/* A lane takes one group. Those past the chunk's end repeat its last, with activations of zero. */
+DEVICE float2 stream_fp8(context k, const stream_warp &warp, place input, float &squares) {
+    constexpr uint type = BP_TYPE_FP8_64;
+    const int group = min(lane_id(), warp.columns / 32 - 1);
+    const int first_four = warp.chunk * (CHUNK_FP8_COLUMNS / 4) + 8 * group;
+
+    float4 x[8];
+    UNROLLED (i, 8)
+        x[i] = load_aligned_four(BP_TYPE_F32, input, first_four + i);
+    UNROLLED (i, 8) {
+        x[i] = group == lane_id() ? x[i] : float4{};
+        squares = add_dot(squares, x[i], x[i]);
+        x[i] = weigh_input(k, x[i], first_four + i);
+    }
+
+    auto dot_row = [&](place row) {
+        const weight_group bits = load_group(type, row, warp.columns, group);
+        float sum = 0;
+        UNROLLED (i, 8) {
+            const uint codes = group_codes(type, bits, i);
+            sum = add_dot(
+                sum, x[i],
+                {fp8_real(codes, 0), fp8_real(codes, 1), fp8_real(codes, 2), fp8_real(codes, 3)});
+        }
+        return sum * group_scale(type, bits, 0);
+    };
+    return sum_items(warp, [&](place upper, place lower) {
+        return trade_with_neighbour({dot_row(upper), dot_row(lower)});
+    });
+}
+
+template <uint type>
+DEVICE float2 stream_type(context k, const stream_warp &warp, place input, float &squares) {
+    if (has_float_codes(type))
+        return stream_fp8(k, warp, input, squares);
+    if (has_blocks(type))
+        return stream_blocks<type>(k, warp);
+    return stream_floats<type>(k, warp, input, squares);
+}
+
 /* So that finishing the pair waits for no memory. */
 DEVICE void prefetch_terms(context k, int branch, int token, int pair) {
     const int row = row_of_pair(k, branch, pair, 0);
@@ -243,7 +283,7 @@ template <int set> DEVICE void stream(context k) {
     find_pieces(k, shape, branch, warp);
 
     /* Each of the activations and the weights is taken before the wait, if it is ready by then. */
-    const bool rounds = has_blocks(BRANCH(branch).type);
+    const bool rounds = has_integer_codes(BRANCH(branch).type);
     const bool has_input = are_settled(k, 1U << SLOT_X | 1U << SLOT_NORM);
     const bool has_weights =
         are_settled(k, 1U << SLOT_PARTNER | 1U << (SLOT_WEIGHT + BRANCH_SLOTS * branch) |
@@ -277,9 +317,8 @@ template <int set> DEVICE void stream(context k) {
     float2 sums = {};
 #define STREAM_FOR(type)                                                                           \
     if (is_in_set(set, type))                                                                      \
-    sums =                                                                                         \
-        has_blocks(type) ? stream_blocks<type>(k, warp) : stream_floats<type>(k, warp, x, squares)
-    FOR_TYPE(branch, STREAM_FOR)
+    sums = stream_type<type>(k, warp, x, squares)
+    FOR_TYPE_OF(is_extra_set(set), branch, STREAM_FOR)
 
     /* The ring is free now, and takes the items' sums and the warp's squares. */
     ((float2 *)warp.ring)[lane_id()] = sums;

@@ -167,7 +167,7 @@ template <int tokens, int set> DEVICE void warp_tile(context k) {
 #define MULTIPLY_FOR(type)                                                                         \
     if (type != BP_TYPE_F32 && is_in_set(set, type))                                               \
     multiply_steps<type>(k, ring, rows, first, end, sums)
-    FOR_TYPE(at.branch, MULTIPLY_FOR)
+    FOR_TYPE_OF(is_extra_set(set), at.branch, MULTIPLY_FOR)
     await_copies<0>();
     if (shape.splits > 1 && !join_splits(k, tile.count, sums))
         return;
