@@ -106,7 +106,7 @@ def test_a_q8_0_cache():
         ("qwen2", {"hidden_act": "relu"}, "'relu'"),
         ("qwen2", {"rope_scaling": {"type": "dynamic"}}, "'dynamic'"),
         ("qwen2", {"layer_types": ["sliding_attention"] * 2}, "window"),
-        ("qwen2", {"quantization_config": {"quant_method": "gptq"}}, "'gptq'"),
+        ("qwen2", {"quantization_config": {"quant_method": "hqq"}}, "'hqq'"),
         ("qwen3moe", {"mlp_only_layers": [0]}, "dense layers"),
         ("qwen3moe", {"num_experts": 7}, "mlp.gate.weight has the shape [6, 64]"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "capped"),
