@@ -196,6 +196,25 @@ def test_a_model_that_fits_no_rank_runs_on_three(ranks):
 
 
 @pytest.mark.slow
+def test_a_batch_across_ranks_gives_the_tokens_of_each_line_alone(ranks):
+    prompts = [
+        [*range(5, 5 + shared), last] for shared, last in [(40, 3), (20, 4), (2, 9), (40, 7)]
+    ]
+    Path("in.jsonl").write_text("".join(f"{json.dumps({'ids': ids})}\n" for ids in prompts))
+    options = [*GENERATE[2:], "-n", 12, "-t", 1]
+    split = ["--device", "cpu:0,rank1/cpu:0", *sets("placement.blk.1.*=rank1/cpu:0")]
+    batch = ["--batch", "in.jsonl", "--parallel", 3]
+
+    lines = run("run", LLAMA, *batch, *options, *split, through=ranks(2)).stdout.splitlines()
+    results = [json.loads(line) for line in lines]
+    assert results[-1]["devices"] == ["cpu:0", "rank1/cpu:0"]
+    assert results[-1]["cached_tokens"] == 40
+    for ids, result in zip(prompts, results, strict=True):
+        alone = run_json("run", LLAMA, "--ids", ",".join(map(str, ids)), *options)
+        assert result["ids"] == alone["ids"]
+
+
+@pytest.mark.slow
 def test_ranks_on_one_machine_share_its_cards_and_memory(ranks):
     path = f"host.plugin_path={MOCK}:{MPI}"
     devices = json.loads(run("devices", "--json", *sets(path), through=ranks(2)).stdout)["devices"]
