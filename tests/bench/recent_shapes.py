@@ -97,7 +97,8 @@ def qwen35(
         yield from gated("_exps", width, ffn, experts)
         yield from gated("_shexp", width, ffn)
 
-    keys = head_keys(heads[0], heads[1], 256) | {
+    keys = head_keys(heads[0], heads[1], 256)
+    keys |= {
         "feed_forward_length": ffn,
         "full_attention_interval": 4,
         "rope.dimension_count": 64,
