@@ -1,0 +1,75 @@
+"""Quantized folders of the families that store some matrices in ways of their own.
+
+Each must give what the same values give as floats, which test_recent.py holds to Transformers.
+"""
+
+import math
+import random
+
+from formats import Tensor, floats, random_tensor, write_folder
+from helpers import distance, fixture, logits_of, run
+from recent_families import PROMPT, family
+
+FP4_VALUES = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
+
+
+def logits(model):
+    return logits_of(model, PROMPT[:20], "--precision", "f32")
+
+
+def seeded(name):
+    return family(name, fixture("recent.json")[name]["tensors"])
+
+
+def mxfp4_experts(rng, experts, inputs, outputs):
+    """Blocks and scales as gpt-oss is published, and the floats as Transformers lays them out."""
+    shape = (experts, outputs, inputs // 32)
+    codes = rng.randbytes(16 * math.prod(shape))
+    scales = bytes(rng.randrange(122, 125) for _ in range(math.prod(shape)))
+
+    def value(expert, column, row):
+        at = (expert * outputs + row) * inputs + column
+        code = codes[at // 2] >> 4 * (at % 2) & 15
+        return FP4_VALUES[code] * 2.0 ** (scales[at // 32] - 127)
+
+    values = [value(e, i, o) for e in range(experts) for i in range(inputs) for o in range(outputs)]
+    wide = Tensor("f32", (experts, inputs, outputs), floats("f32", values))
+    return Tensor("u8", (*shape, 16), codes), Tensor("u8", shape, scales), wide
+
+
+def test_gpt_oss_in_mxfp4():
+    config, tokenizer, wide = seeded("gpt-oss")
+    packed, rng = dict(wide), random.Random(1)
+    for name in [name for name in wide if name.endswith("_proj")]:
+        parts = mxfp4_experts(rng, *packed.pop(name).shape)
+        packed[f"{name}_blocks"], packed[f"{name}_scales"], wide[name] = parts
+
+    exact = logits(write_folder("wide", config, tokenizer, wide))
+    config["quantization_config"] = {"quant_method": "mxfp4"}
+    assert distance(logits(write_folder("m", config, tokenizer, packed)), exact) < 2e-5
+
+    run("quantize", "m", "m.gguf", "f32")
+    assert distance(logits("m.gguf"), exact) < 2e-5
+
+
+def test_latent_attention_in_fp8():
+    config, tokenizer, wide = seeded("deepseek3")
+    config["kv_lora_rank"] = 128
+    packed, rng = dict(wide), random.Random(1)
+    for layer in range(3):
+        stem = f"model.layers.{layer}.self_attn.kv"
+        for tensors in (wide, packed):
+            same = random.Random(layer)
+            tensors[f"{stem}_a_proj_with_mqa.weight"] = random_tensor(same, "f32", (136, 32), 0.2)
+            tensors[f"{stem}_a_layernorm.weight"] = random_tensor(same, "f32", (128,), 0.2, 1)
+
+        # With an exponent of 7, a code is a sign and a number from 1 to 2.
+        codes = bytes(rng.randrange(2) << 7 | 7 << 3 | rng.randrange(8) for _ in range(128 * 128))
+        values = [(-1) ** (code >> 7) * (1 + code % 8 / 8) / 16 for code in codes]
+        wide[f"{stem}_b_proj.weight"] = Tensor("f32", (128, 128), floats("f32", values))
+        packed[f"{stem}_b_proj.weight"] = Tensor("f8_e4m3", (128, 128), codes)
+        packed[f"{stem}_b_proj.weight_scale_inv"] = Tensor("f32", (1, 1), floats("f32", [1 / 16]))
+
+    exact = logits(write_folder("wide", config, tokenizer, wide))
+    config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    assert distance(logits(write_folder("m", config, tokenizer, packed)), exact) < 2e-5
