@@ -62,8 +62,6 @@ BLOCKS = {
     "iq4_nl": (68, 0, None),
     "iq4_xs": (1250, 0, None),
     "mxfp4": (2.9, 0, None),
-    "iq2_xxs": (52, 0, None),
-    "iq3_s": (150, 0, None),
 }
 
 

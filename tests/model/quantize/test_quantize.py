@@ -126,9 +126,7 @@ def test_a_quantized_model_runs_and_threads_change_nothing(name):
 def test_a_failure_leaves_an_existing_file_and_nothing_else(deep):
     Path("out").mkdir()
     Path("out/o.gguf").write_text("old")
-    Path("odd.gguf").write_bytes(
-        gguf_bytes({}, {"a.weight": Tensor("q8_k", (2, 256), bytes(584))})
-    )
+    Path("odd.gguf").write_bytes(gguf_bytes({}, {"a.weight": Tensor("q8_k", (2, 256), bytes(584))}))
     for arguments, cause in {
         (deep, "q4_0", "--tensor-type", "atn_q=q8_0"): "'atn_q' matches no matrix",
         (deep, "q4_0", "--tensor-type", "(=q8_0"): "isn't a regular expression",

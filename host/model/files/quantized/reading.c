@@ -205,13 +205,13 @@ static bp_status read_factors(band *rows, bp_error *error) {
 
 static bp_status read_band(band *rows, bp_error *error) {
     const assembly *parts = rows->parts;
-    rows->blocks = malloc((size_t)bp_row_bytes(parts->type, parts->columns));
+    rows->blocks = NEW_ARRAY(uint8_t, bp_row_bytes(parts->type, parts->columns));
     if (!rows->blocks)
         return NO_MEMORY(error);
 
     if (parts->groups.file) {
         rows->order = NEW_ARRAY(int32_t, parts->columns);
-        rows->sorted = malloc((size_t)code_bytes(parts));
+        rows->sorted = NEW_ARRAY(uint8_t, code_bytes(parts));
         if (!rows->order || !rows->sorted)
             return NO_MEMORY(error);
         TRY(order_columns(parts, rows->order, error));

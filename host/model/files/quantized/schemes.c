@@ -1,4 +1,5 @@
 /* Reads a folder's quantization_config, and refuses the schemes that Backplane lacks. */
+#include <math.h>
 #include <strings.h>
 
 #include "quantized.h"
@@ -65,7 +66,7 @@ static bp_status add_tile(const scheme_reader *in, scale_tile tile) {
 
 static bool is_size(const json_t *value, int64_t unit) {
     double size = json_number_value(value);
-    return size >= 1 && size <= INT32_MAX && size == (double)((int64_t)size / unit * unit);
+    return size >= 1 && size <= INT32_MAX && fmod(size, (double)unit) == 0;
 }
 
 /* A size of -1 is a whole row. */
