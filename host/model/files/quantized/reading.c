@@ -203,15 +203,16 @@ static bp_status read_factors(band *rows, bp_error *error) {
     return read_grid(&parts->zeros, rows->matrix, &rows->zeros, error);
 }
 
+// NOLINTBEGIN(clang-analyzer-optin.portability.UnixAPI): no assembly that is read has empty rows
 static bp_status read_band(band *rows, bp_error *error) {
     const assembly *parts = rows->parts;
-    rows->blocks = NEW_ARRAY(uint8_t, bp_row_bytes(parts->type, parts->columns));
+    rows->blocks = malloc((size_t)bp_row_bytes(parts->type, parts->columns));
     if (!rows->blocks)
         return NO_MEMORY(error);
 
     if (parts->groups.file) {
         rows->order = NEW_ARRAY(int32_t, parts->columns);
-        rows->sorted = NEW_ARRAY(uint8_t, code_bytes(parts));
+        rows->sorted = malloc((size_t)code_bytes(parts));
         if (!rows->order || !rows->sorted)
             return NO_MEMORY(error);
         TRY(order_columns(parts, rows->order, error));
@@ -222,6 +223,8 @@ static bp_status read_band(band *rows, bp_error *error) {
     TRY(read_codes(rows, error));
     return read_factors(rows, error);
 }
+
+// NOLINTEND(clang-analyzer-optin.portability.UnixAPI)
 
 static void free_band(band *rows) {
     free(rows->stored_codes.bytes);
