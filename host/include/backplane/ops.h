@@ -111,7 +111,7 @@ static inline bp_block bp_block_of(uint32_t type) {
     case BP_TYPE_Q2_0: return bp_make_block(64, 18);
     case BP_TYPE_INT4_32: return bp_make_block(32, 20);
     case BP_TYPE_INT4_128: return bp_make_block(128, 68);
-    case BP_TYPE_INT8_64: return bp_make_block(64, 68);
+    case BP_TYPE_INT8_64: return bp_make_block(64, 68); // NOLINT(bugprone-branch-clone)
     case BP_TYPE_FP8_64: return bp_make_block(64, 68);
     case BP_TYPE_NVFP4_64: return bp_make_block(64, 40);
     default: return bp_make_block(0, 0);
