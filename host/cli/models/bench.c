@@ -4,7 +4,7 @@
 #include "speed_limit.h"
 
 #define WARM_UP_STEPS 4
-#define MOST_SEQUENCES 4096
+#define MOST_SEQUENCES 1024
 /* A sequence takes its part of the cache in pages of at most this many tokens. */
 #define PAGE_TOKENS 64
 
@@ -27,15 +27,14 @@ typedef struct {
     bp_feed *feeds;     /* one for each sequence */
     int32_t *ids;       /* random ones, enough to fill the context of each */
     int32_t *likeliest; /* one for each */
-    float *logits;      /* one row */
 } bench_state;
 
 /* A test feeds `step_tokens` tokens to each sequence, `steps` times. */
 typedef struct {
     const char *kind;
     uint32_t steps, step_tokens;
-    /* Each gets only its likeliest token back. With 0 there is one, which gets all its logits. */
     uint32_t sequences;
+    bool names_sequences; /* as in tg128x16 */
 } bench_test;
 
 /* Moves the time of all nodes with the same op to the first of them, and gives the total. */
@@ -80,18 +79,18 @@ static bp_status profile_graph(bp_graph *graph, bool lists_nodes, bp_error *erro
     return status;
 }
 
-/* Gives each sequence of the test `count` of its own tokens, from `start` on. */
+/* Gives each sequence of the test `count` of its own tokens, from `start` on. As in
+ * generation, its next token is picked on the device, and only that comes back. */
 static bp_status feed(const bench_state *state, bench_test test, uint32_t start, uint32_t count,
                       bp_error *error) {
     size_t length = bp_engine_about(state->runner.engine)->length;
-    for (uint32_t i = 0; i < MAX(test.sequences, 1); i++) {
+    for (uint32_t i = 0; i < test.sequences; i++) {
         bp_feed *next = &state->feeds[i];
         next->ids = state->ids + i * length + start;
         next->count = count;
-        next->logits = test.sequences ? NULL : state->logits;
-        next->likeliest = test.sequences ? &state->likeliest[i] : NULL;
+        next->likeliest = &state->likeliest[i];
     }
-    return bp_engine_feed(state->runner.engine, state->feeds, MAX(test.sequences, 1), error);
+    return bp_engine_feed(state->runner.engine, state->feeds, test.sequences, error);
 }
 
 /* Leaves each sequence of the test with -d tokens. The last is always fed anew, so that a model
@@ -99,15 +98,14 @@ static bp_status feed(const bench_state *state, bench_test test, uint32_t start,
 static bp_status return_to_depth(const bench_state *state, bench_test test, bp_error *error) {
     uint32_t depth = state->choices->depth;
     uint32_t kept = MAX(depth, 1) - 1;
-    for (uint32_t i = 0; i < MAX(test.sequences, 1); i++) {
+    for (uint32_t i = 0; i < test.sequences; i++) {
         uint32_t held;
         bp_sequence_tokens(state->feeds[i].sequence, &held);
         kept = MIN(kept, held);
     }
 
     for (uint32_t i = 0; i < state->sequence_count; i++)
-        TRY(bp_sequence_rewind(state->feeds[i].sequence, i < MAX(test.sequences, 1) ? kept : 0,
-                               error));
+        TRY(bp_sequence_rewind(state->feeds[i].sequence, i < test.sequences ? kept : 0, error));
     if (!depth)
         return BP_OK;
     return feed(state, test, kept, depth - kept, error);
@@ -121,7 +119,7 @@ static bp_status time_pass(const bench_state *state, bench_test test, double *sp
     for (uint32_t step = 0; step < test.steps; step++)
         TRY(feed(state, test, state->choices->depth + step, test.step_tokens, error));
 
-    double tokens = (double)test.steps * test.step_tokens * MAX(test.sequences, 1);
+    double tokens = (double)test.steps * test.step_tokens * test.sequences;
     *speed = tokens * 1e9 / (double)(now_ns() - start);
     return BP_OK;
 }
@@ -134,7 +132,7 @@ static void report_test(const bench_state *state, bench_test test) {
     double median = (state->speeds[(repeats - 1) / 2] + state->speeds[repeats / 2]) / 2;
 
     uint32_t tokens = test.steps * test.step_tokens;
-    const step_shape step = {.sequences = MAX(test.sequences, 1),
+    const step_shape step = {.sequences = test.sequences,
                              .tokens = test.step_tokens,
                              .cache_length = state->choices->depth + tokens / 2.0};
     double limit = speed_limit(bp_engine_graph(state->runner.engine), state->devices, step);
@@ -142,7 +140,7 @@ static void report_test(const bench_state *state, bench_test test) {
 
     char name[32];
     format_into(name, sizeof name, "%s%u", test.kind, tokens);
-    if (test.sequences)
+    if (test.names_sequences)
         format_into(name, sizeof name, "%s%ux%u", test.kind, tokens, test.sequences);
     if (state->results) {
         json_t *result =
@@ -181,8 +179,7 @@ static bp_status create_sequences(bench_state *state, bp_error *error) {
     state->feeds = NEW_ARRAY(bp_feed, count);
     state->ids = NEW_ARRAY(int32_t, id_count);
     state->likeliest = NEW_ARRAY(int32_t, count);
-    state->logits = NEW_ARRAY(float, about->vocabulary_size);
-    if (!state->feeds || !state->ids || !state->likeliest || !state->logits)
+    if (!state->feeds || !state->ids || !state->likeliest)
         return NO_MEMORY(error);
 
     uint64_t random = 1;
@@ -243,13 +240,17 @@ static bp_status run_tests(const command_line *line, bench_state *state, bp_erro
     const bench_choices *choices = state->choices;
     TRY(prepare_bench(line, state, error));
 
-    bench_test prompt = {.kind = "pp", .steps = 1, .step_tokens = choices->prompt_tokens};
+    bench_test prompt = {
+        .kind = "pp", .steps = 1, .step_tokens = choices->prompt_tokens, .sequences = 1};
     if (prompt.step_tokens)
         TRY(run_test(line, state, prompt, error));
 
-    bench_test generation = {.kind = "tg", .steps = choices->generated_tokens, .step_tokens = 1};
+    bench_test generation = {.kind = "tg",
+                             .steps = choices->generated_tokens,
+                             .step_tokens = 1,
+                             .names_sequences = choices->width_count > 0};
     for (size_t i = 0; generation.steps && i < MAX(choices->width_count, 1); i++) {
-        generation.sequences = choices->widths[i];
+        generation.sequences = MAX(choices->widths[i], 1);
         TRY(run_test(line, state, generation, error));
     }
 
@@ -313,7 +314,6 @@ static bp_status bench(command_line *line, bp_error *error) {
     free(state.feeds);
     free(state.ids);
     free(state.likeliest);
-    free(state.logits);
     free(state.devices);
     close_runner(&state.runner);
     return status;
