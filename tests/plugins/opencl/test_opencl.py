@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from helpers import (
+    BUILD,
     MODELS,
     SANITIZED,
     SOFTWARE_CASES,
@@ -188,3 +190,19 @@ if not SANITIZED:
         assert "Oclgrind" in result.stderr and f"built {kernel}" in result.stderr
         assert_check_passes(result, 1)
         assert Path("findings").read_text() == ""
+
+
+@pytest.mark.parametrize("types", ["", "-DWITH_EXTRA_TYPES -DWITHOUT_BASIC_TYPES"])
+def test_the_source_compiles_for_nvidia(types):
+    """No software driver takes this variant, and a card that refuses it only runs slower."""
+    needs(shutil.which("clang-14"), "clang-14")
+    sizes = "THREADS=128 TEAM=32 TILE_SCALE=64 TYPE=0 SHARED_WORDS=256 SHARED_QUADS=1024"
+    defined = f"WITH_PTX WITH_HALVES ENTRY=entry RUN=run_few_rows ONLY_few_rows {sizes}"
+    language = "-x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -Xclang -finclude-default-header"
+    flags = [*language.split(), *types.split(), *(f"-D{word}" for word in defined.split())]
+    source = BUILD / "plugins/opencl/source.cl"
+
+    compiled = subprocess.run(
+        ["clang-14", "-fsyntax-only", "-w", *flags, source], capture_output=True, text=True
+    )
+    assert compiled.returncode == 0, compiled.stderr

@@ -21,7 +21,7 @@ DEVICE eight_floats widen_eight(uint4 halves) {
     return wide;
 }
 
-DEVICE float sum_crew(context k, float value) {
+DEVICE float sum_across_crew(context k, float value) {
     UNROLLED (level, 5)
         if (1 << level < CREW_LANES)
             value += bits_float(lane_xor(float_bits(value), 1 << level));
@@ -93,8 +93,8 @@ DEVICE crew_row add_crew_keys(context k, crew_row row, crew_keys loaded, int fir
     float raised = row.largest;
     UNROLLED (i, CREW_KEYS) {
         eight_floats key = widen_eight(loaded.keys[i]);
-        float product =
-            sum_crew(k, add_dot(add_dot(0.0F, key.low, row.query.low), key.high, row.query.high));
+        float product = sum_across_crew(
+            k, add_dot(add_dot(0.0F, key.low, row.query.low), key.high, row.query.high));
         int position = first + i * step;
         scores[i] = position >= row.seen.start && position < row.seen.end
                         ? product * NODE.attention.scale
