@@ -136,7 +136,9 @@ typedef struct {
 #define KERNEL_matvec_passes (KERNEL_flash + MOST_FLASH_BUILDS) /* which HIP has too */
 #define KERNEL_stream (KERNEL_matvec_passes + 1)
 #define KERNEL_few_queries (KERNEL_stream + 1) /* for heads of 64, 128 and 256 */
-#define KERNEL_to_panels (KERNEL_few_queries + 3)
+#define KERNEL_to_coded_rows (KERNEL_few_queries + 3)
+#define KERNEL_few_tokens (KERNEL_to_coded_rows + 1) /* for 8 and 16 */
+#define KERNEL_to_panels (KERNEL_few_tokens + 2)
 #define KERNEL_warp_tiles (KERNEL_to_panels + 1) /* for each of WARP_TILE_SIZES */
 #define MOST_FUNCTIONS (KERNEL_warp_tiles + 4)
 

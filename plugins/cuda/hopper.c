@@ -8,7 +8,6 @@
  * Kernels that stream take them in turn, which leaves none room for two groups in one place. */
 #define LARGER_HALF_BYTES (113 * 1024 + 128)
 #define SMALLER_HALF_BYTES (113 * 1024 - 128)
-#define MOST_SHARED_BYTES (224 * 1024)
 #define MOST_STAGES 8
 /* Every token streams the weights for itself, though all but the first find them in L2. */
 #define ALWAYS_STREAMED_TOKENS 2
@@ -18,12 +17,6 @@
 #define MOST_TILE_SPLITS 8
 /* Beyond this, reading the cache once for each eight rows costs more than flash attention. */
 #define MOST_FEW_QUERY_ROWS 64
-
-static kernel_key key_for(int function, uint32_t threads, int64_t shared_bytes) {
-    return (kernel_key){.function = (kernel)function,
-                        .threads = threads,
-                        .shared_quads = (uint32_t)CEIL_DIV(shared_bytes, 16)};
-}
 
 static bool has_all_types(int set, const product_arguments *product) {
     for (int i = 0; i < count_branches(product); i++)
@@ -193,7 +186,7 @@ static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t 
 
     product->groups_per_pass = groups_per_token;
     memcpy(call->own, &shape, sizeof shape);
-    kernel_key key = key_for(KERNEL_stream, STREAM_THREADS, take_half(work, groups));
+    kernel_key key = hopper_key(KERNEL_stream, STREAM_THREADS, take_half(work, groups));
     key.type = choose_type_set(work, product);
     return add_described(work, key, index, groups, call);
 }
@@ -277,7 +270,7 @@ static bp_status add_panels(lowering *work, const warp_tile_shape *shape, launch
     /* Sixteen columns a thread are quickest. Longer rows take more of its registers. */
     int wanted = ROUND_UP(shape->steps * WARP_TILE_STEP / 16, TEAM_THREADS);
     uint32_t threads = (uint32_t)MIN(wanted, MOST_PANEL_THREADS);
-    kernel_key key = key_for(KERNEL_to_panels, threads, (int64_t)4 * MOST_PANEL_THREADS);
+    kernel_key key = hopper_key(KERNEL_to_panels, threads, (int64_t)4 * MOST_PANEL_THREADS);
     int64_t usual_tokens = CEIL_DIV(product->tokens, MAX(product->experts, 1));
     int64_t groups = product->token_tiles * MIN(product->tile_tokens, usual_tokens);
     return add_described(work, key, index, groups, &panels);
@@ -305,8 +298,8 @@ static bp_status add_warp_tiles(lowering *work, launch *call, uint32_t first, ui
         call->written |= 1U << SLOT_TILE_PARTIALS;
     }
 
-    kernel_key key = key_for(KERNEL_warp_tiles + (int)(size - tile_sizes), WARP_TILE_THREADS,
-                             PANEL_STAGES(size->tokens) * (size->tokens * PANEL_BYTES + 16));
+    kernel_key key = hopper_key(KERNEL_warp_tiles + (int)(size - tile_sizes), WARP_TILE_THREADS,
+                                PANEL_STAGES(size->tokens) * (size->tokens * PANEL_BYTES + 16));
     key.type = choose_type_set(work, product);
     return add_described(work, key, index, groups, call);
 }
@@ -338,14 +331,17 @@ static bp_status add_product(lowering *work, product_class kind, launch *call, u
                              uint32_t index) {
     if (kind == CLASS_TILES)
         return BP_UNSUPPORTED;
-    if (kind != CLASS_MATRIX_TILES)
-        return add_stream(work, kind == CLASS_CODES, call, index);
 
     const product_arguments *product = &call->arguments.product;
     bool are_tiles_forced = work->backend->device->instance->tile_choice != 0;
+    bool rounds = has_integer_codes(product->branches[0].type) &&
+                  node_of(work, index)->precision == BP_PRECISION_Q8;
+    if (rounds && !are_tiles_forced && takes_few_tokens(product))
+        return add_few_tokens(work, call, choose_type_set(work, product), first, index);
+    if (kind != CLASS_MATRIX_TILES)
+        return add_stream(work, kind == CLASS_CODES, call, index);
+
     if (!are_tiles_forced && streaming_beats_tiles(product)) {
-        bool rounds = has_integer_codes(product->branches[0].type) &&
-                      node_of(work, index)->precision == BP_PRECISION_Q8;
         bp_status status = add_stream(work, rounds, call, index);
         if (status != BP_UNSUPPORTED)
             return status;
@@ -379,8 +375,8 @@ static bp_status add_attention(lowering *work, uint32_t index) {
     attention.value_blocks = 1;
 
     int64_t head_size = tensor_of(work, node->output)->shape[3];
-    kernel_key key = key_for(KERNEL_few_queries + (int)head_size / 128, 32 * FEW_QUERY_WARPS,
-                             FEW_QUERY_WARPS * FEW_QUERY_WARP_QUADS(head_size) * 16);
+    kernel_key key = hopper_key(KERNEL_few_queries + (int)head_size / 128, 32 * FEW_QUERY_WARPS,
+                                FEW_QUERY_WARPS * FEW_QUERY_WARP_QUADS(head_size) * 16);
     int64_t groups = blocks * attention.splits;
     launch *call;
     TRY(add_attention_launch(work, key, index, attention, FEW_QUERIES, &call));
@@ -419,6 +415,9 @@ static int find_own_kernels(const driver_calls *driver, void *module, card_kerne
                                                    {"few_queries_64"},
                                                    {"few_queries_128"},
                                                    {"few_queries_256"},
+                                                   {"to_coded_rows"},
+                                                   {EACH_BASIC_SET(SET_NAME, "few_tokens_8")},
+                                                   {EACH_BASIC_SET(SET_NAME, "few_tokens_16")},
                                                    {"to_panels"},
                                                    WARP_TILE_SIZES(TILE_NAMES)};
     _Static_assert(KERNEL_stream + COUNT_OF(names) == MOST_FUNCTIONS, "each has a place");

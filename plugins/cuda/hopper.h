@@ -4,6 +4,19 @@
 
 #include "driver.h"
 
+#define MOST_SHARED_BYTES (224 * 1024)
+
+static inline kernel_key hopper_key(int function, uint32_t threads, int64_t shared_bytes) {
+    return (kernel_key){.function = (kernel)function,
+                        .threads = threads,
+                        .shared_quads = (uint32_t)CEIL_DIV(shared_bytes, 16)};
+}
+
+/* few_tokens.c, for a product whose activations may be rounded to 8 bits. */
+bool takes_few_tokens(const product_arguments *product);
+bp_status add_few_tokens(lowering *work, launch *call, uint32_t type_set, uint32_t first,
+                         uint32_t index);
+
 /* Adds them if the module has them. */
 int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend);

@@ -40,4 +40,7 @@ static __device__ __forceinline__ void prefetch_weights(const char *at, int byte
 #include "hopper/panels.cuh"
 #include "hopper/stream.cuh"
 #include "hopper/warp_tiles.cuh"
+
+#include "hopper/coded_rows.cuh"
+#include "hopper/few_tokens.cuh"
 #endif

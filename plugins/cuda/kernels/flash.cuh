@@ -68,6 +68,28 @@ DEVICE void weigh_scores(context k, flash_row &row, float scale, int lower, int 
         sums[i / 2][2 * lower + i % 2] *= carried;
 }
 
+/* Adds the products of a warp's queries with the keys that quad_at(row, i) finds. They are q8_0's
+ * codes, and `scales` has a float for each block of each of those keys. */
+template <int parts, int tiles, typename Quads>
+DEVICE void score_coded_keys(const uint4 (&queries)[parts], Quads quad_at, const float *scales,
+                             float (&scores)[tiles][4]) {
+    UNROLLED (block, parts / 2)
+        UNROLLED (pair, tiles / 2) {
+            float products[2][4] = {};
+            UNROLLED (i, 2)
+                multiply_by_rows(products, {queries[2 * block + i]}, 2 * block + i,
+                                 [&](int row, int quad) { return quad_at(16 * pair + row, quad); });
+
+            UNROLLED (i, 2) {
+                const int tile = 2 * pair + i;
+                const float2 two =
+                    ((const float2 *)scales)[(block * tiles + tile) * 4 + lane_id() % 4];
+                UNROLLED (j, 4)
+                    scores[tile][j] += products[i][j] * (j % 2 ? two.y : two.x);
+            }
+        }
+}
+
 /* Each slice of a query has its own scale, so that is applied before the slices are added. */
 template <int tiles>
 DEVICE void offer_scores(float4 *exchange, const flash_row (&rows)[2],
@@ -135,7 +157,8 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
     constexpr int key_slice = key_size / across, value_slice = value_size / across;
     auto *const keys = (tile_row_quads<key_size> *)shared_memory;
     auto *const values = (tile_row_quads<value_size> *)(keys + tile_keys);
-    float4 *const exchange = (float4 *)(values + tile_keys);
+    float *const key_scales = (float *)(values + tile_keys);
+    float4 *const exchange = (float4 *)(key_scales + tile_keys * key_size / 32);
     tile_loader<type, key_size, tile_keys, FLASH_THREADS(value_size)> key_loader;
     tile_loader<type, value_size, tile_keys, FLASH_THREADS(value_size)> value_loader;
 
@@ -162,17 +185,19 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
         float scores[tile_keys / 8][4] = {};
         __syncthreads();
         value_loader.start(k, values, SLOT_VALUES, block, first);
-        key_loader.template finish<1>(keys);
+        key_loader.template finish<true>(keys, key_scales);
         __syncthreads();
-        if (has_rows)
+        auto key_quad = [&](int row, int quad) { return &keys[row][slice * key_slice / 8 + quad]; };
+        if (has_rows && type == BP_TYPE_Q8_0)
+            score_coded_keys(queries, key_quad, key_scales + slice * key_slice / 32 * tile_keys,
+                             scores);
+        else if (has_rows)
             UNROLLED (part, key_slice / 16)
-                multiply_by_rows(scores, {queries[part]}, part, [&](int row, int quad) {
-                    return &keys[row][slice * key_slice / 8 + quad];
-                });
+                multiply_by_rows(scores, {queries[part]}, part, key_quad);
         if (has_rows && across > 1)
             offer_scores(exchange, rows, scores);
 
-        value_loader.template finish<0>(values);
+        value_loader.template finish<false>(values, nullptr);
         __syncthreads();
         if (block.keys.end - first > tile_keys)
             key_loader.start(k, keys, SLOT_KEYS, block, first + tile_keys);

@@ -38,8 +38,9 @@ template <int size, int keys, int threads> struct tile_loader<BP_TYPE_F16, size,
         end_copy_group();
     }
 
-    template <int later_tiles> __device__ void finish(tile_row_quads<size> *) {
-        await_copies<later_tiles>();
+    template <bool are_keys> __device__ void finish(tile_row_quads<size> *, float *) {
+        /* The values were asked for after the keys. */
+        await_copies<are_keys ? 1 : 0>();
     }
 };
 
@@ -64,7 +65,8 @@ template <int size, int keys, int threads> struct tile_loader<BP_TYPE_Q8_0, size
     }
 
     /* Counting in halves of words, a block is its scale and then 16 pairs of codes. */
-    static __device__ uint decode_pair(const uint (&pair)[pair_words], int block, int index) {
+    static __device__ uint decode_pair(const uint (&pair)[pair_words], int block, int index,
+                                       bool is_scaled) {
         const int scale_at = 17 * block, codes_at = scale_at + 1 + index;
         const uint scale = __byte_perm(pair[scale_at / 2], 0, scale_at % 2 ? 0x3232 : 0x1010);
 
@@ -73,19 +75,25 @@ template <int size, int keys, int threads> struct tile_loader<BP_TYPE_Q8_0, size
                                        codes_at % 2 ? 0x4342 : 0x4140);
         const __half2 shrunk = __hfma2(*(const __half2 *)&codes, __float2half2_rn(1 / factor),
                                        __float2half2_rn(-1152 / factor));
-        const __half2 values = __hmul2(shrunk, *(const __half2 *)&scale);
+        const __half2 values = is_scaled ? __hmul2(shrunk, *(const __half2 *)&scale) : shrunk;
         return *(const uint *)&values;
     }
 
-    template <int later_tiles> __device__ void finish(tile_row_quads<size> *tile) {
+    /* Rounding the keys would show in the softmax, so their codes go into the tile as they are, and
+     * their scales apart. */
+    template <bool are_keys> __device__ void finish(tile_row_quads<size> *tile, float *scales) {
         UNROLLED (pass, passes) {
             const int pair = (pass * threads + THREAD) / keys;
             if (pair >= size / 64)
                 break;
 
+            if (are_keys) {
+                scales[2 * pair * keys + THREAD % keys] = f16_to_float(words[pass][0]);
+                scales[(2 * pair + 1) * keys + THREAD % keys] = f16_to_float(words[pass][8] >> 16);
+            }
             UNROLLED (quad, 8) {
                 auto decode = [&](int i) {
-                    return decode_pair(words[pass], quad / 4, quad % 4 * 4 + i);
+                    return decode_pair(words[pass], quad / 4, quad % 4 * 4 + i, !are_keys);
                 };
                 tile[THREAD % keys][8 * pair + quad] = {decode(0), decode(1), decode(2), decode(3)};
             }

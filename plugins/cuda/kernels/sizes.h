@@ -18,16 +18,17 @@
 #define FLASH_BUILDS(X) \
     X(F16, 64, 64, 3) X(F16, 80, 80, 2) X(F16, 96, 96, 2) X(F16, 128, 128, 2) \
     X(F16, 256, 256, 1) X(F16, 576, 512, 1) \
-    X(Q8_0, 64, 64, 3) X(Q8_0, 128, 128, 2) X(Q8_0, 256, 256, 1) X(Q8_0, 576, 512, 1)
+    X(Q8_0, 64, 64, 3) X(Q8_0, 128, 128, 2) X(Q8_0, 256, 256, 1) X(Q8_0, 640, 512, 1)
 // clang-format on
 #define FLASH_WARPS_ACROSS(value_size) (((value_size) + 127) / 128)
 #define FLASH_THREADS(value_size) ((value_size) > 128 ? 256 : 128)
 #define FLASH_KEYS(value_size) ((value_size) > 128 ? 32 : 64)
 #define FLASH_ROWS(value_size) (FLASH_THREADS(value_size) / 2 / FLASH_WARPS_ACROSS(value_size))
-/* A tile of keys, one of values, and the scores that warps exchange. */
+/* A tile of keys and one of values, the scales of q8_0 keys, and the scores that warps exchange. */
 #define FLASH_QUADS(key_size, value_size)                                                          \
-    (FLASH_KEYS(value_size) * (((key_size) + (value_size)) / 8 + 2 +                               \
-                               ((value_size) > 128 ? FLASH_THREADS(value_size) / 8 : 0)))
+    (FLASH_KEYS(value_size) * (((key_size) + (value_size)) / 8 + 2) +                              \
+     FLASH_KEYS(value_size) * (key_size) / 128 +                                                   \
+     ((value_size) > 128 ? 4 * FLASH_THREADS(value_size) : 0))
 
 /* Counters at which the groups that share a result meet. */
 #define MOST_MEETINGS 256
@@ -49,6 +50,7 @@ typedef struct {
     };
     union {
         stream_shape stream;
+        few_token_shape few_tokens;
         warp_tile_shape tiles;
     };
 } launch_block;

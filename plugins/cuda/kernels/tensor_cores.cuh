@@ -97,3 +97,41 @@ DEVICE void multiply_by_rows(float (&sums)[tiles][4], const uint4 (&a)[blocks], 
         }
     }
 }
+
+#if __CUDA_ARCH__ >= 800
+/* `start` + a (16 x 32) times b (32 x 8), of signed bytes. The sums lie as multiply_tiles has them.
+ */
+DEVICE uint4 multiply_codes(uint4 a, uint b0, uint b1, uint start) {
+    uint4 sums;
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%10,%10,%10,%10};"
+        : "=r"(sums.x), "=r"(sums.y), "=r"(sums.z), "=r"(sums.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1), "r"(start));
+    return sums;
+}
+
+/* The same for 16 columns. */
+DEVICE uint4 multiply_half_codes(uint a0, uint a1, uint b, uint start) {
+    uint4 sums;
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+        "{%7,%7,%7,%7};"
+        : "=r"(sums.x), "=r"(sums.y), "=r"(sums.z), "=r"(sums.w)
+        : "r"(a0), "r"(a1), "r"(b), "r"(start));
+    return sums;
+}
+
+/* sum += a (16 x 8) times b (8 x 8), of floats. The tensor cores take only the upper bits of each,
+ * so what those leave over is multiplied too. */
+DEVICE void multiply_float_tiles(float (&sum)[4], const float (&a)[4], float2 b) {
+    auto part = [](float value, bool is_rest) {
+        const uint upper = float_bits(value) & 0xffffe000U;
+        return is_rest ? float_bits(value - bits_float(upper)) : upper;
+    };
+    UNROLLED (term, 3)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
+            "{%8,%9}, {%0,%1,%2,%3};"
+            : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+            : "r"(part(a[0], term == 0)), "r"(part(a[1], term == 0)), "r"(part(a[2], term == 0)),
+              "r"(part(a[3], term == 0)), "r"(part(b.x, term == 1)), "r"(part(b.y, term == 1)));
+}
+#endif

@@ -6,9 +6,9 @@
  * it runs. So the products also come in builds for a few common types. The extra types are
  * only in the last two builds. */
 enum { BASIC_TYPES, K_TYPES, SIMPLE_TYPES, CODEBOOK_TYPES, OTHER_EXTRA_TYPES, TYPE_SETS };
+#define EACH_BASIC_SET(X, with) X(with, BASIC_TYPES) X(with, K_TYPES) X(with, SIMPLE_TYPES)
 #define EACH_TYPE_SET(X, with)                                                                     \
-    X(with, BASIC_TYPES)                                                                           \
-    X(with, K_TYPES) X(with, SIMPLE_TYPES) X(with, CODEBOOK_TYPES) X(with, OTHER_EXTRA_TYPES)
+    EACH_BASIC_SET(X, with) X(with, CODEBOOK_TYPES) X(with, OTHER_EXTRA_TYPES)
 
 DEVICE bool is_extra_set(int set) {
     return set >= CODEBOOK_TYPES;
@@ -71,6 +71,27 @@ typedef struct {
     int steps;
     int splits; /* of the steps, among groups */
 } warp_tile_shape;
+
+#define FEW_TOKEN_WARPS 16
+#define FETCHING_WARPS 4
+#define FEW_TOKEN_STAGES 8 /* at most */
+/* A chunk of rounded activations: its codes, and a scale and a sum for each group. */
+#define CODED_COLUMNS 256
+#define CODED_BYTES (CODED_COLUMNS + 64)
+#define CODED_THREADS 256
+
+DEVICE bool suits_few_tokens(uint type) {
+    return type == BP_TYPE_Q4_K || type == BP_TYPE_Q5_K || type == BP_TYPE_Q6_K ||
+           type == BP_TYPE_Q4_0 || type == BP_TYPE_Q8_0;
+}
+
+typedef struct {
+    int chunks, slabs; /* of a row */
+    int stretches;     /* of a row, for each of which to_coded_rows has a group */
+    int crews, crew_warps;
+    int pairs;                                /* of a group */
+    int totals_start, ring_start, ring_bytes; /* in shared memory */
+} few_token_shape;
 
 #define FEW_QUERIES 8
 #define FEW_QUERY_WARPS 8
