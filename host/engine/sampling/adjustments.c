@@ -129,24 +129,37 @@ float adjust_logit(const adjustments *changes, int32_t id, float logit) {
     return logit;
 }
 
-static void mask_row(const uint32_t *allowed, float *row, uint32_t count) {
-    for (uint32_t start = 0; start < count; start += MASK_BITS) {
+/* Most words of a mask allow all of their tokens or none, and the others nearly so. */
+static void copy_allowed(const uint32_t *allowed, const float *row, uint32_t count, float *copy) {
+    uint32_t start = 0;
+    for (; count - start >= MASK_BITS; start += MASK_BITS) {
         uint32_t word = allowed[start / MASK_BITS];
-        if (word == UINT32_MAX)
+        if (word & 1) {
+            memcpy(copy + start, row + start, MASK_BITS * sizeof *row);
+            for (uint32_t barred = ~word; barred; barred &= barred - 1)
+                copy[start + (uint32_t)__builtin_ctz(barred)] = -INFINITY;
             continue;
+        }
 
-        for (uint32_t bit = 0; bit < MIN(MASK_BITS, count - start); bit++)
-            row[start + bit] = word >> bit & 1 ? row[start + bit] : -INFINITY;
+        float *block = copy + start;
+        for (int bit = 0; bit < MASK_BITS; bit++)
+            block[bit] = -INFINITY;
+        for (; word; word &= word - 1)
+            block[__builtin_ctz(word)] = row[start + (uint32_t)__builtin_ctz(word)];
     }
+
+    for (uint32_t id = start; id < count; id++)
+        copy[id] = allowed[id / MASK_BITS] >> (id % MASK_BITS) & 1 ? row[id] : -INFINITY;
 }
 
 const float *adjust_row(const adjustments *changes, const float *row, uint32_t count, float *copy) {
     if (!changes->allowed && !most_adjusted(changes))
         return row;
 
-    memcpy(copy, row, count * sizeof *row);
     if (changes->allowed)
-        mask_row(changes->allowed, copy, count);
+        copy_allowed(changes->allowed, row, count, copy);
+    else
+        memcpy(copy, row, count * sizeof *row);
 
     for (size_t i = 0; i < changes->history->slot_count; i++) {
         const seen_token *token = &changes->history->slots[i];

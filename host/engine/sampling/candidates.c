@@ -68,9 +68,18 @@ static void sink(candidate_list heap, size_t at, candidate placed) {
 candidate_list gather_likeliest(const float *row, size_t count, size_t wanted, candidate *room) {
     candidate_list list = {.items = room};
     size_t next = 0;
-    for (; next < count && list.count < wanted; next++)
+    while (next < count && list.count < wanted) {
+        /* A constraint may leave only a few tokens in the whole row. */
+        bool starts_block = next % BLOCK == 0 && count - next >= BLOCK;
+        if (starts_block && block_is_within(row + next, -INFINITY, -INFINITY)) {
+            next += BLOCK;
+            continue;
+        }
+
         if (row[next] > -INFINITY)
             room[list.count++] = (candidate){.logit = row[next], .id = (int32_t)next};
+        next++;
+    }
     if (next == count || !wanted)
         return list;
 
