@@ -59,6 +59,7 @@ static bp_status open_its_network(model_runner *runner, bp_error *error) {
                                    .shortlist_length = SHORTLIST_LENGTH,
                                    .activations = options->activations,
                                    .cache = options->cache,
+                                   .sums_squares = runner->setup.sums_squares,
                                    .maps_weights = !(options->flags & BP_ENGINE_NO_MMAP)};
     return open_network(&runner->net, runner->setup.files, &runner->model, for_network,
                         runner->setup.host, error);

@@ -17,6 +17,7 @@ typedef struct {
     const bp_model *files;
     bp_engine_options options;
     bool is_for_context; /* it has one text, and never shares or remembers any */
+    bool sums_squares;   /* as in network_options */
 } runner_setup;
 
 typedef struct {

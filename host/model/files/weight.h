@@ -50,6 +50,9 @@ struct weight {
     folder_changes changes;
     const float *values; /* instead of parts, for one that is worked out from settings */
     weight_piece pieces[MOST_PIECES];
+    /* State [matrices, columns + 1], if the network keeps it: for each column the sum of its
+     * inputs' squares, and then how many inputs there were. */
+    bp_resource squares;
     size_t part_count;   /* one for each expert, head or shard, or else just one */
     uint64_t part_bytes; /* of all parts but the last; 0 if that is as large as the others */
     stored_part parts[];

@@ -75,6 +75,7 @@ static bp_value in_order_of_columns(builder *b, bp_value x, const weight *matrix
 bp_value multiply(builder *b, bp_value x, weight_request matrix, int64_t first, int64_t count) {
     matrix.columns = features_of(b, x);
     weight *whole = get_weight(b, matrix);
+    sum_squares(b, whole, x, 0);
     x = in_order_of_columns(b, x, whole);
     return bp_matmul(b->graph, x, use_rows(b, whole, first, count), precision_beside(b, whole));
 }

@@ -78,6 +78,11 @@ bp_value convolve_tokens(builder *b, int slot, bp_value x, weight_request filter
 /* In the last layer, drops the tokens that get no results. */
 bp_value keep_needed(builder *b, bp_value x);
 
+/* importance.c */
+
+/* If the network sums squares, adds x's to the matrix's. `chosen` is 0 unless it holds experts. */
+void sum_squares(builder *b, weight *matrix, bp_value x, bp_value chosen);
+
 /* kv_cache.c */
 
 /* Writes x [tokens, heads, size] to one of the layer's caches, and gives that as attention takes

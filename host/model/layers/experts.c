@@ -58,6 +58,7 @@ static bp_value multiply_chosen(builder *b, bp_value x, bp_value chosen, tensor_
                                 int64_t outputs) {
     weight *matrices = get_experts(
         b, (weight_request){.role = role, .rows = outputs, .columns = features_of(b, x)});
+    sum_squares(b, matrices, x, chosen);
     return bp_matmul_indexed(b->graph, x, use_weight(b, matrices), chosen,
                              precision_beside(b, matrices));
 }

@@ -23,6 +23,7 @@ typedef struct {
     uint32_t activations, cache; /* as in bp_context_options */
     bool maps_weights;           /* devices may use them where they are mapped */
     bool is_for_gguf;            /* weights are wanted as GGUF holds them, and nothing will run */
+    bool sums_squares;           /* of each matrix's inputs, padding too; see weight.squares */
 } network_options;
 
 typedef struct {

@@ -31,8 +31,10 @@ static bp_value turn_end(builder *b, bp_value heads) {
 }
 
 /* Multiplies each head of x [tokens, heads, size] by a matrix of its own. */
-static bp_value multiply_heads(builder *b, bp_value x, bp_value matrices, const weight *source) {
-    x = bp_matmul(b->graph, bp_transpose(b->graph, x, 1, 2), matrices, precision_beside(b, source));
+static bp_value multiply_heads(builder *b, bp_value x, bp_value matrices, weight *source) {
+    x = bp_transpose(b->graph, x, 1, 2);
+    sum_squares(b, source, x, 0);
+    x = bp_matmul(b->graph, x, matrices, precision_beside(b, source));
     return bp_transpose(b->graph, x, 1, 2);
 }
 
