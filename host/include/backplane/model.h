@@ -1,13 +1,14 @@
 /* libbackplane-model: language models over libbackplane. Its conventions are backplane.h's.
  *
- * An object outlives whatever is made from it. Threads may share a model, a tokenizer and a chat
- * template; any other object belongs to one thread at a time.
+ * An object outlives whatever is made from it. Threads may share a model, an adapter, a tokenizer
+ * and a chat template; any other object belongs to one thread at a time.
  * SPDX-License-Identifier: MIT */
 #ifndef BACKPLANE_MODEL_H
 #define BACKPLANE_MODEL_H
 
 #include "backplane.h"
 
+#include "model/adapters.h"
 #include "model/chat.h"
 #include "model/context.h"
 #include "model/files.h"

@@ -136,9 +136,10 @@ static bp_status check_weights_are_whole(const bp_model *files, const model_desc
 
     /* Transformers would apply it, though it may have been merged into the weights already. */
     if (files->config && folder_has(files->path, "adapter_config.json"))
-        return FAIL(error, BP_UNSUPPORTED,
-                    "it also holds an adapter (LoRA), which isn't supported; to run the weights "
-                    "without it, move adapter_config.json away");
+        return FAIL(
+            error, BP_UNSUPPORTED,
+            "it also holds an adapter (LoRA), which may be merged in already; move the "
+            "adapter's files to a folder of their own, and give that to --lora if it isn't");
     return BP_OK;
 }
 

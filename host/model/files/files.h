@@ -125,6 +125,8 @@ struct bp_model {
 
 /* bp_model_open, for a path on this machine. */
 bp_status open_model_files(const char *path, bp_model **model, bp_error *error);
+/* Opens one such file, which has no config. */
+bp_status open_safetensors_file(const char *path, bp_model **model, bp_error *error);
 /* Reads only the keys and the list of tensors of one GGUF file, whose data needn't be there yet.
  * *is_cut_short says that it failed because the file ends within them. */
 bp_status open_gguf_header(const char *path, bp_model **model, bool *is_cut_short, bp_error *error);

@@ -14,7 +14,7 @@ bool folder_has(const char *folder, const char *name) {
 static bp_status read_whole(model_file *file, const char *path, uint64_t limit, utf8_text *text,
                             bp_error *error) {
     TRY(open_file(file, path, error));
-    TRY(refuse_impostor(file, error));
+    TRY(refuse_by_first_bytes(file, error));
 
     bp_status status = read_text_descriptor(file->descriptor, limit, text, error);
     if (status != BP_OK)

@@ -151,6 +151,13 @@ bp_status open_model_files(const char *path, bp_model **model, bp_error *error) 
     return finish_model(model, status, error);
 }
 
+bp_status open_safetensors_file(const char *path, bp_model **model, bp_error *error) {
+    bp_status status = start_model(path, model, error);
+    if (status == BP_OK)
+        status = read_safetensors(*model, path, error);
+    return finish_model(model, status, error);
+}
+
 bp_status open_gguf_header(const char *path, bp_model **model, bool *is_cut_short,
                            bp_error *error) {
     *is_cut_short = false;

@@ -6,8 +6,7 @@
 #include "readers.h"
 
 #define GET_ANOTHER_FORMAT "; get the model as GGUF or safetensors"
-#define ADAPTER                                                                                    \
-    "an adapter (LoRA), not a whole model; merge it into its base model, and name the result"
+#define ADAPTER "an adapter (LoRA), not a whole model; name its base model, and give this to --lora"
 #define PROJECTOR                                                                                  \
     "an image or audio encoder (a vision projector, or mmproj), not a language model; name the "   \
     "model that it goes with"
@@ -86,7 +85,7 @@ static bp_status refuse_by_name(const char *path, size_t row, bp_error *error) {
     return FAIL(error, BP_UNSUPPORTED, "%s: this is %s", path, file_names[row].verdict);
 }
 
-bp_status refuse_impostor(const model_file *file, bp_error *error) {
+bp_status refuse_by_first_bytes(const model_file *file, bp_error *error) {
     char start[128] = "";
     TRY(read_exactly(file, 0, MIN(file->size, sizeof start - 1), start, error));
 
@@ -94,6 +93,11 @@ bp_status refuse_impostor(const model_file *file, bp_error *error) {
     for (size_t i = 0; i < COUNT_OF(first_bytes); i++)
         if (strncasecmp(text, first_bytes[i].sign, strlen(first_bytes[i].sign)) == 0)
             return FAIL(error, BP_INVALID, "%s: this is %s", file->path, first_bytes[i].verdict);
+    return BP_OK;
+}
+
+bp_status refuse_impostor(const model_file *file, bp_error *error) {
+    TRY(refuse_by_first_bytes(file, error));
 
     const char *slash = strrchr(file->path, '/');
     const char *name = slash ? slash + 1 : file->path;

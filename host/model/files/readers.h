@@ -50,6 +50,7 @@ bp_status read_assembled(const assembly_list *list, uint64_t offset, uint64_t by
                          bp_error *error);
 
 /* non_models.c. Each fails, saying what it is, for something that people mistake for a model. */
+bp_status refuse_by_first_bytes(const model_file *file, bp_error *error);
 bp_status refuse_impostor(const model_file *file, bp_error *error);
 bp_status refuse_foreign_folder(const char *folder, bp_error *error);
 

@@ -63,6 +63,8 @@ weight *weight_of_tensor(const bp_model *model, const model_tensor *tensor);
 /* The tensor that says how to reorder a matrix's input, or null if its columns are in their usual
  * order. See COLUMN_ORDER_SUFFIX. */
 const model_tensor *find_column_order(const bp_model *model, const weight *matrix);
+/* Where a matrix had a value before `paired_head` or `dealt` moved it to `place`. */
+int64_t place_before_changes(const folder_changes *changes, int64_t columns, int64_t place);
 uint64_t weight_bytes(const weight *whole);
 /* Null unless the file holds it in one run, just as it is wanted. See hold_files. */
 const uint8_t *mapped_weight(const weight *whole);

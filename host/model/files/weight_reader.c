@@ -199,6 +199,29 @@ static bp_status read_transposed(const weight *whole, uint64_t offset, uint64_t 
     return BP_OK;
 }
 
+static int64_t run_before_dealing(const run_order *order, int64_t run) {
+    return run % order->groups * order->runs + run / order->groups;
+}
+
+static int64_t row_before_pairing(int64_t head, int64_t row) {
+    int64_t within = row % head;
+    return row - within + within / 2 + within % 2 * head / 2;
+}
+
+int64_t place_before_changes(const folder_changes *changes, int64_t columns, int64_t place) {
+    if (changes->paired_head)
+        return row_before_pairing(changes->paired_head, place / columns) * columns +
+               place % columns;
+
+    const run_order *order = &changes->dealt;
+    int64_t within = place % (order->first + order->groups * order->runs * order->size);
+    if (within < order->first)
+        return place;
+
+    int64_t run = (within - order->first) / order->size;
+    return place + (run_before_dealing(order, run) - run) * order->size;
+}
+
 /* The bytes after which the order of runs repeats. */
 static uint64_t dealt_period(const weight *whole) {
     const run_order *order = &whole->changes.dealt;
@@ -210,7 +233,6 @@ static uint64_t dealt_period(const weight *whole) {
 static bp_status deal_runs(const weight *whole, const char *window, uint64_t offset, uint64_t bytes,
                            char *target, bp_error *error) {
     const run_order *order = &whole->changes.dealt;
-    uint64_t groups = (uint64_t)order->groups, runs = (uint64_t)order->runs;
     uint64_t first = (uint64_t)bp_row_bytes(whole->stored_type, order->first);
     uint64_t run_bytes = (uint64_t)bp_row_bytes(whole->stored_type, order->size);
     uint64_t period = dealt_period(whole);
@@ -220,7 +242,7 @@ static bp_status deal_runs(const weight *whole, const char *window, uint64_t off
         uint64_t stored = at, count = first - within;
         if (within >= first) {
             uint64_t run = (within - first) / run_bytes;
-            stored = at - run * run_bytes + (run % groups * runs + run / groups) * run_bytes;
+            stored = at + ((uint64_t)run_before_dealing(order, (int64_t)run) - run) * run_bytes;
             count = run_bytes - (within - first) % run_bytes;
         }
 
@@ -279,8 +301,7 @@ static bp_status read_paired(const weight *whole, uint64_t offset, uint64_t byte
         status = read_stored(whole, first * row_bytes, count * row_bytes, heads, error);
 
         for (; row < MIN(first + count, end); row++, target += row_bytes) {
-            uint64_t within = row % head;
-            uint64_t stored = row - first - within + within / 2 + within % 2 * head / 2;
+            uint64_t stored = (uint64_t)row_before_pairing((int64_t)head, (int64_t)(row - first));
             memcpy(target, heads + stored * row_bytes, row_bytes);
         }
     }

@@ -1,7 +1,9 @@
+include host/model/adapters/Makefile.inc
 include host/model/description/Makefile.inc
 include host/model/weights/Makefile.inc
 
 host_libmodel_la_SOURCES += \
+	host/model/layers/adapting.c \
 	host/model/layers/basics.c \
 	host/model/layers/builder.c \
 	host/model/layers/builder.h \

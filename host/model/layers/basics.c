@@ -76,8 +76,10 @@ bp_value multiply(builder *b, bp_value x, weight_request matrix, int64_t first, 
     matrix.columns = features_of(b, x);
     weight *whole = get_weight(b, matrix);
     sum_squares(b, whole, x, 0);
-    x = in_order_of_columns(b, x, whole);
-    return bp_matmul(b->graph, x, use_rows(b, whole, first, count), precision_beside(b, whole));
+    bp_value ordered = in_order_of_columns(b, x, whole);
+    bp_value rows = use_rows(b, whole, first, count);
+    bp_value y = bp_matmul(b->graph, ordered, rows, precision_beside(b, whole));
+    return adapt_product(b, x, y, matrix, first);
 }
 
 bp_value use_bias(builder *b, weight_request matrix) {

@@ -21,6 +21,12 @@ weight *get_weight(builder *b, weight_request request) {
     if (has_failed(b))
         return NULL;
 
+    /* Only a conversion reorders values. A folder runs as it is. */
+    if (!b->net->options.is_for_gguf) {
+        request.changes.paired_head = 0;
+        request.changes.dealt = (run_order){0};
+    }
+
     weight *found;
     request.layer = b->layer;
     b->status = find_weight(&b->net->weights, request, &found, b->error);

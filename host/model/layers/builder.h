@@ -78,6 +78,13 @@ bp_value convolve_tokens(builder *b, int slot, bp_value x, weight_request filter
 /* In the last layer, drops the tokens that get no results. */
 bp_value keep_needed(builder *b, bp_value x);
 
+/* adapting.c. Each gives `y` as it is, unless the graph is adapted. */
+
+/* `y` is the product of `x` with the matrix's rows from `first` on. */
+bp_value adapt_product(builder *b, bp_value x, bp_value y, weight_request matrix, int64_t first);
+/* `y` has the tokens' rows of the embedding. */
+bp_value adapt_embedding(builder *b, bp_value y);
+
 /* importance.c */
 
 /* If the network sums squares, adds x's to the matrix's. `chosen` is 0 unless it holds experts. */

@@ -32,7 +32,8 @@ bp_value embed(builder *b) {
     if (table)
         b->net->vocabulary_size = bp_graph_shape(b->graph, table).dim[2];
 
-    bp_value x = scale_by(b, bp_get_rows(b->graph, table, b->ends->ids), model->embedding_scale);
+    bp_value x = adapt_embedding(b, bp_get_rows(b->graph, table, b->ends->ids));
+    x = scale_by(b, x, model->embedding_scale);
     if (model->has_learned_positions) {
         table = use_table(b, TENSOR_POSITIONS, model->trained_length, model->width);
         x = add(b, x, bp_get_rows(b->graph, table, b->ends->positions));

@@ -3,7 +3,7 @@
 #define MODEL_LAYERS_H
 
 #include "host/model/description/description.h"
-#include "host/model/weights/weights.h"
+#include "host/model/weights/adapted.h"
 
 #define STATES_PER_LAYER 4
 #define PAGE_TOKENS 64
@@ -24,6 +24,7 @@ typedef struct {
     bool maps_weights;           /* devices may use them where they are mapped */
     bool is_for_gguf;            /* weights are wanted as GGUF holds them, and nothing will run */
     bool sums_squares;           /* of each matrix's inputs, padding too; see weight.squares */
+    adapter_list adapters;
 } network_options;
 
 typedef struct {
@@ -37,6 +38,7 @@ typedef struct {
     network_options options;
     bp_session *session;
     weight_table weights;
+    adapter_table adapters;
     tensor_role output;      /* the matrix that gives the logits */
     bp_resource *states;     /* STATES_PER_LAYER for each layer; 0 where there is none */
     bp_resource kept_logits; /* [kept_rows, vocabulary], once a graph gives shortlists */
@@ -57,6 +59,7 @@ typedef struct {
     uint32_t table_pages; /* page numbers in a row of a page table */
     uint32_t rows;        /* tokens that get results */
     uint32_t results;     /* GIVES_* */
+    uint32_t is_adapted;  /* some token has an adapter; 0 or 1 */
 } graph_shape;
 
 /* A graph and its ends. All inputs but the last two are i32. */
@@ -71,6 +74,8 @@ typedef struct {
     bp_value wanted;                  /* the token of each row; unused if every token has one */
     /* The page tables with rows as the queries; 0 unless layers share a cache. */
     bp_value wanted_tables[PAGE_KINDS];
+    /* The place of each token's adapter, and of each row's, or -1; 0 unless it is adapted. */
+    bp_value adapters, wanted_adapters;
     bp_value scales;       /* the shortlist op's */
     bp_value rope_factors; /* only with LongRoPE; see read_longrope_factors */
 

@@ -9,6 +9,7 @@ bp_status open_network(network *net, const bp_model *files, const model_descript
                       error));
 
     excuse_layers(&net->weights, model->layer_count, model->prediction_layers);
+    TRY(open_adapter_table(&net->adapters, &net->weights, options.adapters, error));
 
     net->states = NEW_ARRAY(bp_resource, STATES_PER_LAYER * model->layer_count);
     net->paged = NEW_ARRAY(paged_state, STATES_PER_LAYER * model->layer_count);
@@ -19,6 +20,7 @@ bp_status open_network(network *net, const bp_model *files, const model_descript
 
 void close_network(network *net) {
     bp_session_destroy(net->session);
+    close_adapter_table(&net->adapters);
     close_weight_table(&net->weights);
     free(net->states);
     free(net->paged);
@@ -185,6 +187,11 @@ static void add_inputs(const network *net, network_graph *ends) {
     ends->wanted = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.rows));
     ends->scales = bp_graph_input(graph, BP_TYPE_F32, bp_shape1(shape.rows));
 
+    if (shape.is_adapted) {
+        ends->adapters = bp_graph_input(graph, BP_TYPE_I32, bp_shape2(shape.tokens, 1));
+        ends->wanted_adapters = bp_graph_input(graph, BP_TYPE_I32, bp_shape2(shape.rows, 1));
+    }
+
     const rope_description *rope = &net->model->rope;
     if (rope->short_length)
         ends->rope_factors = bp_graph_input(graph, BP_TYPE_F32, bp_shape1(rope->main.dims / 2));
@@ -199,6 +206,8 @@ static bp_status add_nodes(network *net, network_graph *ends, bp_error *error) {
 
     TRY(b.status);
     TRY(bp_graph_status(b.graph, error));
+    if (ends->shape.is_adapted)
+        TRY(refuse_unused_pairs(&net->adapters, error));
     return refuse_unused_tensors(&net->weights, error);
 }
 

@@ -139,10 +139,12 @@ bool is_global(tensor_role role) {
     return roles[role].is_global;
 }
 
+static const char *folder_layer_prefix(const tensor_layout *layout) {
+    return layout->layer_prefix ? layout->layer_prefix : "layers.";
+}
+
 const char *layer_prefix(const weight_table *table) {
-    if (!is_folder(table))
-        return "blk.";
-    return table->layout->layer_prefix ? table->layout->layer_prefix : "layers.";
+    return is_folder(table) ? folder_layer_prefix(table->layout) : "blk.";
 }
 
 static short_text join_name(weight_request request, const char *prefix, const char *stem) {
@@ -203,24 +205,6 @@ short_text expert_name(const weight_table *table, weight_request request, size_t
     return join_name(request, layer_prefix(table), stem.text);
 }
 
-static const model_tensor *locate_under(const weight_table *table, const char *root,
-                                        short_text name) {
-    short_text rooted;
-    format_into(rooted.text, sizeof rooted.text, "%s%s", root, name.text);
-    return find_tensor(table->files, rooted.text);
-}
-
-static const model_tensor *locate_in_folder(const weight_table *table, short_text name) {
-    const tensor_layout *layout = table->layout;
-    const model_tensor *found = find_tensor(table->files, name.text);
-    for (size_t i = 0; !found && i < COUNT_OF(layout->roots) && layout->roots[i]; i++)
-        found = locate_under(table, layout->roots[i], name);
-
-    if (found)
-        return found;
-    return locate_under(table, "model.", name);
-}
-
 static short_text older_name(const tensor_layout *layout, short_text name) {
     for (size_t i = 0; i < COUNT_OF(layout->renamings) && layout->renamings[i].usual; i++) {
         const renaming *change = &layout->renamings[i];
@@ -233,16 +217,49 @@ static short_text older_name(const tensor_layout *layout, short_text name) {
     return name;
 }
 
+/* Gives what `find` gives for the first of a folder's spellings of the name that it knows. */
+static const void *try_spellings(const tensor_layout *layout, short_text name,
+                                 const void *(*find)(const void *within, const char *name),
+                                 const void *within) {
+    const char *roots[COUNT_OF(layout->roots) + 2] = {""};
+    size_t root_count = 1;
+    for (size_t i = 0; i < COUNT_OF(layout->roots) && layout->roots[i]; i++)
+        roots[root_count++] = layout->roots[i];
+    roots[root_count++] = "model.";
+
+    const short_text names[] = {name, older_name(layout, name)};
+    for (size_t i = 0; i < COUNT_OF(names) * root_count; i++) {
+        short_text rooted;
+        format_into(rooted.text, sizeof rooted.text, "%s%s", roots[i % root_count],
+                    names[i / root_count].text);
+        const void *found = find(within, rooted.text);
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+static const void *find_in_files(const void *files, const char *name) {
+    return find_tensor(files, name);
+}
+
+static const void *find_in_index(const void *index, const char *name) {
+    return json_object_get(index, name);
+}
+
 const model_tensor *locate(const weight_table *table, short_text name) {
     if (!name.text[0])
         return NULL;
     if (!is_folder(table))
         return find_tensor(table->files, name.text);
+    return try_spellings(table->layout, name, find_in_files, table->files);
+}
 
-    const model_tensor *found = locate_in_folder(table, name);
-    if (found || !table->layout->renamings[0].usual)
-        return found;
-    return locate_in_folder(table, older_name(table->layout, name));
+const json_t *find_by_folder_name(const weight_table *table, weight_request request,
+                                  const json_t *index) {
+    const char *prefix = folder_layer_prefix(table->layout);
+    short_text name = join_name(request, prefix, folder_stem(table, request.role));
+    return try_spellings(table->layout, name, find_in_index, index);
 }
 
 bool has_tensor(const weight_table *table, weight_request request) {

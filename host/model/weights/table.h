@@ -26,6 +26,9 @@ short_text stacked_name(const weight_table *table, weight_request request);
 short_text expert_name(const weight_table *table, weight_request request, size_t expert);
 /* Tries each root and spelling. Null if there is no such tensor. */
 const model_tensor *locate(const weight_table *table, short_text name);
+/* Likewise, among the keys of `index` and by a folder's name, whatever format the model is in. */
+const json_t *find_by_folder_name(const weight_table *table, weight_request request,
+                                  const json_t *index);
 
 /* table.c */
 

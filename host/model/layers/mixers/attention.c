@@ -32,10 +32,10 @@ static layer_sizes sizes_of_layer(const builder *b) {
     return sizes;
 }
 
-/* Only a conversion reorders rows. A folder runs as it is, with RoPE pairing each head's halves. */
+/* In a folder RoPE pairs each head's halves, and GGUF may have made those rows neighbours. */
 static bp_value project_for_rope(builder *b, bp_value x, tensor_role role, int64_t rows) {
     weight_request matrix = {.role = role, .rows = rows};
-    if (b->net->options.is_for_gguf && b->model->rope.gguf_pairs_rows)
+    if (b->model->rope.gguf_pairs_rows)
         matrix.changes.paired_head = b->model->attention.key_size;
     return linear_part(b, x, matrix, 0, matrix.rows);
 }

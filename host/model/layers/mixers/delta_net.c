@@ -7,18 +7,16 @@ enum { CONVOLUTION_SLOT, MATRIX_SLOT };
 /* Of the norms of its queries and keys, whatever the model's own is. */
 #define KEY_EPSILON 1e-6F
 
-/* A folder keeps the value heads of one key head together, and GGUF deals them out. Only a
- * conversion reorders them. Each head has `size` values of the weight, after the `first`. */
+/* A folder keeps the value heads of one key head together, and GGUF deals them out. Each head has
+ * `size` values of the weight, after the `first`. */
 static weight_request by_value_head(const builder *b, tensor_role role, int64_t first,
                                     int64_t size) {
     const delta_net_description *sizes = &b->model->delta_net;
-    weight_request request = {.role = role};
-    if (b->net->options.is_for_gguf)
-        request.changes.dealt = (run_order){.groups = sizes->key_heads,
-                                            .runs = sizes->value_heads / sizes->key_heads,
-                                            .size = size,
-                                            .first = first};
-    return request;
+    run_order dealt = {.groups = sizes->key_heads,
+                       .runs = sizes->value_heads / sizes->key_heads,
+                       .size = size,
+                       .first = first};
+    return (weight_request){.role = role, .changes.dealt = dealt};
 }
 
 typedef struct {

@@ -18,7 +18,7 @@ static weight_request ending_in_rope(const builder *b, tensor_role role, int64_t
                                      int64_t unturned, int64_t columns) {
     int64_t turned = b->model->rope.main.dims;
     weight_request matrix = {.role = role, .rows = heads * (unturned + turned)};
-    if (b->net->options.is_for_gguf && b->model->rope.gguf_pairs_rows)
+    if (b->model->rope.gguf_pairs_rows)
         matrix.changes.dealt = (run_order){
             .groups = 2, .runs = turned / 2, .size = columns, .first = unturned * columns};
     return matrix;
