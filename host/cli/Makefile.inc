@@ -6,6 +6,7 @@ cli_shared_sources = \
 	host/cli/command/options.c \
 	host/cli/command/program.c \
 	host/cli/command/values.c \
+	host/cli/setup/drafts.c \
 	host/cli/setup/model.c \
 	host/cli/setup/outputs.c \
 	host/cli/setup/runner.c \

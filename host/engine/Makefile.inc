@@ -7,6 +7,7 @@ host_libmodel_la_SOURCES += \
 	host/engine/events.h \
 	host/engine/feeding.c \
 	host/engine/generating.c \
+	host/engine/guessing.c \
 	host/engine/monitor.c \
 	host/engine/request.h \
 	host/engine/requests.c \
@@ -14,6 +15,7 @@ host_libmodel_la_SOURCES += \
 
 include host/engine/cache/Makefile.inc
 include host/engine/constraints/Makefile.inc
+include host/engine/drafts/Makefile.inc
 include host/engine/replies/Makefile.inc
 include host/engine/runner/Makefile.inc
 include host/engine/sampling/Makefile.inc

@@ -25,6 +25,7 @@ static void drop_ended_requests(bp_engine *engine) {
     while (each) {
         job *next = TAILQ_NEXT(each, link);
         if (have_events_ended(&request_of(each)->events)) {
+            leave_seat(&request_of(each)->drafted);
             remove_job(&engine->planner, each);
             let_go(request_of(each));
         }
@@ -101,6 +102,7 @@ static void run_one_step(bp_engine *engine) {
     scheduler *planner = &engine->planner;
     step_plan *step = &engine->step;
     planner->limits.busy_batch = engine->runner->placed.is_on_cpu ? CPU_BUSY_BATCH : UINT32_MAX;
+    make_guesses(engine);
     plan_step(planner, step);
 
     bp_error error;

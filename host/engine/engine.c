@@ -31,6 +31,7 @@ static bp_status set_up(bp_engine *engine, runner_setup setup, bp_error *error) 
     TRY(bp_sampler_create(&greedy, vocabulary_size, &engine->greedy, error));
     TRY(create_sampling_space(vocabulary_size, &engine->space, error));
     TRY(obey_model(engine->space, setup.files, error));
+    TRY(open_guessing(engine, error));
     return create_language(setup.files, options->tokenizer, options->chat, vocabulary_size,
                            &engine->words, error);
 }
@@ -66,6 +67,8 @@ void bp_engine_destroy(bp_engine *engine) {
         return;
 
     stop_driver(engine);
+    close_drafter(engine->small);
+    free(engine->draft_orders);
     close_runner(engine->runner);
     destroy_language(engine->words);
     destroy_sampling_space(engine->space);
@@ -77,6 +80,18 @@ void bp_engine_destroy(bp_engine *engine) {
     pthread_cond_destroy(&engine->turns.has_passed);
     pthread_mutex_destroy(&engine->lock);
     free(engine);
+}
+
+bp_status number_adapter(const bp_engine *engine, const bp_adapter *adapter, uint32_t *number,
+                         bp_error *error) {
+    const bp_engine_options *options = &engine->runner->setup.options;
+    *number = options->adapter_count;
+    while (*number && options->adapters[*number - 1] != adapter)
+        --*number;
+
+    if (adapter && !*number)
+        return FAIL(error, BP_INVALID, "the engine wasn't made with the adapter %s", adapter->path);
+    return BP_OK;
 }
 
 void take_turn(bp_engine *engine) {

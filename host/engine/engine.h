@@ -4,6 +4,7 @@
  *   scheduler/     what goes into each step
  *   runner/        running a step on the devices
  *   cache/         which text holds which pages
+ *   drafts/        guesses at a text's next tokens
  *   sampling/      from logits to a token
  *   replies/       from a request to a prompt, and from tokens to text and tool calls
  *   constraints/   which tokens may come next
@@ -13,6 +14,7 @@
 #ifndef ENGINE_H
 #define ENGINE_H
 
+#include "host/engine/drafts/drafter.h"
 #include "host/engine/replies/replies.h"
 #include "host/engine/runner/runner.h"
 #include "host/engine/sampling/sampling.h"
@@ -57,6 +59,8 @@ struct bp_engine {
     step_plan step;
     sampling_space *space;
     bp_sampler *greedy;
+    drafter *small;            /* null without a smaller model */
+    draft_order *draft_orders; /* room for one for each sequence */
     bp_engine_status totals;
 
     /* With the lock. */
@@ -78,6 +82,9 @@ struct bp_sequence {
 /* engine.c */
 
 bp_status create_engine(runner_setup setup, bp_engine **engine, bp_error *error);
+/* As cached_text has it. It fails if the engine lacks the adapter. */
+bp_status number_adapter(const bp_engine *engine, const bp_adapter *adapter, uint32_t *number,
+                         bp_error *error);
 void take_turn(bp_engine *engine);
 void end_turn(bp_engine *engine);
 /* Runs the engine's step, and counts it. See run_step. */
@@ -87,6 +94,12 @@ bp_status run_engine_step(bp_engine *engine, uint32_t wanted, step_results *resu
 bp_status pick_from_row(bp_engine *engine, const step_results *results, uint32_t row,
                         bp_sampler *sampler, pick_options options, picked_token *picked,
                         bp_error *error);
+
+/* guessing.c */
+
+bp_status open_guessing(bp_engine *engine, bp_error *error);
+/* With the turn, before plan_step. */
+void make_guesses(bp_engine *engine);
 
 /* monitor.c */
 

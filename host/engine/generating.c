@@ -33,6 +33,7 @@ bp_status open_job(bp_request *request, bp_error *error) {
     memcpy(text->tokens, prompt->ids, prompt->count * sizeof *prompt->ids);
     text->length = (uint32_t)prompt->count;
     text->lookback = PAGE_TOKENS;
+    text->adapter = request->adapter;
 
     request->scheduled.may_reuse = !(request->flags & BP_REQUEST_NO_REUSE);
     set_marks(&request->scheduled, runner->setup.options.tokenizer);
@@ -101,7 +102,6 @@ static bp_status take_token(bp_request *request, int32_t id, bp_error *error) {
     if (!end.reason) {
         cached_text *text = &request->scheduled.text;
         text->tokens[text->length++] = id;
-        announce_events(&request->events);
         return BP_OK;
     }
 
@@ -112,33 +112,62 @@ static bp_status take_token(bp_request *request, int32_t id, bp_error *error) {
     return BP_OK;
 }
 
-bp_status finish_part(bp_request *request, const step_part *part, const step_results *results,
-                      bp_error *error) {
-    bp_request_event *counts = &request->counts;
-    bool was_generating = counts->generated_tokens && part->rows;
-    request->engine->totals.read_tokens += part->count - was_generating;
-
-    uint32_t read = MIN(part->text->computed, counts->prompt_tokens);
-    counts->read_tokens = MAX(counts->read_tokens, read);
-    if (!part->rows && !counts->generated_tokens) {
-        TRY(take_piece(request, BP_EVENT_PROGRESS, 0, "", 0, error));
-        announce_events(&request->events);
-    }
-    if (!part->rows)
-        return BP_OK;
-
+/* The token is picked just as it would be without guesses, so they change no distribution. */
+static bp_status take_row(bp_request *request, const step_results *results, uint32_t row,
+                          bool was_guessed, bool *was_right, bp_error *error) {
     pick_options options = {.wants_logprobs = request->flags & BP_REQUEST_LOGPROBS,
                             .alternatives = request->alternatives};
     TRY(find_allowed_tokens(request->answer, &options.allowed, error));
 
     picked_token picked;
-    TRY(pick_from_row(request->engine, results, part->first_row, request->sampler, options, &picked,
-                      error));
+    TRY(pick_from_row(request->engine, results, row, request->sampler, options, &picked, error));
+    *was_right = judge_guess(request, picked.token.id, was_guessed);
 
     const float *logits = NULL;
     if (request->flags & BP_REQUEST_LOGITS)
-        logits =
-            results->logits + (size_t)part->first_row * request->engine->report.vocabulary_size;
+        logits = results->logits + (size_t)row * request->engine->report.vocabulary_size;
     TRY(report_token(request, &picked, logits, error));
     return take_token(request, picked.token.id, error);
+}
+
+static bp_status take_rows(bp_request *request, const step_part *part, const step_results *results,
+                           bp_error *error) {
+    bp_status status;
+    uint32_t row = 0;
+    for (;; row++) {
+        bool was_right = false;
+        uint32_t length = part->text->length;
+        status = take_row(request, results, part->first_row + row, row < part->guesses, &was_right,
+                          error);
+
+        /* A token that ends the reply doesn't join the text. */
+        if (!was_right || part->text->length == length)
+            break;
+    }
+
+    settle_guesses(&request->engine->runner->cache, part, row);
+    return status;
+}
+
+bp_status finish_part(bp_request *request, const step_part *part, const step_results *results,
+                      bp_error *error) {
+    bp_request_event *counts = &request->counts;
+    bool was_generating = counts->generated_tokens && part->rows;
+    request->engine->totals.read_tokens += part->count - part->guesses - was_generating;
+    request->engine->totals.drafted_tokens += part->guesses;
+    counts->drafted_tokens += part->guesses;
+
+    uint32_t read = MIN(part->text->computed, counts->prompt_tokens);
+    counts->read_tokens = MAX(counts->read_tokens, read);
+
+    bp_status status = BP_OK;
+    if (part->rows)
+        status = take_rows(request, part, results, error);
+    else if (!counts->generated_tokens)
+        status = take_piece(request, BP_EVENT_PROGRESS, 0, "", 0, error);
+    else
+        return BP_OK;
+
+    announce_events(&request->events);
+    return status;
 }

@@ -4,6 +4,7 @@
 
 #include "engine.h"
 #include "events.h"
+#include "host/engine/drafts/lookup.h"
 
 typedef enum { REQUEST_UNSTARTED, REQUEST_QUEUED, REQUEST_SCHEDULED, REQUEST_DONE } request_stage;
 
@@ -11,7 +12,7 @@ struct bp_request {
     job scheduled; /* first, so that a job is its request */
     bp_engine *engine;
     bp_prompt *prompt;
-    uint32_t flags, most_tokens, alternatives;
+    uint32_t flags, most_tokens, alternatives, adapter;
     event_queue events;
 
     /* With the engine's lock. Whoever finds it both abandoned and unscheduled frees it. */
@@ -25,6 +26,9 @@ struct bp_request {
     reply *answer;
     bp_request_event counts;
     uint64_t started_ns, first_step_ns, first_token_ns;
+    text_lookup lookup;
+    drafted_text drafted;
+    bool has_model_guesses; /* its guesses in this step are the smaller model's */
 };
 
 /* requests.c */
@@ -37,8 +41,14 @@ void free_request(bp_request *request);
 bp_status open_job(bp_request *request, bp_error *error);
 /* Call it before each step that has a part for the request. */
 void begin_part(bp_request *request, step_part *part);
-/* Reports how far the step got, and takes a token if it gave a row. It may end the events. */
+/* Reports how far the step got, and takes the tokens that its rows give. It may end the events. */
 bp_status finish_part(bp_request *request, const step_part *part, const step_results *results,
                       bp_error *error);
+
+/* guessing.c, likewise */
+
+/* Call it for each token that is picked, before the text takes it. It says whether the step guessed
+ * that token, and so has a row for the next. */
+bool judge_guess(bp_request *request, int32_t id, bool was_guessed);
 
 #endif

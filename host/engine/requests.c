@@ -27,6 +27,7 @@ static bp_status set_up(bp_request *request, const bp_request_options *options, 
         return FAIL(error, BP_INVALID, "cannot list %u alternatives for a token: the most is %d",
                     options->alternatives, BP_MOST_ALTERNATIVES);
 
+    TRY(number_adapter(request->engine, options->adapter, &request->adapter, error));
     TRY(create_reply(request->engine->words, options, &request->prompt, &request->answer, error));
 
     request->flags = options->flags;

@@ -16,6 +16,7 @@ static bp_status make_sequence(bp_engine *engine, const cached_text *parent, bp_
     if (parent) {
         memcpy(made->text.tokens, parent->tokens, parent->length * sizeof *parent->tokens);
         made->text.length = parent->length;
+        made->text.adapter = parent->adapter;
         share_state(cache, &made->text, parent, parent->computed);
     }
 
@@ -38,6 +39,19 @@ bp_status bp_sequence_create(bp_engine *engine, bp_sequence **sequence, bp_error
 
 bp_status bp_sequence_fork(bp_sequence *parent, bp_sequence **sequence, bp_error *error) {
     return make_sequence_in_turn(parent->engine, &parent->text, sequence, error);
+}
+
+bp_status bp_sequence_adapt(bp_sequence *sequence, const bp_adapter *adapter, bp_error *error) {
+    bp_engine *engine = sequence->engine;
+    uint32_t number;
+    TRY(number_adapter(engine, adapter, &number, error));
+
+    take_turn(engine);
+    if (number != sequence->text.adapter)
+        take_back(&engine->runner->cache, &sequence->text, 0);
+    sequence->text.adapter = number;
+    end_turn(engine);
+    return BP_OK;
 }
 
 void bp_sequence_destroy(bp_sequence *sequence) {

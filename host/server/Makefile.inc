@@ -29,6 +29,7 @@ backplane_server_SOURCES = \
 	host/server/http/internal.h \
 	host/server/http/listener.c \
 	host/server/models/catalog.c \
+	host/server/models/companions.c \
 	host/server/models/internal.h \
 	host/server/models/models.h \
 	host/server/models/opening.c \

@@ -33,9 +33,10 @@ static uint64_t add_token(uint64_t hash, int32_t id) {
 }
 
 /* hashes[i] is for the first i tokens. */
-static void hash_prefixes(const cached_text *text, uint64_t hashes[LONGEST + 1]) {
+static void hash_prefixes(const step_part *part, uint64_t hashes[LONGEST + 1]) {
+    const cached_text *text = part->text;
     hashes[0] = text->regime;
-    for (uint32_t i = 0; i < text->length; i++)
+    for (uint32_t i = 0; i < text->length + part->guesses; i++)
         hashes[i + 1] = add_token(hashes[i], text->tokens[i]);
 }
 
@@ -125,7 +126,7 @@ void simulate_step(simulation *world, step_plan *step, step_outcome outcome) {
     uint64_t hashes[MOST_PARTS][LONGEST + 1];
     for (uint32_t i = 0; i < step->part_count; i++) {
         copy_pages(world, &step->parts[i]);
-        hash_prefixes(step->parts[i].text, hashes[i]);
+        hash_prefixes(&step->parts[i], hashes[i]);
     }
 
     fill_inputs(&world->inputs, step, largest);

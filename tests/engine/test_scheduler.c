@@ -14,7 +14,8 @@ typedef struct {
     step_part parts[MOST_PARTS];
     step_plan step;
     uint64_t random;
-    uint64_t computed_tokens, cached_tokens;
+    bool makes_guesses;
+    uint64_t computed_tokens, cached_tokens, right_guesses;
 
     /* Later prompts start like these texts. */
     int32_t earlier[4][LONGEST];
@@ -54,9 +55,44 @@ static void withdraw(bench *on, job *leaving) {
     free(leaving);
 }
 
+static void guess_at_random(bench *on) {
+    job *each;
+    TAILQ_FOREACH (each, &on->planner.jobs, link) {
+        cached_text *text = &each->text;
+        uint32_t room = ((test_job *)each)->final_length - text->length;
+        if (!each->is_admitted || text->length <= each->marks[PROMPT_END_MARK] ||
+            on->planner.limits.short_length)
+            continue;
+
+        each->guesses = below(on, MIN(room, 6) + 1);
+        for (uint32_t i = 0; i < each->guesses; i++)
+            text->tokens[text->length + i] = (int32_t)below(on, 3);
+    }
+}
+
+static void take_tokens(bench *on, const step_part *part) {
+    test_job *owner = part->owner;
+    cached_text *text = part->text;
+    uint32_t right = below(on, part->guesses + 1);
+    text->length += right;
+    on->right_guesses += right;
+
+    bool is_last = text->length == owner->final_length;
+    if (!is_last) {
+        int32_t guessed = right < part->guesses ? text->tokens[text->length] : 0;
+        text->tokens[text->length++] = (guessed + 1 + (int32_t)below(on, 2)) % 3;
+    }
+
+    settle_guesses(&on->world->cache, part, right);
+    if (is_last)
+        withdraw(on, &owner->scheduled);
+}
+
 /* With `fails`, the step and any that were only submitted before it are spoiled. */
 static void step_once(bench *on, bool fails) {
     step_plan *step = &on->step;
+    if (on->makes_guesses)
+        guess_at_random(on);
     plan_step(&on->planner, step);
     assert_true(step->part_count >= 1);
     assert_true(step->tokens <= on->planner.limits.batch);
@@ -67,14 +103,9 @@ static void step_once(bench *on, bool fails) {
     if (!fails)
         take_snapshots(&on->planner, step);
 
-    for (uint32_t i = 0; !fails && i < step->part_count; i++) {
-        test_job *owner = step->parts[i].owner;
-        cached_text *text = &owner->scheduled.text;
-        if (step->parts[i].rows && text->length == owner->final_length)
-            withdraw(on, &owner->scheduled);
-        else if (step->parts[i].rows)
-            text->tokens[text->length++] = (int32_t)below(on, 3);
-    }
+    for (uint32_t i = 0; !fails && i < step->part_count; i++)
+        if (step->parts[i].rows)
+            take_tokens(on, &step->parts[i]);
     assert_books_balance(&on->world->cache);
 }
 
@@ -121,9 +152,9 @@ static cache_sizes draw_sizes(bench *on, uint32_t batch) {
 }
 
 TEST(every_query_sees_its_own_text_whatever_happens) {
-    uint64_t set_aside = 0, cached = 0;
+    uint64_t set_aside = 0, cached = 0, right_guesses = 0;
     for (uint64_t seed = 0; seed < 300; seed++) {
-        bench on = {.random = seed};
+        bench on = {.random = seed, .makes_guesses = seed % 2};
         step_limits limits = {.batch = MOST_PARTS + below(&on, MOST_BATCH - MOST_PARTS + 1),
                               .busy_batch = 1 + below(&on, MOST_BATCH),
                               .short_length = below(&on, 4) ? 0 : 150};
@@ -141,10 +172,11 @@ TEST(every_query_sees_its_own_text_whatever_happens) {
 
         drain(&on);
         set_aside += on.planner.set_aside_count;
+        right_guesses += on.right_guesses;
         cached += on.cached_tokens;
         stop_simulation(on.world);
     }
-    assert_true(set_aside > 300 && cached > 100000);
+    assert_true(set_aside > 300 && cached > 100000 && right_guesses > 10000);
 }
 
 static const cache_sizes roomy = {.pages[FULL_PAGES] = MOST_PAGES, .most_remembered = 8};

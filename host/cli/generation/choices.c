@@ -120,7 +120,8 @@ bp_request_options request_options(const generation *setup) {
                                   .stop_count = (uint32_t)choices->stops.count,
                                   .constraint_kind = setup->constraint_kind,
                                   .constraint =
-                                      choices->regex ? choices->regex : setup->constraint.bytes};
+                                      choices->regex ? choices->regex : setup->constraint.bytes,
+                                  .adapter = setup->runner->adapter};
 
     if (choices->ignore_eos)
         options.flags |= BP_REQUEST_IGNORE_END;

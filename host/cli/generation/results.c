@@ -37,7 +37,7 @@ json_t *json_generated(const generated_text *result) {
 
     const bp_prompt *prompt = bp_request_prompt(result->request);
     // clang-format off
-    return json_pack("{so so so so* so* sO* sO* so ss sI sI sf sf}",
+    return json_pack("{so so so so* so* sO* sO* so ss sI sI sI sI sf sf}",
         "prompt_ids", json_ids(prompt->ids, prompt->count),
         "ids", json_ids(result->ids, result->id_count),
         "text", json_part(&result->whole),
@@ -49,6 +49,8 @@ json_t *json_generated(const generated_text *result) {
         "stop", reasons[result->end.reason],
         "seed", (json_int_t)result->seed,
         "cached_tokens", (json_int_t)result->end.cached_tokens,
+        "drafted", (json_int_t)result->end.drafted_tokens,
+        "accepted", (json_int_t)result->end.accepted_tokens,
         "prompt_tokens_per_second", prompt_rate(result),
         "tokens_per_second", generation_rate(result));
     // clang-format on

@@ -302,6 +302,7 @@ static bp_status bench(command_line *line, bp_error *error) {
     if (!choices.repeats || !longest_test)
         return FAIL(error, CLI_USAGE,
                     "there is nothing to time: -r, and -p or -n, must be above 0");
+    choices.context.draft = "none";
     choices.context.length = choices.depth + longest_test;
 
     bench_state state = {.choices = &choices};

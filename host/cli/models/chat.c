@@ -289,6 +289,7 @@ static bp_status read_choices(command_line *line, chat_choices *choices, bp_erro
                                "the most tokens in a reply; -1 is no limit (-1)"},
                               CONTEXT_LENGTH_OPTION(choices->context),
                               CONTEXT_OPTIONS(choices->context),
+                              COMPANION_OPTIONS(choices->context),
                               GENERATION_OPTIONS(choices->generation),
                               {0}};
     TRY(parse_options(line, options, error));

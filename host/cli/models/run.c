@@ -60,6 +60,7 @@ static bp_status read_choices(command_line *line, run_choices *choices, bp_error
          "the most tokens to generate; -1 is no limit (256)"},
         CONTEXT_LENGTH_OPTION(choices->context),
         CONTEXT_OPTIONS(choices->context),
+        COMPANION_OPTIONS(choices->context),
         GENERATION_OPTIONS(choices->generation),
         {0, "ignore-eos", NULL, OPTION_FLAG, &choices->generation.ignore_eos,
          "go on past the end of the text"},
@@ -203,9 +204,6 @@ static bp_status prepare_run(const command_line *line, const run_choices *choice
         TRY(open_for_text(line, choices, state, error));
 
     runner *opened = &state->runner;
-    const named_file outputs[] = {{"logits", choices->logits_path}, {"trace", choices->trace_path}};
-    TRY(check_outputs(line, opened->host, opened->model, outputs, COUNT_OF(outputs), error));
-
     uint64_t wanted = state->talk.prompt ? state->talk.prompt->count : state->prompt.count;
     wanted += MIN(choices->generation.limit, MOST_RESERVED_TOKENS);
 
@@ -215,6 +213,8 @@ static bp_status prepare_run(const command_line *line, const run_choices *choice
     opened->options.chat = state->talk.template;
     TRY(add_engine(opened, wanted, error));
 
+    const named_file outputs[] = {{"logits", choices->logits_path}, {"trace", choices->trace_path}};
+    TRY(check_runner_outputs(line, opened, outputs, COUNT_OF(outputs), error));
     TRY(settle_generation(&state->setup, opened, error));
     if (!choices->batch_path)
         TRY(prepare_request(line, choices, state, error));

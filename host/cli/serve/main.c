@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "host/cli/setup/setup.h"
 #include "serve.h"
@@ -11,6 +12,7 @@ typedef struct {
     bp_host *host;
     server_settings settings;
     server_options options;
+    draft_model small;
     server *running;
 } service;
 
@@ -44,6 +46,9 @@ static bp_status read_options(command_line *line, service *self, bp_error *error
         {0, "port", "N", OPTION_COUNT, &port, "listen on this port; 0 picks one (8080)"},
         {0, "alias", "NAME", OPTION_LIST, &settings->aliases,
          "a name for each MODEL in turn; * matches any text"},
+        {0, "lora", "[NAME=]PATH", OPTION_LIST, &settings->adapters,
+         "serve this adapter too, as a model of its own; may be repeated"},
+        DRAFT_OPTION(settings->draft),
         {0, "parallel", "N", OPTION_COUNT, &parallel,
          "replies that a model generates at once (16)"},
         {'c', "context", "N", OPTION_COUNT, &length,
@@ -102,6 +107,35 @@ static bp_status add_model(const service *self, size_t place, bp_error *error) {
     return status;
 }
 
+/* A path that exists is taken as it is, even with an = in it. */
+static bp_status add_adapter(const service *self, const char *given, bp_error *error) {
+    catalog *all = server_models(self->running);
+    const char *sign = strchr(given, '=');
+    if (!sign || sign == given || access(given, F_OK) == 0)
+        return catalog_add_adapter(all, given, (const char *[]){NULL}, error);
+
+    char *name = strndup(given, (size_t)(sign - given));
+    if (!name)
+        return NO_MEMORY(error);
+    bp_status status = catalog_add_adapter(all, sign + 1, (const char *[]){name, NULL}, error);
+    free(name);
+    return status;
+}
+
+static bp_status add_models(service *self, bp_error *error) {
+    const server_settings *settings = &self->settings;
+    for (size_t i = 0; i < settings->models.count; i++)
+        TRY(add_model(self, i, error));
+    for (size_t i = 0; i < settings->adapters.count; i++)
+        TRY(add_adapter(self, settings->adapters.items[i], error));
+
+    TRY(open_draft_model(self->host, settings->draft, &self->options.models.engine, &self->small,
+                         error));
+    if (!self->small.engine)
+        return BP_OK;
+    return catalog_set_drafter(server_models(self->running), self->small.engine, error);
+}
+
 static void prepare_for_clients(void) {
     /* A connection takes two descriptors, and the usual limit is 1024. */
     struct rlimit files;
@@ -129,6 +163,7 @@ static bp_status run_service(command_line *line, service *self, bp_error *error)
     TRY(read_options(line, self, error));
     TRY(open_host(line, 0, &self->host, error));
     TRY(read_server_settings(self->host, &self->settings, &self->options, error));
+    self->options.models.engine.flags |= draft_flags(self->settings.draft);
     self->options.models.host = self->host;
     self->options.models.sampling = default_sampling();
     self->options.models.log = write_log;
@@ -136,8 +171,7 @@ static bp_status run_service(command_line *line, service *self, bp_error *error)
     /* The models come last, so that no mistake in the settings waits for a download. */
     prepare_for_clients();
     TRY(server_create(&self->options, &self->running, error));
-    for (size_t i = 0; i < self->settings.models.count; i++)
-        TRY(add_model(self, i, error));
+    TRY(add_models(self, error));
     TRY(server_start(self->running, error));
 
     server_to_stop = self->running;
@@ -160,6 +194,7 @@ static bp_status serve(command_line *line, bp_error *error) {
 
     server_to_stop = NULL;
     server_destroy(self.running);
+    close_draft_model(&self.small);
     free_server_settings(&self.settings);
     bp_host_close(self.host);
     return status;

@@ -99,12 +99,16 @@ bp_status read_server_settings(const bp_host *host, server_settings *settings,
                                server_options *options, bp_error *error) {
     TRY(read_list(host, settings, "models", &settings->models, error));
     TRY(read_list(host, settings, "alias", &settings->aliases, error));
+    TRY(read_list(host, settings, "lora", &settings->adapters, error));
     TRY(read_list(host, settings, "allow_host", &settings->hosts, error));
     TRY(read_list(host, settings, "allow_origin", &settings->origins, error));
     TRY(check_origins(&settings->origins, error));
     TRY(read_keys(host, settings, error));
     if (settings->aliases.count && !settings->models.count)
         return FAIL(error, CLI_USAGE, "an alias needs a MODEL to stand for");
+
+    if (!settings->draft)
+        settings->draft = text_setting(host, "draft");
 
     options->http = (http_options){.address = text_setting(host, "host"),
                                    .port = (uint16_t)number_setting(host, "port"),

@@ -7,8 +7,9 @@
 
 /* Start it zeroed, and free it even after a failure. Its texts last until then. */
 typedef struct {
-    text_list models, aliases, hosts, origins, keys;
-    char *texts[6]; /* that the lists point into */
+    text_list models, aliases, adapters, hosts, origins, keys;
+    const char *draft;
+    char *texts[7]; /* that the lists point into */
     size_t text_count;
 } server_settings;
 

@@ -106,3 +106,16 @@ bp_status check_outputs(const command_line *line, const bp_host *host, const bp_
     }
     return BP_OK;
 }
+
+bp_status check_runner_outputs(const command_line *line, const runner *opened,
+                               const named_file *outputs, size_t count, bp_error *error) {
+    for (const named_file *output = outputs; output < outputs + count; output++) {
+        if (!output->path)
+            continue;
+        if (opened->adapter && bp_adapter_uses_file(opened->adapter, output->path))
+            return refuse_output(output, "the adapter", error);
+        if (opened->small.model && bp_model_uses_file(opened->small.model, output->path))
+            return refuse_output(output, "the model for drafts", error);
+    }
+    return check_outputs(line, opened->host, opened->model, outputs, count, error);
+}

@@ -29,8 +29,10 @@ static bp_status choose_cache(const char *name, uint32_t *cache, bp_error *error
 
 bp_status choose_engine_options(const context_choices *choices, bp_engine_options *options,
                                 bp_error *error) {
-    *options = (bp_engine_options){
-        .size = sizeof *options, .length = choices->length, .batch = choices->batch};
+    *options = (bp_engine_options){.size = sizeof *options,
+                                   .length = choices->length,
+                                   .batch = choices->batch,
+                                   .flags = draft_flags(choices->draft)};
     if (choices->no_mmap)
         options->flags |= BP_ENGINE_NO_MMAP;
     if (choices->all_logits)
@@ -53,10 +55,23 @@ bp_sampler_options default_sampling(void) {
                                 .repeat_penalty = 1};
 }
 
+static bp_status open_adapter(const text_list *paths, runner *opened, bp_error *error) {
+    if (paths->count > 1)
+        return FAIL(error, CLI_USAGE, "only one --lora can apply to a text");
+    if (!paths->count)
+        return BP_OK;
+
+    opened->options.adapters = (const bp_adapter *const *)&opened->adapter;
+    opened->options.adapter_count = 1;
+    return bp_adapter_open(paths->items[0], &opened->adapter, error);
+}
+
 bp_status open_runner(const command_line *line, const context_choices *choices, uint32_t pull_flags,
                       runner *opened, bp_error *error) {
     TRY(choose_engine_options(choices, &opened->options, error));
     opened->options.sequences = 1;
+    opened->draft_choice = choices->draft;
+    TRY(open_adapter(&choices->adapters, opened, error));
 
     /* A download would try the tokenizer as the file describes it, which the user overrides. */
     if (choices->pre_tokenizer)
@@ -90,6 +105,8 @@ bp_status shorten_context(runner *opened, uint64_t most, bp_error *error) {
 
 bp_status add_engine(runner *opened, uint64_t wanted_length, bp_error *error) {
     bp_engine_options options = opened->options;
+    TRY(open_draft_model(opened->host, opened->draft_choice, &options, &opened->small, error));
+    options.drafter = opened->small.engine;
     options.tokenizer = opened->tokenizer;
     TRY(bp_engine_create(opened->host, opened->model, &options, &opened->engine, error));
 
@@ -141,6 +158,8 @@ void close_engine(runner *opened) {
 
 void close_runner(runner *opened) {
     close_engine(opened);
+    close_draft_model(&opened->small);
+    bp_adapter_close(opened->adapter);
     bp_tokenizer_destroy(opened->tokenizer);
     bp_model_close(opened->model);
     bp_host_close(opened->host);

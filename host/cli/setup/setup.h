@@ -19,19 +19,46 @@ typedef struct {
     size_t count;
 } token_list;
 
+/* Drafts: drafts.c */
+
+/* Start it zeroed, and close it even after a failure, once no engine uses it. */
+typedef struct {
+    bp_model *model;
+    bp_tokenizer *tokenizer;
+    bp_engine *engine; /* null unless --draft names a model */
+} draft_model;
+
+// clang-format off
+#define DRAFT_OPTION(choice) \
+    {0, "draft", "SOURCE", OPTION_TEXT, &(choice), \
+     "guess tokens ahead: auto, none, lookup or a smaller MODEL (auto)"}
+// clang-format on
+
+/* In both, `choice` may be null. */
+uint32_t draft_flags(const char *choice);
+/* Loads the smaller model, if one is named, for an engine with the options `larger`. */
+bp_status open_draft_model(bp_host *host, const char *choice, const bp_engine_options *larger,
+                           draft_model *small, bp_error *error);
+void close_draft_model(draft_model *small);
+
 /* A model in use: runner.c */
 
 /* A zero or a null leaves the choice to the library. */
 typedef struct {
     uint32_t length, batch;
     bool no_mmap, all_logits;
-    const char *precision, *cache, *pre_tokenizer;
+    const char *precision, *cache, *pre_tokenizer, *draft;
+    text_list adapters;
 } context_choices;
 
 // clang-format off
 #define CONTEXT_LENGTH_OPTION(choices) \
     {'c', "context", "N", OPTION_COUNT, &(choices).length, \
      "the most tokens in a text (the trained length, or what fits)"}
+#define COMPANION_OPTIONS(choices) \
+    {0, "lora", "PATH", OPTION_LIST, &(choices).adapters, \
+     "apply this adapter, a PEFT folder or a GGUF file"}, \
+    DRAFT_OPTION((choices).draft)
 #define CONTEXT_OPTIONS(choices) \
     {'b', "batch", "N", OPTION_COUNT, &(choices).batch, \
      "tokens computed at once (512, or more if weights stream)"}, \
@@ -54,6 +81,9 @@ typedef struct {
     bp_host *host;
     bp_model *model;
     bp_tokenizer *tokenizer; /* for a command that opens one */
+    bp_adapter *adapter;     /* null without --lora */
+    const char *draft_choice;
+    draft_model small;
     bp_engine *engine;
     bp_engine_options options; /* for one sequence, unless the command changes them */
 } runner;
@@ -63,8 +93,9 @@ bp_status open_runner(const command_line *line, const context_choices *choices, 
                       runner *opened, bp_error *error);
 /* If no length was chosen, chooses `most` tokens, or the trained length if that is less. */
 bp_status shorten_context(runner *opened, uint64_t most, bp_error *error);
-/* Loads nothing yet. If no length was chosen, and fewer than `wanted_length` tokens fit, the
- * context grows to hold them all the same, as far as the model's training allows. */
+/* Loads nothing yet but a model for drafts. If no length was chosen, and fewer than `wanted_length`
+ * tokens fit, the context grows to hold them all the same, as far as the model's training allows.
+ */
 bp_status add_engine(runner *opened, uint64_t wanted_length, bp_error *error);
 /* Loads the weights, and notes where they went. */
 bp_status load_engine(const runner *opened, bp_error *error);
@@ -88,5 +119,8 @@ json_t *json_devices_used(bp_engine *engine);
  * name or link. Those with a null path are skipped. `host` may be null. */
 bp_status check_outputs(const command_line *line, const bp_host *host, const bp_model *model,
                         const named_file *outputs, size_t count, bp_error *error);
+/* Likewise, also for a runner's adapter and its model for drafts. */
+bp_status check_runner_outputs(const command_line *line, const runner *opened,
+                               const named_file *outputs, size_t count, bp_error *error);
 
 #endif

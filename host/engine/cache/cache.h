@@ -31,6 +31,7 @@ typedef struct cached_text {
     uint32_t computed;    /* tokens that its pages and its slot hold */
     uint32_t unconfirmed; /* the last so many of those came from runs that may yet fail */
     uint32_t regime;      /* in which they were computed */
+    uint32_t adapter;     /* its place in the engine's list, from 1; 0 for none */
     uint32_t lookback;    /* it keeps a window's pages to go back this many tokens */
 
     page_list pages[PAGE_KINDS];
@@ -70,6 +71,9 @@ uint32_t first_page_seen(const text_cache *cache, int kind, uint32_t position);
 uint32_t find_resume_point(const text_cache *cache, const cached_text *text, uint32_t limit);
 /* Takes its state back to that point. Its tokens stay. */
 void take_back(text_cache *cache, cached_text *text, uint32_t limit);
+/* Likewise for a recurrent text, given the slot that it had at `point`, whose hold it takes over.
+ */
+void return_to_slot(text_cache *cache, cached_text *text, uint32_t point, int32_t slot);
 /* Readies it to be computed up to `end`, which empties its state if that changes its regime.
  * `short_length` is 0 for a model with only one. */
 void settle_regime(text_cache *cache, cached_text *text, uint32_t end, uint32_t short_length);
@@ -82,6 +86,7 @@ void forget_all(text_cache *cache);
 
 /* prefixes.c */
 
+/* 0 if they have different adapters. */
 uint32_t count_common_tokens(const cached_text *a, const cached_text *b, uint32_t limit);
 /* Gives the text the longest state that any other has for a start of it, short of its last token.
  * Returns the most tokens that it has in common with any computed text, which may be more. */

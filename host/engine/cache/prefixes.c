@@ -3,6 +3,9 @@
 #include "cache.h"
 
 uint32_t count_common_tokens(const cached_text *a, const cached_text *b, uint32_t limit) {
+    if (a->adapter != b->adapter)
+        return 0;
+
     uint32_t end = MIN(limit, MIN(a->length, b->length));
     uint32_t common = 0;
     while (end - common >= PAGE_TOKENS &&
@@ -110,6 +113,7 @@ void remember_text(text_cache *cache, const cached_text *text) {
     memcpy(fork->tokens, text->tokens, text->computed * sizeof *text->tokens);
     fork->length = text->computed;
     fork->lookback = text->lookback;
+    fork->adapter = text->adapter;
     share_state(cache, fork, text, text->computed);
     cache->remembered_count++;
 

@@ -11,13 +11,16 @@ static bool needs_copy(const unit_pool *pool, const page_list *pages, uint32_t p
     return page->holders > 1 && page->filled != row;
 }
 
-static bool needs_slot(const text_cache *cache, const cached_text *text) {
+static bool needs_slot(const text_cache *cache, const step_part *part) {
     if (!cache->slots.count)
         return false;
-    return text->slot == NO_UNIT || cache->slots.units[text->slot].holders > 1;
+
+    int32_t slot = part->text->slot;
+    return slot == NO_UNIT || cache->slots.units[slot].holders > 1 || part->guesses;
 }
 
-static bool has_room(const text_cache *cache, const cached_text *text, uint32_t end) {
+static bool has_room(const text_cache *cache, const step_part *part, uint32_t end) {
+    const cached_text *text = part->text;
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
         const unit_pool *pool = &cache->pages[kind];
         const page_list *pages = &text->pages[kind];
@@ -29,7 +32,7 @@ static bool has_room(const text_cache *cache, const cached_text *text, uint32_t 
         if (needed > pool->count - pool->held_count)
             return false;
     }
-    return !needs_slot(cache, text) || cache->slots.held_count < cache->slots.count;
+    return !needs_slot(cache, part) || cache->slots.held_count < cache->slots.count;
 }
 
 static void release_behind_window(text_cache *cache, cached_text *text, uint32_t end) {
@@ -60,7 +63,7 @@ bool add_to_step(text_cache *cache, step_plan *step, step_part part) {
     cached_text *text = part.text;
     uint32_t end = text->computed + part.count;
     release_behind_window(cache, text, end);
-    while (!has_room(cache, text, end))
+    while (!has_room(cache, &part, end))
         if (!evict_oldest(cache))
             return false;
 
@@ -71,8 +74,8 @@ bool add_to_step(text_cache *cache, step_plan *step, step_part part) {
                 reserve_pages(&cache->pages[kind], &text->pages[kind], text->computed, end);
     }
 
-    part.end_slot = text->slot;
-    if (needs_slot(cache, text))
+    part.start_slot = part.end_slot = text->slot;
+    if (needs_slot(cache, &part))
         part.end_slot = take_unit(&cache->slots);
 
     step->parts[step->part_count++] = part;
@@ -92,10 +95,9 @@ static void advance_part(text_cache *cache, const step_part *part) {
 
     for (int kind = 0; kind < PAGE_KINDS; kind++)
         release_unit(&cache->pages[kind], part->copied_from[kind], true);
-    if (part->end_slot != text->slot) {
+    if (part->end_slot != text->slot && !part->guesses)
         release_unit(&cache->slots, text->slot, true);
-        text->slot = part->end_slot;
-    }
+    text->slot = part->end_slot;
 }
 
 static void undo_part(text_cache *cache, const step_part *part) {
@@ -141,4 +143,20 @@ void end_step(text_cache *cache, const step_plan *step, step_outcome outcome) {
         settle_texts(cache, &cache->live, outcome);
         settle_texts(cache, &cache->remembered, outcome);
     }
+}
+
+void settle_guesses(text_cache *cache, const step_part *part, uint32_t right) {
+    if (!part->guesses)
+        return;
+
+    /* Nothing is computed if a device has been lost since. */
+    cached_text *text = part->text;
+    uint32_t wrong = text->computed ? part->guesses - right : 0;
+    if (cache->slots.count && wrong) {
+        return_to_slot(cache, text, text->computed - part->count, part->start_slot);
+        return;
+    }
+
+    release_unit(&cache->slots, part->start_slot, true);
+    take_back(cache, text, text->computed - wrong);
 }

@@ -9,12 +9,15 @@ typedef struct {
     cached_text *text;
     uint32_t count;
     uint32_t rows; /* the last so many of them get results */
-    float scale;   /* for the shortlist op */
-    void *owner;   /* for whoever planned the step */
+    /* The last so many of them lie past the text's end, and may be wrong. See settle_guesses. */
+    uint32_t guesses;
+    float scale; /* for the shortlist op */
+    void *owner; /* for whoever planned the step */
 
     uint32_t first_row; /* among the results; set by whoever runs the step */
 
     /* Set by add_to_step. Until the step ends, it holds each unit here. */
+    int32_t start_slot;              /* has the recurrent state before the step */
     int32_t end_slot;                /* gets the recurrent state; it may be the text's own */
     int32_t copied_from[PAGE_KINDS]; /* goes into the text's first written page before the run */
 } step_part;
@@ -39,5 +42,9 @@ typedef enum {
 
 /* Moves the texts on, or back, and gives up the step's holds. Its parts stay as they are. */
 void end_step(text_cache *cache, const step_plan *step, step_outcome outcome);
+/* Call it for each part of a step that is done, with the number of its guesses that the text has
+ * taken. It takes back what was computed for the others. A recurrent state can only return to the
+ * start of the step, so that text's next part has the right ones again. */
+void settle_guesses(text_cache *cache, const step_part *part, uint32_t right);
 
 #endif

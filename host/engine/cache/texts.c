@@ -58,8 +58,7 @@ uint32_t find_resume_point(const text_cache *cache, const cached_text *text, uin
     return limit;
 }
 
-void take_back(text_cache *cache, cached_text *text, uint32_t limit) {
-    uint32_t point = find_resume_point(cache, text, limit);
+static void drop_pages_after(text_cache *cache, cached_text *text, uint32_t point) {
     text->unconfirmed -= MIN(text->unconfirmed, text->computed - point);
     text->computed = point;
 
@@ -70,11 +69,20 @@ void take_back(text_cache *cache, cached_text *text, uint32_t limit) {
         if (!point)
             pages->first = pages->end = 0;
     }
+}
 
-    if (!point) {
-        release_unit(&cache->slots, text->slot, text->is_live);
-        text->slot = NO_UNIT;
-    }
+void return_to_slot(text_cache *cache, cached_text *text, uint32_t point, int32_t slot) {
+    drop_pages_after(cache, text, point);
+    release_unit(&cache->slots, text->slot, text->is_live);
+    text->slot = slot;
+}
+
+void take_back(text_cache *cache, cached_text *text, uint32_t limit) {
+    uint32_t point = find_resume_point(cache, text, limit);
+    if (point)
+        drop_pages_after(cache, text, point);
+    else
+        return_to_slot(cache, text, 0, NO_UNIT);
 }
 
 void settle_regime(text_cache *cache, cached_text *text, uint32_t end, uint32_t short_length) {

@@ -27,34 +27,43 @@ static uint32_t round_table(const model_runner *runner, uint32_t length) {
     return (uint32_t)MIN(pages, CEIL_DIV(runner->setup.options.length, PAGE_TOKENS));
 }
 
-static graph_shape pad_shape(graph_shape shape, const bp_engine_options *options) {
+static graph_shape pad_shape(const model_runner *runner, graph_shape shape) {
+    const bp_engine_options *options = &runner->setup.options;
     if (shape.tokens == shape.sequences) {
         uint32_t count = MIN(round_tokens(shape.tokens), options->sequences);
         shape.tokens = shape.sequences = shape.rows = count;
         return shape;
     }
 
+    /* Guesses give a few tokens any number of rows. */
+    bool has_few_rows = shape.rows > shape.sequences && shape.tokens <= runner->guessing_tokens;
     shape.tokens = MIN(round_tokens(shape.tokens), options->batch);
     shape.sequences = MIN(power_of_two_from(shape.sequences), options->sequences);
     shape.rows = MIN(MAX(shape.rows, shape.sequences), shape.tokens);
+    if (has_few_rows)
+        shape.rows = shape.tokens;
     return shape;
 }
 
 graph_shape choose_shape(const model_runner *runner, const step_plan *step, uint32_t results) {
     uint32_t longest = 0;
-    for (uint32_t i = 0; i < step->part_count; i++)
+    bool is_adapted = false;
+    for (uint32_t i = 0; i < step->part_count; i++) {
         longest = MAX(longest, step->parts[i].text->computed + step->parts[i].count);
+        is_adapted |= step->parts[i].text->adapter != 0;
+    }
 
     graph_shape shape = {.tokens = step->tokens,
                          .sequences = step->part_count,
                          .table_pages = round_table(runner, longest),
                          .rows = MAX(step->rows, 1),
-                         .results = results};
+                         .results = results,
+                         .is_adapted = is_adapted};
 
     /* On a CPU, one token of padding costs more than a new plan. */
     if (runner->placed.is_on_cpu)
         return shape;
-    return pad_shape(shape, &runner->setup.options);
+    return pad_shape(runner, shape);
 }
 
 graph_shape shape_for_one_token(const model_runner *runner, uint32_t results) {
@@ -62,7 +71,8 @@ graph_shape shape_for_one_token(const model_runner *runner, uint32_t results) {
                          .sequences = 1,
                          .table_pages = round_table(runner, 1),
                          .rows = 1,
-                         .results = results};
+                         .results = results,
+                         .is_adapted = runner->setup.options.adapter_count != 0};
 }
 
 static bp_status replace_graph(model_runner *runner, kept_graph *kept, graph_shape shape,
@@ -107,7 +117,9 @@ bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_
     graph_shape largest = single;
     largest.tokens = options->batch;
     largest.sequences = options->sequences;
-    largest.rows = options->flags & BP_ENGINE_ALL_LOGITS ? options->batch : options->sequences;
+    largest.rows = (uint32_t)runner->net.options.kept_rows;
+    if (options->flags & BP_ENGINE_ALL_LOGITS)
+        largest.rows = options->batch;
 
     graph_shape widest = single;
     widest.tokens = widest.sequences = widest.rows = options->sequences;

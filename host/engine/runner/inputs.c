@@ -10,7 +10,10 @@ bp_status allocate_inputs(step_inputs *inputs, graph_shape largest, bp_error *er
     inputs->runs = NEW_ARRAY(int32_t, (size_t)largest.sequences * BP_RUN_FIELDS);
     inputs->wanted = NEW_ARRAY(int32_t, largest.tokens);
     inputs->scales = NEW_ARRAY(float, largest.tokens);
-    if (!inputs->ids || !inputs->positions || !inputs->runs || !inputs->wanted || !inputs->scales)
+    inputs->adapters = NEW_ARRAY(int32_t, largest.tokens);
+    inputs->wanted_adapters = NEW_ARRAY(int32_t, largest.tokens);
+    if (!inputs->ids || !inputs->positions || !inputs->runs || !inputs->wanted || !inputs->scales ||
+        !inputs->adapters || !inputs->wanted_adapters)
         return NO_MEMORY(error);
 
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
@@ -29,6 +32,8 @@ void free_inputs(step_inputs *inputs) {
     free(inputs->runs);
     free(inputs->wanted);
     free(inputs->scales);
+    free(inputs->adapters);
+    free(inputs->wanted_adapters);
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
         free(inputs->cache_rows[kind]);
         free(inputs->page_tables[kind]);
@@ -57,6 +62,10 @@ bp_status bind_inputs(const step_inputs *inputs, const network_graph *ends, bp_e
             TRY(bind(graph, ends->wanted_tables[kind], inputs->wanted_tables[kind], error));
     }
 
+    if (ends->adapters) {
+        TRY(bind(graph, ends->adapters, inputs->adapters, error));
+        TRY(bind(graph, ends->wanted_adapters, inputs->wanted_adapters, error));
+    }
     if (!ends->rope_factors)
         return BP_OK;
     return bind(graph, ends->rope_factors, inputs->rope_factors, error);
@@ -85,6 +94,7 @@ static void fill_tokens(step_inputs *inputs, const step_part *part, uint32_t fir
         uint32_t token = first_token + i, position = text->computed + i;
         inputs->ids[token] = text->tokens[position];
         inputs->positions[token] = (int32_t)position;
+        inputs->adapters[token] = (int32_t)text->adapter - 1;
 
         for (int kind = 0; kind < PAGE_KINDS; kind++) {
             int32_t page = page_at(&text->pages[kind], position / PAGE_TOKENS);
@@ -116,6 +126,7 @@ static void fill_rows(step_inputs *inputs, const step_part *part, uint32_t first
     for (uint32_t i = 0; i < part->rows; i++) {
         inputs->wanted[part->first_row + i] = (int32_t)(first_wanted + i);
         inputs->scales[part->first_row + i] = part->scale;
+        inputs->wanted_adapters[part->first_row + i] = (int32_t)part->text->adapter - 1;
     }
 }
 
@@ -133,6 +144,7 @@ static void fill_wanted_tables(step_inputs *inputs, graph_shape shape, const ste
 static void pad_inputs(step_inputs *inputs, const step_plan *step, graph_shape shape) {
     for (uint32_t token = step->tokens; token < shape.tokens; token++) {
         inputs->ids[token] = inputs->positions[token] = 0;
+        inputs->adapters[token] = -1;
         for (int kind = 0; kind < PAGE_KINDS; kind++)
             inputs->cache_rows[kind][token] = -1;
     }
@@ -147,6 +159,7 @@ static void pad_inputs(step_inputs *inputs, const step_plan *step, graph_shape s
     }
 
     memset(inputs->wanted, 0, shape.rows * sizeof *inputs->wanted);
+    memset(inputs->wanted_adapters, 0, shape.rows * sizeof *inputs->wanted_adapters);
     memset(inputs->scales, 0, shape.rows * sizeof *inputs->scales);
 }
 

@@ -27,6 +27,14 @@ static bool runs_on_cpu(const model_runner *runner, const bp_graph *graph) {
     return true;
 }
 
+/* The embedding comes first, and costs a CPU next to nothing. */
+static bool leaves_work_to_cpu(const model_runner *runner, const bp_graph *graph) {
+    for (uint32_t i = 1; bp_graph_partition(graph, i); i++)
+        if (is_cpu(runner->setup.host, bp_graph_partition(graph, i)->device))
+            return true;
+    return runs_on_cpu(runner, graph);
+}
+
 /* Whether the device that makes the logits would also make their shortlists, and so spare them a
  * journey. An older plugin can't. */
 static bool should_shortlist(model_runner *runner, const bp_graph *single) {
@@ -64,6 +72,7 @@ static bp_status place_weights(model_runner *runner, bp_error *error) {
     TRY(status);
 
     placed->is_on_cpu = runs_on_cpu(runner, graphs[0]);
+    placed->uses_cpu = leaves_work_to_cpu(runner, graphs[1]);
     placed->has_shortlists = should_shortlist(runner, graphs[1]);
     placed->is_loaded = true;
     placed->loads++;

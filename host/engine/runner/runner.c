@@ -10,6 +10,15 @@
 #define LEAST_REMEMBERED 32
 #define REMEMBERED_PER_SEQUENCE 4
 
+/* With more tokens than these, a step has no time to spare for guesses. Each takes a row of logits.
+ */
+static uint32_t count_guessing_tokens(const runner_setup *setup) {
+    const bp_engine_options *options = &setup->options;
+    if (setup->is_for_context || options->flags & BP_ENGINE_NO_DRAFTS)
+        return 0;
+    return MIN(options->batch, options->sequences == 1 ? 16 : 32);
+}
+
 static uint64_t count_snapshots(const runner_setup *setup, uint64_t texts) {
     return setup->is_for_context ? 0 : texts + SPARE_SNAPSHOTS;
 }
@@ -55,12 +64,13 @@ static bp_status open_its_network(model_runner *runner, bp_error *error) {
     const cache_sizes *sizes = &runner->cache.sizes;
     network_options for_network = {.pages = {sizes->pages[FULL_PAGES], sizes->pages[WINDOW_PAGES]},
                                    .slots = sizes->slots,
-                                   .kept_rows = options->sequences,
+                                   .kept_rows = MAX(options->sequences, runner->guessing_tokens),
                                    .shortlist_length = SHORTLIST_LENGTH,
                                    .activations = options->activations,
                                    .cache = options->cache,
                                    .sums_squares = runner->setup.sums_squares,
-                                   .maps_weights = !(options->flags & BP_ENGINE_NO_MMAP)};
+                                   .maps_weights = !(options->flags & BP_ENGINE_NO_MMAP),
+                                   .adapters = {options->adapters, options->adapter_count}};
     return open_network(&runner->net, runner->setup.files, &runner->model, for_network,
                         runner->setup.host, error);
 }
@@ -69,6 +79,7 @@ static bp_status set_up(model_runner *runner, bp_error *error) {
     const bp_engine_options *options = &runner->setup.options;
     TRY(describe_model(runner->setup.files, &runner->model, NULL, error));
     TRY(open_cache(&runner->cache, size_cache(&runner->setup, &runner->model), error));
+    runner->guessing_tokens = count_guessing_tokens(&runner->setup);
     TRY(open_its_network(runner, error));
 
     graph_shape largest = {.tokens = options->batch,
@@ -76,11 +87,11 @@ static bp_status set_up(model_runner *runner, bp_error *error) {
                            .table_pages = CEIL_DIV(options->length, PAGE_TOKENS)};
     TRY(allocate_inputs(&runner->inputs, largest, error));
 
-    /* Building a graph checks every weight. */
+    /* Building a graph checks every weight and adapter. */
     network_graph *single;
     TRY(find_graph(runner, shape_for_one_token(runner, GIVES_LOGITS), &single, error));
 
-    runner->shortlists = NEW_ARRAY(float, (size_t)options->sequences *SHORTLIST_FLOATS);
+    runner->shortlists = NEW_ARRAY(float, runner->net.options.kept_rows *SHORTLIST_FLOATS);
     runner->fetched_row = NEW_ARRAY(float, runner->net.vocabulary_size);
     if (!runner->shortlists || !runner->fetched_row)
         return NO_MEMORY(error);

@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     bool is_loaded;
     bool is_on_cpu; /* all of the model */
+    bool uses_cpu;  /* for some of its layers */
     bool has_shortlists;
     uint32_t loads; /* so far */
     uint32_t lost_devices;
@@ -43,6 +44,7 @@ typedef struct {
     network net;
     text_cache cache;
     placement_state placed;
+    uint32_t guessing_tokens; /* the most in a step that has guesses; 0 without drafts */
 
     kept_graph graphs[MOST_GRAPHS];
     uint64_t graph_uses;

@@ -50,7 +50,7 @@ static uint32_t choose_results(const model_runner *runner, const step_plan *step
         return wanted;
 
     bool can_shortlist = runner->placed.has_shortlists && !(wanted & GIVES_LOGITS) &&
-                         step->rows <= runner->setup.options.sequences;
+                         step->rows <= runner->net.options.kept_rows;
     return can_shortlist ? wanted : (wanted & GIVES_HIDDEN) | GIVES_LOGITS;
 }
 

@@ -211,21 +211,23 @@ static uint32_t choose_regime(const scheduler *planner) {
     return planner->last_regime;
 }
 
-void plan_step(scheduler *planner, step_plan *step) {
+/* A guess isn't worth setting another job aside for. */
+static bool add_with_guesses(text_cache *cache, step_plan *step, step_part part, uint32_t guesses) {
+    part.guesses = guesses;
+    part.count += guesses;
+    part.rows += guesses;
+    return add_to_step(cache, step, part);
+}
+
+static void drop_guesses(scheduler *planner) {
     job *each;
-    TAILQ_FOREACH (each, &planner->jobs, link) {
-        cached_text *text = &each->text;
-        settle_regime(planner->cache, text, text->length, planner->limits.short_length);
+    TAILQ_FOREACH (each, &planner->jobs, link)
+        each->guesses = 0;
+}
 
-        /* Its last step gave no token if a device was lost just then. */
-        take_back(planner->cache, text, text->length - 1);
-    }
-
-    admit_jobs(planner);
-    planner->last_regime = choose_regime(planner);
+static void fill_step(scheduler *planner, step_plan *step) {
     uint32_t budget = reading_budget(planner);
-
-    empty_step(step);
+    job *each;
     TAILQ_FOREACH (each, &planner->jobs, link) {
         if (!each->is_admitted || each->text.regime != planner->last_regime)
             continue;
@@ -237,8 +239,32 @@ void plan_step(scheduler *planner, step_plan *step) {
         }
         part.rows = part.count == tokens_left(each);
 
+        if (part.rows && each->guesses &&
+            add_with_guesses(planner->cache, step, part, each->guesses))
+            continue;
         while (part.count && !add_to_step(planner->cache, step, part))
             if (!make_room(planner, step, each))
                 return;
     }
+}
+
+void plan_step(scheduler *planner, step_plan *step) {
+    job *each;
+    uint64_t wanted = 0;
+    TAILQ_FOREACH (each, &planner->jobs, link) {
+        cached_text *text = &each->text;
+        settle_regime(planner->cache, text, text->length, planner->limits.short_length);
+
+        /* Its last step gave no token if a device was lost just then. */
+        take_back(planner->cache, text, text->length - 1);
+        wanted += tokens_left(each) + each->guesses;
+    }
+
+    if (wanted > planner->limits.batch)
+        drop_guesses(planner);
+    admit_jobs(planner);
+    planner->last_regime = choose_regime(planner);
+    empty_step(step);
+    fill_step(planner, step);
+    drop_guesses(planner);
 }

@@ -19,6 +19,7 @@ typedef struct job {
     cached_text text;
     uint32_t marks[MARK_COUNT]; /* lengths of the text; 0 for none */
     bool may_reuse;
+    uint32_t guesses; /* that its owner has written after the text, for the next step only */
 
     bool is_admitted;       /* otherwise it holds no pages */
     bool has_begun;         /* it has been admitted at some time */
@@ -50,7 +51,8 @@ void add_job(scheduler *planner, job *added);
 void remove_job(scheduler *planner, job *removed);
 
 /* Fills a step, which has a part if there is a job. Each part's owner is its job, and has a row if
- * it reaches the end of the text. */
+ * it reaches the end of the text. It then also has the job's guesses, each with a row, if there is
+ * room. */
 void plan_step(scheduler *planner, step_plan *step);
 /* Call it once that step has ended well. */
 void take_snapshots(scheduler *planner, const step_plan *step);

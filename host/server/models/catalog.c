@@ -25,6 +25,8 @@ static void free_model(served_model *model) {
     for (size_t i = 0; i < model->alias_count; i++)
         free(model->aliases[i]);
     free((void *)model->aliases);
+    free((void *)model->adapters);
+    bp_adapter_close(model->adapter);
     free(model->name);
     free(model->path);
     free(model->problem);
@@ -143,15 +145,16 @@ void catalog_visit(catalog *all, void (*visit)(void *user, const model_view *vie
         if (each->problem || (!each->is_listed && each->level != MODEL_LOADED))
             continue;
 
+        const served_model *held = each->base ? each->base : each;
         model_view view = {.model = each,
-                           .state = each->is_changing && each->users ? "loading" : "unloaded",
+                           .state = held->is_changing && held->users ? "loading" : "unloaded",
                            .length = chosen_length ? chosen_length : each->facts.trained_length,
                            .replies = each->replies,
                            .loads = each->loads};
-        if (each->level == MODEL_LOADED) {
+        if (held->level == MODEL_LOADED) {
             view.state = "loaded";
             view.engine = each->engine;
-            view.length = bp_engine_about(each->engine)->length;
+            view.length = bp_engine_about(held->engine)->length;
         }
         visit(user, &view);
     }
@@ -231,15 +234,8 @@ static bp_status describe_model(const catalog *all, served_model *model, const c
     return model->problem ? BP_OK : NO_MEMORY(error);
 }
 
-bp_status catalog_add(catalog *all, const char *name, const char *path, const char *const *aliases,
-                      bp_error *error) {
-    served_model *model = NEW_ARRAY(served_model, 1);
-    if (!model)
-        return NO_MEMORY(error);
-
-    bp_status status = name_model(all, model, name, aliases, error);
-    if (status == BP_OK)
-        status = describe_model(all, model, path, error);
+/* Lists a model whose making ended in `status`, or else frees it. */
+static bp_status list_model(catalog *all, served_model *model, bp_status status) {
     if (status != BP_OK) {
         free_model(model);
         return status;
@@ -253,6 +249,42 @@ bp_status catalog_add(catalog *all, const char *name, const char *path, const ch
     model->is_listed = true;
     pthread_mutex_unlock(&all->lock);
     return BP_OK;
+}
+
+bp_status catalog_add(catalog *all, const char *name, const char *path, const char *const *aliases,
+                      bp_error *error) {
+    served_model *model = NEW_ARRAY(served_model, 1);
+    if (!model)
+        return NO_MEMORY(error);
+
+    bp_status status = name_model(all, model, name, aliases, error);
+    if (status == BP_OK)
+        status = describe_model(all, model, path, error);
+    return list_model(all, model, status);
+}
+
+static bp_status describe_adapter(const catalog *all, served_model *model, const char *path,
+                                  bp_error *error) {
+    model->path = strdup(path);
+    if (!model->path)
+        return NO_MEMORY(error);
+
+    TRY(bp_adapter_open(path, &model->adapter, error));
+    TRY(find_base(all, model->adapter, &model->base, error));
+    model->facts = model->base->facts;
+    return BP_OK;
+}
+
+bp_status catalog_add_adapter(catalog *all, const char *path, const char *const *aliases,
+                              bp_error *error) {
+    served_model *model = NEW_ARRAY(served_model, 1);
+    if (!model)
+        return NO_MEMORY(error);
+
+    bp_status status = name_model(all, model, path, aliases, error);
+    if (status == BP_OK)
+        status = describe_adapter(all, model, path, error);
+    return list_model(all, model, status);
 }
 
 /* Following the download cache --------------------------------------------------------------- */

@@ -18,6 +18,13 @@ struct catalog {
     uint64_t unloads_begun, unloads_ended;
 };
 
+/* companions.c */
+
+bp_engine_options engine_options_of(const catalog_options *options, const served_model *model);
+/* Gives the adapter to the first model that it suits. */
+bp_status find_base(const catalog *all, const bp_adapter *adapter, served_model **base,
+                    bp_error *error);
+
 /* opening.c. Only the thread that set `is_changing` calls the last three. */
 
 bp_status read_facts(const catalog_options *options, served_model *model, bp_error *error);

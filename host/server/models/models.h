@@ -37,6 +37,9 @@ typedef struct served_model {
     char *name; /* by which it is listed */
     char *path;
     model_facts facts;
+    /* An adapter is only a name for its base's engine, and has nothing more of its own. */
+    struct served_model *base;
+    bp_adapter *adapter;
 
     /* These are valid between catalog_acquire and catalog_release, as far as the level goes. */
     bp_model *files;
@@ -51,6 +54,9 @@ typedef struct served_model {
     struct served_model *next;
     char **aliases; /* patterns, as for fnmatch */
     size_t alias_count, alias_capacity;
+    const bp_adapter **adapters; /* of which it is the base */
+    size_t adapter_count, adapter_capacity;
+    bp_engine *drafter;
     char *problem; /* why it can't be served, or null */
     bool is_listed;
     model_level level;
@@ -75,6 +81,11 @@ void catalog_destroy(catalog *all);
  * if the model can't be run. */
 bp_status catalog_add(catalog *all, const char *name, const char *path, const char *const *aliases,
                       bp_error *error);
+/* Likewise, after the models. It goes to the first of those that it suits. */
+bp_status catalog_add_adapter(catalog *all, const char *path, const char *const *aliases,
+                              bp_error *error);
+/* Likewise, for the first model. `drafter` must outlive the catalog. */
+bp_status catalog_set_drafter(catalog *all, bp_engine *drafter, bp_error *error);
 /* Loads the first model. If none was added, it serves whatever the download cache holds, also
  * later, and loads nothing yet. */
 bp_status catalog_start(catalog *all, bp_error *error);
@@ -90,7 +101,8 @@ typedef struct {
     uint32_t length;   /* the most tokens in a text, or if it isn't loaded, the most to expect */
     uint32_t replies;  /* that are being generated or waited for */
     uint64_t loads;
-    bp_engine *engine; /* null unless it is loaded; only for calls that never wait */
+    bp_engine
+        *engine; /* null unless it is loaded, and for an adapter; only for calls that never wait */
 } model_view;
 
 /* Calls `visit` for each model under the catalog's lock, so it must be quick. */

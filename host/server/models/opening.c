@@ -32,10 +32,10 @@ static void find_main_type(const bp_model *files, char *name, size_t size) {
 }
 
 /* An engine with no host says whether the model can be run, and costs next to nothing. */
-static bp_status inspect(const catalog_options *options, const bp_model *files, model_facts *facts,
+static bp_status inspect(bp_engine_options options, const bp_model *files, model_facts *facts,
                          bp_error *error) {
     bp_engine *engine;
-    TRY(bp_engine_create(NULL, files, &options->engine, &engine, error));
+    TRY(bp_engine_create(NULL, files, &options, &engine, error));
     const bp_engine_report *shape = bp_engine_about(engine);
     facts->trained_length = shape->trained_length;
     facts->width = shape->width;
@@ -59,14 +59,14 @@ bp_status read_facts(const catalog_options *options, served_model *model, bp_err
 
     bp_model *files;
     TRY(bp_model_open(model->path, &files, error));
-    bp_status status = inspect(options, files, &model->facts, error);
+    bp_status status = inspect(engine_options_of(options, model), files, &model->facts, error);
     bp_model_close(files);
     return status;
 }
 
 static bp_status create_on(bp_host *host, const catalog_options *options, const served_model *model,
                            bp_engine **engine, bp_error *error) {
-    bp_engine_options wanted = options->engine;
+    bp_engine_options wanted = engine_options_of(options, model);
     wanted.tokenizer = model->tokenizer;
     wanted.chat = model->chat;
     return bp_engine_create(host, model->files, &wanted, engine, error);

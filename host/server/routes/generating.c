@@ -16,9 +16,14 @@ static bp_status check_client(void *http, bp_error *error) {
 }
 
 bp_status claim_model(job *work, model_level level, uint32_t replies, bp_error *error) {
-    work->claim = (model_claim){
-        .level = level, .replies = replies, .check = check_client, .user = work->http};
-    TRY(catalog_find(work->served->models, work->asked.model, &work->claim.model, error));
+    served_model *named;
+    TRY(catalog_find(work->served->models, work->asked.model, &named, error));
+    work->named = named;
+    work->claim = (model_claim){.model = named->base ? named->base : named,
+                                .level = level,
+                                .replies = replies,
+                                .check = check_client,
+                                .user = work->http};
     TRY(catalog_acquire(work->served->models, &work->claim, error));
 
     work->holds_claim = true;
@@ -64,6 +69,7 @@ static bp_status create_choices(job *work, uint32_t place, bp_request_options op
     const served_model *model = work->claim.model;
     bp_sampler_options sampling = settle_sampling(asked, model->sampling);
     options.sampling = &sampling;
+    options.adapter = work->named->adapter;
     options.wake = wake_exchange;
     options.user = work->http;
 
@@ -153,13 +159,12 @@ static bp_status start(job *work, bp_error *error) {
     answer->load_ns = now_ns() - answer->start_ns;
 
     /* Clients look for the name that they asked by. */
-    const served_model *model = work->claim.model;
     bool is_named = work->asked.model && *work->asked.model;
-    answer->model = is_named ? work->asked.model : model->name;
+    answer->model = is_named ? work->asked.model : work->named->name;
     if (only_unloads)
         return BP_OK;
 
-    answer->tokenizer = model->tokenizer;
+    answer->tokenizer = work->claim.model->tokenizer;
     return start_requests(work, error);
 }
 

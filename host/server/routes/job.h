@@ -30,6 +30,7 @@ struct job {
     bp_error problem; /* unless the outcome is BP_OK */
 
     order asked;
+    const served_model *named; /* what the order asks for; an adapter's base gets the claim */
     model_claim claim;
     bool holds_claim;
 

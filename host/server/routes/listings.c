@@ -171,7 +171,7 @@ bp_status answer_ollama_show(job *work, bp_error *error) {
     TRY(claim_model(work, MODEL_OPEN, 0, error));
 
     const served_model *model = work->claim.model;
-    json_t *shown = describe_model(work, model, write_shown);
+    json_t *shown = describe_model(work, work->named, write_shown);
     return send_json(work, with_field(shown, "capabilities", write_capabilities(model->chat)),
                      error);
 }

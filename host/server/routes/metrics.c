@@ -140,6 +140,8 @@ static const struct {
     {"prompt_tokens_total", NUMBER(totals.read_tokens), "Tokens of prompts that were computed."},
     {"cached_tokens_total", NUMBER(totals.cached_tokens), "Tokens of prompts that were reused."},
     {"generated_tokens_total", NUMBER(totals.generated_tokens), "Tokens that were generated."},
+    {"drafted_tokens_total", NUMBER(totals.drafted_tokens), "Guesses that were checked."},
+    {"accepted_tokens_total", NUMBER(totals.accepted_tokens), "Guesses that were right."},
     {"steps_total", NUMBER(totals.steps), "Steps of the engine."},
     {"busy_seconds_total", NUMBER(totals.busy_ns), "Time that the steps took."},
     {"set_aside_total", NUMBER(totals.set_aside), "Times that a reply lost its part of the cache."},
@@ -173,6 +175,10 @@ static void put_label(buffer *out, const char *text) {
 
 /* The lines of one metric must stand together, so each has a buffer. */
 static void put_model(void *user, const model_view *view) {
+    /* An adapter counts with its base. */
+    if (view->model->base)
+        return;
+
     buffer *sections = user;
     model_numbers numbers = read_numbers(view);
 

@@ -210,8 +210,8 @@ static void log_job(const job *work, unsigned code) {
         put_text(&line, http->path + 1);
 
     put_format(&line, " %u %.3f s", code, (double)(now_ns() - http->start_ns) / SECOND_NS);
-    if (work->claim.model)
-        put_format(&line, " model=%s", work->claim.model->name);
+    if (work->named)
+        put_format(&line, " model=%s", work->named->name);
     reply_usage usage = usage_of(&work->answer);
     if (usage.prompt)
         put_format(&line, " prompt=%u cached=%u generated=%u first_token=%.3f", usage.prompt,

@@ -15,8 +15,11 @@ extern "C" {
 typedef struct bp_engine bp_engine;
 
 enum {
-    BP_ENGINE_NO_MMAP = 1,   /* never use weights where they are mapped */
-    BP_ENGINE_ALL_LOGITS = 2 /* set memory aside for a row of logits for each token of a batch */
+    BP_ENGINE_NO_MMAP = 1,    /* never use weights where they are mapped */
+    BP_ENGINE_ALL_LOGITS = 2, /* set memory aside for a row of logits for each token of a batch */
+    /* Requests get one token a step. Otherwise the engine guesses later ones from the text so far,
+     * as far as that pays, and checks them in the same step. Only rounding tells the two apart. */
+    BP_ENGINE_NO_DRAFTS = 4
 };
 
 /* A zero takes the default. A default "fits" if it pushes no weight to a slower device. */
@@ -36,6 +39,15 @@ typedef struct bp_engine_options {
      * no end token. Without a template, they take no conversation. */
     const bp_tokenizer *tokenizer;
     const bp_chat_template *chat;
+
+    /* Optional: the engine of a smaller model with the same tokens, to make guesses too. It must
+     * outlive this one, and should be loaded before this one is made, so that what fits is known.
+     */
+    bp_engine *drafter;
+    /* The adapters that requests and sequences may name. The list must outlive the engine too. */
+    const bp_adapter *const *adapters;
+    uint32_t adapter_count;
+    uint32_t reserved; /* 0 */
 } bp_engine_options;
 
 /* The options as they were settled, and facts about the model. It never changes. */
@@ -48,8 +60,8 @@ typedef struct bp_engine_report {
 
 /* Checks that the model can be run, but loads nothing yet. `options` is copied, and may be null.
  * The host and the model must outlive *engine, which the caller destroys, and which is null after a
- * failure. With a null host, the engine can only be inspected. It fails as bp_context_create does.
- */
+ * failure. With a null host, the engine can only be inspected. It fails as bp_context_create does,
+ * and with BP_INVALID if an adapter or the drafter is for another model. */
 BP_EXPORT bp_status bp_engine_create(bp_host *host, const bp_model *model,
                                      const bp_engine_options *options, bp_engine **engine,
                                      bp_error *error);
@@ -86,6 +98,8 @@ typedef struct bp_engine_status {
     uint64_t busy_ns;   /* that the steps took */
     uint64_t set_aside; /* times that a request gave its pages up to an older one */
     uint64_t lost_devices;
+    uint64_t drafted_tokens;  /* guesses that steps have checked */
+    uint64_t accepted_tokens; /* of those, that were right */
 } bp_engine_status;
 
 /* Fills `status`. It never waits for a step. */

@@ -75,6 +75,8 @@ typedef struct bp_request_options {
      * the request locked, so it must be quick and call nothing of the engine's. */
     void (*wake)(void *user);
     void *user;
+
+    const bp_adapter *adapter; /* one of the engine's, or null for the model as it is */
 } bp_request_options;
 
 /* Renders and tokenizes the prompt and compiles the constraint, on the caller's thread. Nothing is
@@ -152,6 +154,8 @@ typedef struct bp_request_event {
     uint32_t read_tokens;      /* of the prompt, with the cached ones */
     uint32_t generated_tokens; /* with the end token */
     uint32_t reasoning_tokens; /* of those */
+    uint32_t drafted_tokens;   /* guesses that were checked */
+    uint32_t accepted_tokens;  /* of those, that were right */
     uint64_t waiting_ns;       /* from the start until its first step */
     uint64_t reading_ns;       /* from then until its first token */
     uint64_t generating_ns;    /* from then until its latest */

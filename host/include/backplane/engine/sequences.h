@@ -22,6 +22,11 @@ BP_EXPORT bp_status bp_sequence_create(bp_engine *engine, bp_sequence **sequence
 /* Likewise makes one with the tokens of `parent`. The two share their pages of the cache. */
 BP_EXPORT bp_status bp_sequence_fork(bp_sequence *parent, bp_sequence **sequence, bp_error *error);
 
+/* From now on its results are those of the model with this adapter, or with none for null. Its next
+ * feed computes its tokens again. BP_INVALID: the adapter isn't one of the engine's. */
+BP_EXPORT bp_status bp_sequence_adapt(bp_sequence *sequence, const bp_adapter *adapter,
+                                      bp_error *error);
+
 /* Null is allowed. */
 BP_EXPORT void bp_sequence_destroy(bp_sequence *sequence);
 
