@@ -32,6 +32,9 @@ BP_REQUIRE([UTF8PROC], [libutf8proc], [libutf8proc-dev])
 BP_REQUIRE([CURL], [libcurl >= 7.87], [libcurl4-openssl-dev])
 BP_REQUIRE([EDIT], [libedit], [libedit-dev])
 BP_REQUIRE([MD], [libmd], [libmd-dev])
+BP_REQUIRE([JPEG], [libjpeg], [libjpeg-dev])
+BP_REQUIRE([PNG], [libpng >= 1.6], [libpng-dev])
+BP_REQUIRE([WEBP], [libwebpdemux libwebp], [libwebp-dev])
 BP_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 
 AC_ARG_ENABLE([server],

@@ -32,13 +32,15 @@ include host/model/architectures/Makefile.inc
 include host/model/files/Makefile.inc
 include host/model/hub/Makefile.inc
 include host/model/layers/Makefile.inc
+include host/model/media/Makefile.inc
 include host/model/quantize/Makefile.inc
 include host/model/templates/Makefile.inc
 include host/model/text/Makefile.inc
 include host/engine/Makefile.inc
 host_libmodel_la_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(PCRE2_CFLAGS) $(UTF8PROC_CFLAGS) \
-	$(CURL_CFLAGS) $(MD_CFLAGS)
-host_libmodel_la_LIBADD = $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(CURL_LIBS) $(MD_LIBS) -lm
+	$(CURL_CFLAGS) $(MD_CFLAGS) $(JPEG_CFLAGS) $(PNG_CFLAGS) $(WEBP_CFLAGS)
+host_libmodel_la_LIBADD = $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(CURL_LIBS) $(MD_LIBS) \
+	$(JPEG_LIBS) $(PNG_LIBS) $(WEBP_LIBS) -lm
 
 lib_libbackplane_model_la_SOURCES =
 lib_libbackplane_model_la_LIBADD = host/libmodel.la support/libsupport.la lib/libbackplane.la

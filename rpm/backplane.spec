@@ -25,6 +25,7 @@ Source0:        %{name}-%{tarball_version}.tar.gz
 BuildRequires:  gcc make
 BuildRequires:  pkgconfig(inih) pkgconfig(jansson) >= 2.14 pkgconfig(libcurl) >= 7.87 pkgconfig(libedit)
 BuildRequires:  pkgconfig(libmd) pkgconfig(libpcre2-8) pkgconfig(libutf8proc)
+BuildRequires:  pkgconfig(libjpeg) pkgconfig(libpng) pkgconfig(libwebp) pkgconfig(libwebpdemux)
 BuildRequires:  pkgconfig(libmicrohttpd) >= 0.9.71 pkgconfig(libxxhash) >= 0.8 systemd-rpm-macros
 %{?with_cuda:BuildRequires: cuda-toolkit >= 12}
 %{?with_hip:BuildRequires: hipcc rocm-hip-devel}

@@ -1,5 +1,7 @@
 noinst_LTLIBRARIES += support/libsupport.la
 support_libsupport_la_SOURCES = \
+	support/base64.c \
+	support/base64.h \
 	support/half.h \
 	support/hash.c \
 	support/layout.c \

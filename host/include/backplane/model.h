@@ -13,6 +13,7 @@
 #include "model/context.h"
 #include "model/files.h"
 #include "model/hub.h"
+#include "model/images.h"
 #include "model/quantize.h"
 #include "model/sampling.h"
 #include "model/tokens.h"
