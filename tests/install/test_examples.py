@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -110,4 +111,4 @@ def test_batch_gives_the_programs_texts(built):
     alone = [run_json("run", MODELS / "gpt2", "-p", t, "-n", 24, "--temp", 0) for t in texts]
     output = built(f"batch '{MODELS}/gpt2' {shlex.join(texts)}").stdout
     for text, reply in zip(texts, alone, strict=True):
-        assert f"{text}{reply['text']} [" in output
+        assert re.sub("\r\n?", "\n", f"{text}{reply['text']} [") in output
