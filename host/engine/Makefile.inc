@@ -16,6 +16,7 @@ host_libmodel_la_SOURCES += \
 include host/engine/cache/Makefile.inc
 include host/engine/constraints/Makefile.inc
 include host/engine/drafts/Makefile.inc
+include host/engine/embedding/Makefile.inc
 include host/engine/replies/Makefile.inc
 include host/engine/runner/Makefile.inc
 include host/engine/sampling/Makefile.inc

@@ -2,81 +2,6 @@
  * step. */
 #include "engine.h"
 
-static size_t count_layout_bytes(const bp_engine_layout *layout) {
-    size_t bytes = sizeof *layout;
-    for (uint32_t i = 0; i < layout->device_count; i++)
-        bytes += sizeof(void *) + sizeof(bp_usage) + strlen(layout->devices[i]->device) + 1;
-    for (uint32_t i = 0; i < layout->partition_count; i++)
-        bytes += sizeof(void *) + sizeof(bp_partition_report) +
-                 strlen(layout->partitions[i]->device) + strlen(layout->partitions[i]->reason) + 2;
-    return bytes;
-}
-
-static const char *append_text(char **cursor, const char *text) {
-    char *start = *cursor;
-    *cursor = stpcpy(start, text) + 1;
-    return start;
-}
-
-/* As one allocation; null if memory ran out. */
-static bp_engine_layout *copy_layout(const bp_engine_layout *layout) {
-    bp_engine_layout *copy = malloc(count_layout_bytes(layout));
-    if (!copy)
-        return NULL;
-
-    bp_usage *usages = (bp_usage *)(copy + 1);
-    bp_partition_report *reports = (bp_partition_report *)(usages + layout->device_count);
-    const bp_usage **devices = (const bp_usage **)(reports + layout->partition_count);
-    const bp_partition_report **partitions =
-        (const bp_partition_report **)(devices + layout->device_count);
-    char *texts = (char *)(partitions + layout->partition_count);
-    *copy = (bp_engine_layout){layout->device_count, layout->partition_count, devices, partitions};
-
-    for (uint32_t i = 0; i < layout->device_count; i++) {
-        usages[i] = *layout->devices[i];
-        usages[i].device = append_text(&texts, usages[i].device);
-        devices[i] = &usages[i];
-    }
-    for (uint32_t i = 0; i < layout->partition_count; i++) {
-        reports[i] = *layout->partitions[i];
-        reports[i].device = append_text(&texts, reports[i].device);
-        reports[i].reason = append_text(&texts, reports[i].reason);
-        partitions[i] = &reports[i];
-    }
-    return copy;
-}
-
-static bp_engine_layout *describe_layout(model_runner *runner) {
-    network_graph *single;
-    if (find_graph(runner, shape_for_one_token(runner, GIVES_LOGITS), &single, NULL) != BP_OK)
-        return NULL;
-
-    bp_engine_layout layout = {0};
-    while (bp_session_usage(runner->net.session, layout.device_count))
-        layout.device_count++;
-    while (bp_graph_partition(single->graph, layout.partition_count))
-        layout.partition_count++;
-
-    const bp_usage **devices = NEW_ARRAY(const bp_usage *, layout.device_count);
-    const bp_partition_report **partitions =
-        NEW_ARRAY(const bp_partition_report *, layout.partition_count);
-    bp_engine_layout *copy = NULL;
-    if (devices && partitions) {
-        for (uint32_t i = 0; i < layout.device_count; i++)
-            devices[i] = bp_session_usage(runner->net.session, i);
-        for (uint32_t i = 0; i < layout.partition_count; i++)
-            partitions[i] = bp_graph_partition(single->graph, i);
-
-        layout.devices = devices;
-        layout.partitions = partitions;
-        copy = copy_layout(&layout);
-    }
-
-    free(devices);
-    free(partitions);
-    return copy;
-}
-
 static void refresh_usages(bp_engine_layout *layout, const bp_session *session) {
     bp_usage *usages = (bp_usage *)(layout + 1);
     for (uint32_t i = 0; i < layout->device_count; i++) {
@@ -116,8 +41,10 @@ void update_monitor(bp_engine *engine) {
 
     engine_monitor *monitor = &engine->monitor;
     bp_engine_layout *layout = NULL;
-    if (runner->placed.is_loaded && monitor->layout_load != runner->placed.loads)
-        layout = describe_layout(runner);
+    network_graph *single;
+    if (runner->placed.is_loaded && monitor->layout_load != runner->placed.loads &&
+        find_graph(runner, shape_for_one_token(runner, GIVES_LOGITS), &single, NULL) == BP_OK)
+        layout = describe_layout(runner->net.session, single->graph);
     bp_engine_status status = describe_status(engine);
 
     pthread_mutex_lock(&engine->lock);
@@ -143,9 +70,8 @@ void bp_engine_get_status(bp_engine *engine, bp_engine_status *status) {
 }
 
 bp_status bp_engine_get_layout(bp_engine *engine, bp_engine_layout **layout, bp_error *error) {
-    const bp_engine_layout empty = {0};
     pthread_mutex_lock(&engine->lock);
-    *layout = copy_layout(engine->monitor.layout ? engine->monitor.layout : &empty);
+    *layout = copy_layout(engine->monitor.layout);
     pthread_mutex_unlock(&engine->lock);
     return *layout ? BP_OK : NO_MEMORY(error);
 }

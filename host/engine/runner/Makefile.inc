@@ -3,6 +3,7 @@ host_libmodel_la_SOURCES += \
 	host/engine/runner/graphs.c \
 	host/engine/runner/inputs.c \
 	host/engine/runner/inputs.h \
+	host/engine/runner/layouts.c \
 	host/engine/runner/loading.c \
 	host/engine/runner/runner.c \
 	host/engine/runner/runner.h \

@@ -7,15 +7,14 @@
 /* Below this many tokens a GPU mostly waits for the weights, so more padding is free. */
 #define FEW_TOKENS 64
 
-static uint32_t power_of_two_from(uint32_t count) {
+uint32_t power_of_two_from(uint32_t count) {
     uint32_t power = 1;
     while (power < count)
         power *= 2;
     return power;
 }
 
-/* 1, 2, 3, 4, 6, 8, 12, ... 64, 80, 96, 112, 128, 160, ... */
-static uint32_t round_tokens(uint32_t count) {
+uint32_t round_tokens(uint32_t count) {
     uint32_t granule = power_of_two_from(count) / (count <= FEW_TOKENS ? 4 : 8);
     return granule ? ROUND_UP(count, granule) : count;
 }
@@ -91,20 +90,23 @@ static bp_status replace_graph(model_runner *runner, kept_graph *kept, graph_sha
     return status;
 }
 
-bp_status find_graph(model_runner *runner, graph_shape shape, network_graph **graph,
-                     bp_error *error) {
-    kept_graph *found = NULL, *stalest = runner->graphs;
-    for (kept_graph *kept = runner->graphs; !found && kept < runner->graphs + MOST_GRAPHS; kept++) {
+kept_graph *choose_kept_graph(kept_graph graphs[MOST_GRAPHS], graph_shape shape) {
+    kept_graph *stalest = graphs;
+    for (kept_graph *kept = graphs; kept < graphs + MOST_GRAPHS; kept++) {
         if (memcmp(&kept->ends.shape, &shape, sizeof shape) == 0)
-            found = kept;
+            return kept;
         if (kept->last_use < stalest->last_use)
             stalest = kept;
     }
+    return stalest;
+}
 
-    if (!found) {
-        TRY(replace_graph(runner, stalest, shape, error));
-        found = stalest;
-    }
+bp_status find_graph(model_runner *runner, graph_shape shape, network_graph **graph,
+                     bp_error *error) {
+    kept_graph *found = choose_kept_graph(runner->graphs, shape);
+    if (memcmp(&found->ends.shape, &shape, sizeof shape) != 0)
+        TRY(replace_graph(runner, found, shape, error));
+
     found->last_use = ++runner->graph_uses;
     *graph = &found->ends;
     return BP_OK;

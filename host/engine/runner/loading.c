@@ -13,7 +13,7 @@ void note_lost_device(model_runner *runner) {
     runner->placed.lost_devices++;
 }
 
-static bool is_cpu(const bp_host *host, const char *name) {
+bool is_cpu(const bp_host *host, const char *name) {
     for (uint32_t i = 0; bp_host_device(host, i); i++)
         if (strcmp(bp_host_device(host, i)->name, name) == 0)
             return bp_host_device(host, i)->info->kind == BP_KIND_CPU;

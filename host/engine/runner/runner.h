@@ -75,6 +75,12 @@ void close_runner(model_runner *runner);
 
 /* graphs.c */
 
+uint32_t power_of_two_from(uint32_t count);
+/* Up to one of 1, 2, 3, 4, 6, 8, 12, ... 64, 80, 96, 112, 128, 160, ... */
+uint32_t round_tokens(uint32_t count);
+/* The one of that shape, or else the one that has been unused for longest. */
+kept_graph *choose_kept_graph(kept_graph graphs[MOST_GRAPHS], graph_shape shape);
+
 /* The shape of the graph for a step, which may have room to spare. */
 graph_shape choose_shape(const model_runner *runner, const step_plan *step, uint32_t results);
 graph_shape shape_for_one_token(const model_runner *runner, uint32_t results);
@@ -89,8 +95,16 @@ bp_status find_graph(model_runner *runner, graph_shape shape, network_graph **gr
 bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_GRAPHS],
                              uint32_t *count, bp_error *error);
 
+/* layouts.c. Each gives one allocation, or null if memory ran out. */
+
+bp_engine_layout *describe_layout(const bp_session *session, const bp_graph *graph);
+/* Null gives an empty one. */
+bp_engine_layout *copy_layout(const bp_engine_layout *layout);
+
 /* loading.c */
 
+/* Whether the host's device of that name is one. */
+bool is_cpu(const bp_host *host, const char *name);
 /* Places the weights, unless that is done. It gets over the loss of a device. */
 bp_status load_runner(model_runner *runner, bp_error *error);
 /* After BP_DEVICE_LOST: the weights must be placed again, and the cache may be empty. */

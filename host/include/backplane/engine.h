@@ -9,6 +9,7 @@
 
 #include "model.h"
 
+#include "engine/embedders.h"
 #include "engine/engines.h"
 #include "engine/requests.h"
 #include "engine/sequences.h"

@@ -1,5 +1,6 @@
 # make-list gathers the architectures that these files define.
 architecture_files = \
+	host/model/architectures/bert.c \
 	host/model/architectures/deepseek.c \
 	host/model/architectures/gemma3.c \
 	host/model/architectures/gemma4.c \
@@ -23,7 +24,8 @@ host_libmodel_la_SOURCES += $(architecture_files) \
 	host/model/architectures/hybrids/hybrids.h \
 	host/model/architectures/hybrids/ngrams.c \
 	host/model/architectures/listing.c \
-	host/model/architectures/mistral.h
+	host/model/architectures/mistral.h \
+	host/model/architectures/questions.c
 
 architecture_list = host/model/architectures/list.c
 nodist_host_libmodel_la_SOURCES = $(architecture_list)

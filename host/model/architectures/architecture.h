@@ -7,10 +7,14 @@
 typedef struct {
     const char *name;           /* GGUF's general.architecture, and a folder's model_type */
     const char *model_types[4]; /* other values of model_type that it covers */
-    bool may_have_text_config;  /* a folder with other parts keeps its settings under text_config */
+    const char *gguf_name;      /* if GGUF knows it by another architecture's name */
+    /* If set, says whether a folder is this one's, though its model_type is another's. */
+    bool (*claims)(const bp_model *folder);
+    bool is_encoder;           /* it embeds or reranks, and never generates */
+    bool may_have_text_config; /* a folder with other parts keeps its settings under text_config */
     bool reads_per_layer_config;
     tensor_layout layout;
-    /* Fills in a description that starts as Llama's, with no layers and no sizes. */
+    /* Fills in a description that starts as Llama's, with its task, but no layers and no sizes. */
     bp_status (*describe)(const settings *from, model_description *model);
 } architecture;
 

@@ -8,10 +8,25 @@
  * needn't be there yet. */
 bp_status check_runnable(const bp_model *files, bp_error *error);
 
-/* For a model with its weights. `gguf_settings` may be null; otherwise it gets the settings under
- * GGUF's keys, without the architecture's name. Free the description even after a failure. */
+/* For a model with its weights, that is to generate. `gguf_settings` may be null; otherwise it gets
+ * the settings under GGUF's keys, without the architecture's name. Free the description even after
+ * a failure. */
 bp_status describe_model(const bp_model *files, model_description *model, json_t *gguf_settings,
                          bp_error *error);
+
+/* Likewise for a model that is to do `task`, one of BP_TASK_*. It fails for a model that can't. */
+bp_status describe_for_task(const bp_model *files, uint32_t task, model_description *model,
+                            json_t *gguf_settings, bp_error *error);
+
+#define QUERY_PLACE "{query}"
+#define DOCUMENT_PLACE "{document}"
+#define USUAL_INSTRUCTION                                                                          \
+    "Given a web search query, retrieve relevant passages that answer the query"
+
+/* Completes the description of a model that reranks by answering, before any graph is built. It
+ * does nothing for other models. */
+bp_status settle_question(const bp_tokenizer *tokenizer, embedding_description *embedding,
+                          bp_error *error);
 
 /* All that a GGUF file needs to mean what a folder means, apart from the tokenizer. */
 typedef struct {

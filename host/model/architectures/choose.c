@@ -15,6 +15,12 @@ static bool covers(const architecture *candidate, const bp_model *files) {
 
 static bp_status choose_architecture(const bp_model *files, const architecture **chosen,
                                      bp_error *error) {
+    for (size_t i = 0; files->config && all_architectures[i]; i++) {
+        *chosen = all_architectures[i];
+        if ((*chosen)->claims && (*chosen)->claims(files))
+            return BP_OK;
+    }
+
     char known[400] = "";
     for (size_t i = 0; all_architectures[i]; i++) {
         *chosen = all_architectures[i];
@@ -30,6 +36,34 @@ static bp_status choose_architecture(const bp_model *files, const architecture *
                     files->config ? "model_type in its config.json" : "general.architecture");
     return FAIL(error, BP_UNSUPPORTED, "the architecture '%s' isn't supported; these are: %s",
                 files->architecture, known);
+}
+
+uint32_t bp_model_task(const bp_model *model) {
+    const architecture *chosen;
+    bool is_encoder = choose_architecture(model, &chosen, NULL) == BP_OK && chosen->is_encoder;
+    return find_task(model, is_encoder);
+}
+
+static bp_status check_task(const bp_model *files, uint32_t wanted, bp_error *error) {
+    static const char *const kinds[] = {[BP_TASK_GENERATE] = "a model that generates text",
+                                        [BP_TASK_EMBED] = "an embedding model",
+                                        [BP_TASK_RERANK] = "a reranker"};
+    static const char *const deeds[] = {[BP_TASK_GENERATE] = "generate text",
+                                        [BP_TASK_EMBED] = "give embeddings",
+                                        [BP_TASK_RERANK] = "rerank"};
+    static const char *const commands[] = {
+        [BP_TASK_GENERATE] = "run", [BP_TASK_EMBED] = "embed", [BP_TASK_RERANK] = "rerank"};
+
+    uint32_t own = bp_model_task(files);
+    if (wanted == own || (wanted == BP_TASK_GENERATE && is_whole_language_model(files, own)))
+        return BP_OK;
+
+    /* Qwen3-Reranker, under another name, can't be told from Qwen 3. */
+    if (wanted == BP_TASK_RERANK && own == BP_TASK_GENERATE &&
+        strcmp(files->architecture, "qwen3") == 0)
+        return BP_OK;
+    return FAIL(error, BP_UNSUPPORTED, "this is %s, so it can't %s; it is for `backplane %s`",
+                kinds[own], deeds[wanted], commands[own]);
 }
 
 /* GGUF has these keys for any architecture. */
@@ -58,7 +92,9 @@ static bp_status describe_gguf(const architecture *chosen, settings from,
     if (status == BP_OK)
         status = read_gguf_overrides(&from, model);
     if (status == BP_OK)
-        status = refuse_unsupported_settings(&from);
+        status = read_embedding(&from, model);
+    if (status == BP_OK)
+        status = refuse_unsupported_settings(&from, model);
 
     json_decref(values);
     json_decref(noted);
@@ -75,14 +111,14 @@ static bp_status read_tying(const settings *from, model_description *model) {
 static bp_status describe_folder(const architecture *chosen, settings whole,
                                  model_description *model) {
     whole.values = whole.model->config;
-    TRY(refuse_unsupported_folder(&whole));
+    TRY(refuse_unsupported_folder(&whole, model));
 
     settings text = whole;
     const json_t *text_config = find_setting(&whole, KEY(NULL, "text_config"));
     if (chosen->may_have_text_config && json_is_object(text_config)) {
         text = settings_within(&whole, text_config);
-        TRY(refuse_unsupported_folder(&text));
-        TRY(refuse_unsupported_settings(&whole));
+        TRY(refuse_unsupported_folder(&text, model));
+        TRY(refuse_unsupported_settings(&whole, model));
         TRY(refuse_per_layer_config(&whole));
     }
     if (!chosen->reads_per_layer_config)
@@ -91,14 +127,20 @@ static bp_status describe_folder(const architecture *chosen, settings whole,
     TRY(chosen->describe(&text, model));
     TRY(read_tying(&text, model));
     TRY(read_tying(&whole, model));
-    return refuse_unsupported_settings(&text);
+
+    /* A folder that awaits its weights may await its modules' files too. */
+    if (whole.model->tensor_count)
+        TRY(read_embedding(&whole, model));
+    return refuse_unsupported_settings(&text, model);
 }
 
-static bp_status read_description(const bp_model *files, model_description *model,
+static bp_status read_description(const bp_model *files, uint32_t task, model_description *model,
                                   json_t *gguf_settings, bp_error *error) {
     const architecture *chosen;
     TRY(choose_architecture(files, &chosen, error));
-    model->gguf_architecture = chosen->name;
+    TRY(check_task(files, task, error));
+    model->embedding.task = task;
+    model->gguf_architecture = chosen->gguf_name ? chosen->gguf_name : chosen->name;
     model->layout = &chosen->layout;
     model->may_tie_output = true;
 
@@ -115,7 +157,7 @@ bp_status check_runnable(const bp_model *files, bp_error *error) {
         TRY(refuse_non_model(files, error));
 
     model_description model = {0};
-    bp_status status = read_description(files, &model, NULL, error);
+    bp_status status = read_description(files, bp_model_task(files), &model, NULL, error);
     if (status == BP_OK)
         status = refuse_unsupported_types(files, model.layout, error);
     if (status != BP_OK)
@@ -143,18 +185,23 @@ static bp_status check_weights_are_whole(const bp_model *files, const model_desc
     return BP_OK;
 }
 
-bp_status describe_model(const bp_model *files, model_description *model, json_t *gguf_settings,
-                         bp_error *error) {
+bp_status describe_for_task(const bp_model *files, uint32_t task, model_description *model,
+                            json_t *gguf_settings, bp_error *error) {
     *model = (model_description){0};
     TRY(refuse_non_model(files, error));
 
     /* A GGUF file that is only a vocabulary may lack its settings too. */
     bp_status status = BP_OK;
     if (files->tensor_count || files->config)
-        status = read_description(files, model, gguf_settings, error);
+        status = read_description(files, task, model, gguf_settings, error);
     if (status == BP_OK)
         status = check_weights_are_whole(files, model, error);
     if (status != BP_OK)
         prefix_error(error, "%s", files->path);
     return status;
+}
+
+bp_status describe_model(const bp_model *files, model_description *model, json_t *gguf_settings,
+                         bp_error *error) {
+    return describe_for_task(files, BP_TASK_GENERATE, model, gguf_settings, error);
 }

@@ -1,4 +1,5 @@
-/* Gemma 3's text model. Most layers see only a window, and have a RoPE of their own. */
+/* Gemma 3's text model. Most layers see only a window, and have a RoPE of their own.
+ * EmbeddingGemma is the same, but its tokens see later ones too. */
 #include <math.h>
 
 #include "architecture.h"
@@ -55,15 +56,36 @@ static bp_status describe(const settings *from, model_description *model) {
     return read_windows(from, &windows, model);
 }
 
+#define GEMMA_LAYOUT                                                                               \
+    .layout.names[TENSOR_AFTER_MIXER_NORM] = "post_attention_layernorm",                           \
+    .layout.names[TENSOR_FEED_FORWARD_NORM] = "pre_feedforward_layernorm",                         \
+    .layout.centres_norms = true
+
 const architecture gemma3_architecture = {
     .name = "gemma3",
     .model_types = {"gemma3_text"},
     .may_have_text_config = true,
     .layout.roots = TEXT_MODEL_ROOTS,
-    .layout.names[TENSOR_AFTER_MIXER_NORM] = "post_attention_layernorm",
-    .layout.names[TENSOR_FEED_FORWARD_NORM] = "pre_feedforward_layernorm",
-    .layout.centres_norms = true,
+    GEMMA_LAYOUT,
     /* The image encoder, in a folder and in GGUF. */
     .layout.unused = {"*vision_tower.*", "*multi_modal_projector.*", "v.*", "mm.*"},
     .describe = describe,
+};
+
+static bool is_bidirectional_gemma(const bp_model *folder) {
+    return strcmp(folder->architecture, "gemma3_text") == 0 &&
+           json_is_true(json_object_get(folder->config, "use_bidirectional_attention"));
+}
+
+static bp_status describe_embedding_gemma(const settings *from, model_description *model) {
+    model->attention.is_bidirectional = true;
+    return describe(from, model);
+}
+
+const architecture embedding_gemma_architecture = {
+    .name = "gemma-embedding",
+    .claims = is_bidirectional_gemma,
+    .is_encoder = true,
+    GEMMA_LAYOUT,
+    .describe = describe_embedding_gemma,
 };

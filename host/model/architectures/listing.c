@@ -19,6 +19,28 @@ static bp_status add_settings(gguf_listing *listing, json_t *settings, bp_error 
     return BP_OK;
 }
 
+static bp_status add_embedding_keys(const bp_model *folder, gguf_listing *listing,
+                                    bp_error *error) {
+    model_description *model = &listing->description;
+    if (model->token_types && json_object_set_new(listing->keys, "tokenizer.ggml.token_type_count",
+                                                  json_integer(model->token_types)) != 0)
+        return NO_MEMORY(error);
+    if (!model->embedding.answers)
+        return BP_OK;
+
+    bp_tokenizer *tokenizer;
+    TRY(bp_tokenizer_create(folder, &tokenizer, error));
+    bp_status status = settle_question(tokenizer, &model->embedding, error);
+    bp_tokenizer_destroy(tokenizer);
+    TRY(status);
+
+    const char *question = model->embedding.question;
+    if (question && json_object_set_new(listing->keys, "tokenizer.chat_template.rerank",
+                                        json_string(question)) != 0)
+        return NO_MEMORY(error);
+    return BP_OK;
+}
+
 static bp_status list_keys(const bp_model *folder, gguf_listing *listing, bp_error *error) {
     listing->keys = json_object();
     if (!listing->keys)
@@ -28,12 +50,15 @@ static bp_status list_keys(const bp_model *folder, gguf_listing *listing, bp_err
     if (!settings)
         return NO_MEMORY(error);
 
-    bp_status status = describe_model(folder, &listing->description, settings, error);
+    uint32_t task = bp_model_task(folder);
+    bp_status status = describe_for_task(folder, task, &listing->description, settings, error);
     if (status == BP_OK)
         status = add_settings(listing, settings, error);
     json_decref(settings);
     TRY(status);
 
+    if (task != BP_TASK_GENERATE)
+        return add_embedding_keys(folder, listing, error);
     return add_sampling_keys(folder, listing->description.trained_length, listing->keys, error);
 }
 
@@ -45,6 +70,8 @@ static bp_status list_weights(const bp_model *folder, gguf_listing *listing, bp_
     network_graph built;
     graph_shape shape = {
         .tokens = 1, .sequences = 1, .table_pages = 1, .rows = 1, .results = GIVES_LOGITS};
+    if (listing->description.embedding.task != BP_TASK_GENERATE)
+        shape.results = GIVES_POOLED;
     TRY(build_graph(net, shape, &built, error));
     bp_graph_destroy(built.graph);
 

@@ -14,7 +14,10 @@ bool is_recurrent(const model_description *model) {
 
 void free_description(model_description *model) {
     free(model->layers);
+    free(model->embedding.question);
+    json_decref(model->embedding.recipe);
     model->layers = NULL;
+    model->embedding = (embedding_description){0};
 }
 
 int64_t folder_default(const settings *from, int64_t fallback) {
@@ -109,18 +112,33 @@ bp_status read_prediction_layers(const settings *from, int64_t fallback, model_d
     return BP_OK;
 }
 
+/* The names in one row stand for the same formula. */
+static const char *const activation_names[][7] = {
+    [ACTIVATION_SILU] = {"silu", "swish"},
+    [ACTIVATION_GELU_TANH] = {"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_accurate",
+                              "gelu_python_tanh"},
+    [ACTIVATION_RELU2] = {"relu2"},
+    [ACTIVATION_GELU] = {"gelu", "gelu_python"},
+    [ACTIVATION_RELU] = {"relu"},
+    [ACTIVATION_TANH] = {"tanh"},
+};
+
 bp_status read_activation(const settings *from, const char *folder_key, activation_kind expected,
                           model_description *model) {
-    /* The names in one row stand for the same formula. */
-    static const char *const spellings[][7] = {
-        [ACTIVATION_SILU] = {"silu", "swish"},
-        [ACTIVATION_GELU_TANH] = {"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_accurate",
-                                  "gelu_python_tanh"},
-        [ACTIVATION_RELU2] = {"relu2"},
-    };
-
     model->activation = expected;
-    return require_text(from, KEY("hidden_activation", folder_key), spellings[expected]);
+    return require_text(from, KEY("hidden_activation", folder_key), activation_names[expected]);
+}
+
+bp_status choose_activation(const settings *from, setting_key key, activation_kind *activation) {
+    const char *given;
+    TRY(read_text(from, key, "gelu", &given));
+
+    for (*activation = 0; *activation < COUNT_OF(activation_names); ++*activation)
+        for (const char *const *name = activation_names[*activation]; *name; name++)
+            if (strcmp(given, *name) == 0)
+                return note_setting(from, key.gguf, json_string(activation_names[*activation][0]));
+    return FAIL(from->error, BP_UNSUPPORTED, "its %s is '%s', which isn't supported",
+                setting_name(from, key), given);
 }
 
 bp_status read_attention_bias(const settings *from, model_description *model) {

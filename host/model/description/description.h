@@ -4,7 +4,8 @@
 #ifndef MODEL_DESCRIPTION_H
 #define MODEL_DESCRIPTION_H
 
-#include <backplane/backplane.h>
+#include <backplane/model.h>
+#include <jansson.h>
 
 #include "tensors.h"
 
@@ -31,7 +32,16 @@ typedef enum {
 
 typedef enum { ROPE_MAIN, ROPE_LOCAL, ROPE_NONE } rope_choice;
 typedef enum { NORM_RMS, NORM_LAYER } norm_kind;
-typedef enum { ACTIVATION_SILU, ACTIVATION_GELU_TANH, ACTIVATION_RELU2 } activation_kind;
+typedef enum {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_RELU2,
+    ACTIVATION_GELU,
+    ACTIVATION_RELU,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_NONE
+} activation_kind;
 
 typedef struct {
     mixer_kind mixer;
@@ -43,6 +53,7 @@ typedef struct {
     bool shares_cache; /* it has no keys or values, and reads those of `cache_layer` */
     int64_t cache_layer;
     bool reads_ngrams;
+    bool skips_mixer_norm;
 } layer_description;
 
 /* Latent attention caches one short vector for each token, from which every head's key and value
@@ -69,6 +80,7 @@ typedef struct {
     bool norms_values;            /* so has each head of V, with no weights */
     bool is_gated;                /* each head of Q is followed by a gate for that head's result */
     bool has_sinks;
+    bool is_bidirectional; /* a token sees later ones too, and half of its window lies ahead */
     /* Q is multiplied by 1 + growth * log(1 + floor(position / growth_length)). */
     float growth;
     int64_t growth_length;
@@ -153,6 +165,55 @@ typedef struct {
     ngram_hash hashes[MOST_NGRAM_LAYERS]; /* for the layers that read n-grams, in order */
 } ngrams_description;
 
+/* In the order in which sentence-transformers' older files join them. */
+typedef enum {
+    POOL_FIRST,
+    POOL_MAX,
+    POOL_MEAN,
+    POOL_SUM_OVER_ROOT, /* the sum, divided by the root of the number of tokens */
+    POOL_WEIGHTED_MEAN, /* each token counts as much as its position, from 1 */
+    POOL_LAST,
+    POOLING_KINDS
+} pooling_kind;
+
+#define MOST_HEAD_LAYERS 2
+
+typedef struct {
+    tensor_role role;
+    int64_t size;
+    activation_kind activation;
+    bool is_normed; /* after that, by TENSOR_CLASSIFIER_NORM */
+} head_layer;
+
+/* How a model that doesn't generate turns its tokens' last hidden states into a vector or a score.
+ */
+typedef struct {
+    uint32_t task;  /* BP_TASK_*; for generating, all else is zero */
+    int64_t length; /* the most tokens in a text, unless the caller asks for more */
+
+    /* The results of all poolings are joined, and go through the head's layers. */
+    pooling_kind poolings[POOLING_KINDS];
+    size_t pooling_count;
+    bool skips_prompt; /* its tokens aren't pooled */
+    head_layer head[MOST_HEAD_LAYERS];
+    size_t head_count;
+
+    int64_t dimensions; /* that are kept of a vector; 0 for all */
+    bool normalizes;
+    activation_kind score_activation;
+
+    /* A language model may rerank by how much likelier it finds "yes" than "no" as the answer to a
+     * question. See settle_question. */
+    bool answers;
+    int32_t answer_tokens[2];
+    char *question; /* on the heap, with "{query}" and "{document}"; null to give it a pair */
+
+    /* What sentence-transformers' files say, in one object that a GGUF file can hold too:
+     * "modules" as in bp_model, "settings" from config_sentence_transformers.json, the tokenizer's
+     * "length", and the score's "activation". Any may be missing. */
+    json_t *recipe;
+} embedding_description;
+
 typedef struct {
     const char *gguf_architecture;
     const tensor_layout *layout;
@@ -165,16 +226,21 @@ typedef struct {
 
     float embedding_scale;      /* 0 for none */
     bool has_learned_positions; /* then no position exists past the trained length */
-    bool may_tie_output;        /* without an output matrix, the embedding table serves as one */
-    float logit_cap;            /* 0 for none */
-    float logit_scale;          /* 0 for none */
-    float residual_scale;       /* of what each part adds to the residual; 0 for none */
-    bool scales_layers;         /* each layer has a number that multiplies its result */
-    int64_t layer_input_size;   /* of each layer's own embedding of the token; 0 for none */
+    int64_t unused_positions;   /* rows that a folder's table has before the first position's */
+    int64_t token_types;        /* each has an embedding that is added; 0 for none */
+    bool norms_embedding;
+    bool may_tie_output;      /* without an output matrix, the embedding table serves as one */
+    float logit_cap;          /* 0 for none */
+    float logit_scale;        /* 0 for none */
+    float residual_scale;     /* of what each part adds to the residual; 0 for none */
+    bool scales_layers;       /* each layer has a number that multiplies its result */
+    int64_t layer_input_size; /* of each layer's own embedding of the token; 0 for none */
 
     norm_kind norm;
     float epsilon;
-    bool norms_results; /* the mixer and the feed-forward part have a norm after them too */
+    bool norms_results;   /* the mixer and the feed-forward part have a norm after them too */
+    bool norms_residuals; /* the only norms are of the residual, after each part has added to it */
+    bool norms_may_lack_bias;
     activation_kind activation;
     /* Which of a folder's matrices add a bias, if it holds one. In GGUF any may. */
     bool has_bias[TENSOR_ROLE_COUNT];
@@ -188,10 +254,25 @@ typedef struct {
     int64_t short_convolution_width;
     streams_description streams;
     ngrams_description ngrams;
+    embedding_description embedding;
 } model_description;
 
 /* Whether a layer's state sums up all tokens, so that none can be taken back. */
 bool is_recurrent(const model_description *model);
+/* How far a token sees each way in a bidirectional layer with a window; 0 if there is none. */
+int64_t reach_of_windows(const model_description *model);
+
+/* The texts that may go before an input, by name. Null if there are none. */
+json_t *named_prompts(const embedding_description *embedding);
+/* Empty if there is none. */
+const char *default_prompt(const embedding_description *embedding);
+/* Whether only the first or the last token of a text gives the result. */
+bool pools_one_token(const embedding_description *embedding);
+
+static inline bool is_weighted_sum(pooling_kind kind) {
+    return kind == POOL_MEAN || kind == POOL_SUM_OVER_ROOT || kind == POOL_WEIGHTED_MEAN;
+}
+
 /* Also after a failure. */
 void free_description(model_description *model);
 

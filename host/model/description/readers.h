@@ -37,6 +37,8 @@ bp_status read_prediction_layers(const settings *from, int64_t fallback, model_d
 /* Refuses any activation but `expected`. */
 bp_status read_activation(const settings *from, const char *folder_key, activation_kind expected,
                           model_description *model);
+/* Takes any that is known, and by default GELU. */
+bp_status choose_activation(const settings *from, setting_key key, activation_kind *activation);
 /* The flags attention_bias and mlp_bias. */
 bp_status read_attention_bias(const settings *from, model_description *model);
 bp_status read_feed_forward_bias(const settings *from, model_description *model);
@@ -95,6 +97,7 @@ bp_status read_dense_layers(const settings *from, const char *folder_key, int64_
 typedef struct {
     double base;
     double local_base; /* if set, a folder gives layers with a window a RoPE of their own */
+    const char *base_key, *local_base_key; /* an older folder's, if not Gemma's */
     bool gguf_pairs_rows;
     bool may_be_partial;      /* partial_rotary_factor counts */
     bool yarn_means_longrope; /* as in early Phi-3 folders */
@@ -129,7 +132,9 @@ typedef struct {
     window_placement placement;
     int64_t size;
     int64_t first_layer, period; /* for the placements that need one; GGUF implies the period too */
-    bool has_switch;             /* there is no window unless use_sliding_window is set */
+    const char *size_key, *period_key; /* a folder's, if not Gemma's */
+    bool period_starts_without;        /* its first layer has no window, rather than its last */
+    bool has_switch;                   /* there is no window unless use_sliding_window is set */
     bool reads_layer_types;
     bool has_fixed_period;    /* a folder has no sliding_window_pattern */
     bool ends_without_window; /* whatever a folder says of its last layer */
@@ -138,12 +143,30 @@ typedef struct {
 bp_status read_windows(const settings *from, const window_rules *rules, model_description *model);
 void choose_local_rope(model_description *model);
 
+/* embedding.c */
+
+/* One of BP_TASK_*. An encoder never generates. */
+uint32_t find_task(const bp_model *files, bool is_encoder);
+/* Whether it can generate too, as a reranker can that has all of its output matrix. */
+bool is_whole_language_model(const bp_model *files, uint32_t task);
+/* For the description's task, once its architecture has filled in the rest. */
+bp_status read_embedding(const settings *from, model_description *model);
+
+/* modules.c */
+
+/* The module of that kind, or null. */
+const json_t *find_module(const json_t *modules, const char *kind);
+bp_status read_recipe_modules(model_description *model, bp_error *error);
+/* From the full name of one of PyTorch's classes. */
+bp_status read_torch_activation(const char *class_name, activation_kind *activation,
+                                bp_error *error);
+
 /* unsupported.c. Neither depends on the architecture. */
 
-/* Refuses a folder that is quantized, or was saved for another task than generating text. */
-bp_status refuse_unsupported_folder(const settings *from);
+/* Refuses a folder that is quantized, or was saved for another task than the description's. */
+bp_status refuse_unsupported_folder(const settings *from, const model_description *model);
 /* Refuses settings that would change the result, and that the architecture hasn't read. */
-bp_status refuse_unsupported_settings(const settings *from);
+bp_status refuse_unsupported_settings(const settings *from, const model_description *model);
 bp_status refuse_per_layer_config(const settings *from);
 
 #endif

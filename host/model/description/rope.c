@@ -371,7 +371,8 @@ static bp_status read_main_rope(const rope_reader *in) {
     TRY(read_dimensions(in, "rope.dimension_count", share * (double)head, &rope->main));
 
     double base;
-    TRY(read_older_base(in, KEY("rope.global.freq_base", "rope_theta"), in->rules->base, &base));
+    const char *key = in->rules->base_key ? in->rules->base_key : "rope_theta";
+    TRY(read_older_base(in, KEY("rope.global.freq_base", key), in->rules->base, &base));
     TRY(read_positive(&in->inner, KEY("rope.freq_base", "rope_theta"), base, &base));
     rope->main.base = (float)base;
 
@@ -389,7 +390,8 @@ static bp_status read_local_rope(const rope_reader *in, const settings *inner) {
                     "the rope scaling '%s' isn't supported for sliding_attention", kind);
 
     double base;
-    TRY(read_older_base(in, KEY("rope.local.freq_base", "rope_local_base_freq"),
+    const char *key = in->rules->local_base_key;
+    TRY(read_older_base(in, KEY("rope.local.freq_base", key ? key : "rope_local_base_freq"),
                         in->rules->local_base, &base));
     TRY(read_positive(inner, KEY("rope.freq_base_swa", "rope_theta"), base, &base));
 

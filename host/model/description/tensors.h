@@ -9,6 +9,9 @@ typedef enum {
     /* The model's own. */
     TENSOR_EMBEDDING,
     TENSOR_POSITIONS,
+    TENSOR_PADDED_POSITIONS, /* the same, after some rows that no token takes */
+    TENSOR_TOKEN_TYPES,
+    TENSOR_EMBEDDING_NORM,
     TENSOR_OUTPUT_NORM,
     TENSOR_OUTPUT,
     TENSOR_ROPE_FACTORS,
@@ -17,6 +20,12 @@ typedef enum {
     TENSOR_LAYER_EMBEDDINGS,
     TENSOR_LAYER_PROJECTIONS,
     TENSOR_LAYER_PROJECTIONS_NORM,
+    /* What follows the pooling of an embedding model or a reranker. */
+    TENSOR_FIRST_DENSE,
+    TENSOR_SECOND_DENSE,
+    TENSOR_CLASSIFIER,
+    TENSOR_CLASSIFIER_NORM,
+    TENSOR_CLASSIFIER_OUTPUT,
     /* The norms of each layer. */
     TENSOR_MIXER_NORM,
     TENSOR_AFTER_MIXER_NORM,

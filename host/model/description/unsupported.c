@@ -47,12 +47,14 @@ static bp_status refuse_scales(const settings *from) {
     return BP_OK;
 }
 
-bp_status refuse_unsupported_settings(const settings *from) {
+bp_status refuse_unsupported_settings(const settings *from, const model_description *model) {
     for (size_t i = 0; i < COUNT_OF(missing_features); i++)
         if (!was_read(from, missing_features[i].key))
             TRY(require_neutral(from, missing_features[i].key, missing_features[i].neutral,
                                 missing_features[i].what));
     TRY(refuse_scales(from));
+    if (model->attention.is_bidirectional)
+        return BP_OK;
 
     /* Text stays causal where only an image's tokens see each other. */
     const setting_key both_ways = KEY(NULL, "use_bidirectional_attention");
@@ -79,8 +81,12 @@ static bool is_for_another_task(const char *class_name) {
            !ends_with(class_name, "ConditionalGeneration");
 }
 
-bp_status refuse_unsupported_folder(const settings *from) {
+bp_status refuse_unsupported_folder(const settings *from, const model_description *model) {
     TRY(check_quantization(from->model, from->error));
+
+    /* An embedding model may have any head that training left, and its tensors show which. */
+    if (model->embedding.task != BP_TASK_GENERATE)
+        return BP_OK;
 
     const json_t *classes = find_setting(from, KEY(NULL, "architectures"));
     const char *class_name = json_string_value(json_array_get(classes, 0));

@@ -9,9 +9,14 @@ static bool period_has_window(int64_t period, int64_t layer) {
     return period == 0 || (layer + 1) % period != 0;
 }
 
-static void place_by_period(model_description *model, int64_t period) {
+static void place_by_period(model_description *model, const window_rules *rules, int64_t period) {
+    int64_t shift = rules->period_starts_without ? period - 1 : 0;
     for (int64_t i = 0; i < model->layer_count; i++)
-        model->layers[i].has_window = period_has_window(period, i);
+        model->layers[i].has_window = period_has_window(period, i + shift);
+}
+
+int64_t reach_of_windows(const model_description *model) {
+    return model->attention.is_bidirectional ? model->attention.window / 2 : 0;
 }
 
 /* The pattern is a period, or a flag for each layer. */
@@ -34,13 +39,13 @@ static bp_status read_gguf_windows(const settings *from, const window_rules *rul
     int64_t period = rules->period;
     if (find_setting(from, pattern))
         TRY(read_count(from, pattern, 0, &period));
-    place_by_period(model, period);
+    place_by_period(model, rules, period);
     return BP_OK;
 }
 
 /* A null turns the window off, while a folder without the setting gets the default. */
 static bp_status read_folder_size(const settings *from, const window_rules *rules, int64_t *size) {
-    const setting_key key = KEY(NULL, "sliding_window");
+    const setting_key key = KEY(NULL, rules->size_key ? rules->size_key : "sliding_window");
     bool is_on = true;
     if (rules->has_switch)
         TRY(read_flag(from, KEY(NULL, "use_sliding_window"), false, &is_on));
@@ -93,13 +98,14 @@ static bp_status place_from_a_layer_on(const settings *from, int64_t first,
 static bp_status place_by_folder_period(const settings *from, const window_rules *rules,
                                         model_description *model) {
     int64_t period = rules->period;
+    const char *key = rules->period_key ? rules->period_key : "sliding_window_pattern";
     if (!rules->has_fixed_period)
-        TRY(read_count(from, KEY(NULL, "sliding_window_pattern"), period, &period));
+        TRY(read_count(from, KEY(NULL, key), period, &period));
     if (!model->attention.window && period > 1)
         return FAIL(from->error, BP_INVALID,
                     "the setting sliding_window is null or 0, but some layers need a window");
 
-    place_by_period(model, period);
+    place_by_period(model, rules, period);
     return BP_OK;
 }
 
@@ -166,6 +172,8 @@ bp_status read_windows(const settings *from, const window_rules *rules, model_de
     else
         TRY(read_folder_windows(from, rules, model));
 
+    if (model->attention.is_bidirectional && model->attention.window == 1)
+        return FAIL(from->error, BP_UNSUPPORTED, "a window of one token isn't supported");
     if (rules->ends_without_window)
         model->layers[model->layer_count - 1].has_window = false;
     choose_local_rope(model);

@@ -7,6 +7,7 @@ host_libmodel_la_SOURCES += \
 	host/model/files/guard.c \
 	host/model/files/json_file.c \
 	host/model/files/model.c \
+	host/model/files/modules.c \
 	host/model/files/non_models.c \
 	host/model/files/quantized/parts.c \
 	host/model/files/quantized/quantized.h \

@@ -110,7 +110,11 @@ struct bp_model {
     char *path;
     char architecture[64]; /* general.architecture, or a folder's model_type */
     json_t *config;        /* a folder's config.json; null for GGUF */
-    model_file *files;     /* those that hold tensors; the pretend file follows, uncounted */
+    /* What its modules.json lists, or null. Each module also has its "kind", such as "Pooling", and
+     * its "config" if that file is there. The tensors of dense layers are among the model's, with
+     * names that start as in "dense_2.". */
+    json_t *modules;
+    model_file *files; /* those that hold tensors; the pretend file follows, uncounted */
     size_t file_count, file_capacity;
     model_key *keys;
     size_t key_count, key_capacity;
@@ -169,6 +173,11 @@ bp_status read_folder_text(const char *folder, const char *name, uint64_t limit,
 /* Gives an object, which the caller owns. All its numbers are reals. One that isn't finite becomes
  * an object like {"__float__": "NaN"}, which is how Transformers saves those. */
 bp_status read_json(const char *folder, const char *name, json_t **root, bp_error *error);
+/* The same, but a file that isn't there reads as an empty object. */
+bp_status read_optional_json(const char *folder, const char *name, json_t **root, bp_error *error);
+/* The object that a GGUF key holds as text. Null if there is no such key. Release it even after a
+ * failure. */
+bp_status read_json_key(const bp_model *model, const char *name, json_t **object, bp_error *error);
 /* The string under a key, or "". */
 const char *json_text_at(const json_t *object, const char *key);
 

@@ -151,8 +151,10 @@ static bp_status open_without_safetensors(bp_model *model, bp_error *error) {
     }
 
     /* A folder with only a vocabulary can still be tokenized with and inspected. */
-    if (model->config)
-        return list_config(model, error);
+    if (model->config) {
+        TRY(list_config(model, error));
+        return read_modules(model, error);
+    }
 
     TRY(refuse_foreign_folder(model->path, error));
     if (name_weights_file(model))
@@ -175,14 +177,15 @@ bp_status open_folder(bp_model *model, bp_error *error) {
         return open_without_safetensors(model, error);
 
     TRY(list_config(model, error));
-    return read_weights(model, weights, error);
+    TRY(read_weights(model, weights, error));
+    return read_modules(model, error);
 }
 
 static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-static bool is_file_at(const struct stat *file, const char *folder, const char *name) {
+bool is_file_at(const struct stat *file, const char *folder, const char *name) {
     char path[PATH_MAX];
     format_into(path, sizeof path, "%s/%s", folder, name);
 
@@ -206,9 +209,13 @@ static bool is_named_template(const struct stat *file, const bp_model *model) {
 
 int bp_model_uses_file(const bp_model *model, const char *path) {
     static const char *const parts[] = {
-        "config.json",        "generation_config.json",  SHARD_INDEX,         "tokenizer.json",
-        "tokenizer.model",    "tokenizer_config.json",   "vocab.json",        "merges.txt",
-        "chat_template.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+        "config.json",        "generation_config.json",
+        SHARD_INDEX,          "tokenizer.json",
+        "tokenizer.model",    "tokenizer_config.json",
+        "vocab.json",         "merges.txt",
+        "chat_template.json", "special_tokens_map.json",
+        "added_tokens.json",  "chat_template.jinja",
+        MODULES_FILE,         "config_sentence_transformers.json",
     };
     struct stat file;
     if (stat(path, &file) != 0)
@@ -227,5 +234,6 @@ int bp_model_uses_file(const bp_model *model, const char *path) {
             return true;
 
     const char *weights = name_weights_file(model);
-    return (weights && is_file_at(&file, model->path, weights)) || is_named_template(&file, model);
+    return (weights && is_file_at(&file, model->path, weights)) ||
+           is_named_template(&file, model) || is_module_config(&file, model);
 }

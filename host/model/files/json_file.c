@@ -122,6 +122,34 @@ bp_status read_json(const char *folder, const char *name, json_t **root, bp_erro
     return status;
 }
 
+bp_status read_optional_json(const char *folder, const char *name, json_t **root, bp_error *error) {
+    bp_status status = read_json(folder, name, root, error);
+    if (status != BP_NOT_FOUND)
+        return status;
+
+    *root = json_object();
+    if (!*root)
+        return NO_MEMORY(error);
+    return BP_OK;
+}
+
+bp_status read_json_key(const bp_model *model, const char *name, json_t **object, bp_error *error) {
+    const model_key *key = find_key(model, name);
+    *object = NULL;
+    if (!key || key->is_array || key->type != GGUF_STRING)
+        return BP_OK;
+
+    const uint8_t *cursor = key->data;
+    text_span text = next_string(&cursor);
+    json_error_t problem;
+    *object = json_loadb(text.bytes, text.length, JSON_ALLOW_NUL, &problem);
+    if (!*object && !problem.text[0])
+        return NO_MEMORY(error);
+    if (!json_is_object(*object))
+        return FAIL(error, BP_INVALID, "its key %s isn't a JSON object, so it is damaged", name);
+    return BP_OK;
+}
+
 const char *json_text_at(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";

@@ -181,6 +181,7 @@ void bp_model_close(bp_model *model) {
         free((void *)model->tensors[i].report.name);
 
     json_decref(model->config);
+    json_decref(model->modules);
     free(model->assemblies.items);
     free(model->files);
     free(model->keys);

@@ -41,6 +41,13 @@ bp_status read_safetensors(bp_model *model, const char *path, bp_error *error);
 
 /* folder.c */
 bp_status open_folder(bp_model *model, bp_error *error);
+bool is_file_at(const struct stat *file, const char *folder, const char *name);
+
+/* modules.c */
+#define MODULES_FILE "modules.json"
+/* After the model's own weights, if it has any. */
+bp_status read_modules(bp_model *model, bp_error *error);
+bool is_module_config(const struct stat *file, const bp_model *model);
 
 /* quantized/ */
 /* Replaces the codes and scales of each quantized matrix with one tensor. It needs the index of

@@ -122,7 +122,9 @@ bp_value rms_norm(builder *b, bp_value x, tensor_role role, float factor) {
 static bp_value layer_norm(builder *b, bp_value x, tensor_role role) {
     int64_t size = features_of(b, x);
     bp_value scales = use_floats(b, (weight_request){.role = role}, 1, size);
-    bp_value bias = use_floats(b, (weight_request){.role = role, .is_bias = true}, 1, size);
+    weight_request shifts = {
+        .role = role, .is_bias = true, .is_optional = b->model->norms_may_lack_bias};
+    bp_value bias = use_floats(b, shifts, 1, size);
     return bp_layer_norm(b->graph, x, scales, bias, b->model->epsilon);
 }
 

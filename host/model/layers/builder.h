@@ -93,7 +93,7 @@ void sum_squares(builder *b, weight *matrix, bp_value x, bp_value chosen);
 /* kv_cache.c */
 
 /* Writes x [tokens, heads, size] to one of the layer's caches, and gives that as attention takes
- * it. */
+ * it. A graph of whole texts has no cache, and gets x itself. */
 bp_value write_cache(builder *b, int slot, const char *name, bp_value x);
 /* Likewise, for a cache that is never quantized. */
 bp_value write_float_cache(builder *b, int slot, const char *name, bp_value x);
@@ -120,6 +120,8 @@ bp_value short_convolution(builder *b, bp_value x);
 
 /* feed_forward.c */
 
+bp_value activate_by(builder *b, bp_value x, activation_kind activation);
+/* Both take the model's. */
 bp_value activate(builder *b, bp_value x);
 bp_value activate_gated(builder *b, bp_value gate, bp_value up);
 bp_value gated_feed_forward(builder *b, bp_value x);
@@ -132,6 +134,21 @@ bp_value shared_expert(builder *b, bp_value x, bp_value share);
 /* Adds the experts' results to `addend`, which may be 0. */
 bp_value mix_experts(builder *b, bp_value x, bp_value addend);
 bp_value gated_and_experts(builder *b, bp_value x);
+
+/* texts.c */
+
+static inline bool takes_whole_texts(const builder *b) {
+    return b->ends->shape.results == GIVES_POOLED;
+}
+
+void add_text_inputs(const network *net, network_graph *ends);
+/* Gives the batch's own keys or values [tokens, heads, size] as attention takes them. */
+bp_value view_as_pages(builder *b, bp_value x);
+/* `params` are those that a causal layer would have. */
+bp_value attend_within_texts(builder *b, bp_value q, bp_value keys, bp_value values, bp_value sinks,
+                             bp_attention_params params, uint32_t precision);
+/* From the last hidden states to a row for each text. */
+bp_value apply_head(builder *b, bp_value x);
 
 /* streams.c. The streams are [tokens, count * width]. */
 

@@ -26,6 +26,17 @@ static bp_value embed_for_layers(builder *b, bp_value x) {
     return scale_by(b, add(b, x, own), (float)M_SQRT1_2);
 }
 
+static bp_value add_position(builder *b, bp_value x) {
+    const model_description *model = b->model;
+    weight_request table = {.role = TENSOR_POSITIONS,
+                            .rows = model->trained_length,
+                            .columns = model->width,
+                            .joined = {TENSOR_PADDED_POSITIONS, model->unused_positions,
+                                       model->unused_positions + model->trained_length}};
+    return add(b, x,
+               bp_get_rows(b->graph, use_weight(b, get_weight(b, table)), b->ends->positions));
+}
+
 bp_value embed(builder *b) {
     const model_description *model = b->model;
     bp_value table = use_table(b, TENSOR_EMBEDDING, 0, model->width);
@@ -34,10 +45,14 @@ bp_value embed(builder *b) {
 
     bp_value x = adapt_embedding(b, bp_get_rows(b->graph, table, b->ends->ids));
     x = scale_by(b, x, model->embedding_scale);
-    if (model->has_learned_positions) {
-        table = use_table(b, TENSOR_POSITIONS, model->trained_length, model->width);
-        x = add(b, x, bp_get_rows(b->graph, table, b->ends->positions));
+    if (model->token_types) {
+        table = use_table(b, TENSOR_TOKEN_TYPES, 0, model->width);
+        x = add(b, x, bp_get_rows(b->graph, table, b->ends->texts.types));
     }
+    if (model->has_learned_positions)
+        x = add_position(b, x);
+    if (model->norms_embedding)
+        x = norm(b, x, TENSOR_EMBEDDING_NORM);
 
     if (model->layer_input_size)
         b->layer_inputs = embed_for_layers(b, x);

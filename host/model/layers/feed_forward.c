@@ -7,14 +7,27 @@ static const struct {
     [ACTIVATION_SILU] = {BP_OP_SILU, BP_OP_SWIGLU},
     [ACTIVATION_GELU_TANH] = {BP_OP_GELU_TANH, BP_OP_GEGLU_TANH},
     [ACTIVATION_RELU2] = {.plain = BP_OP_RELU2},
+    [ACTIVATION_GELU] = {BP_OP_GELU, BP_OP_GEGLU},
+    [ACTIVATION_RELU] = {BP_OP_RELU, BP_OP_REGLU},
+    [ACTIVATION_TANH] = {.plain = BP_OP_TANH},
+    [ACTIVATION_SIGMOID] = {BP_OP_SIGMOID, BP_OP_GLU},
 };
 
+bp_value activate_by(builder *b, bp_value x, activation_kind activation) {
+    if (activation == ACTIVATION_NONE)
+        return x;
+    return bp_unary(b->graph, activation_ops[activation].plain, x);
+}
+
 bp_value activate(builder *b, bp_value x) {
-    return bp_unary(b->graph, activation_ops[b->model->activation].plain, x);
+    return activate_by(b, x, b->model->activation);
 }
 
 bp_value activate_gated(builder *b, bp_value gate, bp_value up) {
-    return bp_binary(b->graph, activation_ops[b->model->activation].gated, gate, up);
+    uint32_t op = activation_ops[b->model->activation].gated;
+    if (!op)
+        return bp_binary(b->graph, BP_OP_MUL, activate(b, gate), up);
+    return bp_binary(b->graph, op, gate, up);
 }
 
 static int64_t layer_size(const builder *b) {

@@ -57,6 +57,8 @@ static bp_value write_as(builder *b, int slot, const char *name, uint32_t type, 
 }
 
 bp_value write_cache(builder *b, int slot, const char *name, bp_value x) {
+    if (takes_whole_texts(b))
+        return view_as_pages(b, x);
     return write_as(b, slot, name, cache_type(&b->net->options), x);
 }
 

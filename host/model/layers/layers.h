@@ -21,9 +21,10 @@ typedef struct {
     int64_t kept_rows;           /* of logits that stay on a device beside their shortlists */
     uint32_t shortlist_length;   /* the shortlist op's count */
     uint32_t activations, cache; /* as in bp_context_options */
-    bool maps_weights;           /* devices may use them where they are mapped */
-    bool is_for_gguf;            /* weights are wanted as GGUF holds them, and nothing will run */
-    bool sums_squares;           /* of each matrix's inputs, padding too; see weight.squares */
+    bool keeps_f32_keys; /* and values, in graphs that have no cache; only GPUs gain from f16 */
+    bool maps_weights;   /* devices may use them where they are mapped */
+    bool is_for_gguf;    /* weights are wanted as GGUF holds them, and nothing will run */
+    bool sums_squares;   /* of each matrix's inputs, padding too; see weight.squares */
     adapter_list adapters;
 } network_options;
 
@@ -49,7 +50,9 @@ typedef struct {
     int64_t vocabulary_size;
 } network;
 
-enum { GIVES_LOGITS = 1, GIVES_HIDDEN = 2, GIVES_SHORTLISTS = 4 };
+/* GIVES_POOLED comes alone, and is for models that don't generate. Such a graph takes whole texts
+ * and keeps no cache. Its pages are single tokens, so `table_pages` covers the longest text. */
+enum { GIVES_LOGITS = 1, GIVES_HIDDEN = 2, GIVES_SHORTLISTS = 4, GIVES_POOLED = 8 };
 
 /* A graph takes the tokens of many sequences in one flat batch. Any that are left over are padding.
  */
@@ -61,6 +64,19 @@ typedef struct {
     uint32_t results;     /* GIVES_* */
     uint32_t is_adapted;  /* some token has an adapter; 0 or 1 */
 } graph_shape;
+
+/* The queries of a text's row in a table: all, all but the last reach_of_windows, or those last. */
+enum { WHOLE_TEXTS, TEXT_STARTS, TEXT_ENDS, TEXT_TABLES };
+
+/* The inputs that only GIVES_POOLED has. Each is 0 unless the graph needs it. */
+typedef struct {
+    bp_value types;               /* of each token */
+    bp_value tables[TEXT_TABLES]; /* the attention op's `sequences` */
+    /* For each text, `table_pages` tokens to pool, of which the last is repeated to fill the row.
+     * If the model pools one token, `wanted` has that instead. */
+    bp_value pooled;
+    bp_value shares[POOLING_KINDS]; /* f32: how much each of those counts in a weighted sum */
+} text_inputs;
 
 /* A graph and its ends. All inputs but the last two are i32. */
 typedef struct {
@@ -79,7 +95,9 @@ typedef struct {
     bp_value scales;       /* the shortlist op's */
     bp_value rope_factors; /* only with LongRoPE; see read_longrope_factors */
 
-    bp_value logits, hidden, shortlists; /* 0 unless the shape asks for them */
+    text_inputs texts;
+
+    bp_value logits, hidden, shortlists, pooled; /* 0 unless the shape asks for them */
 } network_graph;
 
 /* A graph that copies one page of each kind, in every layer. */

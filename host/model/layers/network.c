@@ -1,4 +1,4 @@
-/* The whole network: the embedding, the stack of layers, and the logits. */
+/* The whole network: the embedding, the stack of layers, and the logits or the head. */
 #include "builder.h"
 
 bp_status open_network(network *net, const bp_model *files, const model_description *model,
@@ -51,7 +51,8 @@ static bp_value add_mixer(builder *b, bp_value x) {
     if (b->model->layers[b->layer].mixer == MIXER_NONE)
         return keep_needed(b, x);
 
-    bp_value y = mix_tokens(b, norm(b, x, TENSOR_MIXER_NORM));
+    bool is_normed = !b->model->layers[b->layer].skips_mixer_norm;
+    bp_value y = mix_tokens(b, is_normed ? norm(b, x, TENSOR_MIXER_NORM) : x);
     y = finish_part(b, y, TENSOR_AFTER_MIXER_NORM);
     return add(b, keep_needed(b, x), y);
 }
@@ -69,6 +70,13 @@ static bp_value add_feed_forward(builder *b, bp_value x) {
         y = mix_experts(b, x, 0);
     }
     return add(b, x, finish_part(b, y, TENSOR_AFTER_FEED_FORWARD_NORM));
+}
+
+/* As in BERT. */
+static bp_value add_parts_and_norm(builder *b, bp_value x) {
+    bp_value y = mix_tokens(b, x);
+    x = norm(b, add(b, keep_needed(b, x), y), TENSOR_AFTER_MIXER_NORM);
+    return norm(b, add(b, x, plain_feed_forward(b, x)), TENSOR_AFTER_FEED_FORWARD_NORM);
 }
 
 static bp_value drop_unwanted_tokens(builder *b, bp_value x) {
@@ -120,6 +128,12 @@ static bp_value add_layer_to_streams(builder *b, bp_value streams) {
 
 /* Gives the last hidden state, normed. */
 static bp_value add_layers(builder *b, bp_value x) {
+    if (b->model->norms_residuals) {
+        for (b->layer = 0; b->layer < b->model->layer_count && !has_failed(b); b->layer++)
+            x = add_parts_and_norm(b, x);
+        return x;
+    }
+
     if (!b->model->streams.count) {
         for (b->layer = 0; b->layer < b->model->layer_count && !has_failed(b); b->layer++)
             x = add_layer(b, x);
@@ -160,6 +174,8 @@ static bp_value shortlist(builder *b, bp_value logits) {
 
 static void add_results(builder *b, bp_value x, network_graph *ends) {
     uint32_t results = ends->shape.results;
+    if (results & GIVES_POOLED)
+        ends->pooled = bp_graph_output(b->graph, apply_head(b, x));
     if (results & GIVES_HIDDEN)
         x = ends->hidden = bp_graph_output(b->graph, x);
 
@@ -174,6 +190,10 @@ static void add_inputs(const network *net, network_graph *ends) {
     graph_shape shape = ends->shape;
     ends->ids = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.tokens));
     ends->positions = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.tokens));
+    if (shape.results == GIVES_POOLED) {
+        add_text_inputs(net, ends);
+        return;
+    }
 
     bp_shape table = bp_shape2(shape.sequences, SEQUENCE_PAGES + (int64_t)shape.table_pages);
     for (int kind = 0; kind < PAGE_KINDS; kind++) {

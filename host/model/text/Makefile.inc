@@ -1,12 +1,16 @@
 host_libmodel_la_SOURCES += \
+	host/model/text/framing.c \
 	host/model/text/gguf_keys.h \
 	host/model/text/infer_steps.c \
+	host/model/text/post_processors.c \
 	host/model/text/read_folder.c \
 	host/model/text/read_gguf.c \
 	host/model/text/rules.c \
 	host/model/text/special_tokens.c \
+	host/model/text/steps/character_maps.c \
 	host/model/text/steps/characters.c \
 	host/model/text/steps/characters.h \
+	host/model/text/steps/cleaning.c \
 	host/model/text/steps/from_json.c \
 	host/model/text/steps/from_name.c \
 	host/model/text/steps/patterns.c \
@@ -27,5 +31,7 @@ host_libmodel_la_SOURCES += \
 	host/model/text/vocabulary/merges.c \
 	host/model/text/vocabulary/origin.h \
 	host/model/text/vocabulary/tokens.c \
+	host/model/text/vocabulary/unigrams.c \
 	host/model/text/vocabulary/vocabulary.h \
+	host/model/text/vocabulary/word_pieces.c \
 	host/model/text/write_gguf.c

@@ -12,9 +12,17 @@
 #define ADDED_KEY "backplane.tokenizer.added_ids"
 #define LEADING_KEY "backplane.tokenizer.leading_ids"
 #define TRAILING_KEY "backplane.tokenizer.trailing_ids"
+#define PAIR_KEY "backplane.tokenizer.pair_ids"
 #define ENDS_KEY "backplane.tokenizer.end_ids"
 /* Stands in for the rules in files that have none. It is read, but not written. */
 #define PREFIX_KEY "backplane.tokenizer.space_prefix_rule"
+
+/* These stand among the ids of PAIR_KEY for the texts. An empty list means pairs that are odd. */
+enum { FIRST_TEXT = -1, SECOND_TEXT = -2, SECOND_TEXT_OF_TYPE_1 = -3 };
+
+#define CHARACTER_MAP_KEY "tokenizer.ggml.precompiled_charsmap"
+#define LOWERCASE_KEY "tokenizer.ggml.normalizer.lowercase"
+#define STRIP_ACCENTS_KEY "tokenizer.ggml.normalizer.strip_accents"
 
 /* Each lists the tokens that have a flag. */
 static const struct {

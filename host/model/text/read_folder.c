@@ -93,21 +93,62 @@ static bp_status read_merges(vocabulary *words, const json_t *merges, bp_error *
     return BP_OK;
 }
 
+/* Unigram lists a spelling and a score for each id. The caller releases the result, which gives the
+ * ids by spelling as other files do. Null if memory ran out. */
+static json_t *number_spellings(const json_t *scored) {
+    json_t *listed = json_object();
+    for (size_t id = 0; id < json_array_size(scored); id++) {
+        text_span spelling = span_of_json(json_array_get(json_array_get(scored, id), 0));
+        if (json_object_setn_new_nocheck(listed, spelling.bytes, spelling.length,
+                                         json_integer((json_int_t)id)) != 0) {
+            json_decref(listed);
+            return NULL;
+        }
+    }
+    return listed;
+}
+
+static bp_status read_scored_tokens(vocabulary *words, const json_t *scored,
+                                    const special_tokens *special, bp_error *error) {
+    json_t *listed = number_spellings(scored);
+    if (!listed)
+        return NO_MEMORY(error);
+    bp_status status = read_tokens(words, listed, special, error);
+    json_decref(listed);
+    TRY(status);
+
+    for (size_t id = 0; id < json_array_size(scored); id++)
+        words->tokens[id].score =
+            (float)json_number_value(json_array_get(json_array_get(scored, id), 1));
+    return BP_OK;
+}
+
+static bp_status read_vocabulary(vocabulary *words, const json_t *model,
+                                 const special_tokens *special, bp_error *error) {
+    json_t *listed = json_object_get(model, "vocab");
+    if (words->method == BY_UNIGRAMS && json_array_size(listed))
+        return read_scored_tokens(words, listed, special, error);
+
+    const json_t *merges = json_object_get(model, "merges");
+    if (!json_object_size(listed) || (words->method == BY_MERGES && !json_is_array(merges)))
+        return FAIL(error, BP_INVALID, "it has no vocabulary or no merges");
+
+    TRY(read_tokens(words, listed, special, error));
+    if (words->method != BY_MERGES)
+        return BP_OK;
+    return read_merges(words, merges, error);
+}
+
 static bp_status read_tokenizer_file(bp_tokenizer *tokenizer, const json_t *file,
                                      const special_tokens *special, bp_error *error) {
-    tokenizer->rules = gather_rules(file, special->settings);
+    const json_t *module = json_object_get(json_array_get(tokenizer->model->modules, 0), "config");
+    bool lowercases = json_is_true(json_object_get(module, "do_lower_case"));
+    tokenizer->rules = gather_rules(file, special->settings, lowercases);
     if (!tokenizer->rules)
         return NO_MEMORY(error);
     TRY(read_rules(tokenizer, error));
 
-    const json_t *model = json_object_get(file, "model");
-    const json_t *merges = json_object_get(model, "merges");
-    json_t *listed = json_object_get(model, "vocab");
-    if (!json_is_array(merges) || !json_object_size(listed))
-        return FAIL(error, BP_INVALID, "it has no vocabulary or no merges");
-
-    TRY(read_tokens(&tokenizer->words, listed, special, error));
-    TRY(read_merges(&tokenizer->words, merges, error));
+    TRY(read_vocabulary(&tokenizer->words, json_object_get(file, "model"), special, error));
     read_unknown_token(tokenizer);
     return read_post_processor(tokenizer, json_object_get(file, "post_processor"), error);
 }

@@ -28,39 +28,26 @@ static int32_t id_at(const gguf_reader *file, const char *key, int32_t sentencep
     return checked_token(&file->tokenizer->words, number_or(file->model, key, fallback));
 }
 
-/* Null if there is no such key. */
-static bp_status read_json_key(const bp_model *model, const char *name, json_t **object,
-                               bp_error *error) {
-    const model_key *key = find_key(model, name);
-    *object = NULL;
-    if (!key || key->is_array || key->type != GGUF_STRING)
-        return BP_OK;
-
-    const uint8_t *cursor = key->data;
-    text_span text = next_string(&cursor);
-    json_error_t problem;
-    *object = json_loadb(text.bytes, text.length, JSON_ALLOW_NUL, &problem);
-    if (!*object && !problem.text[0])
-        return NO_MEMORY(error);
-    if (!json_is_object(*object))
-        return FAIL(error, BP_INVALID, "its key %s isn't a JSON object, so it is damaged", name);
-    return BP_OK;
-}
-
 static bp_status read_family(gguf_reader *file, const char *chosen, bp_error *error) {
     char family[64];
     text_or(file->model, "tokenizer.ggml.model", "none", family, sizeof family);
     file->is_sentencepiece = strcmp(family, "llama") == 0;
     file->is_from_folder = find_key(file->model, ENDS_KEY) != NULL;
-    if (!file->is_sentencepiece && strcmp(family, "gpt2") != 0 && strcmp(family, "gemma4") != 0)
+    vocabulary *words = &file->tokenizer->words;
+    bool has_named_steps = strcmp(family, "gpt2") == 0 || strcmp(family, "gemma4") == 0;
+    if (strcmp(family, "bert") == 0)
+        read_word_piece_rules(NULL, words);
+    else if (strcmp(family, "t5") == 0)
+        words->method = BY_UNIGRAMS;
+    else if (!file->is_sentencepiece && !has_named_steps)
         return FAIL(error, BP_UNSUPPORTED,
                     "the tokenizer '%s' isn't supported; llama (SentencePiece), gpt2 and gemma4 "
-                    "(BPE) are",
+                    "(BPE), bert (WordPiece) and t5 (Unigram) are",
                     family);
-    if (file->is_sentencepiece && chosen)
+    if (!has_named_steps && chosen)
         return FAIL(error, BP_INVALID,
-                    "its vocabulary is SentencePiece's, which has no "
-                    "pre-tokenizer to choose");
+                    "its vocabulary is %s's, which has no pre-tokenizer to choose",
+                    words->method == BY_WORD_PIECES ? "WordPiece" : "SentencePiece");
 
     file->is_name_chosen = chosen != NULL;
     if (!chosen && strcmp(family, "gemma4") == 0)
@@ -121,6 +108,21 @@ static void read_listed_kinds(const gguf_reader *file) {
     }
 }
 
+/* GGUF marks the word pieces that start a word, where WordPiece marks the others. */
+static text_span respell_word_piece(const vocabulary *words, text_span stored, token_kind kind,
+                                    char respelled[LONGEST_TOKEN]) {
+    const size_t mark = strlen(SPACE_MARK);
+    const text_span prefix = words->continuation;
+    if (span_starts_with(stored, SPACE_MARK))
+        return (text_span){stored.bytes + mark, stored.length - mark};
+    if (kind == TOKEN_CONTROL || kind == TOKEN_UNKNOWN ||
+        prefix.length + stored.length > LONGEST_TOKEN)
+        return stored;
+
+    memcpy(mempcpy(respelled, prefix.bytes, prefix.length), stored.bytes, stored.length);
+    return (text_span){respelled, prefix.length + stored.length};
+}
+
 static bp_status read_tokens(const gguf_reader *file, bp_error *error) {
     const model_key *spellings = find_strings(file->model, "tokenizer.ggml.tokens");
     const model_key *kinds = find_key(file->model, "tokenizer.ggml.token_type");
@@ -145,7 +147,12 @@ static bp_status read_tokens(const gguf_reader *file, bp_error *error) {
         if (kind == TOKEN_NORMAL)
             flags |= TOKEN_MERGEABLE;
 
-        TRY(set_token(words, id, next_string(&cursor), kind, flags, error));
+        char respelled[LONGEST_TOKEN];
+        text_span spelling = next_string(&cursor);
+        if (words->method == BY_WORD_PIECES)
+            spelling = respell_word_piece(words, spelling, kind, respelled);
+
+        TRY(set_token(words, id, spelling, kind, flags, error));
         if (scores)
             words->tokens[id].score = (float)key_number(scores, id);
     }
@@ -172,7 +179,7 @@ static bp_status read_merges(const gguf_reader *file, bp_error *error) {
     const model_key *ids = find_key(file->model, MERGES_KEY);
     if (ids)
         return read_merge_ids(words, ids, error);
-    if (file->is_sentencepiece)
+    if (file->is_sentencepiece || words->method != BY_MERGES)
         return BP_OK;
 
     const model_key *lines = find_strings(file->model, "tokenizer.ggml.merges");
@@ -260,10 +267,53 @@ static bp_status read_tokens_and_named_steps(gguf_reader *file, bp_error *error)
     return BP_OK;
 }
 
+static bp_status read_word_pieces(const gguf_reader *file, bp_error *error) {
+    bp_tokenizer *tokenizer = file->tokenizer;
+    bert_normalizer parts = {.drops_controls = true, .parts_ideographs = true};
+    parts.lowercases = number_or(file->model, LOWERCASE_KEY, 1) != 0;
+    parts.strips_accents = number_or(file->model, STRIP_ACCENTS_KEY, parts.lowercases) != 0;
+    TRY(add_bert_normalizer(&tokenizer->normalizer, parts, error));
+    TRY(add_bert_split(&tokenizer->pre_tokenizer, error));
+    TRY(read_tokens(file, error));
+
+    /* Converters name these by what they do, or not at all. */
+    vocabulary *words = &tokenizer->words;
+    if (tokenizer->bos == NO_TOKEN)
+        tokenizer->bos = find_token(words, span_of_string("[CLS]"));
+    if (words->unknown == NO_TOKEN)
+        words->unknown = find_token(words, span_of_string("[UNK]"));
+    tokenizer->eos = id_at(file, "tokenizer.ggml.seperator_token_id", NO_TOKEN);
+    if (tokenizer->eos == NO_TOKEN)
+        tokenizer->eos = find_token(words, span_of_string("[SEP]"));
+    return BP_OK;
+}
+
+static bp_status read_unigrams(const gguf_reader *file, bp_error *error) {
+    bp_tokenizer *tokenizer = file->tokenizer;
+    const model_key *map = find_key(file->model, CHARACTER_MAP_KEY);
+    if (map && map->type != GGUF_U8 && map->type != GGUF_I8)
+        return FAIL(error, BP_INVALID, "its key %s doesn't hold bytes", CHARACTER_MAP_KEY);
+    if (map && map->count)
+        TRY(add_character_map(&tokenizer->normalizer,
+                              (text_span){(const char *)map->data, map->count}, error));
+
+    bool has_prefix = read_prefix_rule(file) != PREFIX_NEVER;
+    step_list *steps = &tokenizer->pre_tokenizer;
+    if (has_prefix)
+        TRY(add_split_at_blanks(steps, error));
+    TRY(add_space_marking(steps, has_prefix ? PREFIX_IF_MISSING : PREFIX_NEVER, error));
+    TRY(add_split_at_marks(steps, error));
+    return read_tokens(file, error);
+}
+
 static bp_status read_tokens_and_steps(gguf_reader *file, bp_error *error) {
     bp_tokenizer *tokenizer = file->tokenizer;
     if (!file->is_name_chosen)
         TRY(read_json_key(file->model, RULES_KEY, &tokenizer->rules, error));
+    if (!tokenizer->rules && tokenizer->words.method == BY_WORD_PIECES)
+        return read_word_pieces(file, error);
+    if (!tokenizer->rules && tokenizer->words.method == BY_UNIGRAMS)
+        return read_unigrams(file, error);
     if (!tokenizer->rules)
         return read_tokens_and_named_steps(file, error);
 
@@ -299,16 +349,41 @@ static bp_status read_added_ids(const gguf_reader *file, const char *list_key, i
     return BP_OK;
 }
 
+static bp_status read_pair(const gguf_reader *file, bp_error *error) {
+    bp_tokenizer *tokenizer = file->tokenizer;
+    const model_key *ids = find_key(file->model, PAIR_KEY);
+    bool is_robertas =
+        strcmp(file->model->architecture, "bert") == 0 && tokenizer->words.method != BY_WORD_PIECES;
+    if (!ids)
+        return imply_pair(tokenizer, is_robertas, error);
+
+    text_frame *pair = &tokenizer->pair;
+    id_list *const lists[] = {&pair->before, &pair->between, &pair->after};
+    size_t texts = 0;
+    for (uint64_t i = 0; i < count_numbers(ids); i++) {
+        double number = key_number(ids, i);
+        int32_t id = checked_token(&tokenizer->words, number);
+        if (id != NO_TOKEN)
+            TRY(append_id(lists[MIN(texts, 2)], id, error));
+        texts += id == NO_TOKEN;
+        pair->has_second_type |= number == SECOND_TEXT_OF_TYPE_1;
+    }
+
+    tokenizer->has_odd_pairs = texts != 2;
+    return BP_OK;
+}
+
 static bp_status read_post_processing(const gguf_reader *file, bp_error *error) {
     bp_tokenizer *tokenizer = file->tokenizer;
-    bool by_default = file->is_sentencepiece || file->traits & ADDS_BOS;
+    bool is_berts = tokenizer->words.method == BY_WORD_PIECES;
+    bool by_default = is_berts || file->is_sentencepiece || file->traits & ADDS_BOS;
     if (file->traits & ALWAYS_ADDS_BOS ||
         number_or(file->model, "tokenizer.ggml.add_bos_token", by_default) != 0)
         TRY(read_added_ids(file, LEADING_KEY, tokenizer->bos, &tokenizer->leading, error));
 
-    if (number_or(file->model, "tokenizer.ggml.add_eos_token", 0) != 0)
+    if (number_or(file->model, "tokenizer.ggml.add_eos_token", is_berts) != 0)
         TRY(read_added_ids(file, TRAILING_KEY, tokenizer->eos, &tokenizer->trailing, error));
-    return BP_OK;
+    return read_pair(file, error);
 }
 
 static bp_status read_names(const gguf_reader *file, bp_error *error) {

@@ -15,17 +15,6 @@ void release_special_tokens(special_tokens *tokens) {
     json_decref(tokens->names);
 }
 
-bp_status read_optional_json(const char *folder, const char *name, json_t **root, bp_error *error) {
-    bp_status status = read_json(folder, name, root, error);
-    if (status != BP_NOT_FOUND)
-        return status;
-
-    *root = json_object();
-    if (!*root)
-        return NO_MEMORY(error);
-    return BP_OK;
-}
-
 /* Files give a token as its spelling, or as an object with that and its flags. */
 static json_t *content_of(json_t *given) {
     json_t *content = json_is_object(given) ? json_object_get(given, "content") : given;

@@ -1,5 +1,5 @@
 /* Tokenizers. Most of what this folder offers is public, in <backplane/model/tokens.h>; this header
- * has the rest, for chat templates, for parsing replies and for writing GGUF files.
+ * has the rest, for chat templates, for parsing replies, for encoders and for writing GGUF files.
  *
  * Text goes through the same stages as in the `tokenizers` library: it is cut at added tokens,
  * normalized, split by the pre-tokenizer (steps/), and merged into tokens (vocabulary/). */
@@ -16,6 +16,28 @@
  * text_origin for each byte. Free the ids. */
 bp_status tokenize_prompt(const bp_tokenizer *tokenizer, text_span text, const uint8_t *origins,
                           int32_t **ids, size_t *count, bp_error *error);
+
+/* An encoder's input. Free the ids, which are null after a failure. */
+typedef struct {
+    int32_t *ids;
+    size_t count, limit;     /* it is cut to the limit */
+    size_t first_type_count; /* the tokens after these are of type 1 */
+    size_t uncut_count;
+    bool is_uncounted; /* it would have had even more than `uncut_count` */
+} framed_text;
+
+/* Both give the ids that Transformers gives with truncation. */
+bp_status frame_text(const bp_tokenizer *tokenizer, text_span text, size_t limit,
+                     framed_text *result, bp_error *error);
+bp_status frame_pair(const bp_tokenizer *tokenizer, text_span first, text_span second, size_t limit,
+                     framed_text *result, bp_error *error);
+/* A prompt, with origins as above, and then an ending that is never cut. */
+bp_status frame_question(const bp_tokenizer *tokenizer, text_span question, const uint8_t *origins,
+                         text_span ending, size_t limit, framed_text *result, bp_error *error);
+/* That frame_text puts after a text. */
+size_t count_trailing_tokens(const bp_tokenizer *tokenizer);
+/* -1 if there is none. */
+int32_t id_of_spelling(const bp_tokenizer *tokenizer, const char *spelling);
 
 /* The spellings that templates see as variables, such as {"bos_token": "<s>"}. */
 const json_t *named_tokens(const bp_tokenizer *tokenizer);

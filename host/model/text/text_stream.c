@@ -20,8 +20,9 @@ struct bp_text_stream {
 
 bp_status bp_text_stream_create(const bp_tokenizer *tokenizer, bp_text_stream **stream,
                                 bp_error *error) {
-    /* Each byte of a token may become a replacement, and so may what was held back. */
-    size_t room = strlen(REPLACEMENT) * (tokenizer->words.longest_spelling + 1) + 1;
+    /* Each byte of a token may become a replacement, and so may what was held back. WordPiece adds
+     * a space. */
+    size_t room = strlen(REPLACEMENT) * (tokenizer->words.longest_spelling + 2) + 1;
     *stream = calloc(1, sizeof **stream + room);
     if (!*stream)
         return NO_MEMORY(error);

@@ -1,5 +1,6 @@
 /* Text to tokens. Some added tokens are searched for in the raw text, and the others once the
- * stretches between those are normalized. What is left goes through the pre-tokenizer to BPE. */
+ * stretches between those are normalized. What is left goes through the pre-tokenizer to the
+ * vocabulary. */
 #include "tokenizer.h"
 
 #define LONGEST_INPUT GIB
@@ -7,6 +8,7 @@
 typedef struct {
     const bp_tokenizer *tokenizer;
     bool reads_special;
+    size_t enough; /* tokens, at which the work ends with BP_PENDING */
     step_runner *normalizer, *pre_tokenizer;
     piece_encoder encoder;
     id_list result;
@@ -39,13 +41,9 @@ static bp_status receive_normalized(void *user, piece text) {
 
 static bp_status receive_piece(void *user, piece text) {
     tokenization *job = user;
+    if (job->result.count >= job->enough)
+        return BP_PENDING;
     return encode_piece(&job->encoder, text.text, &job->result, job->error);
-}
-
-static bp_status append_all(id_list *list, const id_list *added, bp_error *error) {
-    for (size_t i = 0; i < added->count; i++)
-        TRY(append_id(list, added->ids[i], error));
-    return BP_OK;
 }
 
 /* A text or a template may spell out BOS itself, and a second one would mislead the model. */
@@ -79,8 +77,8 @@ static bp_status run_stages(tokenization *job, piece text, uint32_t flags) {
     return BP_OK;
 }
 
-static bp_status tokenize(const bp_tokenizer *tokenizer, piece text, uint32_t flags, int32_t **ids,
-                          size_t *count, bp_error *error) {
+static bp_status tokenize(const bp_tokenizer *tokenizer, piece text, uint32_t flags, size_t enough,
+                          int32_t **ids, size_t *count, bp_error *error) {
     *ids = NULL;
     *count = 0;
     if (flags & ~(uint32_t)(BP_TOKENIZE_BOS | BP_TOKENIZE_SPECIAL | BP_TOKENIZE_EOS))
@@ -92,6 +90,7 @@ static bp_status tokenize(const bp_tokenizer *tokenizer, piece text, uint32_t fl
 
     tokenization job = {.tokenizer = tokenizer,
                         .reads_special = flags & BP_TOKENIZE_SPECIAL,
+                        .enough = enough,
                         .encoder = {.words = &tokenizer->words},
                         .error = error};
     bp_status status = run_stages(&job, text, flags);
@@ -99,7 +98,7 @@ static bp_status tokenize(const bp_tokenizer *tokenizer, piece text, uint32_t fl
     destroy_step_runner(job.normalizer);
     destroy_step_runner(job.pre_tokenizer);
     free_piece_encoder(&job.encoder);
-    if (status != BP_OK) {
+    if (status != BP_OK && status != BP_PENDING) {
         free(job.result.ids);
         return status;
     }
@@ -115,11 +114,19 @@ bp_status bp_tokenize(const bp_tokenizer *tokenizer, const char *text, size_t le
         flags &= ~(uint32_t)BP_TOKENIZE_SPECIAL;
 
     piece whole = {.text = {text, length}, .first_bytes = 1};
-    return tokenize(tokenizer, whole, flags, ids, count, error);
+    return tokenize(tokenizer, whole, flags, SIZE_MAX, ids, count, error);
 }
 
 bp_status tokenize_prompt(const bp_tokenizer *tokenizer, text_span text, const uint8_t *origins,
                           int32_t **ids, size_t *count, bp_error *error) {
     piece whole = {.text = text, .origins = origins, .first_bytes = 1};
-    return tokenize(tokenizer, whole, BP_TOKENIZE_BOS | BP_TOKENIZE_SPECIAL, ids, count, error);
+    return tokenize(tokenizer, whole, BP_TOKENIZE_BOS | BP_TOKENIZE_SPECIAL, SIZE_MAX, ids, count,
+                    error);
+}
+
+bp_status tokenize_start(const bp_tokenizer *tokenizer, text_span text, const uint8_t *origins,
+                         size_t enough, id_list *result, bp_error *error) {
+    piece whole = {.text = text, .origins = origins, .first_bytes = 1};
+    uint32_t flags = tokenizer->splits_special ? 0 : BP_TOKENIZE_SPECIAL;
+    return tokenize(tokenizer, whole, flags, enough, &result->ids, &result->count, error);
 }

@@ -48,6 +48,7 @@ static bp_status load(bp_tokenizer *tokenizer, const char *pre_tokenizer, bp_err
     else
         TRY(read_gguf_tokenizer(tokenizer, pre_tokenizer, error));
 
+    note_lowest_score(&tokenizer->words);
     flag_markers(&tokenizer->words);
     return index_added_tokens(&tokenizer->words, &tokenizer->normalizer, error);
 }
@@ -86,6 +87,9 @@ void bp_tokenizer_destroy(bp_tokenizer *tokenizer) {
     free_steps(&tokenizer->pre_tokenizer);
     free(tokenizer->leading.ids);
     free(tokenizer->trailing.ids);
+    free(tokenizer->pair.before.ids);
+    free(tokenizer->pair.between.ids);
+    free(tokenizer->pair.after.ids);
     json_decref(tokenizer->rules);
     json_decref(tokenizer->names);
     free(tokenizer);

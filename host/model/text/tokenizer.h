@@ -5,11 +5,20 @@
 #include "text.h"
 #include "vocabulary/vocabulary.h"
 
+/* The tokens around a pair of texts. */
+typedef struct {
+    id_list before, between, after;
+    bool has_second_type; /* tokens are of type 1 from the second text on */
+} text_frame;
+
 struct bp_tokenizer {
     const bp_model *model;
     vocabulary words;
     step_list normalizer, pre_tokenizer;
     id_list leading, trailing; /* what the post-processor puts around a text */
+    text_frame pair;
+    bool has_odd_pairs; /* `pair` can't describe them */
+    bool cuts_left;     /* a text that is too long loses its start */
     int32_t bos, eos;
     bool splits_special; /* bp_tokenize reads control tokens as plain text */
 
@@ -19,13 +28,24 @@ struct bp_tokenizer {
 };
 
 /* rules.c. A tokenizer's rules are tokenizer.json without its tokens, merges and post-processor. */
-/* Null if memory ran out. */
-json_t *gather_rules(const json_t *file, const json_t *settings);
+/* Null if memory ran out. `lowercases` adds that step before the normalizer's own. */
+json_t *gather_rules(const json_t *file, const json_t *settings, bool lowercases);
+/* A null `model` gives BERT's. */
+void read_word_piece_rules(const json_t *model, vocabulary *words);
 /* Reads what must be known before the tokens are. */
 bp_status read_rules(bp_tokenizer *tokenizer, bp_error *error);
 /* Reads the rest, once spellings can be looked up. */
 void read_unknown_token(bp_tokenizer *tokenizer);
+
+/* post_processors.c */
 bp_status read_post_processor(bp_tokenizer *tokenizer, const json_t *stage, bp_error *error);
+/* Frames a pair as BERT or RoBERTa does, with the tokens that go around one text. */
+bp_status imply_pair(bp_tokenizer *tokenizer, bool is_robertas, bp_error *error);
+
+/* tokenize.c. Adds no token around the text, and may stop once it has `enough`. `origins` may be
+ * null. Free result->ids. */
+bp_status tokenize_start(const bp_tokenizer *tokenizer, text_span text, const uint8_t *origins,
+                         size_t enough, id_list *result, bp_error *error);
 
 /* special_tokens.c */
 typedef struct {
@@ -38,8 +58,6 @@ typedef struct {
 bp_status read_special_tokens(const char *folder, const json_t *tokenizer_file,
                               special_tokens *result, bp_error *error);
 void release_special_tokens(special_tokens *tokens);
-/* A file that isn't there reads as an empty object. */
-bp_status read_optional_json(const char *folder, const char *name, json_t **root, bp_error *error);
 
 /* read_folder.c */
 bp_status read_folder_tokenizer(bp_tokenizer *tokenizer, bp_error *error);

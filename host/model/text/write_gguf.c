@@ -57,6 +57,18 @@ static bool passes_as_normal(const vocabulary *words, const token *entry) {
            !spans_equal(text_of(words, entry->spelling), text_of(words, entry->bytes));
 }
 
+/* GGUF marks the word pieces that start a word, where WordPiece marks the others. */
+static json_t *write_spelling(const vocabulary *words, text_span spelling, token_kind kind) {
+    if (words->method != BY_WORD_PIECES || kind == TOKEN_CONTROL || kind == TOKEN_UNKNOWN)
+        return json_of_span(spelling);
+
+    const text_span prefix = words->continuation;
+    if (spelling.length > prefix.length && memcmp(spelling.bytes, prefix.bytes, prefix.length) == 0)
+        return json_stringn_nocheck(spelling.bytes + prefix.length,
+                                    spelling.length - prefix.length);
+    return json_sprintf(SPACE_MARK "%.*s", (int)spelling.length, spelling.bytes);
+}
+
 /* Gaps in the ids get a name too. */
 static void write_tokens(key_writer *out) {
     const vocabulary *words = out->words;
@@ -77,7 +89,7 @@ static void write_tokens(key_writer *out) {
             kind = TOKEN_NORMAL;
             append(out, added, json_integer(id));
         }
-        append(out, spellings, json_of_span(spelling_of(words, id)));
+        append(out, spellings, write_spelling(words, spelling_of(words, id), kind));
         append(out, kinds, json_integer(kind));
     }
     remove_if_empty(out, ADDED_KEY);
@@ -113,7 +125,18 @@ static void write_scores(key_writer *out, const merge_rule *rules, size_t count)
     }
 }
 
+static void write_unigram_scores(key_writer *out) {
+    json_t *scores = start_array(out, "tokenizer.ggml.scores");
+    for (size_t id = 0; id < out->count; id++)
+        append(out, scores, json_real(id < out->words->count ? out->words->tokens[id].score : 0));
+}
+
 static bp_status write_merges(key_writer *out, bp_error *error) {
+    if (out->words->method == BY_UNIGRAMS)
+        write_unigram_scores(out);
+    if (out->words->method != BY_MERGES)
+        return BP_OK;
+
     merge_rule *rules;
     size_t count;
     TRY(list_merges(out->words, &rules, &count, error));
@@ -152,6 +175,20 @@ static void write_added_ids(key_writer *out, const char *flag_key, const char *l
     json_t *ids = start_array(out, list_key);
     for (size_t i = 0; i < list->count; i++)
         append(out, ids, json_integer(list->ids[i]));
+}
+
+static void write_pair(key_writer *out) {
+    const text_frame *pair = &out->tokenizer->pair;
+    const id_list *const lists[] = {&pair->before, &pair->between, &pair->after};
+    const int texts[] = {FIRST_TEXT, pair->has_second_type ? SECOND_TEXT_OF_TYPE_1 : SECOND_TEXT};
+
+    json_t *ids = start_array(out, PAIR_KEY);
+    for (size_t part = 0; part < COUNT_OF(lists) && !out->tokenizer->has_odd_pairs; part++) {
+        for (size_t i = 0; i < lists[part]->count; i++)
+            append(out, ids, json_integer(lists[part]->ids[i]));
+        if (part < COUNT_OF(texts))
+            append(out, ids, json_integer(texts[part]));
+    }
 }
 
 static int32_t id_for_name(const key_writer *out, const char *name) {
@@ -222,7 +259,25 @@ static bool find_steps_name(const bp_tokenizer *tokenizer, text_span *name) {
                       tokenizer->words.takes_whole_pieces, name);
 }
 
-static bp_status write_steps(key_writer *out, bp_error *error) {
+static void write_word_piece_steps(key_writer *out) {
+    const step_list *normalizer = &out->tokenizer->normalizer;
+    set_key(out, "tokenizer.ggml.model", json_string("bert"));
+    set_key(out, LOWERCASE_KEY, json_boolean(find_step(normalizer, STEP_LOWERCASE)));
+    set_key(out, STRIP_ACCENTS_KEY, json_boolean(find_step(normalizer, STEP_NORMALIZE)));
+}
+
+static void write_unigram_steps(key_writer *out) {
+    set_key(out, "tokenizer.ggml.model", json_string("t5"));
+    set_key(out, "tokenizer.ggml.add_space_prefix", json_boolean(adds_prefix(out->tokenizer)));
+    set_key(out, "tokenizer.ggml.remove_extra_whitespaces", json_true());
+
+    const step *mapping = find_step(&out->tokenizer->normalizer, STEP_MAP);
+    json_t *bytes = mapping ? start_array(out, CHARACTER_MAP_KEY) : NULL;
+    for (size_t i = 0; mapping && i < mapping->map_bytes; i++)
+        append(out, bytes, json_integer(mapping->map[i]));
+}
+
+static bp_status write_bpe_steps(key_writer *out, bp_error *error) {
     const bp_tokenizer *tokenizer = out->tokenizer;
     text_span name;
     if (!find_steps_name(tokenizer, &name))
@@ -236,8 +291,17 @@ static bp_status write_steps(key_writer *out, bp_error *error) {
     set_key(out, "tokenizer.ggml.add_space_prefix", json_boolean(adds_prefix(tokenizer)));
     if (find_step(&tokenizer->normalizer, STEP_NORMALIZE))
         set_key(out, "tokenizer.ggml.normalizer.nfc", json_true());
+    return BP_OK;
+}
 
-    set_json_key(out, RULES_KEY, tokenizer->rules);
+static bp_status write_steps(key_writer *out, bp_error *error) {
+    switch (out->words->method) {
+    case BY_MERGES: TRY(write_bpe_steps(out, error)); break;
+    case BY_WORD_PIECES: write_word_piece_steps(out); break;
+    case BY_UNIGRAMS: write_unigram_steps(out); break;
+    }
+
+    set_json_key(out, RULES_KEY, out->tokenizer->rules);
     return BP_OK;
 }
 
@@ -274,6 +338,7 @@ static bp_status write_keys(key_writer *out, bp_error *error) {
                     tokenizer->bos);
     write_added_ids(out, "tokenizer.ggml.add_eos_token", TRAILING_KEY, &tokenizer->trailing,
                     tokenizer->eos);
+    write_pair(out);
     TRY(write_templates(out, error));
 
     if (out->failed)

@@ -10,6 +10,9 @@ typedef struct {
 static const role_names roles[TENSOR_ROLE_COUNT] = {
     [TENSOR_EMBEDDING] = {"token_embd", "embed_tokens", .is_global = true},
     [TENSOR_POSITIONS] = {.gguf = "position_embd", .is_global = true},
+    [TENSOR_PADDED_POSITIONS] = {.is_global = true},
+    [TENSOR_TOKEN_TYPES] = {.gguf = "token_types", .is_global = true},
+    [TENSOR_EMBEDDING_NORM] = {.gguf = "token_embd_norm", .is_global = true},
     [TENSOR_OUTPUT_NORM] = {"output_norm", "norm", .is_global = true},
     [TENSOR_OUTPUT] = {"output", "lm_head", .is_global = true},
     [TENSOR_ROPE_FACTORS] = {.gguf = "rope_freqs", .is_global = true},
@@ -21,6 +24,12 @@ static const role_names roles[TENSOR_ROLE_COUNT] = {
                                   .is_global = true},
     [TENSOR_LAYER_PROJECTIONS_NORM] = {"per_layer_proj_norm", "per_layer_projection_norm",
                                        .is_global = true},
+
+    [TENSOR_FIRST_DENSE] = {"dense_2", "dense_2.linear", .is_global = true},
+    [TENSOR_SECOND_DENSE] = {"dense_3", "dense_3.linear", .is_global = true},
+    [TENSOR_CLASSIFIER] = {.gguf = "cls", .is_global = true},
+    [TENSOR_CLASSIFIER_NORM] = {.gguf = "cls.norm", .is_global = true},
+    [TENSOR_CLASSIFIER_OUTPUT] = {"cls.output", "score", .is_global = true},
 
     [TENSOR_MIXER_NORM] = {"attn_norm", .folder = "input_layernorm"},
     [TENSOR_AFTER_MIXER_NORM] = {.gguf = "post_attention_norm"},

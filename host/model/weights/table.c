@@ -174,6 +174,28 @@ bp_status find_weight(weight_table *table, weight_request request, weight **foun
     return BP_OK;
 }
 
+bp_status pick_rows(weight_table *table, weight_request request, tensor_role matrix,
+                    const int32_t *rows, bp_error *error) {
+    if (known_weight(table, request))
+        return BP_OK;
+
+    short_text name = stored_name(table, (weight_request){.role = matrix});
+    const model_tensor *tensor = locate(table, name);
+    int64_t row_count = tensor ? tensor->report.shape.dim[2] : 0;
+    TRY(claim_tensor(table, name, bp_shape2(row_count, request.columns), &tensor, error));
+    for (int64_t i = 0; i < request.rows; i++)
+        if (rows[i] < 0 || rows[i] >= row_count)
+            return FAIL(error, BP_INVALID, "the tensor %s has no row %d", name.text, rows[i]);
+
+    weight *picked;
+    TRY(add_weight(table, request, bp_shape2(request.rows, request.columns), (size_t)request.rows,
+                   &picked, error));
+    for (int64_t i = 0; i < request.rows; i++)
+        set_part(table, picked, (size_t)i, tensor,
+                 rows[i] * bp_row_bytes(tensor->type, request.columns));
+    return BP_OK;
+}
+
 bp_status find_constants(weight_table *table, const char *name, uint32_t type, bp_shape shape,
                          weight **found, void **to_fill, bp_error *error) {
     const json_t *place = json_object_get(table->index, name);

@@ -56,6 +56,9 @@ bp_status find_head_matrices(weight_table *table, weight_request request, int64_
 /* A table that a folder may keep in shards. */
 bp_status find_sharded_table(weight_table *table, weight_request request, weight **found,
                              bp_error *error);
+/* Makes the request's weight of those `rows` of another matrix, for find_weight to give. */
+bp_status pick_rows(weight_table *table, weight_request request, tensor_role matrix,
+                    const int32_t *rows, bp_error *error);
 /* Rows that are no part of the model. If they are new, the caller fills in the zeros at *to_fill,
  * which is otherwise null. */
 bp_status find_constants(weight_table *table, const char *name, uint32_t type, bp_shape shape,

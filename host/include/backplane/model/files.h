@@ -59,6 +59,12 @@ BP_EXPORT const bp_tensor_report *bp_model_tensor(const bp_model *model, uint32_
  * a folder's settings, tokenizer or chat template. Ask before you write to a path. */
 BP_EXPORT int bp_model_uses_file(const bp_model *model, const char *path);
 
+/* What a model is for. Engines run those that generate, and embedders the others. */
+enum { BP_TASK_GENERATE, BP_TASK_EMBED, BP_TASK_RERANK };
+
+/* One of BP_TASK_*, as far as the files tell. It doesn't check that the model can be run. */
+BP_EXPORT uint32_t bp_model_task(const bp_model *model);
+
 #ifdef __cplusplus
 }
 #endif

@@ -200,8 +200,11 @@ bp_value attend(builder *b, bp_value q, bp_value keys, bp_value values, bp_value
         sinks = use_floats(b, (weight_request){.role = TENSOR_SINKS}, 1, sizes->heads);
 
     bool is_exact = b->net->options.activations == BP_ACTIVATIONS_F32;
+    uint32_t precision = is_exact ? BP_PRECISION_F32 : BP_PRECISION_F16;
+    if (takes_whole_texts(b))
+        return attend_within_texts(b, q, keys, values, sinks, params, precision);
     return bp_attention(b->graph, q, keys, values, use_page_table(b), mask, sinks, params,
-                        is_exact ? BP_PRECISION_F32 : BP_PRECISION_F16);
+                        precision);
 }
 
 static projections norm_and_turn(builder *b, projections heads) {

@@ -1,6 +1,7 @@
 /* Reads the normalizer and pre-tokenizer of tokenizer.json. A step that isn't known is refused,
  * since skipping it would give wrong ids. */
 #include "steps.h"
+#include "support/base64.h"
 
 typedef bp_status step_reader(const json_t *json, step_list *list, bp_error *error);
 
@@ -70,6 +71,62 @@ static bp_status read_replace(const json_t *json, step_list *list, bp_error *err
     return add_step(list, replace, error);
 }
 
+static bp_status add_removal(step_list *list, const char *pattern, bp_error *error) {
+    return add_step(list, (step){.kind = STEP_REPLACE, .pattern = pattern, .text = ""}, error);
+}
+
+static bp_status read_strip(const json_t *json, step_list *list, bp_error *error) {
+    if (json_is_true(json_object_get(json, "strip_left")))
+        TRY(add_removal(list, "\\A\\s+", error));
+
+    /* Starting only where a run of blanks does keeps the time linear. */
+    if (json_is_true(json_object_get(json, "strip_right")))
+        TRY(add_removal(list, "(?<!\\s)\\s++\\z", error));
+    return BP_OK;
+}
+
+static bp_status read_strip_accents(const json_t *json, step_list *list, bp_error *error) {
+    (void)json;
+    return add_removal(list, "\\p{M}+", error);
+}
+
+static bp_status read_bert_normalizer(const json_t *json, step_list *list, bp_error *error) {
+    bert_normalizer parts = {.drops_controls = is_on_by_default(json, "clean_text"),
+                             .parts_ideographs = is_on_by_default(json, "handle_chinese_chars"),
+                             .lowercases = is_on_by_default(json, "lowercase")};
+    const json_t *strips = json_object_get(json, "strip_accents");
+    parts.strips_accents = json_is_boolean(strips) ? json_is_true(strips) : parts.lowercases;
+    return add_bert_normalizer(list, parts, error);
+}
+
+static bp_status read_precompiled(const json_t *json, step_list *list, bp_error *error) {
+    const char *text = json_text_at(json, "precompiled_charsmap");
+    if (!*text)
+        return BP_OK;
+
+    uint8_t *map;
+    size_t size;
+    bp_status status = decode_base64(text, strlen(text), &map, &size, error);
+    if (status != BP_OK) {
+        prefix_error(error, "its precompiled_charsmap");
+        return status;
+    }
+
+    status = add_character_map(list, (text_span){(const char *)map, size}, error);
+    free(map);
+    return status;
+}
+
+static bp_status read_bert_split(const json_t *json, step_list *list, bp_error *error) {
+    (void)json;
+    return add_bert_split(list, error);
+}
+
+static bp_status read_split_at_blanks(const json_t *json, step_list *list, bp_error *error) {
+    (void)json;
+    return add_split_at_blanks(list, error);
+}
+
 static bp_status read_byte_level(const json_t *json, step_list *list, bp_error *error) {
     if (find_step(list, STEP_SPELL_BYTES))
         return FAIL(error, BP_UNSUPPORTED, "a second pre-tokenizer 'ByteLevel' isn't supported");
@@ -127,26 +184,32 @@ static bp_status read_split(const json_t *json, step_list *list, bp_error *error
 typedef struct {
     const char *name;
     const char *sequence_key;
-    step_type types[8];
+    step_type types[12];
 } stage_format;
 
 static const stage_format normalizers = {"normalizer",
                                          "normalizers",
-                                         {{"NFC", read_unicode_form},
+                                         {{"BertNormalizer", read_bert_normalizer},
+                                          {"NFC", read_unicode_form},
                                           {"NFD", read_unicode_form},
                                           {"NFKC", read_unicode_form},
                                           {"NFKD", read_unicode_form},
                                           {"Lowercase", read_lowercase},
+                                          {"Precompiled", read_precompiled},
                                           {"Prepend", read_prepend},
-                                          {"Replace", read_replace}}};
+                                          {"Replace", read_replace},
+                                          {"Strip", read_strip},
+                                          {"StripAccents", read_strip_accents}}};
 
 static const stage_format pre_tokenizers = {"pre-tokenizer",
                                             "pretokenizers",
-                                            {{"ByteLevel", read_byte_level},
+                                            {{"BertPreTokenizer", read_bert_split},
+                                             {"ByteLevel", read_byte_level},
                                              {"Digits", read_digits},
                                              {"Metaspace", read_metaspace},
                                              {"Punctuation", read_punctuation},
-                                             {"Split", read_split}}};
+                                             {"Split", read_split},
+                                             {"WhitespaceSplit", read_split_at_blanks}}};
 
 /* A stage is null, one step, or a Sequence of stages. */
 // NOLINTNEXTLINE(misc-no-recursion): the JSON parser bounds the depth

@@ -220,9 +220,8 @@ static bp_status add_pre_tokenizer(const named_steps *entry, step_list *list, bp
     if (splits_words)
         TRY(add_split_at_marks(list, error));
 
-    step drop_blanks = {.kind = STEP_SPLIT, .pattern = "\\s+", .behavior = SPLIT_REMOVED};
     if (entry->traits & DROPS_BLANKS)
-        TRY(add_step(list, drop_blanks, error));
+        TRY(add_split_at_blanks(list, error));
 
     for (const char *const *pattern = entry->patterns; *pattern; pattern++) {
         if (*pattern == spell_bytes)

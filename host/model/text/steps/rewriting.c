@@ -81,10 +81,28 @@ static bp_status replace_matches(const step *replace, const pattern_matcher *mat
     }
 }
 
+/* Moves *at past a run of ASCII. */
+static bp_status lower_ascii(piece text, size_t *at, piece_buffer *out, bp_error *error) {
+    size_t start = *at;
+    while (*at < text.text.length && (uint8_t)text.text.bytes[*at] < 0x80)
+        ++*at;
+    TRY(append_piece(out, part_of_piece(text, start, *at), error));
+
+    for (char *letter = out->bytes + out->length - (*at - start); start < *at; start++, letter++)
+        if (*letter >= 'A' && *letter <= 'Z')
+            *letter += 'a' - 'A';
+    return BP_OK;
+}
+
 static bp_status lower_case(piece text, piece_buffer *out, bp_error *error) {
     enum { CAPITAL_I_WITH_DOT = 0x130 };
     for (size_t at = 0; at < text.text.length;) {
         utf8_character next = character_at(text.text, at);
+        if (next.code != STRAY_BYTE && next.code < 0x80) {
+            TRY(lower_ascii(text, &at, out, error));
+            continue;
+        }
+
         piece original = part_of_piece(text, at, at + next.size);
         at += next.size;
 
@@ -119,6 +137,10 @@ static bp_status map_characters(const step *map, piece text, piece_buffer *out, 
         return normalize_unicode(map, text, out, error);
     if (map->kind == STEP_LOWERCASE)
         return lower_case(text, out, error);
+    if (map->kind == STEP_CLEAN)
+        return clean_text(map, text, out, error);
+    if (map->kind == STEP_MAP)
+        return apply_character_map(map, text, out, error);
     return spell_bytes(text, out, error);
 }
 
@@ -146,6 +168,8 @@ bp_status rewrite_piece(const step *rewrite, const pattern_matcher *matcher, pie
     case STEP_REPLACE: TRY(replace_matches(rewrite, matcher, text, out, error)); break;
     case STEP_NORMALIZE:
     case STEP_LOWERCASE:
+    case STEP_CLEAN:
+    case STEP_MAP:
     case STEP_SPELL_BYTES: TRY(map_start_and_whole(rewrite, text, out, error)); break;
     case STEP_SPLIT: return BP_OK;
     }

@@ -46,6 +46,12 @@ uint8_t origin_of(piece text);
 bp_status rewrite_piece(const step *rewrite, const pattern_matcher *matcher, piece *text,
                         piece_buffer *out, bp_error *error);
 
+/* cleaning.c */
+bp_status clean_text(const step *clean, piece text, piece_buffer *out, bp_error *error);
+
+/* character_maps.c */
+bp_status apply_character_map(const step *mapping, piece text, piece_buffer *out, bp_error *error);
+
 /* unicode_forms.c */
 bp_status normalize_unicode(const step *form, piece text, piece_buffer *out, bp_error *error);
 

@@ -23,8 +23,10 @@ bp_status add_step(step_list *list, step added, bp_error *error) {
 }
 
 void free_steps(step_list *list) {
-    for (size_t i = 0; i < list->count; i++)
+    for (size_t i = 0; i < list->count; i++) {
         pcre2_code_free(list->steps[i].compiled);
+        free(list->steps[i].map);
+    }
     list->count = 0;
 }
 
@@ -47,6 +49,34 @@ bp_status add_split_at_marks(step_list *list, bp_error *error) {
                   .pattern = SPACE_MARK,
                   .is_literal = true,
                   .behavior = SPLIT_MERGED_WITH_NEXT};
+    return add_step(list, split, error);
+}
+
+bp_status add_split_at_blanks(step_list *list, bp_error *error) {
+    step split = {.kind = STEP_SPLIT, .pattern = "\\s+", .behavior = SPLIT_REMOVED};
+    return add_step(list, split, error);
+}
+
+bp_status add_bert_normalizer(step_list *list, bert_normalizer parts, bp_error *error) {
+    step clean = {.kind = STEP_CLEAN,
+                  .drops_controls = parts.drops_controls,
+                  .parts_ideographs = parts.parts_ideographs};
+    TRY(add_step(list, clean, error));
+
+    if (parts.strips_accents) {
+        TRY(add_step(list, (step){.kind = STEP_NORMALIZE}, error));
+        TRY(add_step(list, (step){.kind = STEP_REPLACE, .pattern = "\\p{Mn}+", .text = ""}, error));
+    }
+    if (parts.lowercases)
+        TRY(add_step(list, (step){.kind = STEP_LOWERCASE}, error));
+    return BP_OK;
+}
+
+bp_status add_bert_split(step_list *list, bp_error *error) {
+    step split = {.kind = STEP_SPLIT,
+                  .pattern = "[^\\s" PUNCTUATION_PATTERN "]+|" PUNCTUATION_PATTERN,
+                  .behavior = SPLIT_REMOVED,
+                  .inverts = true};
     return add_step(list, split, error);
 }
 

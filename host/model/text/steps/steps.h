@@ -20,6 +20,8 @@ typedef enum {
     STEP_REPLACE,     /* replaces each match with `text` */
     STEP_NORMALIZE,   /* to the Unicode form that `composes` and `is_compatible` name */
     STEP_LOWERCASE,   /* character by character */
+    STEP_CLEAN,       /* as BERT does; see `drops_controls` and `parts_ideographs` */
+    STEP_MAP,         /* by SentencePiece's `map` */
     STEP_SPELL_BYTES, /* as a byte-level vocabulary spells them */
     STEP_SPLIT        /* at matches, as `behavior` says */
 } step_kind;
@@ -51,6 +53,9 @@ typedef struct {
     split_behavior behavior;
     bool inverts; /* the gaps count as the matches */
     bool composes, is_compatible;
+    bool drops_controls, parts_ideographs;
+    uint8_t *map; /* the list owns it */
+    size_t map_bytes;
 } step;
 
 /* Starts zeroed. Threads may share one that is complete. */
@@ -69,6 +74,18 @@ const step *find_step(const step_list *list, step_kind kind);
 bp_status add_space_marking(step_list *list, prefix_rule rule, bp_error *error);
 /* Starts a new piece at each mark for a space. */
 bp_status add_split_at_marks(step_list *list, bp_error *error);
+/* Splits at blanks, and drops them. */
+bp_status add_split_at_blanks(step_list *list, bp_error *error);
+/* It copies the map, which is a precompiled_charsmap. */
+bp_status add_character_map(step_list *list, text_span map, bp_error *error);
+
+typedef struct {
+    bool drops_controls, parts_ideographs, strips_accents, lowercases;
+} bert_normalizer;
+
+bp_status add_bert_normalizer(step_list *list, bert_normalizer parts, bp_error *error);
+/* Splits at blanks, and makes each punctuation mark a piece. */
+bp_status add_bert_split(step_list *list, bp_error *error);
 
 typedef struct {
     text_span text;

@@ -28,9 +28,16 @@ bp_status append_id(id_list *list, int32_t id, bp_error *error) {
     return BP_OK;
 }
 
+bp_status append_all(id_list *list, const id_list *added, bp_error *error) {
+    for (size_t i = 0; i < added->count; i++)
+        TRY(append_id(list, added->ids[i], error));
+    return BP_OK;
+}
+
 void free_piece_encoder(piece_encoder *encoder) {
     free(encoder->parts);
     free(encoder->offers);
+    free(encoder->cuts);
 }
 
 /* Plain text never turns into a token that steers, even if merges lead there. */
@@ -40,6 +47,10 @@ static int32_t if_mergeable(const vocabulary *words, int32_t id) {
 
     unsigned flags = words->tokens[id].flags;
     return flags & TOKEN_MERGEABLE && !(flags & TOKEN_STEERS) ? id : NO_TOKEN;
+}
+
+int32_t find_plain_token(const vocabulary *words, text_span spelling) {
+    return if_mergeable(words, find_token(words, spelling));
 }
 
 static bool comes_first(merge_offer a, merge_offer b) {
@@ -138,7 +149,7 @@ static void add_part(piece_encoder *encoder, size_t start, size_t length, int32_
     }
 }
 
-static bool has_byte_tokens(const vocabulary *words, text_span text) {
+bool has_byte_tokens(const vocabulary *words, text_span text) {
     for (size_t i = 0; i < text.length; i++)
         if (words->byte_tokens[(uint8_t)text.bytes[i]] == NO_TOKEN)
             return false;
@@ -180,7 +191,7 @@ static void split_into_parts(piece_encoder *encoder, text_span spelling) {
         if ((uint32_t)next.code < COUNT_OF(words->character_tokens))
             id = words->character_tokens[next.code];
         else
-            id = if_mergeable(words, find_token(words, character));
+            id = find_plain_token(words, character);
 
         if (id != NO_TOKEN || !words->merges) {
             add_part(encoder, at, next.size, id);
@@ -217,8 +228,13 @@ static bp_status append_parts(const piece_encoder *encoder, text_span spelling, 
 }
 
 bp_status encode_piece(piece_encoder *encoder, text_span spelling, id_list *out, bp_error *error) {
+    if (encoder->words->method == BY_WORD_PIECES)
+        return encode_word(encoder->words, spelling, out, error);
+    if (encoder->words->method == BY_UNIGRAMS)
+        return encode_unigrams(encoder, spelling, out, error);
+
     if (encoder->words->takes_whole_pieces) {
-        int32_t whole = if_mergeable(encoder->words, find_token(encoder->words, spelling));
+        int32_t whole = find_plain_token(encoder->words, spelling);
         if (whole != NO_TOKEN)
             return append_id(out, whole, error);
     }

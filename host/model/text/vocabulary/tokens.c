@@ -70,6 +70,17 @@ static size_t unspell(const vocabulary *words, text_span spelling, char *bytes) 
     return length;
 }
 
+/* A token that starts a word stands for the space before it too. `bytes` has room for that. */
+static text_span unspell_word_piece(const vocabulary *words, text_span spelling, char *bytes) {
+    text_span prefix = words->continuation;
+    if (spelling.length > prefix.length && memcmp(spelling.bytes, prefix.bytes, prefix.length) == 0)
+        return (text_span){spelling.bytes + prefix.length, spelling.length - prefix.length};
+
+    bytes[0] = ' ';
+    memcpy(bytes + 1, spelling.bytes, spelling.length);
+    return (text_span){bytes, spelling.length + 1};
+}
+
 bp_status set_token(vocabulary *words, size_t id, text_span spelling, token_kind kind,
                     unsigned flags, bp_error *error) {
     if (spelling.length > LONGEST_TOKEN)
@@ -77,10 +88,13 @@ bp_status set_token(vocabulary *words, size_t id, text_span spelling, token_kind
                     spelling.length, LONGEST_TOKEN);
 
     /* A byte-level file writes its added tokens as plain text. */
-    char unspelled[LONGEST_TOKEN];
+    char unspelled[LONGEST_TOKEN + 1];
     text_span bytes = spelling;
     int byte = read_byte_token(spelling);
-    if (byte >= 0 && !words->is_byte_level) {
+    if (words->method == BY_WORD_PIECES) {
+        if (kind == TOKEN_NORMAL)
+            bytes = unspell_word_piece(words, spelling, unspelled);
+    } else if (byte >= 0 && !words->is_byte_level) {
         kind = TOKEN_BYTE;
         flags &= ~(unsigned)TOKEN_MERGEABLE;
         unspelled[0] = (char)byte;

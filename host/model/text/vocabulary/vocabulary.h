@@ -1,5 +1,5 @@
 /* A tokenizer's tokens and merges, and the two ways that text becomes tokens: added tokens are
- * searched for as they are spelled, and all other text is merged by byte-pair encoding (BPE). */
+ * searched for as they are spelled, and all other text is cut by the vocabulary's method. */
 #ifndef TEXT_VOCABULARY_H
 #define TEXT_VOCABULARY_H
 
@@ -22,7 +22,7 @@ typedef enum {
 } token_kind;
 
 enum {
-    TOKEN_MERGEABLE = 1 << 0,    /* BPE may give it */
+    TOKEN_MERGEABLE = 1 << 0,    /* the vocabulary's method may give it */
     TOKEN_STRIPS_LEFT = 1 << 1,  /* it swallows the blanks before it */
     TOKEN_STRIPS_RIGHT = 1 << 2, /* it swallows the blanks after it */
     TOKEN_SINGLE_WORD = 1 << 3,  /* it isn't found within a word */
@@ -62,6 +62,8 @@ typedef struct {
     size_t starts[257]; /* by first byte */
 } added_set;
 
+typedef enum { BY_MERGES, BY_WORD_PIECES, BY_UNIGRAMS } encoding_method;
+
 /* Starts zeroed, and is loaded in this order: size_vocabulary, set_token for each token,
  * index_spellings, the merges, the markers, and index_added_tokens. Threads may then share it. */
 typedef struct {
@@ -79,11 +81,16 @@ typedef struct {
     int32_t byte_tokens[256];      /* <0x00> to <0xFF> */
     added_set raw_added, normalized_added;
 
+    encoding_method method;
     bool is_byte_level;
     bool takes_whole_pieces; /* a piece that is a token skips merging */
     bool falls_back_to_bytes;
     bool fuses_unknown;
     int32_t unknown;
+
+    text_span continuation; /* starts WordPiece's tokens within a word */
+    size_t longest_word;    /* in characters; to WordPiece, a longer one is unknown */
+    float lowest_score;     /* Unigram's */
 } vocabulary;
 
 /* tokens.c */
@@ -156,20 +163,36 @@ typedef struct {
 } id_list;
 
 bp_status append_id(id_list *list, int32_t id, bp_error *error);
+bp_status append_all(id_list *list, const id_list *added, bp_error *error);
+/* Only among those that plain text may become. */
+int32_t find_plain_token(const vocabulary *words, text_span spelling);
+/* Whether a text that has no token becomes its bytes. */
+bool has_byte_tokens(const vocabulary *words, text_span text);
 
 typedef struct piece_part piece_part;
 typedef struct merge_offer merge_offer;
+typedef struct best_cut best_cut;
 
-/* BPE's working memory. Set `words`, and zero the rest. */
+/* Working memory. Set `words`, and zero the rest. */
 typedef struct {
     const vocabulary *words;
     piece_part *parts;
     size_t part_count, part_capacity;
     merge_offer *offers; /* a heap, best first */
     size_t offer_count, offer_capacity;
+    best_cut *cuts; /* Unigram's */
+    size_t cut_capacity;
 } piece_encoder;
 
 bp_status encode_piece(piece_encoder *encoder, text_span spelling, id_list *out, bp_error *error);
 void free_piece_encoder(piece_encoder *encoder);
+
+/* word_pieces.c */
+bp_status encode_word(const vocabulary *words, text_span word, id_list *out, bp_error *error);
+
+/* unigrams.c */
+/* Once the tokens have their scores. */
+void note_lowest_score(vocabulary *words);
+bp_status encode_unigrams(piece_encoder *encoder, text_span text, id_list *out, bp_error *error);
 
 #endif
