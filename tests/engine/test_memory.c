@@ -37,15 +37,18 @@ TEST(a_thousand_requests_leave_memory_flat) {
     bp_engine_options options = {.sequences = 4, .cache_tokens = 1 << 16};
     running_engine run = start_engine("llama", ON_THE_CPU, options);
     uint64_t random = 1;
-    assert_true(serve(run.engine, &random, 100));
+
+    /* By then the usual shapes of step have come up, and the weights are packed. */
+    for (int round = 0; round < 5; round++)
+        assert_true(serve(run.engine, &random, 100));
     int64_t allocations = allocator.live;
     uint32_t remembered = status_of(run.engine).remembered_tokens;
 
-    for (int round = 1; round < 10; round++)
+    for (int round = 0; round < 10; round++)
         assert_true(serve(run.engine, &random, 100));
 
     /* A few more shapes of step may have come up, each with a graph and a plan. */
-    assert_true(allocator.live <= allocations + allocations / 10);
+    assert_true(allocator.live <= allocations + allocations / 20);
     assert_true(status_of(run.engine).remembered_tokens <= remembered + 2 * 64);
     stop_engine(run);
 }

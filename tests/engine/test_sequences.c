@@ -185,12 +185,32 @@ TEST(four_contexts_hold_one_copy_of_the_weights) {
     stop_engine(run);
 }
 
+/* Such a prompt has steps that want no logits. */
+TEST(a_long_prompt_makes_no_second_copy_of_a_tied_embedding) {
+    const char *const *settings = SETTINGS("host.devices=mock", "plugin.mock.pack=true");
+    running_engine run =
+        start_engine("gpt2", settings, (bp_engine_options){.length = 64, .batch = 8});
+    assert_ok(bp_engine_load(run.engine, &test_error));
+    const bp_session *session = bp_engine_session(run.engine);
+    uint64_t loaded_bytes = bp_session_usage(session, 0)->weight_bytes;
+
+    int32_t ids[30] = {0}, next;
+    bp_feed feed = {.size = sizeof feed, .rows = 1, .ids = ids, .count = 30, .likeliest = &next};
+    assert_ok(bp_sequence_create(run.engine, &feed.sequence, &test_error));
+    assert_ok(bp_engine_feed(run.engine, &feed, 1, &test_error));
+    assert_int_equal(bp_session_usage(session, 0)->weight_bytes, loaded_bytes);
+
+    bp_sequence_destroy(feed.sequence);
+    stop_engine(run);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(forks_and_rewinds_give_the_logits_of_a_text_alone),
         cmocka_unit_test(forks_share_their_pages_and_give_hidden_states),
         cmocka_unit_test(the_default_cache_takes_what_fits_without_moving_weights),
         cmocka_unit_test(four_contexts_hold_one_copy_of_the_weights),
+        cmocka_unit_test(a_long_prompt_makes_no_second_copy_of_a_tied_embedding),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -172,6 +172,15 @@ static bp_value shortlist(builder *b, bp_value logits) {
     return bp_shortlist(b->graph, logits, b->ends->scales, net->options.shortlist_length);
 }
 
+/* A plugin lays a weight out for its uses in a graph. If one graph only looked tokens up in a tied
+ * table, that would get a second copy, whose slower layout the logits would then take too. */
+static void keep_tied_layout(builder *b, bp_value x) {
+    weight *table = get_weight(b, (weight_request){.role = TENSOR_EMBEDDING});
+    bp_value one_row = bp_slice(b->graph, x, 2, 0, 1);
+    bp_graph_output(b->graph,
+                    bp_matmul(b->graph, one_row, use_weight(b, table), precision_beside(b, table)));
+}
+
 static void add_results(builder *b, bp_value x, network_graph *ends) {
     uint32_t results = ends->shape.results;
     if (results & GIVES_POOLED)
@@ -183,6 +192,8 @@ static void add_results(builder *b, bp_value x, network_graph *ends) {
         ends->logits = bp_graph_output(b->graph, project_logits(b, x));
     else if (results & GIVES_SHORTLISTS)
         ends->shortlists = bp_graph_output(b->graph, shortlist(b, project_logits(b, x)));
+    else if (results == GIVES_HIDDEN && b->net->output == TENSOR_EMBEDDING)
+        keep_tied_layout(b, x);
 }
 
 static void add_inputs(const network *net, network_graph *ends) {
