@@ -50,5 +50,6 @@ EXTRA_lib_libbackplane_model_la_DEPENDENCIES = host/model/exports.map
 EXTRA_DIST += host/core/exports.map host/model/exports.map
 
 include host/check/Makefile.inc
+include host/trial/Makefile.inc
 include host/cli/Makefile.inc
 include host/server/Makefile.inc

@@ -2,6 +2,8 @@ noinst_LTLIBRARIES += support/libsupport.la
 support_libsupport_la_SOURCES = \
 	support/base64.c \
 	support/base64.h \
+	support/cache/disk_cache.c \
+	support/cache/disk_cache.h \
 	support/half.h \
 	support/hash.c \
 	support/layout.c \

@@ -34,6 +34,7 @@ MAY_INCLUDE = {
     "host/engine": ["support", PUBLIC, "host/model"],
     "host/server": ["support", PUBLIC],
     "host/check": BELOW_CORE,
+    "host/trial": [*BELOW_CORE, "host/core/settings", "host/core/load", "host/check"],
     "host/cli": ["support", PUBLIC, "host/check", "host/server"],
     "plugins/common": BELOW_PLUGINS,
     "plugins/example": PLUGIN_HEADERS,

@@ -4,8 +4,6 @@
 #include "contracts.h"
 #include "runner.h"
 
-#define CASE_NAME_BYTES 64
-
 /* One walk through the cases that the options select. */
 typedef struct {
     const check_options *options;
@@ -13,10 +11,6 @@ typedef struct {
     bp_session *session;  /* only lends its tensors to graphs; it never runs */
     uint32_t count;
 } suite;
-
-static void name_case(char name[CASE_NAME_BYTES], const case_family *family, uint32_t index) {
-    format_into(name, CASE_NAME_BYTES, "%s/%u", family->name, index);
-}
 
 static const char *next_item(const char *item) {
     const char *comma = strchr(item, ',');
@@ -139,8 +133,7 @@ static bp_status visit_case(suite *all, const case_family *family, uint32_t inde
         return BP_OK;
 
     check_case c;
-    uint64_t seed = hash_bytes(all->options->seed, name, strlen(name));
-    bp_status status = build_case(family, index, seed, all->session, &c, error);
+    bp_status status = build_case(family, index, all->options->seed, all->session, &c, error);
     if (status == BP_OK)
         visit_built_case(all, &c, name);
     else

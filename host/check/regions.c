@@ -111,6 +111,16 @@ bp_status fill_region(const target *device, const region *part, bp_error *error)
     return BP_OK;
 }
 
+bp_status allocate_bare_region(const target *device, region *part, bp_error *error) {
+    TRY(allocate_on(device, buffer_bytes(part), &part->binding.buffer, error));
+
+    if (part->tensor && part->packed)
+        return upload_packed(device, part, error);
+    if (is_weight_region(part) || role_of(part) == BP_ROLE_INPUT)
+        return write_bytes(device, part->binding.buffer, 0, part->size, part->expected, error);
+    return BP_OK;
+}
+
 static bool is_poison(const char *bytes, uint64_t count) {
     return bytes[0] == (char)POISON && memcmp(bytes, bytes + 1, count - 1) == 0;
 }

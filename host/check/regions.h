@@ -33,6 +33,8 @@ uint64_t alignment_of(const target *device);
 
 /* Gives a region a new buffer, and fills it. Another `spacing`, from 1, gives another offset. */
 bp_status allocate_region(const target *device, region *part, uint64_t spacing, bp_error *error);
+/* For timing: without guards or poison. Only an input or a weight gets its bytes. */
+bp_status allocate_bare_region(const target *device, region *part, bp_error *error);
 /* Has the device use a weight in host memory instead. BP_UNSUPPORTED if it won't. */
 bp_status import_region(const target *device, region *part, bp_error *error);
 void free_region(const target *device, region *part);

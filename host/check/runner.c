@@ -5,6 +5,12 @@
 
 #define TIMED_REPLAYS 20
 
+/* An idle card takes tens of milliseconds to raise its clocks. */
+#define TIMING_NS 120000000
+/* A batch of runs this long hides the wait at its end. */
+#define LONG_BATCH_NS 4000000
+#define MOST_BATCH_RUNS 64
+
 typedef enum { FIRST_RUN, NEW_INPUTS, NEW_BUFFERS, ROUNDS } replay_round;
 
 static const char *const round_names[ROUNDS] = {"first run", "replay with new inputs",
@@ -275,7 +281,7 @@ static bp_status run_round(case_run *run, replay_round round, bp_error *error) {
     return BP_OK;
 }
 
-static bp_status prepare_and_run(case_run *run, bp_error *error) {
+static bp_status set_up(case_run *run, bp_error *error) {
     TRY(allocate_arrays(run, error));
     copy_graph(run);
     TRY(ask_support(run, true, error));
@@ -283,14 +289,20 @@ static bp_status prepare_and_run(case_run *run, bp_error *error) {
 
     TRY(apply_packings(run, error));
     add_binding_regions(run);
-    TRY(prepare(run, error));
+    return prepare(run, error);
+}
 
-    /* It is too late to decline, so any failure from here on fails the case. */
+static bp_status prepare_and_run(case_run *run, bp_error *error) {
+    TRY(set_up(run, error));
+
     for (replay_round round = FIRST_RUN; round < ROUNDS; round++) {
-        if (run_round(run, round, error) != BP_OK) {
-            prefix_error(error, "%s", round_names[round]);
-            return BP_FAILED;
-        }
+        bp_status status = run_round(run, round, error);
+        if (status == BP_OK)
+            continue;
+
+        /* It is too late to decline. */
+        prefix_error(error, "%s", round_names[round]);
+        return status == BP_UNSUPPORTED ? BP_FAILED : status;
     }
     return BP_OK;
 }
@@ -313,6 +325,54 @@ bp_status run_case(const target *device, check_case *c, double *microseconds, bp
         status = compute(&run, TIMED_REPLAYS, error);
         *microseconds = (double)(now_ns() - start) / TIMED_REPLAYS / 1000;
     }
+    free_run(&run);
+    return status;
+}
+
+/* Timing alone ------------------------------------------------------------------------------- */
+
+static bp_status load_regions(case_run *run, const void *weight_bytes, bp_error *error) {
+    for (uint32_t i = 0; i < run->region_count; i++) {
+        region *part = &run->regions[i];
+        if (is_weight_region(part))
+            part->expected = weight_bytes;
+
+        TRY(allocate_bare_region(run->device, part, error));
+        run->bindings[i].binding = part->binding;
+    }
+    return BP_OK;
+}
+
+/* The fastest batch counts, as other programs can only slow one down. */
+static bp_status time_runs(const case_run *run, double *seconds, bp_error *error) {
+    TRY(compute(run, 1, error));
+
+    uint64_t best_ns = UINT64_MAX, spent_ns = 0;
+    int runs = 1;
+    for (int batch = 0; batch < 2 || spent_ns < TIMING_NS; batch++) {
+        uint64_t start = now_ns();
+        TRY(compute(run, runs, error));
+        uint64_t batch_ns = now_ns() - start + 1;
+
+        spent_ns += batch_ns;
+        best_ns = MIN(best_ns, CEIL_DIV(batch_ns, (uint64_t)runs));
+        if (batch_ns < LONG_BATCH_NS && runs < MOST_BATCH_RUNS)
+            runs *= 2;
+    }
+
+    *seconds = (double)best_ns * 1e-9;
+    return BP_OK;
+}
+
+bp_status time_graph(const target *device, const bp_partition *graph, const void *weight_bytes,
+                     double *seconds, bp_error *error) {
+    case_run run = {.device = device, .weights = WEIGHTS_PACKED, .graph = graph};
+    bp_status status = set_up(&run, error);
+    if (status == BP_OK)
+        status = load_regions(&run, weight_bytes, error);
+    if (status == BP_OK)
+        status = time_runs(&run, seconds, error);
+
     free_run(&run);
     return status;
 }

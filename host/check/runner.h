@@ -10,4 +10,9 @@
  * `microseconds` is null, it also times a replay. */
 bp_status run_case(const target *device, check_case *c, double *microseconds, bp_error *error);
 
+/* Times one run of any graph, and judges nothing. Its inputs are zeros, and each of its weights is
+ * read from the start of `weight_bytes`. BP_UNSUPPORTED if the device declines it. */
+bp_status time_graph(const target *device, const bp_partition *graph, const void *weight_bytes,
+                     double *seconds, bp_error *error);
+
 #endif

@@ -89,6 +89,7 @@ static bp_status cpu_device_info(bp_instance *instance, uint32_t index, bp_devic
     system_processor_name("", name, sizeof name);
     format_into(info->description, sizeof info->description, "%s (%s, %u thread%s)", name,
                 device->kernels.name, device->threads, device->threads == 1 ? "" : "s");
+    format_into(info->driver, sizeof info->driver, "none needed");
     info->kind = BP_KIND_CPU;
 
     system_memory("", &info->memory_total, &info->memory_free);

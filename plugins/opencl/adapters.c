@@ -292,7 +292,7 @@ static void estimate_rates(adapter *card) {
 
 /* The list ----------------------------------------------------------------------------------- */
 
-static void examine_adapter(const bp_instance *instance, adapter *card) {
+void examine_adapter(const bp_instance *instance, adapter *card) {
     inquiry about = {.cl = &instance->cl, .id = card->id};
     char name[256] = "", driver[128] = "";
     if (!ask(&about, CL_DEVICE_NAME, name, sizeof name) ||
@@ -302,13 +302,15 @@ static void examine_adapter(const bp_instance *instance, adapter *card) {
     instance->cl.GetPlatformInfo(card->platform, CL_PLATFORM_VERSION, sizeof about.platform - 1,
                                  about.platform, NULL);
     format_into(card->identity, sizeof card->identity, "%s\n%s\n%s", name, driver, about.platform);
+    format_into(card->info.driver, sizeof card->info.driver, "%.60s, %.60s", driver,
+                about.platform);
 
     read_limits(&about, card);
     estimate_rates(card);
     read_address(&about, &card->info);
 
     device_features has = {0};
-    if (instance->services->setting_number(instance->services->context, "extensions"))
+    if (card->takes_extensions)
         has = read_features(&about);
     choose_variant(&about, &has, card);
     write_description(name, &has, card);
@@ -324,14 +326,16 @@ static bp_status add_platform(bp_instance *instance, cl_platform_id platform, bp
         CL_SUCCESS)
         return BP_OK;
 
+    const bp_services *services = instance->services;
+    bool takes_extensions = services->setting_number(services->context, "extensions");
     for (cl_uint i = 0; i < MIN(count, MOST_DEVICES); i++) {
         if (!RESERVE(instance->adapters, instance->adapter_capacity, instance->adapter_count + 1))
             return NO_MEMORY(error);
 
         adapter *card = &instance->adapters[instance->adapter_count++];
-        *card = (adapter){.platform = platform, .id = ids[i]};
+        *card = (adapter){.platform = platform, .id = ids[i], .takes_extensions = takes_extensions};
         examine_adapter(instance, card);
-        report_failed_build(instance->services, card);
+        report_failed_build(services, card);
     }
     return BP_OK;
 }

@@ -33,6 +33,8 @@ typedef struct {
 typedef struct {
     cl_platform_id platform;
     cl_device_id id;
+    bool takes_extensions;
+
     bp_device_info info;
     char identity[512]; /* the device, its platform and its driver, for the cache */
     char variant[200];  /* compiler options for the faster kernels; empty if it has none */
@@ -90,6 +92,8 @@ bp_status opencl_status(cl_int code, const char *call, bp_error *error);
 
 /* adapters.c. BP_NOT_FOUND says why there is no device. */
 bp_status find_adapters(bp_instance *instance, bp_error *error);
+/* Fills in an adapter that has only its first three fields. */
+void examine_adapter(const bp_instance *instance, adapter *card);
 
 /* programs.c */
 /* The backend's `build`. */

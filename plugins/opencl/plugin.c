@@ -46,6 +46,16 @@ static bp_status opencl_device_info(bp_instance *instance, uint32_t index, bp_de
     return BP_OK;
 }
 
+static int opencl_simplify(bp_instance *instance, uint32_t index) {
+    adapter *card = &instance->adapters[index];
+    if (!*card->variant)
+        return 0;
+
+    *card = (adapter){.platform = card->platform, .id = card->id, .takes_extensions = false};
+    examine_adapter(instance, card);
+    return 1;
+}
+
 static void opencl_device_close(bp_device *device) {
     close_queues(device);
     for (size_t i = 0; i < device->backend.kernel_count; i++)
@@ -190,11 +200,13 @@ static const void *opencl_extension(bp_device *device, const char *name) {
     static const bp_timing_extension timing = {opencl_measure};
     static const bp_limits_extension limits = {opencl_limits};
     static const bp_counters_extension counters = {opencl_counter};
+    static const bp_trial_extension trial = {.simplify = opencl_simplify};
 
     static const named_extension all[] = {{BP_PACKING_EXTENSION, &split_packing},
                                           {BP_TIMING_EXTENSION, &timing},
                                           {BP_LIMITS_EXTENSION, &limits},
-                                          {BP_COUNTERS_EXTENSION, &counters}};
+                                          {BP_COUNTERS_EXTENSION, &counters},
+                                          {BP_TRIAL_EXTENSION, &trial}};
     return find_extension(all, COUNT_OF(all), name);
 }
 

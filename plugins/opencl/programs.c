@@ -1,7 +1,7 @@
 /* Builds a program for each kernel that a plan asks for, or loads it from the cache on disk. */
 #include "opencl.h"
-#include "plugins/common/runtime/disk_cache.h"
 #include "plugins/common/runtime/embed.h"
+#include "support/cache/disk_cache.h"
 
 EMBED(kernel_source, "plugins/opencl/source.cl");
 

@@ -124,7 +124,9 @@ def with_plugin(name, plugin=None):
     """Options that load only that plugin and the CPU's. `plugin` replaces the file of the build."""
     plugin = plugin or built_plugin(name)
     needs(plugin.exists(), f"the {name} plugin")
-    return ["--config", "/dev/null", "--set", f"host.plugin_path={plugin}:{CPU}"]
+    # A stand-in for a card would fail its trial, or take minutes over it.
+    untried = ["--config", "/dev/null", "--set", "host.trials=no"]
+    return [*untried, "--set", f"host.plugin_path={plugin}:{CPU}"]
 
 
 def in_this_order(*names):
@@ -170,6 +172,7 @@ def use_pocl(monkeypatch, tmp_path):
 def soak(name, *counts, plugin=None):
     """Fails if the plugin's counters grow; gives their last values."""
     settings = [with_plugin(name, plugin)[-1], f"host.devices={name}", "host.disable="]
+    settings.append("host.trials=no")
     report = run(MODELS / "llama-f16.gguf", *counts, *settings, program=BUILD / "tests/.libs/soak")
     last = report.stdout.splitlines()[-1].split()
     return {key: int(value) for key, value in (word.split("=") for word in last if "=" in word)}

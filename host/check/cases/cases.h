@@ -8,6 +8,7 @@
 #include "host/check/reference/compare.h"
 
 #define MOST_FEEDS 48
+#define CASE_NAME_BYTES 64
 
 /* How to draw a tensor's values. */
 typedef struct {
@@ -58,7 +59,11 @@ typedef struct {
 const case_family *family_at(uint32_t index);
 uint32_t family_size(const case_family *family);
 
-/* Builds one case, whose tensors `session` lends. Call free_case on it, even after a failure. */
+/* As in "matmul/12". */
+void name_case(char name[CASE_NAME_BYTES], const case_family *family, uint32_t index);
+
+/* Builds one case from its name and the seed; `session` lends its tensors. Call free_case on it,
+ * even after a failure. */
 bp_status build_case(const case_family *family, uint32_t index, uint64_t seed, bp_session *session,
                      check_case *c, bp_error *error);
 void free_case(check_case *c);

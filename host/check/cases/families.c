@@ -28,10 +28,17 @@ uint32_t family_size(const case_family *family) {
     return family->rounds * variants_of(family);
 }
 
+void name_case(char name[CASE_NAME_BYTES], const case_family *family, uint32_t index) {
+    format_into(name, CASE_NAME_BYTES, "%s/%u", family->name, index);
+}
+
 bp_status build_case(const case_family *family, uint32_t index, uint64_t seed, bp_session *session,
                      check_case *c, bp_error *error) {
+    char name[CASE_NAME_BYTES];
+    name_case(name, family, index);
+
     *c = (check_case){.session = session,
-                      .random = seed,
+                      .random = hash_bytes(seed, name, strlen(name)),
                       .index = index,
                       .variant = index % variants_of(family),
                       .round = index / variants_of(family)};

@@ -220,7 +220,7 @@ static bp_status choose_only_plugin(const checker *all, bp_error *error) {
     TRY(add_override(all->line, "host.plugin_path=", all->plugin, error));
 
     bp_host_options options = {.size = sizeof options,
-                               .flags = BP_HOST_DIAGNOSE,
+                               .flags = BP_HOST_DIAGNOSE | BP_HOST_NO_TRIALS,
                                .config_file = all->line->config_file,
                                .settings = (const char *const *)all->line->overrides};
     bp_host *host = NULL;
@@ -253,7 +253,10 @@ static bp_status open_and_check(checker *all, bp_error *error) {
     all->given_overrides = all->line->override_count;
     if (all->plugin)
         TRY(choose_only_plugin(all, error));
-    TRY(open_host(all->line, 0, &all->host, error));
+
+    /* A device that is named is tested with all its kernels, whatever a trial has found. */
+    bool is_named = all->plugin || all->line->devices;
+    TRY(open_host(all->line, is_named ? BP_HOST_NO_TRIALS : 0, &all->host, error));
 
     TRY(check_devices(all, error));
     TRY(print_totals(all, error));

@@ -1,10 +1,13 @@
 /* backplane config. Its text is itself a valid settings file. */
 #include "machine.h"
 
-static json_t *json_settings(const bp_host *host) {
+json_t *json_settings(const bp_host *host, bool with_defaults) {
     json_t *list = json_array();
     for (uint32_t i = 0; bp_host_setting(host, i); i++) {
         const bp_setting_report *entry = bp_host_setting(host, i);
+        if (!with_defaults && strcmp(entry->origin, "default") == 0)
+            continue;
+
         json_array_append_new(
             list, json_pack("{so so so so so}", "section", json_text(entry->section), "key",
                             json_text(entry->key), "value", json_text(entry->value), "origin",
@@ -43,7 +46,7 @@ static void print_settings(const bp_host *host) {
 
 static bp_status list_settings(const command_line *line, const bp_host *host, bp_error *error) {
     if (line->json)
-        return print_json(json_pack("{so}", "settings", json_settings(host)), error);
+        return print_json(json_pack("{so}", "settings", json_settings(host, true)), error);
 
     print_settings(host);
     return BP_OK;
@@ -53,7 +56,7 @@ static bp_status config(command_line *line, bp_error *error) {
     TRY(parse_options(line, NULL, error));
 
     bp_host *host;
-    bp_status status = open_host(line, BP_HOST_DIAGNOSE, &host, error);
+    bp_status status = open_host(line, BP_HOST_DIAGNOSE | BP_HOST_NO_TRIALS, &host, error);
     if (status == BP_OK)
         status = list_settings(line, host, error);
     bp_host_close(host);

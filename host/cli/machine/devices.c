@@ -25,7 +25,7 @@ static json_t *json_device(const bp_device_report *device) {
     const bp_device_info *info = device->info;
 
     // clang-format off
-    return json_pack("{so so ss so sI sI sI sb so so so}",
+    return json_pack("{so so ss so sI sI sI sb so so so so so sb sI sI}",
                      "name", json_text(device->name),
                      "plugin", json_text(device->plugin),
                      "kind", kind_name(info->kind),
@@ -36,7 +36,12 @@ static json_t *json_device(const bp_device_report *device) {
                      "used_by_default", device->preference != 0,
                      "reason", json_text(device->reason),
                      "uuid", json_uuid(info),
-                     "pci_address", json_text(info->pci_address));
+                     "pci_address", json_text(info->pci_address),
+                     "driver", json_text(info->driver),
+                     "trial", json_text(device->trial),
+                     "measured", device->is_measured != 0,
+                     "bytes_per_second", (json_int_t)info->memory_rate,
+                     "multiply_adds_per_second", (json_int_t)info->compute_rate);
     // clang-format on
 }
 
@@ -53,6 +58,8 @@ static void print_device(const bp_device_report *device) {
     print_line("%-10s %-10s %9s  %s", device->name, kind_name(info->kind),
                format_size(info->memory_total).text, info->description);
     print_line("%-10s %s: %s", "", device->preference ? "used" : "not used", device->reason);
+    if (*device->trial)
+        print_line("%-10s trial: %s", "", device->trial);
     if (device->memory_cap)
         print_line("%-10s memory capped at %s", "", format_size(device->memory_cap).text);
 }

@@ -130,10 +130,6 @@ json_t *json_unserved_gpus(const bp_host *host) {
     return gpus;
 }
 
-static const char *text_of(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 void print_unserved_gpus(const json_t *list) {
     if (json_array_size(list))
         puts("\nGPUs that no plugin serves");

@@ -4,8 +4,6 @@
 #include "devices/offer.h"
 #include "plugins/loader.h"
 
-#define PLACEMENT "placement"
-
 const char *bp_version(void) {
     return PACKAGE_VERSION;
 }
@@ -19,6 +17,11 @@ void host_log(const bp_host *host, uint32_t level, const char *format, ...) {
 
 const setting *host_setting(const bp_host *host, const char *key) {
     return config_setting(&host->config, key);
+}
+
+bool host_needs_device(const bp_host *host, const host_device *device) {
+    return host_setting(host, "strict")->number ||
+           list_has(host_setting(host, "require")->value, device->plugin->file.name);
 }
 
 void host_lock_budgets(bp_host *host) {
@@ -100,17 +103,53 @@ static bp_status finish_settings(host_config *config, bp_error *error) {
                                 "Keep the tensors whose names match on this device.", error);
 }
 
-static bp_status meet_demands(bp_host *host, bp_error *error) {
-    bp_status choice = choose_devices(&host->devices, &host->plugins, &host->config, host->chosen,
-                                      &host->chosen_count, error);
+/* Without a CPU, whatever a card declines or has no room for would fail for no clear reason. */
+static void warn_if_path_lost_cpu(const bp_host *host) {
+    for (size_t i = 0; i < host->devices.count; i++)
+        if (host->devices.items[i]->info.kind == BP_KIND_CPU)
+            return;
+
+    const setting *path = host_setting(host, "plugin_path");
+    if (path->is_assigned && is_choice_automatic(&host->config))
+        host_log(host, BP_LOG_WARNING,
+                 "there is no CPU device, and host.plugin_path (%s) is set; end it with "
+                 ":" DEFAULT_PATHS " to load the usual plugins too",
+                 path->report.origin);
+}
+
+bp_status host_choose(bp_host *host, bp_error *error) {
+    return choose_devices(&host->devices, &host->plugins, &host->config, host->chosen,
+                          &host->chosen_count, error);
+}
+
+static bp_status meet_demands(bp_host *host, host_trials *trials, bp_error *error) {
+    bp_error objection;
+    bp_status tried = BP_OK;
+    if (trials)
+        tried = trials(host, &objection);
+    bp_status choice = host_choose(host, error);
 
     /* A missing plugin explains a missing device, so its message comes first. */
     TRY(check_required_plugins(&host->plugins, &host->config, error));
     TRY(choice);
+    if (tried != BP_OK)
+        return FAIL(error, tried, "%s", objection.message);
+
+    warn_if_path_lost_cpu(host);
     return check_placement_rules(host, error);
 }
 
-static bp_status start(bp_host *host, const bp_host_options *options, bp_error *error) {
+/* A driver's context takes hundreds of MiB of a card that other programs may want. */
+static void rest_unused_devices(const device_list *devices) {
+    for (size_t i = 0; i < devices->count; i++) {
+        host_device *device = devices->items[i];
+        if (!device->report.preference || device->is_spare)
+            rest_device(device);
+    }
+}
+
+static bp_status start(bp_host *host, host_trials *trials, const bp_host_options *options,
+                       bp_error *error) {
     TRY(config_load(&host->config, options, error));
     TRY(load_plugins(&host->plugins, &host->config, error));
     TRY(list_devices(&host->devices, &host->plugins, &host->config.settings, error));
@@ -118,21 +157,23 @@ static bp_status start(bp_host *host, const bp_host_options *options, bp_error *
 
     share_memory(&host->devices);
     host->offer = make_offer(&host->devices);
-    host->status = meet_demands(host, &host->problem);
+    host->status = meet_demands(host, trials, &host->problem);
+    rest_unused_devices(&host->devices);
 
     if (host->config.options.flags & BP_HOST_DIAGNOSE)
         return BP_OK;
     return bp_host_status(host, error);
 }
 
-bp_status bp_host_open(const bp_host_options *options, bp_host **host, bp_error *error) {
+bp_status open_host_with(host_trials *trials, const bp_host_options *options, bp_host **host,
+                         bp_error *error) {
     ENSURE_ERROR(error);
     *host = NEW_ARRAY(bp_host, 1);
     if (!*host)
         return NO_MEMORY(error);
     pthread_mutex_init(&(*host)->budget_lock, NULL);
 
-    bp_status status = start(*host, options, error);
+    bp_status status = start(*host, trials, options, error);
     if (status != BP_OK) {
         bp_host_close(*host);
         *host = NULL;

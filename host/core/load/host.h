@@ -34,6 +34,20 @@ struct bp_host {
     bp_error problem;
 };
 
+/* Tries a host's devices before the last choice among them, and may change their rates or make them
+ * unusable. It fails if the settings forbid going on without such a device. */
+typedef bp_status host_trials(bp_host *host, bp_error *error);
+
+/* bp_host_open, with trials that may be null. They need the reference, which core doesn't know. */
+bp_status open_host_with(host_trials *trials, const bp_host_options *options, bp_host **host,
+                         bp_error *error);
+
+/* Chooses anew, by what is known of the devices now. Only for trials. */
+bp_status host_choose(bp_host *host, bp_error *error);
+
+/* Whether the settings forbid going on without it. */
+bool host_needs_device(const bp_host *host, const host_device *device);
+
 __attribute__((format(printf, 3, 4))) void host_log(const bp_host *host, uint32_t level,
                                                     const char *format, ...);
 /* A key of [host]. */

@@ -17,6 +17,11 @@ static const bp_setting host_keys[] = {
      .type = BP_SETTING_BOOL,
      .default_value = "no",
      .help = "Refuse to move an op to a slower device, or to go on without a device."},
+    {.key = "trials",
+     .type = BP_SETTING_CHOICE,
+     .default_value = "auto",
+     .choices = "auto, no, again",
+     .help = "Measure and check each GPU: on its first use (auto), never (no), or now (again)."},
     {.key = "plan_cache",
      .type = BP_SETTING_INTEGER,
      .default_value = "64",
@@ -200,8 +205,8 @@ static bp_status declare_host_keys(host_config *config, bp_error *error) {
 }
 
 bp_status config_load(host_config *config, const bp_host_options *options, bp_error *error) {
-    const uint32_t known_flags =
-        BP_HOST_DIAGNOSE | BP_HOST_PROBE | BP_HOST_IN_PLACE | BP_HOST_QUIET_VERDICTS;
+    const uint32_t known_flags = BP_HOST_DIAGNOSE | BP_HOST_PROBE | BP_HOST_IN_PLACE |
+                                 BP_HOST_QUIET_VERDICTS | BP_HOST_NO_TRIALS;
     TRY(copy_sized(&config->options, sizeof config->options, options, error));
     if (config->options.flags & ~known_flags)
         return FAIL(error, BP_UNSUPPORTED, "the host options use flags of a newer Backplane");

@@ -134,6 +134,10 @@ typedef struct bp_device_info {
     /* Only a plugin that relays another host's devices sets these two. */
     char name[64];         /* as in rank1/cuda:0 */
     uint64_t memory_limit; /* the budget that its settings give it there */
+    /* Since 1.1. The driver's name and version. A device that gives them gets a trial on its first
+     * use: the host measures its rates and checks its results, and keeps the findings until this
+     * text, the description, the plugin's file or its settings change. */
+    char driver[128];
 } bp_device_info;
 
 /* Events and transfers ----------------------------------------------------------------------- */
@@ -283,8 +287,8 @@ typedef struct bp_plugin {
     bp_status (*event_wait)(bp_device *device, bp_event event, uint64_t timeout_ns,
                             bp_error *error);
 
-    /* One of the constant tables below, or null. Only a plugin that opens with no devices is asked
-     * with a null device. */
+    /* One of the constant tables below, or null. A plugin is asked with a null device only if it
+     * opens with no devices, or if a device names its `driver`. */
     const void *(*extension)(bp_device *device, const char *name);
 } bp_plugin;
 
@@ -359,6 +363,18 @@ typedef struct bp_limits_extension {
 typedef struct bp_counters_extension {
     const char *(*read)(bp_device *device, uint32_t index, uint64_t *value);
 } bp_counters_extension;
+
+/* Since 1.1. Of a plugin whose devices name their `driver`; it is asked for with a null device.
+ * Either call may be null, and comes only while the device is closed. */
+#define BP_TRIAL_EXTENSION "trial-1"
+typedef struct bp_trial_extension {
+    /* The device failed its trial. Gives up its most advanced kernels until `close`, and says so in
+     * its description. Returns 0 if it has only its plainest left. */
+    int (*simplify)(bp_instance *instance, uint32_t index);
+    /* The host doesn't expect to open the device. Frees what device_info or an earlier device_open
+     * left on it, such as a driver's context. device_open may still follow. */
+    void (*rest)(bp_instance *instance, uint32_t index);
+} bp_trial_extension;
 
 /* Of a plugin with no devices: runs another plugin where its crashes do no harm. */
 #define BP_ISOLATION_EXTENSION "isolation-1"

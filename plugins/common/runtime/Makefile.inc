@@ -1,6 +1,4 @@
 plugins_common_libgpu_la_SOURCES += \
-	plugins/common/runtime/disk_cache.c \
-	plugins/common/runtime/disk_cache.h \
 	plugins/common/runtime/embed.h \
 	plugins/common/runtime/library.c \
 	plugins/common/runtime/library.h \

@@ -12,7 +12,7 @@
 #include "support/util.h"
 
 /* Rises with any change here, or to a struct of plugin.h or ops.h that travels whole. */
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 
 #define MOST_FRAME_BYTES (256 * MIB)
 /* Of reads that a WAIT hasn't collected yet. */

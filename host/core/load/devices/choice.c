@@ -4,7 +4,11 @@
 
 #include "identity.h"
 
+/* Measured rates that differ by less than this may differ only by chance. */
+#define CLEARLY_FASTER 1.1
+
 typedef struct {
+    const host_config *config;
     const device_list *devices;
     const plugin_list *plugins;
     host_device **chosen;
@@ -60,9 +64,17 @@ static void choose(chooser *choice, host_device *device, bool is_named) {
     }
 }
 
-/* Of two real devices. A card's routes go by their arithmetic, which says most about a plugin's
- * kernels. */
-static bool comes_before(const bp_device_info *a, const bp_device_info *b) {
+/* Of two measured devices. Generating is bound by memory and prompts by arithmetic, and the two
+ * count alike. */
+static bool is_clearly_faster(const bp_device_info *a, const bp_device_info *b) {
+    double generating = (double)a->memory_rate / (double)b->memory_rate;
+    double prompts = (double)a->compute_rate / (double)b->compute_rate;
+    return generating * prompts > CLEARLY_FASTER * CLEARLY_FASTER;
+}
+
+/* Of two real devices. */
+static bool comes_before(const host_device *first, const host_device *second) {
+    const bp_device_info *a = &first->info, *b = &second->info;
     static const int places[] = {[BP_KIND_DISCRETE] = 1,
                                  [BP_KIND_ACCELERATOR] = 2,
                                  [BP_KIND_INTEGRATED] = 3,
@@ -78,6 +90,10 @@ static bool comes_before(const bp_device_info *a, const bp_device_info *b) {
     if (a_is_direct != b_is_direct)
         return a_is_direct;
 
+    if (first->report.is_measured && second->report.is_measured)
+        return is_clearly_faster(a, b);
+
+    /* Of the rates that a plugin states, arithmetic says most about its kernels. */
     return a->compute_rate > b->compute_rate;
 }
 
@@ -89,12 +105,12 @@ static host_device *best_left(const chooser *choice, const char *id) {
     host_device *best = NULL;
     for (size_t i = 0; i < choice->devices->count; i++) {
         host_device *device = choice->devices->items[i];
-        if (is_chosen(device) || !is_usable(device) || !is_real_device(device))
+        if (is_chosen(device) || device->is_outrun || !is_usable(device) || !is_real_device(device))
             continue;
         if (id && !device_has_id(device, id))
             continue;
 
-        if (!best || comes_before(&device->info, &best->info))
+        if (!best || comes_before(device, best))
             best = device;
     }
     return best;
@@ -159,9 +175,68 @@ static bp_status choose_listed(chooser *choice, const char *names, bp_error *err
     return BP_OK;
 }
 
+static const host_device *find_measured_cpu(const device_list *devices) {
+    for (size_t i = 0; i < devices->count; i++) {
+        const host_device *device = devices->items[i];
+        if (device->info.kind == BP_KIND_CPU && device->report.is_measured)
+            return device;
+    }
+    return NULL;
+}
+
+static bool has_chosen_own_memory(const chooser *choice) {
+    for (uint32_t i = 0; i < choice->count; i++)
+        if (!choice->chosen[i]->info.memory_is_host)
+            return true;
+    return false;
+}
+
+static bool is_named_in_placement(const chooser *choice, const host_device *device) {
+    const settings *all = &choice->config->settings;
+    const device_list *devices = choice->devices;
+
+    for (const setting *line = all->declared; line < all->declared + all->declared_count; line++) {
+        if (strcmp(line->section, PLACEMENT) != 0)
+            continue;
+
+        for (size_t i = 0; i < devices->count; i++) {
+            const host_device *route = devices->items[i];
+            if ((route == device || is_same_card(route, device)) &&
+                name_means(line->value, route, devices->items, devices->count))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* A GPU in the host's memory adds no room, so only speed can earn it a place. Null if it has. */
+static const char *why_cpu_is_better(const chooser *choice, const host_device *device) {
+    const host_device *cpu = find_measured_cpu(choice->devices);
+    const bp_device_info *info = &device->info;
+    if (!cpu || !device->report.is_measured || !info->memory_is_host || info->kind == BP_KIND_CPU)
+        return NULL;
+    if (route_to_follow(choice, device) || is_named_in_placement(choice, device))
+        return NULL;
+
+    if (is_clearly_faster(&cpu->info, info))
+        return "it is slower than the CPU, whose memory it shares";
+
+    /* Prompts stream what a card has no room for to that card, so only generating is left. */
+    bool reads_faster = (double)info->memory_rate > CLEARLY_FASTER * (double)cpu->info.memory_rate;
+    if (has_chosen_own_memory(choice) && !reads_faster)
+        return "the CPU does as well with what the other cards have no room for";
+    return NULL;
+}
+
 static void choose_automatically(chooser *choice) {
-    for (host_device *best = best_left(choice, NULL); best; best = best_left(choice, NULL))
-        choose(choice, best, false);
+    for (host_device *best = best_left(choice, NULL); best; best = best_left(choice, NULL)) {
+        const char *why_not = why_cpu_is_better(choice, best);
+        best->is_outrun = why_not != NULL;
+        if (why_not)
+            format_into(best->reason, sizeof best->reason, "%s", why_not);
+        else
+            choose(choice, best, false);
+    }
 }
 
 static void explain_unused(host_device *device, bool is_automatic) {
@@ -178,34 +253,33 @@ static void explain_unused(host_device *device, bool is_automatic) {
         format_into(reason, size, "not listed in host.devices");
 }
 
-/* Without a CPU, whatever a card declines or has no room for would fail for no clear reason. */
-static void warn_if_path_lost_cpu(const device_list *devices, const host_config *config) {
-    for (size_t i = 0; i < devices->count; i++)
-        if (devices->items[i]->info.kind == BP_KIND_CPU)
-            return;
+static void forget_choice(host_device *device) {
+    device->report.preference = 0;
+    device->next_route = NULL;
+    device->is_spare = false;
+    device->is_outrun = false;
+}
 
-    const setting *path = config_setting(config, "plugin_path");
-    if (path->is_assigned)
-        config_log(config, BP_LOG_WARNING,
-                   "there is no CPU device, and host.plugin_path (%s) is set; end it with "
-                   ":" DEFAULT_PATHS " to load the usual plugins too",
-                   path->report.origin);
+bool is_choice_automatic(const host_config *config) {
+    const char *names = config_setting(config, "devices")->value;
+    return !*names || strcasecmp(names, "auto") == 0;
 }
 
 bp_status choose_devices(const device_list *devices, const plugin_list *plugins,
                          const host_config *config, host_device *chosen[MAX_DEVICES_IN_USE],
                          uint32_t *chosen_count, bp_error *error) {
-    const char *names = config_setting(config, "devices")->value;
-    bool is_automatic = !*names || strcasecmp(names, "auto") == 0;
-    for (size_t i = 0; i < devices->count; i++)
+    bool is_automatic = is_choice_automatic(config);
+    for (size_t i = 0; i < devices->count; i++) {
+        forget_choice(devices->items[i]);
         explain_unused(devices->items[i], is_automatic);
+    }
 
-    chooser choice = {.devices = devices, .plugins = plugins, .chosen = chosen};
+    chooser choice = {.config = config, .devices = devices, .plugins = plugins, .chosen = chosen};
     bp_status status = BP_OK;
     if (is_automatic)
         choose_automatically(&choice);
     else
-        status = choose_listed(&choice, names, error);
+        status = choose_listed(&choice, config_setting(config, "devices")->value, error);
     *chosen_count = choice.count;
     TRY(status);
 
@@ -213,7 +287,5 @@ bp_status choose_devices(const device_list *devices, const plugin_list *plugins,
         return FAIL(error, BP_NOT_FOUND,
                     "no usable device in the plugins of '%s'; `backplane doctor` says why",
                     config_setting(config, "plugin_path")->value);
-    if (is_automatic)
-        warn_if_path_lost_cpu(devices, config);
     return BP_OK;
 }

@@ -92,7 +92,8 @@ static bp_status add_device(device_list *list, host_plugin *plugin, uint32_t ind
     device->report = (bp_device_report){.name = device->name,
                                         .plugin = device->plugin_name,
                                         .reason = device->reason,
-                                        .info = &device->info};
+                                        .info = &device->info,
+                                        .trial = device->trial};
 
     query_device(plugin, index, &device->info);
     name_device(device);
@@ -115,6 +116,42 @@ void free_devices(device_list *list) {
         free(list->items[i]);
     }
     free(list->items);
+}
+
+/* Trials ------------------------------------------------------------------------------------- */
+
+bool takes_trials(const host_device *device) {
+    return *device->info.driver && !*device->info.name;
+}
+
+static bp_trial_extension trial_calls(const host_device *device) {
+    const bp_plugin *table = &device->plugin->table;
+    const bp_trial_extension *calls = NULL;
+    if (takes_trials(device) && table->extension)
+        calls = table->extension(NULL, BP_TRIAL_EXTENSION);
+    return calls ? *calls : (bp_trial_extension){0};
+}
+
+bool simplify_device(host_device *device) {
+    bp_trial_extension calls = trial_calls(device);
+    if (!calls.simplify || !calls.simplify(device->plugin->instance, device->index))
+        return false;
+
+    /* The rest stays, since budgets have been drawn from it. */
+    bp_device_info simpler;
+    query_device(device->plugin, device->index, &simpler);
+    if (!*simpler.unusable) {
+        memcpy(device->info.description, simpler.description, sizeof simpler.description);
+        device->info.memory_rate = simpler.memory_rate;
+        device->info.compute_rate = simpler.compute_rate;
+    }
+    return true;
+}
+
+void rest_device(host_device *device) {
+    bp_trial_extension calls = trial_calls(device);
+    if (calls.rest)
+        calls.rest(device->plugin->instance, device->index);
 }
 
 /* Calling ------------------------------------------------------------------------------------ */

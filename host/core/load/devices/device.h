@@ -21,6 +21,7 @@ struct host_device {
     char name[80];        /* as in cuda:0 or rank1/cuda:0 */
     char plugin_name[80]; /* as in cuda or rank1/cuda */
     char reason[320];     /* why it is or isn't used */
+    char trial[512];      /* what its trial found */
     host_plugin *plugin;
     uint32_t index; /* among its plugin's */
 
@@ -32,6 +33,7 @@ struct host_device {
 
     host_device *next_route; /* to the same card, for when this one fails */
     bool is_spare;           /* another route comes first */
+    bool is_outrun;          /* left out, as the CPU serves better */
     bool is_lost;            /* atomic; until it is opened anew */
 
     pthread_mutex_t lock; /* held over each plugin call, and guards what follows */
@@ -53,6 +55,13 @@ typedef struct {
 bp_status list_devices(device_list *list, const plugin_list *plugins, settings *all,
                        bp_error *error);
 void free_devices(device_list *list);
+
+/* Whether its plugin asks for trials of it. One that is relayed has them where it is. */
+bool takes_trials(const host_device *device);
+/* The calls of its plugin's trial extension, for a closed device. The first renews its description
+ * and rates, or gives false if it has no simpler kernels. */
+bool simplify_device(host_device *device);
+void rest_device(host_device *device);
 
 /* The first user opens the device, and the last closes it. */
 bp_status device_acquire(host_device *device, bp_error *error);

@@ -192,6 +192,7 @@ void query_device(const host_plugin *plugin, uint32_t index, bp_device_info *inf
     END_STRING(info->pci_address);
     END_STRING(info->unusable);
     END_STRING(info->name);
+    END_STRING(info->driver);
 }
 
 const void *plugin_extension(const host_plugin *plugin, const char *name) {

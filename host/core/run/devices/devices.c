@@ -1,7 +1,5 @@
 #include "devices.h"
 
-#include <strings.h>
-
 static bp_status open_device(session_devices *devices, uint32_t d, bp_error *error) {
     session_device *device = &devices->all[d];
     host_device *shared = device->shared;
@@ -24,9 +22,7 @@ static uint32_t index_of(const session_devices *devices, const host_device *rout
 }
 
 bool is_indispensable(const session_devices *devices, uint32_t device) {
-    const char *plugin = devices->all[device].shared->plugin->file.name;
-    return host_setting(devices->host, "strict")->number ||
-           list_has(host_setting(devices->host, "require")->value, plugin);
+    return host_needs_device(devices->host, devices->all[device].shared);
 }
 
 /* Opens the first route, from `route` on, that works. */
@@ -44,7 +40,7 @@ static bp_status open_card(session_devices *devices, const host_device *route, b
 
 /* A device that the user asked for must work; another may be left out. */
 static bp_status open_cards(session_devices *devices, bp_error *error) {
-    bool were_named = strcasecmp(host_setting(devices->host, "devices")->value, "auto") != 0;
+    bool were_named = !is_choice_automatic(&devices->host->config);
     bp_status status = BP_OK;
 
     for (uint32_t d = 0; d < devices->count; d++) {

@@ -23,7 +23,9 @@ enum {
     /* Ignore `isolate`, as a worker process must. */
     BP_HOST_IN_PLACE = 4,
     /* Don't log what became of each plugin, because the program shows bp_host_plugin itself. */
-    BP_HOST_QUIET_VERDICTS = 8
+    BP_HOST_QUIET_VERDICTS = 8,
+    /* Neither run trials nor heed earlier ones, whatever host.trials says. */
+    BP_HOST_NO_TRIALS = 16
 };
 
 /* The strings need last only until bp_host_open returns, and `user` until bp_host_close does. */
@@ -43,6 +45,9 @@ typedef struct bp_host_options {
 
 /* Reads the settings, loads the plugins and chooses the devices to use. `options` may be null. The
  * caller closes *host, which is null after a failure.
+ *
+ * A GPU's first use adds some seconds, for a trial of its speed and its results. The findings are
+ * kept in the user's cache folder; host.trials turns this off.
  *
  * BP_INVALID is for a bad setting or settings file. BP_NOT_FOUND is for a `config_file`, a required
  * plugin or a named device that is missing, or for no usable device at all. A plugin that doesn't
@@ -74,9 +79,12 @@ typedef struct bp_device_report {
     const char *name;           /* as in "cuda:0" or "rank1/cuda:0" */
     const char *plugin;         /* as in "cuda" or "rank1/cuda" */
     const char *reason;         /* why it is or isn't used */
-    const bp_device_info *info; /* as its plugin described it when the host opened */
+    const bp_device_info *info; /* as its plugin described it, but for what a trial found */
     uint32_t preference;        /* its place among the devices in use, from 1; 0 if it isn't used */
     uint64_t memory_cap;        /* the most bytes that settings let it take; 0 if they don't say */
+    const char *trial;          /* what its trial found, for people; empty if it had none */
+    uint32_t is_measured;       /* 1 if the memory_rate and compute_rate of `info` are a trial's */
+    uint32_t reserved;
 } bp_device_report;
 
 typedef struct bp_setting_report {

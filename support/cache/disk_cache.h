@@ -1,9 +1,10 @@
-/* Keeps compiled kernels on disk between runs. The cache only saves time, so nothing here can fail:
- * an entry that is missing or damaged is a miss, and one that can't be written is dropped.
+/* Keeps what is slow to work out on disk between runs. The cache only saves time, so nothing here
+ * can fail: an entry that is missing or damaged is a miss, and one that can't be written is
+ * dropped.
  *
  * `key` is a text that names all that went into the entry. A null `folder` turns the cache off. */
-#ifndef COMMON_DISK_CACHE_H
-#define COMMON_DISK_CACHE_H
+#ifndef SUPPORT_DISK_CACHE_H
+#define SUPPORT_DISK_CACHE_H
 
 #include "support/util.h"
 

@@ -1,6 +1,6 @@
 /* An entry's file is named by the hash of its key. It holds a checksum of the data, the key with
  * its zero byte, and then the data. */
-#include "plugins/common/runtime/disk_cache.h"
+#include "support/cache/disk_cache.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
