@@ -125,10 +125,22 @@ typedef struct {
     DRIVER_CALLS(DECLARE_CALL)
 } driver_calls;
 
+/* Each set adds to the one before. */
+typedef enum {
+    KERNELS_PLAIN,    /* products in f32 */
+    KERNELS_DOT,      /* tiles of 8-bit codes, where they were compiled */
+    KERNELS_MATRICES, /* tensor cores */
+    KERNELS_LATEST    /* early starts, and Hopper's own kernels */
+} kernel_set;
+
 typedef struct {
     int processors, clock_khz, memory_khz, bus_bits, is_integrated;
+    int transfers;     /* over the memory's bus in a cycle */
     int multiply_adds; /* that one processor does in a cycle */
-    char target[32];   /* what the kernels must be built for */
+    int shared_bytes;  /* the most that one processor has */
+    kernel_set best_kernels;
+    char target[32]; /* what the kernels must be built for */
+    char driver[96]; /* its name and version */
 } card_facts;
 
 /* Kernels beyond the shared ones, in the order of the names in nvidia.c and hopper.c. Flash
@@ -163,6 +175,14 @@ static inline int find_extra_kernel(const driver_calls *driver, void *module, ke
     return find_kernel_function(driver, module, name, &kernels->for_extra_types[function]);
 }
 
+/* These are compiled only for some of the cards that have an instruction for dot products. */
+static inline bool find_code_tiles(const driver_calls *driver, void *module,
+                                   card_kernels *kernels) {
+    return !find_kernel_function(driver, module, kernel_name(KERNEL_code_tiles),
+                                 &kernels->functions[KERNEL_code_tiles]) &&
+           !find_extra_kernel(driver, module, KERNEL_code_tiles, kernels);
+}
+
 /* Each vendor's file defines the rest: nvidia.c, or ../hip/amd.c. */
 
 /* The compiled kernels, for load_module. */
@@ -174,9 +194,9 @@ bp_status open_driver(driver_calls *driver, bp_error *error);
 /* What the driver can't answer is left 0. */
 card_facts describe_card(const driver_calls *driver, int handle);
 
-/* Adds the vendor's own kernels to the shared ones, and gives the backend their sizes. Returns the
- * driver's error code. */
-int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
-                       gpu_backend *backend);
+/* Adds the vendor's own kernels, up to the card's best_kernels, to the shared ones, and gives the
+ * backend their sizes. Returns the driver's error code. */
+int add_vendor_kernels(const driver_calls *driver, void *module, const card_facts *facts,
+                       card_kernels *kernels, gpu_backend *backend);
 
 #endif

@@ -11,8 +11,9 @@
 
 typedef struct {
     int handle;
-    void *context; /* retained from the first question about the card until the plugin closes */
+    void *context; /* retained from the first question about the card, until the host has it rest */
     void *module;  /* the loaded kernels */
+    uint32_t simplicity; /* how many sets of kernels it has given up */
 } card;
 
 struct bp_instance {

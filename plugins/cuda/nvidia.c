@@ -1,4 +1,6 @@
 /* The part of the CUDA plugin that HIP doesn't share: NVIDIA's driver, cards and own kernels. */
+#include <fnmatch.h>
+
 #include "hopper.h"
 #include "plugins/common/runtime/embed.h"
 #include "plugins/common/runtime/library.h"
@@ -12,13 +14,16 @@ enum {
     ATTRIBUTE_MEMORY_KHZ = 36,
     ATTRIBUTE_BUS_BITS = 37,
     ATTRIBUTE_MAJOR = 75,
-    ATTRIBUTE_MINOR = 76
+    ATTRIBUTE_MINOR = 76,
+    ATTRIBUTE_PROCESSOR_SHARED_BYTES = 81
 };
 
-enum { AMPERE = 80, HOPPER = 90 };
+enum { TURING = 75, AMPERE = 80, HOPPER = 90 };
 
 #define QUAD_BYTES 16
 #define SHARED_MEMORY_PERCENT 50
+/* The driver keeps this much shared memory for each group. */
+#define RESERVED_SHARED_BYTES 1024
 
 #define REQUIRED_SYMBOL(ours, theirs, parameters) {#theirs, offsetof(driver_calls, ours), false},
 
@@ -46,19 +51,51 @@ static int tensor_core_width(int major, int minor) {
     return major >= 9 ? 2048 : 1024;
 }
 
+/* The smaller Turing chips run the instructions of tensor cores on their plain f16 units, which is
+ * slower than not using them. Only their names tell. */
+static bool lacks_tensor_cores(const driver_calls *driver, int handle) {
+    static const char *const patterns[] = {"*GTX 16*", "*MX[45]50*", "* T[456][05]0*",
+                                           "* T[12][02]00*", "*CMP 30HX*"};
+    char name[128] = "";
+    driver->name(name, sizeof name, handle);
+
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+/* The version that the driver gives is only that of CUDA, which many of its releases share. */
+static void name_driver(const driver_calls *driver, card_facts *facts) {
+    int version = 0;
+    driver->version(&version);
+
+    char release[32];
+    read_first_line("/sys/module/nvidia/version", release, sizeof release);
+    format_into(facts->driver, sizeof facts->driver, "NVIDIA%s%s, CUDA %d.%d", *release ? " " : "",
+                release, version / 1000, version % 1000 / 10);
+}
+
 card_facts describe_card(const driver_calls *driver, int handle) {
-    card_facts facts = {0};
+    card_facts facts = {.transfers = 2};
+    name_driver(driver, &facts);
     driver->attribute(&facts.processors, ATTRIBUTE_MULTIPROCESSORS, handle);
     driver->attribute(&facts.clock_khz, ATTRIBUTE_CLOCK_KHZ, handle);
     driver->attribute(&facts.memory_khz, ATTRIBUTE_MEMORY_KHZ, handle);
     driver->attribute(&facts.bus_bits, ATTRIBUTE_BUS_BITS, handle);
     driver->attribute(&facts.is_integrated, ATTRIBUTE_INTEGRATED, handle);
+    driver->attribute(&facts.shared_bytes, ATTRIBUTE_PROCESSOR_SHARED_BYTES, handle);
 
     int major = 0, minor = 0;
     driver->attribute(&major, ATTRIBUTE_MAJOR, handle);
     driver->attribute(&minor, ATTRIBUTE_MINOR, handle);
     facts.multiply_adds = tensor_core_width(major, minor);
     format_into(facts.target, sizeof facts.target, "%d%d", major, minor);
+
+    int architecture = 10 * major + minor;
+    facts.best_kernels = architecture >= HOPPER ? KERNELS_LATEST : KERNELS_MATRICES;
+    if (architecture == TURING && lacks_tensor_cores(driver, handle))
+        facts.best_kernels = KERNELS_DOT;
     return facts;
 }
 
@@ -134,8 +171,33 @@ static void make_room_for_flash(const driver_calls *driver, const card_kernels *
     }
 }
 
-int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
-                       gpu_backend *backend) {
+/* On a card with 100 KiB of shared memory, half of that holds fewer groups than flash attention has
+ * registers for. */
+static int widen_share_of_flash(const driver_calls *driver, const card_facts *facts,
+                                const card_kernels *kernels) {
+#define FLASH_BYTES(type, key_size, value_size, groups)                                            \
+    (groups) * (QUAD_BYTES * FLASH_QUADS(key_size, value_size) + RESERVED_SHARED_BYTES),
+    static const int wanted_bytes[MOST_FLASH_BUILDS] = {FLASH_BUILDS(FLASH_BYTES)};
+
+    int code = 0;
+    for (int i = 0; i < MOST_FLASH_BUILDS && facts->shared_bytes && !code; i++) {
+        int percent = CEIL_DIV(100 * wanted_bytes[i], facts->shared_bytes);
+        if (percent > SHARED_MEMORY_PERCENT)
+            code = driver->set_function_attribute(kernels->functions[KERNEL_flash + i],
+                                                  FUNCTION_SHARED_CARVEOUT, MIN(percent, 100));
+    }
+    return code;
+}
+
+int add_vendor_kernels(const driver_calls *driver, void *module, const card_facts *facts,
+                       card_kernels *kernels, gpu_backend *backend) {
+    if (facts->best_kernels < KERNELS_MATRICES) {
+        backend->has_dot =
+            facts->best_kernels == KERNELS_DOT && find_code_tiles(driver, module, kernels);
+        backend->matvec_groups = 1;
+        return 0;
+    }
+
     int code = find_tensor_core_kernels(driver, module, kernels);
     if (code)
         return code;
@@ -146,14 +208,16 @@ int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *k
                                       kernels->functions[KERNEL_matrix_tiles]);
     if (code)
         return code;
-    kernels->starts_early = architecture >= HOPPER;
+    kernels->starts_early = architecture >= HOPPER && facts->best_kernels == KERNELS_LATEST;
     describe_kernels(architecture, backend);
     make_room_for_flash(driver, kernels, backend);
 
     code = divide_shared_memory(driver, kernels->functions, KERNEL_stream, backend);
     if (!code)
         code = divide_shared_memory(driver, kernels->for_extra_types, KERNEL_flash, backend);
-    if (code)
+    if (!code)
+        code = widen_share_of_flash(driver, facts, kernels);
+    if (code || facts->best_kernels < KERNELS_LATEST)
         return code;
     return add_hopper_kernels(driver, module, kernels, backend);
 }

@@ -64,18 +64,40 @@ static bp_status gpu_open(const bp_services *services, bp_instance **result, uin
     return BP_OK;
 }
 
-static void gpu_close(bp_instance *instance) {
+static void gpu_rest(bp_instance *instance, uint32_t index) {
     const driver_calls *driver = &instance->driver;
-    for (uint32_t i = 0; i < instance->card_count; i++) {
-        const card *gpu = &instance->cards[i];
-        if (gpu->module && driver->push_context(gpu->context) == 0) {
-            driver->unload_module(gpu->module);
-            leave_context(driver);
-        }
-        if (gpu->context)
-            driver->release_context(gpu->handle);
+    card *gpu = &instance->cards[index];
+    if (gpu->module && driver->push_context(gpu->context) == 0) {
+        driver->unload_module(gpu->module);
+        leave_context(driver);
     }
+    if (gpu->context)
+        driver->release_context(gpu->handle);
+
+    gpu->module = NULL;
+    gpu->context = NULL;
+}
+
+static void gpu_close(bp_instance *instance) {
+    for (uint32_t i = 0; i < instance->card_count; i++)
+        gpu_rest(instance, i);
     free(instance);
+}
+
+/* Less the kernels that it has given up. */
+static card_facts facts_of(const driver_calls *driver, const card *gpu) {
+    card_facts facts = describe_card(driver, gpu->handle);
+    facts.best_kernels -= gpu->simplicity;
+    return facts;
+}
+
+static int gpu_simplify(bp_instance *instance, uint32_t index) {
+    card *gpu = &instance->cards[index];
+    if (facts_of(&instance->driver, gpu).best_kernels == KERNELS_PLAIN)
+        return 0;
+
+    gpu->simplicity++;
+    return 1;
 }
 
 /* Gives the card a context and loads the kernels, unless that has been done. Nothing less can tell
@@ -104,9 +126,8 @@ static bp_status open_card(const driver_calls *driver, card *gpu, size_t *free_b
 }
 
 static void estimate_rates(const card_facts *facts, bp_device_info *info) {
-    /* Memory moves data twice in a cycle. */
     uint64_t memory_hz = (uint64_t)facts->memory_khz * 1000;
-    info->memory_rate = memory_hz * 2 * (uint64_t)facts->bus_bits / 8;
+    info->memory_rate = memory_hz * (uint64_t)facts->transfers * (uint64_t)facts->bus_bits / 8;
 
     /* Decoding weights on the way leaves about a third of the peak. */
     uint64_t clock_hz = (uint64_t)facts->clock_khz * 1000;
@@ -116,6 +137,14 @@ static void estimate_rates(const card_facts *facts, bp_device_info *info) {
     /* The cards with the widest tensor cores have PCIe 5. */
     uint64_t likely_link_rate = facts->multiply_adds >= 2048 ? PCIE_5_RATE : PCIE_4_RATE;
     info->link_rate = link_rate_of(info->pci_address, likely_link_rate);
+}
+
+static void note_simplicity(kernel_set kernels, bp_device_info *info) {
+    static const char *const notes[] = {[KERNELS_PLAIN] = "plain kernels",
+                                        [KERNELS_DOT] = "no tensor cores",
+                                        [KERNELS_MATRICES] = "the kernels of older cards"};
+    size_t used = strlen(info->description);
+    format_into(info->description + used, sizeof info->description - used, " (%s)", notes[kernels]);
 }
 
 static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_device_info *info,
@@ -135,7 +164,10 @@ static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_devic
     info->memory_free = free_bytes;
     info->alignment = GPU_ALIGNMENT;
 
-    card_facts facts = describe_card(driver, gpu->handle);
+    card_facts facts = facts_of(driver, gpu);
+    if (gpu->simplicity)
+        note_simplicity(facts.best_kernels, info);
+    format_into(info->driver, sizeof info->driver, "%s", facts.driver);
     info->memory_is_host = facts.is_integrated != 0;
     info->kind = facts.is_integrated ? BP_KIND_INTEGRATED : BP_KIND_DISCRETE;
     estimate_rates(&facts, info);
@@ -145,8 +177,10 @@ static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_devic
 /* Devices ------------------------------------------------------------------------------------ */
 
 /* Returns the driver's error code. */
-static int find_kernels(bp_device *device, void *module) {
+static int find_kernels(bp_device *device, const card *gpu) {
     const driver_calls *driver = device->driver;
+    const card_facts facts = facts_of(driver, gpu);
+    void *module = gpu->module;
     void **functions = device->kernels.functions;
 
     int code = 0;
@@ -158,12 +192,12 @@ static int find_kernels(bp_device *device, void *module) {
     for (kernel product = KERNEL_matvec_codes; product <= KERNEL_tiles && !code; product++)
         code = find_extra_kernel(driver, module, product, &device->kernels);
     if (!code)
-        code = add_vendor_kernels(driver, module, &device->kernels, &device->backend);
+        code = add_vendor_kernels(driver, module, &facts, &device->kernels, &device->backend);
     return code;
 }
 
-static bp_status create_driver_objects(bp_device *device, void *module, bp_error *error) {
-    TRY(device_status(device, find_kernels(device, module), "loading the kernels", error));
+static bp_status create_driver_objects(bp_device *device, const card *gpu, bp_error *error) {
+    TRY(device_status(device, find_kernels(device, gpu), "loading the kernels", error));
     TRY(open_queues(device, error));
 
     /* Only a vendor's own kernels have groups that meet. */
@@ -226,7 +260,7 @@ static bp_status gpu_device_open(bp_instance *instance, uint32_t index, bp_devic
 
     bp_status status = enter_context(device, error);
     if (status == BP_OK) {
-        status = create_driver_objects(device, gpu->module, error);
+        status = create_driver_objects(device, gpu, error);
         leave_context(device->driver);
     }
 
@@ -306,12 +340,12 @@ static const void *gpu_extension(bp_device *device, const char *name) {
     static const bp_timing_extension timing = {gpu_measure};
     static const bp_limits_extension limits = {gpu_limits};
     static const bp_counters_extension counters = {gpu_counter};
+    static const bp_trial_extension trial = {gpu_simplify, gpu_rest};
 
-    static const named_extension all[] = {{BP_PIN_EXTENSION, &pin},
-                                          {BP_PACKING_EXTENSION, &split_packing},
-                                          {BP_TIMING_EXTENSION, &timing},
-                                          {BP_LIMITS_EXTENSION, &limits},
-                                          {BP_COUNTERS_EXTENSION, &counters}};
+    static const named_extension all[] = {
+        {BP_PIN_EXTENSION, &pin},           {BP_PACKING_EXTENSION, &split_packing},
+        {BP_TIMING_EXTENSION, &timing},     {BP_LIMITS_EXTENSION, &limits},
+        {BP_COUNTERS_EXTENSION, &counters}, {BP_TRIAL_EXTENSION, &trial}};
     return find_extension(all, COUNT_OF(all), name);
 }
 

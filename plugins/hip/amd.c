@@ -45,7 +45,7 @@ SAME(HIP_VERSION_MAJOR >= 6 ? MOST_PROPERTIES_BYTES : 792, sizeof(hipDeviceProp_
     X(hipStreamWaitEvent) X(hipEventCreateWithFlags) X(hipEventDestroy) X(hipEventRecord) \
     X(hipEventQuery) X(hipEventSynchronize) X(hipEventElapsedTime) X(hipModuleLaunchKernel) \
     X(hipStreamBeginCapture) X(hipStreamEndCapture) X(hipGraphInstantiate) X(hipGraphDestroy) \
-    X(hipGraphLaunch) X(hipGraphExecDestroy)
+    X(hipGraphLaunch) X(hipGraphExecDestroy) X(hipRuntimeGetVersion)
 // clang-format on
 
 #define DECLARE_HIP_CALL(name) __typeof__(name) *(name);
@@ -113,6 +113,7 @@ static void *pointer_to(device_address address) {
 // clang-format off
 #define PLAIN_CALLS(X) \
     X(init, (unsigned flags), hipInit(flags)) \
+    X(version, (int *version), hipRuntimeGetVersion(version)) \
     X(device_count, (int *count), hipGetDeviceCount(count)) \
     X(device, (int *handle, int index), hipDeviceGet(handle, index)) \
     X(name, (char *text, int size, int card), hipDeviceGetName(text, size, card)) \
@@ -211,25 +212,41 @@ static void read_target(int handle, card_facts *facts) {
     format_into(facts->target, sizeof facts->target, "%.*s", (int)strcspn(target, ":"), target);
 }
 
+/* The runtime gives the memory's base clock. GDDR6 moves data 16 times in its cycle, HBM3 four
+ * times, and the rest twice. */
+static int count_transfers(const card_facts *facts) {
+    if (starts_with(facts->target, "gfx94") || starts_with(facts->target, "gfx95"))
+        return 4;
+
+    bool has_gddr6 = starts_with(facts->target, "gfx1") && facts->bus_bits < 1024;
+    return has_gddr6 && !facts->is_integrated ? 16 : 2;
+}
+
 card_facts describe_card(const driver_calls *driver, int handle) {
-    card_facts facts = {.multiply_adds = 64};
+    card_facts facts = {.best_kernels = KERNELS_DOT};
     driver->attribute(&facts.processors, hipDeviceAttributeMultiprocessorCount, handle);
     driver->attribute(&facts.clock_khz, hipDeviceAttributeClockRate, handle);
     driver->attribute(&facts.memory_khz, hipDeviceAttributeMemoryClockRate, handle);
     driver->attribute(&facts.bus_bits, hipDeviceAttributeMemoryBusWidth, handle);
     driver->attribute(&facts.is_integrated, hipDeviceAttributeIntegrated, handle);
     read_target(handle, &facts);
+    facts.transfers = count_transfers(&facts);
+
+    /* Dot products of four, on the 64 lanes of a compute unit. RDNA's processors are pairs of
+     * those. */
+    facts.multiply_adds = starts_with(facts.target, "gfx1") ? 512 : 256;
+
+    int version = 0;
+    driver->version(&version);
+    format_into(facts.driver, sizeof facts.driver, "HIP %d.%d.%d", version / 10000000,
+                version / 100000 % 100, version % 100000);
     return facts;
 }
 
-int add_vendor_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
-                       gpu_backend *backend) {
-    /* This kernel is compiled only for cards with an instruction for dot products. */
-    int code = find_kernel_function(driver, module, kernel_name(KERNEL_code_tiles),
-                                    &kernels->functions[KERNEL_code_tiles]);
-    if (!code)
-        code = find_extra_kernel(driver, module, KERNEL_code_tiles, kernels);
-    backend->has_dot = code == 0;
+int add_vendor_kernels(const driver_calls *driver, void *module, const card_facts *facts,
+                       card_kernels *kernels, gpu_backend *backend) {
+    backend->has_dot =
+        facts->best_kernels == KERNELS_DOT && find_code_tiles(driver, module, kernels);
     backend->matvec_groups = 2;
     return 0;
 }

@@ -1,8 +1,8 @@
 AC_ARG_VAR([HIPCC], [the HIP compiler])
 AC_ARG_WITH([hip-targets],
   [AS_HELP_STRING([--with-hip-targets=LIST],
-    [AMD architectures to build for, or "native" for this machine's cards @<:@those of gfx906
-     gfx90a gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201 that hipcc knows@:>@])])
+    [AMD architectures to build for, or "native" for this machine's cards @<:@those from
+     gfx906 to gfx1201 that hipcc knows; docs/gpus.md lists them@:>@])])
 
 dnl Keeps those of a list that hipcc knows, in HIP_TARGETS.
 AC_DEFUN([BP_KNOWN_HIP_TARGETS], [
@@ -30,7 +30,8 @@ BP_PLUGIN([hip], [
     [plugin_problem="it needs hipcc and the HIP headers"], [BP_WANTED_TARGETS([hip], [AMD])])
 
   AS_IF([test -z "$plugin_problem"], [
-    usual_targets="gfx906 gfx90a gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201"
+    usual_targets="gfx906 gfx908 gfx90a gfx942 gfx950 gfx1030 gfx1031 gfx1032"
+    usual_targets="$usual_targets gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1200 gfx1201"
     HIP_TARGETS=$wanted_targets
     AS_IF([test -z "$wanted_targets" || test "$with_hip_targets" = native],
       [BP_KNOWN_HIP_TARGETS([${wanted_targets:-$usual_targets}])])

@@ -1,10 +1,12 @@
 /* Stands in for libcuda.so.1: two cards on which every call succeeds and nothing runs. The call
- * named by STUB_FAILS returns STUB_CODE, STUB_VERSION is the driver's version, and STUB_CLOCK_KHZ
- * the cards' clocks. */
+ * named by STUB_FAILS returns STUB_CODE, STUB_VERSION is the driver's version. STUB_NAME is the
+ * cards' name, STUB_CLOCK_KHZ their clocks, and STUB_ATTRIBUTE_N any other attribute. With
+ * STUB_TELLS, it prints how contexts and kernels are used. */
 #include "plugins/cuda/driver.h"
 
-enum { CARDS = 2, NAME_BYTES = 16, UUID_BYTES = 16 };
+enum { CARDS = 2, NAME_BYTES = 32, UUID_BYTES = 16 };
 enum { ATTRIBUTE_CLOCK_KHZ = 13, ATTRIBUTE_MEMORY_KHZ = 36 };
+enum { MOST_HANDLES = 4096 };
 
 static int number_in(const char *variable, int fallback) {
     const char *text = getenv(variable);
@@ -25,7 +27,30 @@ static bool is(const char *call, const char *name) {
 static int value_of_attribute(int attribute) {
     if (attribute == ATTRIBUTE_CLOCK_KHZ || attribute == ATTRIBUTE_MEMORY_KHZ)
         return number_in("STUB_CLOCK_KHZ", 0);
-    return 6;
+
+    char variable[32];
+    format_into(variable, sizeof variable, "STUB_ATTRIBUTE_%d", attribute);
+    return number_in(variable, 6);
+}
+
+/* A function's handle is its name. */
+static void *find_function(const char *name) {
+    static char names[MOST_HANDLES][64];
+    static size_t count;
+    char *handle = names[count++ % MOST_HANDLES];
+    format_into(handle, sizeof *names, "%s", name);
+    return handle;
+}
+
+static void tell(const char *call, void *first, void *second, void *third) {
+    if (is(call, "retain_context"))
+        (void)fprintf(stderr, "stub: retained %d\n", as_number(second));
+    else if (is(call, "release_context"))
+        (void)fprintf(stderr, "stub: released %d\n", as_number(first));
+    else if (is(call, "launch"))
+        (void)fprintf(stderr, "stub: launched %s\n", (char *)second);
+    else if (is(call, "set_function_attribute") && as_number(second) == FUNCTION_SHARED_CARVEOUT)
+        (void)fprintf(stderr, "stub: carved %s %d\n", (char *)first, as_number(third));
 }
 
 static void describe_cards(const char *call, void *result, void *second, void *third) {
@@ -36,7 +61,8 @@ static void describe_cards(const char *call, void *result, void *second, void *t
     else if (is(call, "device"))
         *(int *)result = as_number(second);
     else if (is(call, "name"))
-        format_into(result, NAME_BYTES, "Stub card");
+        format_into(result, NAME_BYTES, "%s",
+                    getenv("STUB_NAME") ? getenv("STUB_NAME") : "Stub card");
     else if (is(call, "pci_address"))
         format_into(result, NAME_BYTES, "0000:0%d:00.0", as_number(third) + 1);
     else if (is(call, "uuid"))
@@ -57,6 +83,8 @@ static void pretend_to_work(const char *call, void *first, void *second, void *t
         *(intptr_t *)first = as_number(second) + 1;
     else if (starts_with(call, "create_") || is(call, "allocate") || is(call, "instantiate"))
         *(uint64_t *)first = GIB;
+    else if (is(call, "function"))
+        *(void **)first = find_function(third);
     else if (is(call, "download"))
         memset(first, 0, (size_t)third);
     else if (is(call, "error_text"))
@@ -69,6 +97,8 @@ static int answer(const char *call, void *first, void *second, void *third) {
     if (failing && is(call, failing))
         return number_in("STUB_CODE", 1);
 
+    if (getenv("STUB_TELLS"))
+        tell(call, first, second, third);
     describe_cards(call, first, second, third);
     pretend_to_work(call, first, second, third);
     return 0;

@@ -78,6 +78,10 @@ hipError_t hipDeviceGetAttribute(int *value, hipDeviceAttribute_t which, int dev
 hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
     memset(properties, 0xff, sizeof *properties);
     format_into(properties->gcnArchName, sizeof properties->gcnArchName, "gfx99%d:xnack-", device);
+
+    const char *target = getenv("HIP_OVER_CUDA_TARGET");
+    if (target)
+        format_into(properties->gcnArchName, sizeof properties->gcnArchName, "%s", target);
     return hipSuccess;
 }
 
@@ -129,6 +133,7 @@ typedef void *upload_source;
 #endif
 
 // clang-format off
+FORWARD(hipRuntimeGetVersion, (int *version), version(version))
 FORWARD(hipGetDeviceCount, (int *count), device_count(count))
 FORWARD(hipDeviceGet, (hipDevice_t *device, int index), device(device, index))
 FORWARD(hipDeviceGetName, (char *text, int size, hipDevice_t card), name(text, size, card))

@@ -111,6 +111,14 @@ def generation(plugin):
     return ["run", MODELS / "llama-q6_k.gguf", "-p", "a", "-n", 4, "--ignore-eos", *plugin.options]
 
 
+def describe_cards(monkeypatch, clock_khz=0, **attributes):
+    numbers = {"integrated": 18, "bus_bits": 37, "major": 75, "minor": 76, "shared_bytes": 81}
+    monkeypatch.setenv("STUB_TELLS", "1")
+    monkeypatch.setenv("STUB_CLOCK_KHZ", str(clock_khz))
+    for name, value in attributes.items():
+        monkeypatch.setenv(f"STUB_ATTRIBUTE_{numbers[name]}", str(value))
+
+
 def assert_goes_on_without(plugin, reason):
     assert reason in run("doctor", *plugin.options).stdout
     assert run_json(*generation(plugin))["devices"] == ["cpu:0"]
@@ -191,12 +199,80 @@ def test_tokens_capture_nothing_anew_and_no_prompt_needs_more_scratch(plugin):
 
 @pytest.mark.slow
 def test_a_card_that_two_plugins_reach_is_used_once(plugin, cuda, hip, monkeypatch):
-    monkeypatch.setenv("STUB_CLOCK_KHZ", "1000000")  # CUDA then claims the faster arithmetic.
-    both = f"{hip.options[-1]}:{cuda.file}"
-    devices = run_json("devices", "--config", "/dev/null", "--set", both)["devices"]
+    describe_cards(monkeypatch, clock_khz=1000000, major=9, minor=0)  # CUDA then claims more.
+    devices = run_json("devices", *hip.options[:-1], f"{hip.options[-1]}:{cuda.file}")["devices"]
     used = [device["name"] for device in devices if device["used_by_default"]]
     assert sorted(used) == ["cpu:0", "cuda:0", "cuda:1"]
 
     # Only beside HIP's stand-in does that plugin find the stub's cards.
     duplicates = sum("the same card as cuda" in device["reason"] for device in devices)
     assert duplicates == (2 if plugin.name == "hip" else 0)
+
+
+only_cuda = pytest.mark.parametrize("plugin", ["cuda"], indirect=True)
+
+
+@only_cuda
+def test_only_a_card_in_use_keeps_its_context(plugin, monkeypatch):
+    describe_cards(monkeypatch)
+    log = run(*generation(plugin), "--json", "--device", "cuda:1").stderr
+    events = re.findall(r"stub: (re\w+ \d|launched)", log)
+    assert events[:4] == ["retained 0", "retained 1", "released 0", "launched"]
+    assert events.count("retained 1") == 1 and events[-1] == "released 1"
+
+
+@pytest.mark.slow
+@only_cuda
+def test_a_card_that_computes_nothing_fails_its_trial_with_each_set_of_kernels(plugin, monkeypatch):
+    describe_cards(monkeypatch, major=9, minor=0)
+    unmeasured = ["--set", "device.cuda.memory=100 MiB"]
+    result = run(*generation(plugin), "--json", "-v", *unmeasured, "--set", "host.trials=auto")
+    assert json.loads(result.stdout)["devices"] == ["cpu:0"]
+
+    sets = ["", " (the kernels of older cards)", " (no tensor cores)", " (plain kernels)"]
+    assert re.findall(r"checking cuda:0, Stub card(.*)", result.stderr)[::2] == sets
+    assert "warning: cuda:0 failed its trial (self_attention/5: " in result.stderr
+    assert result.stderr.count("stub: retained") == result.stderr.count("stub: released")
+
+
+@only_cuda
+@pytest.mark.parametrize(
+    ("name", "has_tensor_cores"),
+    [
+        ("NVIDIA GeForce GTX 1660 SUPER", False),
+        ("NVIDIA T1000 8GB", False),
+        ("NVIDIA GeForce RTX 2060", True),
+        ("Tesla T4", True),
+    ],
+)
+def test_turing_takes_tensor_cores_only_where_there_are_some(
+    plugin, monkeypatch, name, has_tensor_cores
+):
+    describe_cards(monkeypatch, major=7, minor=5)
+    monkeypatch.setenv("STUB_NAME", name)
+    prompt = ["--ids", ",".join(["5"] * 40), "-n", 1, "--json"]
+    log = run("run", MODELS / "llama-q6_k.gguf", *prompt, *plugin.options).stderr
+    assert ("launched kernel_code_tiles" in log) != has_tensor_cores
+    assert ("carved kernel_flash" in log) == has_tensor_cores
+
+
+@only_cuda
+@pytest.mark.parametrize(("kib", "percent"), [(100, 72), (164, 50), (228, 50)])
+def test_flash_attention_has_shared_memory_for_two_groups(plugin, monkeypatch, kib, percent):
+    describe_cards(monkeypatch, shared_bytes=kib * 1024)
+    shares = dict(
+        re.findall(r"carved kernel_(\w+) (\d+)", run(*generation(plugin), "--json").stderr)
+    )
+    assert (shares["flash_F16_128"], shares["matvec_codes"]) == (str(percent), "50")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plugin", ["hip"], indirect=True)
+@pytest.mark.parametrize(
+    ("target", "mhz", "bus_bits", "gb"),
+    [("gfx1100", 1250, 384, 960), ("gfx906", 1000, 4096, 1024), ("gfx942", 1300, 8192, 5324.8)],
+)
+def test_a_radeons_bandwidth_follows_its_memory(plugin, monkeypatch, target, mhz, bus_bits, gb):
+    describe_cards(monkeypatch, clock_khz=1000 * mhz, bus_bits=bus_bits, integrated=0)
+    monkeypatch.setenv("HIP_OVER_CUDA_TARGET", target)
+    assert run_json("devices", *plugin.options)["devices"][0]["bytes_per_second"] == gb * 1e9
