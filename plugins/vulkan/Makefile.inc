@@ -13,6 +13,8 @@ plugins_vulkan_la_SOURCES = \
 	plugins/vulkan/adapters.c \
 	plugins/vulkan/api.c \
 	plugins/vulkan/api.h \
+	plugins/vulkan/matrices.c \
+	plugins/vulkan/matrices.h \
 	plugins/vulkan/memory.c \
 	plugins/vulkan/pipelines.c \
 	plugins/vulkan/plan.c \
@@ -20,6 +22,7 @@ plugins_vulkan_la_SOURCES = \
 	plugins/vulkan/queue.c \
 	plugins/vulkan/quirks.c \
 	plugins/vulkan/recording.c \
+	plugins/vulkan/translation.c \
 	plugins/vulkan/vulkan.h
 plugins_vulkan_la_CPPFLAGS = $(AM_CPPFLAGS) $(VULKAN_CFLAGS)
 plugins_vulkan_la_LIBADD = plugins/common/libgpu.la
@@ -68,7 +71,9 @@ vulkan_shaders = \
 	plugins/vulkan/matvec_codes-SUBGROUPS.spv \
 	plugins/vulkan/matvec_floats-SUBGROUPS.spv \
 	plugins/vulkan/code_tiles-DOT.spv \
-	plugins/vulkan/matvec_codes-DOT.spv
+	plugins/vulkan/matvec_codes-DOT.spv \
+	plugins/vulkan/flash-MATRICES.spv \
+	plugins/vulkan/matrix_tiles-MATRICES.spv
 # Those of the extra weight types.
 vulkan_shaders += \
 	plugins/vulkan/extra/copy-BASELINE.spv \
@@ -79,12 +84,8 @@ vulkan_shaders += \
 	plugins/vulkan/extra/tiles-BASELINE.spv \
 	plugins/vulkan/extra/matvec_floats-SUBGROUPS.spv \
 	plugins/vulkan/extra/matvec_codes-DOT.spv \
-	plugins/vulkan/extra/code_tiles-DOT.spv
-if VULKAN_MATRICES
-plugins_vulkan_la_CPPFLAGS += -DHAVE_MATRICES
-vulkan_shaders += plugins/vulkan/flash-MATRICES.spv plugins/vulkan/matrix_tiles-MATRICES.spv \
+	plugins/vulkan/extra/code_tiles-DOT.spv \
 	plugins/vulkan/extra/matrix_tiles-MATRICES.spv
-endif
 
 $(plugins_vulkan_la_OBJECTS): $(vulkan_shaders)
 $(vulkan_shaders): $(vulkan_shader_files) $(shared_kernel_files) plugins/common/numbers.h

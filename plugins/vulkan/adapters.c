@@ -1,14 +1,13 @@
 /* Finds out what a physical device can do, and makes a logical device with just that. */
 #include <unistd.h>
 
+#include "matrices.h"
 #include "vulkan.h"
 
 #define MOST_FAMILIES 32
-#define MOST_MATRIX_SHAPES 128
 #define BILLION 1000000000U
 
-/* Spelled out, as older headers lack them. */
-#define COOPERATIVE_MATRIX_EXTENSION "VK_KHR_cooperative_matrix"
+/* Spelled out, as older headers lack it. */
 #define PORTABILITY_SUBSET_EXTENSION "VK_KHR_portability_subset"
 
 /* Puts a struct into the pNext chain that starts at `head`. */
@@ -26,14 +25,11 @@ typedef struct {
     VkPhysicalDeviceFeatures2 all;
     VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups;
     VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot;
-#ifdef HAVE_MATRICES
     VkPhysicalDeviceShaderFloat16Int8FeaturesKHR halves;
     VkPhysicalDeviceVulkanMemoryModelFeaturesKHR memory_model;
-    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices;
-#endif
+    matrix_features matrices;
 } features;
 
-#ifdef HAVE_MATRICES
 static void list_matrix_features(features *wanted) {
     wanted->halves.shaderFloat16 = VK_TRUE;
     chain(wanted, &wanted->halves,
@@ -45,86 +41,26 @@ static void list_matrix_features(features *wanted) {
     chain(wanted, &wanted->memory_model,
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES_KHR);
 
-    wanted->matrices.cooperativeMatrix = VK_TRUE;
-    chain(wanted, &wanted->matrices,
-          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
+    wanted->matrices.has_matrices = VK_TRUE;
+    chain(wanted, &wanted->matrices, MATRIX_FEATURES_TYPE);
 }
 
 static bool has_matrix_features(const features *present) {
     return present->halves.shaderFloat16 && present->memory_model.vulkanMemoryModel &&
-           present->memory_model.vulkanMemoryModelDeviceScope &&
-           present->matrices.cooperativeMatrix;
-}
-
-static bool is_8_or_16(uint32_t size) {
-    return size == 8 || size == 16;
-}
-
-/* The kernels multiply f16 into f32 sums, in shapes that their tiles divide into. */
-static bool suits_kernels(const VkCooperativeMatrixPropertiesKHR *shape, uint32_t subgroup_size) {
-    bool has_types = shape->AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-                     shape->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-                     shape->CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-                     shape->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-                     !shape->saturatingAccumulation;
-    bool has_sizes =
-        is_8_or_16(shape->MSize) && is_8_or_16(shape->NSize) && is_8_or_16(shape->KSize);
-    bool suits_subgroup = shape->scope == VK_SCOPE_SUBGROUP_KHR &&
-                          subgroup_size >= MAX(shape->MSize, shape->NSize) &&
-                          subgroup_size <= 4 * shape->MSize;
-    return has_types && has_sizes && suits_subgroup;
-}
-
-/* Takes the largest shape that suits. False if none does. */
-static bool choose_matrix_shape(const vulkan_api *vk, adapter *card) {
-    VkCooperativeMatrixPropertiesKHR shapes[MOST_MATRIX_SHAPES];
-    uint32_t count = MOST_MATRIX_SHAPES;
-    for (uint32_t i = 0; i < count; i++)
-        shapes[i] = (VkCooperativeMatrixPropertiesKHR){
-            .sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
-
-    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list_shapes =
-        EXTENSION_CALL(vk, GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
-    if (!list_shapes || list_shapes(card->handle, &count, shapes) < 0)
-        return false;
-
-    uint32_t largest = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        const VkCooperativeMatrixPropertiesKHR *shape = &shapes[i];
-        uint32_t volume = shape->MSize * shape->NSize * shape->KSize;
-        if (volume <= largest || !suits_kernels(shape, card->subgroup_size))
-            continue;
-
-        largest = volume;
-        card->matrix[0] = shape->MSize;
-        card->matrix[1] = shape->NSize;
-        card->matrix[2] = shape->KSize;
-    }
-    return largest > 0;
+           present->memory_model.vulkanMemoryModelDeviceScope && present->matrices.has_matrices;
 }
 
 static bool set_up_matrices(const vulkan_api *vk, adapter *card, const features *present) {
-    return has_matrix_features(present) && choose_matrix_shape(vk, card) &&
+    return has_matrix_features(present) &&
+           choose_matrix_shape(vk, card->handle, card->subgroup_size, card->matrix) &&
            card->properties.limits.maxComputeSharedMemorySize >= 32 * KIB;
 }
-#else
-/* The headers or the shader compiler were too old for cooperative matrices. */
-static void list_matrix_features(features *wanted) {
-    (void)wanted;
-}
-
-static bool set_up_matrices(const vulkan_api *vk, adapter *card, const features *present) {
-    (void)vk;
-    (void)card;
-    (void)present;
-    return false;
-}
-#endif
 
 /* Chains and turns on the features of the variants that the adapter has. The same chain serves for
  * asking the driver about them, and for enabling them. */
 static void list_features(const adapter *card, features *wanted) {
     *wanted = (features){.all.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                         .subgroups.subgroupSizeControl = card->narrows_subgroups,
                          .subgroups.computeFullSubgroups = VK_TRUE,
                          .dot.shaderIntegerDotProduct = VK_TRUE};
 
@@ -148,7 +84,7 @@ static void choose_extensions(adapter *card, const extension_list *offered) {
     if (card->has_dot)
         enable_extension(card, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
     if (card->has_matrices) {
-        enable_extension(card, COOPERATIVE_MATRIX_EXTENSION);
+        enable_extension(card, MATRIX_EXTENSION);
         enable_extension(card, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME);
         enable_extension(card, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME);
     }
@@ -158,17 +94,17 @@ static void choose_extensions(adapter *card, const extension_list *offered) {
         enable_extension(card, PORTABILITY_SUBSET_EXTENSION);
 }
 
-/* A variant needs the setting's leave, its extensions, and then those extensions' features. */
+/* A variant needs leave, its extensions, and then those extensions' features. */
 static void choose_variants(const bp_instance *instance, adapter *card,
                             const extension_list *offered) {
     /* Only its extension promises that subgroups are full, and of the size that was reported. */
-    int64_t most = setting_of(instance->services, "variant");
+    variant most = card->most_variant;
     card->has_subgroups = card->has_subgroups && most >= VARIANT_SUBGROUPS &&
                           has_extension(offered, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
     card->has_dot = most >= VARIANT_DOT &&
                     has_extension(offered, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
-    card->has_matrices = most >= VARIANT_MATRICES &&
-                         has_extension(offered, COOPERATIVE_MATRIX_EXTENSION) &&
+    card->has_matrices = card->has_matrices && most >= VARIANT_MATRICES &&
+                         has_extension(offered, MATRIX_EXTENSION) &&
                          has_extension(offered, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME) &&
                          has_extension(offered, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME);
 
@@ -177,6 +113,11 @@ static void choose_variants(const bp_instance *instance, adapter *card,
     instance->vk.GetPhysicalDeviceFeatures2(card->handle, &present.all);
 
     card->has_subgroups = card->has_subgroups && present.subgroups.computeFullSubgroups;
+    card->narrows_subgroups =
+        card->narrows_subgroups && card->has_subgroups && present.subgroups.subgroupSizeControl;
+    if (card->narrows_subgroups)
+        card->subgroup_size = card->quirks->subgroup_size;
+
     card->has_dot = card->has_dot && card->has_subgroups && present.dot.shaderIntegerDotProduct;
     card->has_matrices =
         card->has_matrices && card->has_subgroups && set_up_matrices(&instance->vk, card, &present);
@@ -190,6 +131,8 @@ typedef struct {
     VkPhysicalDeviceIDProperties id;
     VkPhysicalDeviceSubgroupProperties subgroups;
     VkPhysicalDeviceMaintenance3Properties sizes;
+    VkPhysicalDeviceDriverPropertiesKHR driver;
+    VkPhysicalDeviceSubgroupSizeControlPropertiesEXT widths;
     VkPhysicalDevicePCIBusInfoPropertiesEXT pci;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
     VkPhysicalDeviceShaderCoreProperties2AMD amd;
@@ -203,6 +146,11 @@ static void ask_for_properties(const vulkan_api *vk, const adapter *card,
     chain(found, &found->subgroups, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
     chain(found, &found->sizes, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
 
+    if (has_extension(offered, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME))
+        chain(found, &found->driver, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES_KHR);
+    if (has_extension(offered, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME))
+        chain(found, &found->widths,
+              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT);
     if (has_extension(offered, VK_EXT_PCI_BUS_INFO_EXTENSION_NAME))
         chain(found, &found->pci, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT);
     if (has_extension(offered, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
@@ -236,6 +184,32 @@ static bool can_shuffle(const VkPhysicalDeviceSubgroupProperties *subgroups) {
            (subgroups->supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT);
 }
 
+/* What the properties allow. choose_variants then asks about the features. */
+static void read_subgroups(const extended_properties *found, adapter *card) {
+    const VkPhysicalDeviceLimits *limits = &card->properties.limits;
+    const VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *widths = &found->widths;
+    uint32_t wanted = card->quirks->subgroup_size;
+
+    card->subgroup_size = found->subgroups.subgroupSize;
+    card->has_subgroups = can_shuffle(&found->subgroups);
+    card->has_matrices = widths->minSubgroupSize >= card->quirks->least_matrix_subgroup;
+    card->narrows_subgroups = wanted && wanted >= widths->minSubgroupSize &&
+                              wanted < card->subgroup_size &&
+                              (widths->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
+
+    card->most_threads =
+        MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
+    if (card->narrows_subgroups)
+        card->most_threads = MIN(card->most_threads, wanted * widths->maxComputeWorkgroupSubgroups);
+}
+
+/* Each vendor packs its version into the number differently, so that is shown as it is. */
+static void name_driver(const extended_properties *found, adapter *card) {
+    const char *name = *found->driver.driverName ? found->driver.driverName : "unnamed";
+    format_into(card->info.driver, sizeof card->info.driver, "%.40s %.70s (%#x)", name,
+                found->driver.driverInfo, card->properties.driverVersion);
+}
+
 static void read_properties(const vulkan_api *vk, adapter *card, const extension_list *offered) {
     extended_properties found;
     ask_for_properties(vk, card, offered, &found);
@@ -249,8 +223,8 @@ static void read_properties(const vulkan_api *vk, adapter *card, const extension
     info->max_allocation = found.sizes.maxMemoryAllocationSize / GPU_ALIGNMENT * GPU_ALIGNMENT;
 
     card->processors = count_processors(&found, info->kind);
-    card->subgroup_size = found.subgroups.subgroupSize;
-    card->has_subgroups = can_shuffle(&found.subgroups);
+    name_driver(&found, card);
+    read_subgroups(&found, card);
     card->has_budget = has_extension(offered, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
 
     /* A software device counts too, so that the kernels which need it get tested. */

@@ -1,18 +1,14 @@
 /* Builds a pipeline for each kernel that a plan asks for, in the best variant that compiles. */
+#include "matrices.h"
 #include "plugins/common/runtime/embed.h"
 #include "vulkan.h"
 
 /* Makefile.inc builds the same list. */
 #define BASELINE_SHADER(name) SHADER(name, BASELINE)
-#ifdef HAVE_MATRICES
-#define MATRIX_SHADERS                                                                             \
-    SHADER(matrix_tiles, MATRICES) SHADER(flash, MATRICES) EXTRA(matrix_tiles, MATRICES)
-#else
-#define MATRIX_SHADERS
-#endif
 // clang-format off
 #define SHADERS \
-    MATRIX_SHADERS SHADER(code_tiles, DOT) SHADER(matvec_codes, DOT) SHADER(matvec_codes, SUBGROUPS) \
+    SHADER(matrix_tiles, MATRICES) SHADER(flash, MATRICES) EXTRA(matrix_tiles, MATRICES) \
+    SHADER(code_tiles, DOT) SHADER(matvec_codes, DOT) SHADER(matvec_codes, SUBGROUPS) \
     SHADER(matvec_floats, SUBGROUPS) SHADER(few_rows, SUBGROUPS) SHADER(to_halves, SUBGROUPS) \
     SHADER(head_scan, SUBGROUPS) SHADER(gated_delta, SUBGROUPS) \
     BASELINE_KERNELS(BASELINE_SHADER) \
@@ -52,6 +48,26 @@ VkPipeline pipeline_of(const launch *call) {
     return *(const VkPipeline *)call->built;
 }
 
+static bp_status create_module(bp_device *device, const shader *code, VkShaderModule *module,
+                               bp_error *error) {
+    const uint32_t *words = (const uint32_t *)(const void *)code->start;
+    size_t count = (size_t)(code->end - code->start) / sizeof *words;
+
+    uint32_t *translated = NULL;
+    if (code->needs == VARIANT_MATRICES) {
+        words = translated = translate_matrices(words, &count);
+        if (!translated)
+            return NO_MEMORY(error);
+    }
+
+    VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                       .codeSize = count * sizeof *words,
+                                       .pCode = words};
+    bp_status status = VK(device, CreateShaderModule, error, &source, NULL, module);
+    free(translated);
+    return status;
+}
+
 static bp_status compile(bp_device *device, const shader *code, const kernel_key *key,
                          VkPipeline *pipeline, bp_error *error) {
     const adapter *card = device->adapter;
@@ -75,9 +91,6 @@ static bp_status compile(bp_device *device, const shader *code, const kernel_key
         entries[i] = (VkSpecializationMapEntry){i, 4 * i, 4};
     VkSpecializationInfo specialization = {COUNT_OF(entries), entries, sizeof constants, constants};
 
-    VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                       .codeSize = (size_t)(code->end - code->start),
-                                       .pCode = (const uint32_t *)(const void *)code->start};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
@@ -88,7 +101,13 @@ static bp_status compile(bp_device *device, const shader *code, const kernel_key
     if (code->needs != VARIANT_BASELINE)
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
 
-    TRY(VK(device, CreateShaderModule, error, &source, NULL, &info.stage.module));
+    VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT narrow = {
+        .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT,
+        .requiredSubgroupSize = card->subgroup_size};
+    if (code->needs != VARIANT_BASELINE && card->narrows_subgroups)
+        info.stage.pNext = &narrow;
+
+    TRY(create_module(device, code, &info.stage.module, error));
     bp_status status =
         VK(device, CreateComputePipelines, error, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
     device->vk->DestroyShaderModule(device->handle, info.stage.module, NULL);
@@ -194,8 +213,7 @@ static void describe_backend(bp_device *device) {
 
     *backend = (gpu_backend){
         .processors = card->processors,
-        .most_threads = power_of_two_within(
-            MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0])),
+        .most_threads = power_of_two_within(card->most_threads),
         .team = power_of_two_within(MIN(card->has_subgroups ? card->subgroup_size : 16, team)),
         /* Each of the two shared arrays has at least one element. */
         .shared_bytes = limits->maxComputeSharedMemorySize - 32,

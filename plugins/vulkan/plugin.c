@@ -59,8 +59,10 @@ static bp_status find_adapters(bp_instance *instance, uint32_t *count, bp_error 
     instance->adapters = NEW_ARRAY(adapter, *count);
     if (!instance->adapters)
         return NO_MEMORY(error);
+
+    variant most_variant = (variant)setting_of(instance->services, "variant");
     for (uint32_t i = 0; i < *count; i++) {
-        instance->adapters[i].handle = handles[i];
+        instance->adapters[i] = (adapter){.handle = handles[i], .most_variant = most_variant};
         examine_adapter(instance, &instance->adapters[i]);
     }
     return BP_OK;
@@ -91,6 +93,22 @@ static bp_status vulkan_device_info(bp_instance *instance, uint32_t index, bp_de
 
     give_device_info(info, known);
     return BP_OK;
+}
+
+static int vulkan_simplify(bp_instance *instance, uint32_t index) {
+    adapter *card = &instance->adapters[index];
+    if (!card->has_subgroups)
+        return 0;
+
+    variant simpler = VARIANT_BASELINE;
+    if (card->has_matrices)
+        simpler = VARIANT_DOT;
+    else if (card->has_dot)
+        simpler = VARIANT_SUBGROUPS;
+
+    *card = (adapter){.handle = card->handle, .most_variant = simpler};
+    examine_adapter(instance, card);
+    return 1;
 }
 
 static void vulkan_device_close(bp_device *device) {
@@ -193,12 +211,14 @@ static const void *vulkan_extension(bp_device *device, const char *name) {
     static const bp_timing_extension timing = {vulkan_measure};
     static const bp_limits_extension limits = {vulkan_limits};
     static const bp_counters_extension counters = {vulkan_counter};
+    static const bp_trial_extension trial = {.simplify = vulkan_simplify};
 
     const named_extension all[] = {
         {BP_PACKING_EXTENSION, &split_packing},
-        {BP_TIMING_EXTENSION, device->adapter->timestamp_bits ? &timing : NULL},
+        {BP_TIMING_EXTENSION, device && device->adapter->timestamp_bits ? &timing : NULL},
         {BP_LIMITS_EXTENSION, &limits},
-        {BP_COUNTERS_EXTENSION, &counters}};
+        {BP_COUNTERS_EXTENSION, &counters},
+        {BP_TRIAL_EXTENSION, &trial}};
     return find_extension(all, COUNT_OF(all), name);
 }
 
@@ -206,11 +226,7 @@ const bp_plugin *bp_plugin_v1(void) {
     static const bp_plugin table = {
         BP_PLUGIN_HEADER,
         .name = "vulkan",
-#ifdef HAVE_MATRICES
         .description = "any GPU with Vulkan 1.1",
-#else
-        .description = "any GPU with Vulkan 1.1; built without cooperative matrices",
-#endif
         .settings = vulkan_settings,
         .setting_count = COUNT_OF(vulkan_settings),
         .open = vulkan_open,

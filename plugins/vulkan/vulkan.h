@@ -21,7 +21,12 @@ typedef struct {
     submit_budget budget;
     uint32_t matvec_threads, matvec_groups;
     bool has_many_registers; /* enough for 128 threads to hold a tile of cooperative matrices */
-    const char *reason;      /* for the budget */
+    /* If nonzero, subgroups are narrowed to this size, as the kernels spill registers in wider
+     * ones. */
+    uint32_t subgroup_size;
+    /* Matrices are emulated, or too small to pay, on a device that has narrower subgroups. */
+    uint32_t least_matrix_subgroup;
+    const char *reason; /* for the budget */
 } driver_quirks;
 
 #define MOST_DEVICE_EXTENSIONS 8
@@ -31,12 +36,15 @@ typedef struct {
 /* What a physical device offers, less what the settings turn off. */
 typedef struct {
     VkPhysicalDevice handle;
+    variant most_variant; /* that it may use */
+
     VkPhysicalDeviceProperties properties;
     bp_device_info info;
     const driver_quirks *quirks;
 
     uint32_t family; /* of the queue to use */
-    uint32_t timestamp_bits, processors, subgroup_size;
+    uint32_t timestamp_bits, processors, most_threads, subgroup_size;
+    bool narrows_subgroups; /* to that size, from the driver's usual one */
     bool has_subgroups, has_dot, accelerates_dot, has_matrices;
     bool has_budget;    /* the driver says how much memory is free */
     uint32_t matrix[3]; /* M, N and K of its cooperative matrices */
@@ -122,7 +130,7 @@ static inline int64_t setting_of(const bp_services *services, const char *key) {
 }
 
 /* adapters.c */
-/* Fills in an adapter that has only its handle. */
+/* Fills in an adapter that has only its first two fields. */
 void examine_adapter(const bp_instance *instance, adapter *card);
 /* Adds the total and free memory, as they are now. */
 void count_memory(const vulkan_api *vk, const adapter *card, bp_device_info *info);

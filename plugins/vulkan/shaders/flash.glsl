@@ -127,7 +127,7 @@ void run_flash(context k) {
         query_scale = stage_query(k, query, row, part) * CACHE_FACTOR;
         subgroup_barrier();
         UNROLLED (i, HEAD_SIZE / K)
-            coopMatLoad(queries[i], shared_quads, first_row * CACHE_ROW + i * K / 8, CACHE_ROW, BY_ROWS);
+            load_matrix(queries[i], shared_quads, first_row * CACHE_ROW + i * K / 8, CACHE_ROW, BY_ROWS);
     }
     UNROLLED (n, HEAD_SIZE / N)
         sums[n] = sum_matrix(0.0);
@@ -143,10 +143,10 @@ void run_flash(context k) {
         UNROLLED (n, FLASH_KEYS / N) {
             sum_matrix scores = sum_matrix(0.0);
             UNROLLED (i, HEAD_SIZE / K) {
-                coopMatLoad(right, shared_quads, n * N * CACHE_ROW + i * K / 8, CACHE_ROW, BY_COLUMNS);
-                scores = coopMatMulAdd(queries[i], right, scores);
+                load_matrix(right, shared_quads, n * N * CACHE_ROW + i * K / 8, CACHE_ROW, BY_COLUMNS);
+                scores = multiply_matrices(queries[i], right, scores);
             }
-            coopMatStore(scores, shared_quads, own_scores + n * N / 4, SCORE_ROW, BY_ROWS);
+            store_matrix(scores, shared_quads, own_scores + n * N / 4, SCORE_ROW, BY_ROWS);
         }
         subgroup_barrier();
 
@@ -157,14 +157,14 @@ void run_flash(context k) {
 
         sum_matrix factors;
         left_matrix weights[FLASH_KEYS / K];
-        coopMatLoad(factors, shared_quads, own_scores, SCORE_ROW, BY_ROWS);
+        load_matrix(factors, shared_quads, own_scores, SCORE_ROW, BY_ROWS);
         UNROLLED (i, FLASH_KEYS / K)
-            coopMatLoad(weights[i], shared_quads, WEIGHT_QUADS + first_row * WEIGHT_ROW + i * K / 8, WEIGHT_ROW, BY_ROWS);
+            load_matrix(weights[i], shared_quads, WEIGHT_QUADS + first_row * WEIGHT_ROW + i * K / 8, WEIGHT_ROW, BY_ROWS);
         UNROLLED (n, HEAD_SIZE / N) {
-            sums[n] *= factors;
+            sums[n] = multiply_elements(sums[n], factors);
             UNROLLED (i, FLASH_KEYS / K) {
-                coopMatLoad(right, shared_quads, VALUE_QUADS + i * K * CACHE_ROW + n * N / 8, CACHE_ROW, BY_ROWS);
-                sums[n] = coopMatMulAdd(weights[i], right, sums[n]);
+                load_matrix(right, shared_quads, VALUE_QUADS + i * K * CACHE_ROW + n * N / 8, CACHE_ROW, BY_ROWS);
+                sums[n] = multiply_matrices(weights[i], right, sums[n]);
             }
         }
     }
@@ -175,7 +175,7 @@ void run_flash(context k) {
     UNROLLED (stretch, HEAD_SIZE / FLASH_KEYS) {
         subgroup_barrier();
         UNROLLED (n, FLASH_KEYS / N)
-            coopMatStore(sums[stretch * FLASH_KEYS / N + n], shared_quads, own_scores + n * N / 4, SCORE_ROW, BY_ROWS);
+            store_matrix(sums[stretch * FLASH_KEYS / N + n], shared_quads, own_scores + n * N / 4, SCORE_ROW, BY_ROWS);
         subgroup_barrier();
         for (int i = part; i < (query.is_written ? FLASH_KEYS : 0); i += ROW_THREADS)
             store_attended(k, block, query, stretch * FLASH_KEYS + i,

@@ -134,12 +134,12 @@ void run_matrix_tiles(context k) {
         UNROLLED (part, 64 / K) {
             right_matrix rows[SUBGROUP_ROWS / N];
             UNROLLED (n, SUBGROUP_ROWS / N)
-                coopMatLoad(rows[n], shared_quads, STAGED_WEIGHTS + (own_rows + n * N) * STAGED_ROW + part * K / 8, STAGED_ROW, BY_COLUMNS);
+                load_matrix(rows[n], shared_quads, STAGED_WEIGHTS + (own_rows + n * N) * STAGED_ROW + part * K / 8, STAGED_ROW, BY_COLUMNS);
             UNROLLED (m, HALF_TOKENS / M) {
                 left_matrix tokens;
-                coopMatLoad(tokens, shared_quads, (own_tokens + m * M) * STAGED_ROW + part * K / 8, STAGED_ROW, BY_ROWS);
+                load_matrix(tokens, shared_quads, (own_tokens + m * M) * STAGED_ROW + part * K / 8, STAGED_ROW, BY_ROWS);
                 UNROLLED (n, SUBGROUP_ROWS / N)
-                    sums[m][n] = coopMatMulAdd(tokens, rows[n], sums[m][n]);
+                    sums[m][n] = multiply_matrices(tokens, rows[n], sums[m][n]);
             }
         }
         barrier();
@@ -150,7 +150,7 @@ void run_matrix_tiles(context k) {
         if (own_tokens == first)
             UNROLLED (m, HALF_TOKENS / M)
                 UNROLLED (n, SUBGROUP_ROWS / N)
-                    coopMatStore(sums[m][n], shared_quads, m * M * 32 + (own_rows + n * N) / 4, 32, BY_ROWS);
+                    store_matrix(sums[m][n], shared_quads, m * M * 32 + (own_rows + n * N) / 4, 32, BY_ROWS);
         barrier();
         finish_tokens(k, tile, is_scaled, share.split, at.pair, first);
         barrier();

@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+from array import array
+from pathlib import Path
 
 import pytest
 from helpers import (
@@ -191,6 +193,41 @@ def test_uploads_and_tokens_leave_everything_as_it_was(simulate, discrete, stagi
     simulate(discrete=discrete)
     counters = soak("vulkan", 20000, 1000 if discrete and not SANITIZED else 20, 5)
     assert counters["staging_bytes"] == staging
+
+
+def test_intel_gets_subgroups_of_16_and_no_matrices_before_xe2(simulate, monkeypatch):
+    use_lavapipe(monkeypatch, subgroup_size=16)
+    simulate(intel=8)
+    result = check("--case", "matmul_large/5", validation="no")
+    assert "(subgroups of 16, dot)" in result.stderr
+    assert_check_passes(result, 1)
+
+
+def instructions_of(path):
+    words = array("I", Path(path).read_bytes())[5:]
+    while words:
+        length = words[0] >> 16
+        yield words[0] & 0xFFFF, words[1:length].tolist()
+        del words[:length]
+
+
+@pytest.mark.parametrize("case", ["matmul_large/69", "model_attention/29"])
+def test_every_build_has_kernels_for_khr_matrices(simulate, monkeypatch, case):
+    """Debian 12's lavapipe can't run them, so this reads what the driver is given."""
+    use_lavapipe(monkeypatch, subgroup_size=16)
+    simulate(intel=16)
+    assert "(subgroups of 16, dot, matrices)" in check("--case", case, validation="no").stderr
+
+    constant, divide, matrix_type, load, store, product = 43, 136, 4456, 4457, 4458, 4459
+    code = list(instructions_of("matrices.spv"))
+    values = {words[1]: words[2] for op, words in code if op == constant}
+    uses = {words[0]: values[words[5]] for op, words in code if op == matrix_type}
+    layouts = {(uses[words[0]], values[words[3]]) for op, words in code if op == load}
+
+    assert sorted(uses.values()) == [0, 1, 2] and layouts >= {(0, 0), (1, 1)}
+    assert {values[words[2]] for op, words in code if op == store} == {0}
+    assert {uses[words[0]] for op, words in code if op == product} == {2}
+    assert not [op for op, words in code if 5358 <= op <= 5362 or op == divide and words[0] in uses]
 
 
 def test_no_driver(monkeypatch):

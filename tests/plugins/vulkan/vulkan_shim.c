@@ -4,17 +4,16 @@
  *   SHIM_PHONE       no extension or feature, one queue without the transfer bit, 16 KiB of shared
  *                    memory, 128 threads, and 64 groups in each dimension
  *   SHIM_DISCRETE    memory of its own
- *   SHIM_BINDING     the cap on one binding; SHIM_ALLOCATION, on one allocation
- *   SHIM_REFUSE      a weight type whose pipelines don't compile, and SHIM_ACCEPT, how many of them
- *                    are refused before one does
- *   SHIM_LOSE        which submit or wait loses the device
- *   SHIM_DISPATCHES  the most in one command buffer */
-#define VK_NO_PROTOTYPES
+ *   SHIM_INTEL       Intel's, with subgroups from this size to 32, and cooperative matrices.
+ * Kernels for those are saved as matrices.spv, and refused. SHIM_BINDING     the cap on one
+ * binding; SHIM_ALLOCATION, on one allocation SHIM_REFUSE      a weight type whose pipelines don't
+ * compile, and SHIM_ACCEPT, how many of them are refused before one does SHIM_LOSE        which
+ * submit or wait loses the device SHIM_DISPATCHES  the most in one command buffer */
 #include <dlfcn.h>
-#include <vulkan/vulkan_core.h>
 
-#include "support/util.h"
+#include "plugins/vulkan/matrices.h"
 
+#define INTEL_VENDOR 0x8086
 #define PHONE_GROUPS 64
 #define PHONE_THREADS 128
 #define PHONE_SHARED_BYTES (16 * KIB)
@@ -52,6 +51,10 @@ static void shim_GetPhysicalDeviceProperties(VkPhysicalDevice card,
     REAL(GetPhysicalDeviceProperties)(card, found);
     if (knob("SHIM_DISCRETE"))
         found->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    if (knob("SHIM_INTEL")) {
+        found->deviceType = VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+        found->vendorID = INTEL_VENDOR;
+    }
     if (knob("SHIM_BINDING"))
         found->limits.maxStorageBufferRange = (uint32_t)knob("SHIM_BINDING");
     if (!knob("SHIM_PHONE"))
@@ -63,26 +66,64 @@ static void shim_GetPhysicalDeviceProperties(VkPhysicalDevice card,
         found->limits.maxComputeWorkGroupCount[i] = PHONE_GROUPS;
 }
 
+/* In a pNext chain; null if it isn't there. */
+static void *find_link(const void *head, VkStructureType type) {
+    VkBaseOutStructure *link = ((const VkBaseOutStructure *)head)->pNext;
+    while (link && link->sType != type)
+        link = link->pNext;
+    return link;
+}
+
 static void shim_GetPhysicalDeviceProperties2(VkPhysicalDevice card,
                                               VkPhysicalDeviceProperties2 *found) {
     REAL(GetPhysicalDeviceProperties2)(card, found);
-    uint64_t cap = knob("SHIM_ALLOCATION");
-    if (!cap)
-        return;
+    VkPhysicalDeviceMaintenance3Properties *sizes =
+        find_link(found, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
+    if (sizes && knob("SHIM_ALLOCATION"))
+        sizes->maxMemoryAllocationSize = knob("SHIM_ALLOCATION");
 
-    for (VkBaseOutStructure *link = found->pNext; link; link = link->pNext)
-        if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES)
-            ((VkPhysicalDeviceMaintenance3Properties *)link)->maxMemoryAllocationSize = cap;
+    VkPhysicalDeviceSubgroupProperties *subgroups =
+        find_link(found, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
+    VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *widths =
+        find_link(found, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT);
+    if (subgroups && widths && knob("SHIM_INTEL")) {
+        subgroups->subgroupSize = widths->maxSubgroupSize = 32;
+        widths->minSubgroupSize = (uint32_t)knob("SHIM_INTEL");
+    }
+}
+
+static void shim_GetPhysicalDeviceFeatures2(VkPhysicalDevice card,
+                                            VkPhysicalDeviceFeatures2 *found) {
+    REAL(GetPhysicalDeviceFeatures2)(card, found);
+    matrix_features *matrices = find_link(found, MATRIX_FEATURES_TYPE);
+    if (matrices && knob("SHIM_INTEL"))
+        matrices->has_matrices = VK_TRUE;
+}
+
+static VkResult shim_GetPhysicalDeviceCooperativeMatrixPropertiesKHR(VkPhysicalDevice card,
+                                                                     uint32_t *count,
+                                                                     void *shapes) {
+    /* M, N and K; f16 times f16 into f32; not saturating; within a subgroup. */
+    static const uint32_t fields[] = {8, 16, 16, 0, 0, 1, 1, 0, 3};
+    (void)card;
+    memcpy((char *)shapes + sizeof(VkBaseOutStructure), fields, sizeof fields);
+    *count = 1;
+    return VK_SUCCESS;
 }
 
 static VkResult shim_EnumerateDeviceExtensionProperties(VkPhysicalDevice card, const char *layer,
                                                         uint32_t *count,
                                                         VkExtensionProperties *found) {
-    if (!knob("SHIM_PHONE"))
-        return REAL(EnumerateDeviceExtensionProperties)(card, layer, count, found);
+    if (knob("SHIM_PHONE")) {
+        *count = 0;
+        return VK_SUCCESS;
+    }
 
-    *count = 0;
-    return VK_SUCCESS;
+    /* The first is one that the plugin has no use for. */
+    VkResult result = REAL(EnumerateDeviceExtensionProperties)(card, layer, count, found);
+    if (found && knob("SHIM_INTEL"))
+        format_into(found->extensionName, sizeof found->extensionName, MATRIX_EXTENSION);
+    return result;
 }
 
 static void shim_GetPhysicalDeviceQueueFamilyProperties(VkPhysicalDevice card, uint32_t *count,
@@ -104,7 +145,24 @@ static VkResult shim_CreateDevice(VkPhysicalDevice card, const VkDeviceCreateInf
     if (knob("SHIM_PHONE"))
         demand(is_baseline, "an optional feature is enabled");
 
-    return REAL(CreateDevice)(card, info, allocator, made);
+    /* The real device must not be asked for the matrices that it lacks. */
+    VkDeviceCreateInfo plain = {.sType = info->sType,
+                                .queueCreateInfoCount = info->queueCreateInfoCount,
+                                .pQueueCreateInfos = info->pQueueCreateInfos};
+    return REAL(CreateDevice)(card, knob("SHIM_INTEL") ? &plain : info, allocator, made);
+}
+
+static VkResult shim_CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *info,
+                                        const VkAllocationCallbacks *allocator,
+                                        VkShaderModule *made) {
+    static const char name[] = "SPV_KHR_cooperative_matrix";
+    if (!knob("SHIM_INTEL") || !memmem(info->pCode, info->codeSize, name, sizeof name))
+        return REAL(CreateShaderModule)(device, info, allocator, made);
+
+    FILE *file = fopen("matrices.spv", "wb");
+    demand(file && fwrite(info->pCode, info->codeSize, 1, file) == 1 && fclose(file) == 0,
+           "a shader can't be saved");
+    return VK_ERROR_UNKNOWN;
 }
 
 static VkResult shim_AllocateMemory(VkDevice device, const VkMemoryAllocateInfo *info,
@@ -141,6 +199,10 @@ static VkResult shim_CreateComputePipelines(VkDevice device, VkPipelineCache cac
     if (knob("SHIM_PHONE"))
         demand(constants[THREADS_CONSTANT] <= PHONE_THREADS && shared_bytes <= PHONE_SHARED_BYTES,
                "a group is too large");
+
+    const VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT *narrow = info->stage.pNext;
+    if (knob("SHIM_INTEL") && info->stage.flags)
+        demand(narrow && narrow->requiredSubgroupSize == 16, "subgroups aren't of 16");
 
     if (refuses_pipeline(constants[TYPE_CONSTANT]))
         return VK_ERROR_UNKNOWN;
@@ -197,7 +259,9 @@ static const struct {
     REPLACED(GetPhysicalDeviceProperties2),
     REPLACED(EnumerateDeviceExtensionProperties),
     REPLACED(GetPhysicalDeviceQueueFamilyProperties),
+    REPLACED(GetPhysicalDeviceFeatures2),
     REPLACED(CreateDevice),
+    REPLACED(CreateShaderModule),
     REPLACED(AllocateMemory),
     REPLACED(UpdateDescriptorSets),
     REPLACED(CreateComputePipelines),
@@ -214,6 +278,10 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance asked, const char *name) {
     void *found = dlsym(loader, "vkGetInstanceProcAddr");
     memcpy(&look_up, &found, sizeof look_up);
     instance = asked;
+
+    if (knob("SHIM_INTEL") &&
+        strcmp(name, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR") == 0)
+        return (PFN_vkVoidFunction)shim_GetPhysicalDeviceCooperativeMatrixPropertiesKHR;
 
     for (size_t i = 0; i < COUNT_OF(replacements); i++)
         if (strcmp(name, replacements[i].name) == 0)
