@@ -6,8 +6,9 @@
 #define USAGE "Usage: soak MODEL UPLOADS TOKENS PROMPTS SETTING...\n"
 #define MOST_COUNTERS 16
 #define BATCH 256
-/* More than the plan cache holds. */
-#define WARM_PROMPTS 10
+#define MOST_SETTINGS 16
+/* A plan may hold memory of its own, so that is flat only once the cache of plans is full. */
+#define SMALL_PLAN_CACHE "host.plan_cache=8"
 #define WARM_TOKENS 3
 
 enum { MODEL_ARGUMENT = 1, UPLOADS_ARGUMENT, TOKENS_ARGUMENT, PROMPTS_ARGUMENT, FIRST_SETTING };
@@ -39,8 +40,10 @@ static bp_status feed(soak *test, uint32_t count, bp_error *error) {
 
 /* Leaves the same plans in the cache each time. */
 static bp_status warm_up(soak *test, bp_error *error) {
-    for (uint32_t i = 0; i < WARM_PROMPTS; i++)
-        TRY(feed(test, 2 + 3 * i, error));
+    /* More than the cache holds, and none that a step is rounded up from. */
+    static const uint32_t lengths[] = {2, 3, 4, 6, 8, 12, 16, 24, 32, 48};
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        TRY(feed(test, lengths[i], error));
     for (uint32_t i = 0; i < WARM_TOKENS; i++)
         TRY(feed(test, 1, error));
     return BP_OK;
@@ -149,15 +152,18 @@ static bp_status soak_first_device(soak *test, bp_host *host, const char *path, 
 }
 
 int main(int count, char **arguments) {
-    if (count < FIRST_SETTING) {
+    if (count < FIRST_SETTING || count >= FIRST_SETTING + MOST_SETTINGS) {
         (void)fputs(USAGE, stderr);
         return 2;
     }
     soak test = {.uploads = strtoull(arguments[UPLOADS_ARGUMENT], NULL, 10),
                  .tokens = strtoull(arguments[TOKENS_ARGUMENT], NULL, 10),
                  .prompts = strtoull(arguments[PROMPTS_ARGUMENT], NULL, 10)};
-    bp_host_options options = {.size = sizeof options,
-                               .settings = (const char *const *)arguments + FIRST_SETTING};
+
+    const char *settings[MOST_SETTINGS + 1] = {SMALL_PLAN_CACHE};
+    for (int i = FIRST_SETTING; i < count; i++)
+        settings[1 + i - FIRST_SETTING] = arguments[i];
+    bp_host_options options = {.size = sizeof options, .settings = settings};
 
     bp_error error;
     bp_host *host;

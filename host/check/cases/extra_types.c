@@ -93,18 +93,20 @@ static void extra_experts(check_case *c) {
                   tolerance_for(BP_PRECISION_Q8));
 }
 
-/* Real files mix types among products that share an input, which a plugin may fuse. */
+/* Real files mix types among products that share an input, which a plugin may fuse. Signs times
+ * codes stay exact in 8 bits through the norm. */
 static void extra_mix(check_case *c) {
     enum { WIDTH = 256, ROWS = 64 };
     uint32_t neighbour = reference_extra_type_at((c->variant + 1) % count_extra_types())->type;
     const uint32_t types[] = {type_of(c), neighbour, c->index % 2 ? BP_TYPE_Q4_K : neighbour};
 
-    bp_value x = whole_input(c, bp_shape2(c->round == 0 ? 1 : 37, WIDTH), UNIFORM(-1, 1));
-    x = bp_rms_norm(c->graph, x, weight_vector(c, WIDTH, UNIFORM(0.5, 1)), 1e-5F);
+    bp_value x =
+        whole_input(c, bp_shape2(c->round == 0 ? 1 : 37, WIDTH), (filling){FILL_EXTREME, -2, 2});
+    x = bp_rms_norm(c->graph, x, weight_vector(c, WIDTH, (filling){FILL_CODES, -1, 1}), 1e-5F);
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         bp_value weight = matrices(c, types[i], bp_shape2(ROWS, WIDTH));
         expect_output(c, bp_matmul(c->graph, x, weight, BP_PRECISION_Q8),
-                      tolerance_for(BP_PRECISION_Q8));
+                      tolerance_for(BP_PRECISION_F16));
     }
 }
 

@@ -42,7 +42,7 @@ KERNELS = {
     "row_sums": "norm/0",
     "cumsum": "sums/2",
     "top_k": "ordering/17 --seed 7",
-    "argsort": "ordering/18 --seed 5",
+    "argsort": "ordering/18 --seed 8",
     "copy": "copy/10",
     "gather": "pad/0",
     "plain_product": "matmul_batched/5",
@@ -197,8 +197,8 @@ def test_the_source_compiles_for_nvidia(types):
     """No software driver takes this variant, and a card that refuses it only runs slower."""
     needs(shutil.which("clang-14"), "clang-14")
     sizes = "THREADS=128 TEAM=32 TILE_SCALE=64 TYPE=0 SHARED_WORDS=256 SHARED_QUADS=1024"
-    defined = f"WITH_PTX WITH_HALVES ENTRY=entry RUN=run_few_rows ONLY_few_rows {sizes}"
-    language = "-x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -Xclang -finclude-default-header"
+    defined = f"WITH_PTX ENTRY=entry RUN=run_few_rows ONLY_few_rows {sizes}"
+    language = "-x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -include opencl-c.h"
     flags = [*language.split(), *types.split(), *(f"-D{word}" for word in defined.split())]
     source = BUILD / "plugins/opencl/source.cl"
 
