@@ -23,6 +23,12 @@ static __device__ __forceinline__ void prefetch_weights(const char *at, int byte
 
 #include "portable.cuh"
 
+/* The GTX 16 series has no tensor cores. */
+#if __CUDA_ARCH__ == 750
+SHARED_KERNEL(code_tiles, TILE_THREADS)
+SHARED_KERNEL(extra_code_tiles, TILE_THREADS)
+#endif
+
 #include "tensor_cores.cuh"
 
 #include "tile_parts.cuh"
