@@ -20,8 +20,12 @@ if kind == "scripted":
 WEATHER = {"name": "weather", "description": "Tells the weather in a city.", "parameters": CITY}
 TOOLS = [{"type": "function", "function": WEATHER}]
 RESULT = "It is 17 degrees in Oslo."
-# So small a model uses a result reliably only when it is asked about it.
-FOLLOW_UP = {"role": "user", "content": "So how many degrees is it in Oslo?"}
+# Left to itself, so small a model would only call the tool again.
+DEGREES = {
+    "type": "object",
+    "properties": {"degrees": {"type": "integer"}},
+    "required": ["degrees"],
+}
 CITIES = ["Zürich", "Oslo"]
 STRICT = {"api_key": "key", "max_retries": 0, "_strict_response_validation": True}
 
@@ -81,10 +85,10 @@ def use_openai():
         assert asked.finish_reason == "tool_calls"
         assert json.loads(call.function.arguments) == {"city": "Oslo"}
         result = {"role": "tool", "tool_call_id": call.id, "content": RESULT}
-        messages = [*QUESTION, asked.message, result, FOLLOW_UP]
-        told = chat(
-            streams, model=MODEL, messages=messages, tools=TOOLS, tool_choice="none", max_tokens=24
-        )
+        messages = [*QUESTION, asked.message, result]
+        wanted = {"type": "json_schema", "json_schema": {"name": "answer", "schema": DEGREES}}
+        fields = {"tool_choice": "none", "response_format": wanted, "max_tokens": 24}
+        told = chat(streams, model=MODEL, messages=messages, tools=TOOLS, **fields)
         assert "17" in told.message.content, told
 
         named = {"type": "function", "name": "weather"}
@@ -93,7 +97,8 @@ def use_openai():
         assert json.loads(call.arguments) == {"city": "Oslo"}
         result = {"type": "function_call_output", "call_id": call.call_id, "output": RESULT}
         fields = {"previous_response_id": asked.id, "tool_choice": "none", "max_output_tokens": 24}
-        told = respond(streams, model=MODEL, input=[result, FOLLOW_UP], tools=flat_tools, **fields)
+        fields["text"] = {"format": {"type": "json_schema", "name": "answer", "schema": DEGREES}}
+        told = respond(streams, model=MODEL, input=[result], tools=flat_tools, **fields)
         assert "17" in told.output_text, told
 
     # The client's type for a chunk of these has no room for a finish_reason that is still null.
@@ -146,10 +151,10 @@ def use_anthropic():
         assert (asked.stop_reason, call.input) == ("tool_use", {"city": "Oslo"})
         result = {"type": "tool_result", "tool_use_id": call.id, "content": RESULT}
         messages = [*QUESTION, {"role": "assistant", "content": asked.content}]
-        messages += [{"role": "user", "content": [result]}, FOLLOW_UP]
-        told = ask(
-            streams, model=MODEL, messages=messages, tools=tools, tool_choice={"type": "none"}
-        )
+        messages.append({"role": "user", "content": [result]})
+        wanted = {"format": {"type": "json_schema", "schema": DEGREES}}
+        fields = {"tool_choice": {"type": "none"}, "output_config": wanted}
+        told = ask(streams, model=MODEL, messages=messages, tools=tools, **fields)
         assert "17" in told.content[0].text and told.usage.cache_read_input_tokens, told
 
 

@@ -242,7 +242,7 @@ def test_no_driver(monkeypatch):
 @pytest.mark.parametrize("model", sampled("mamba", "qwen3moe", "gemma3"))
 def test_one_model_across_vulkan_opencl_and_the_cpu(model, monkeypatch, tmp_path):
     use_pocl(monkeypatch, tmp_path)
-    caps = {"qwen3moe": 160, "gemma3": 260, "mamba": 100}[model]
+    caps = {"qwen3moe": 160, "gemma3": 260, "mamba": 150}[model]
     split = [*options(), *in_this_order("vulkan", "opencl", "cpu"), "-c", 24]
     for name in ("vulkan", "opencl"):
         split += ["--set", f"device.{name}.memory={caps} KiB"]
