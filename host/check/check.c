@@ -9,6 +9,7 @@ typedef struct {
     const check_options *options;
     const target *device; /* null to count the cases without running them */
     bp_session *session;  /* only lends its tensors to graphs; it never runs */
+    bool goes_by_types;
     uint32_t count;
 } suite;
 
@@ -17,7 +18,8 @@ static const char *next_item(const char *item) {
     return comma ? comma + 1 : NULL;
 }
 
-/* An item of a list is the name of a case, or of its family. After a ^, it leaves those out. */
+/* An item of a list is the name of a case, of its family, or of a weight type that it has. After
+ * a ^, it leaves those out. */
 static bool item_selects(const char *item, const char *name) {
     if (*item == '^')
         item++;
@@ -25,14 +27,40 @@ static bool item_selects(const char *item, const char *name) {
     return strncmp(name, item, length) == 0 && (!name[length] || name[length] == '/');
 }
 
-static bool is_selected(const check_options *options, const char *name) {
+static bool names_type(const char *item) {
+    for (uint32_t i = 0; reference_weight_type_at(i); i++)
+        if (item_selects(item, bp_type_name(reference_weight_type_at(i)->type)))
+            return true;
+
+    for (uint32_t i = 0; reference_extra_type_at(i); i++)
+        if (item_selects(item, bp_type_name(reference_extra_type_at(i)->type)))
+            return true;
+    return false;
+}
+
+static bool names_any_type(const char *list) {
+    for (const char *item = list; item; item = next_item(item))
+        if (names_type(item))
+            return true;
+    return false;
+}
+
+static bool names_type_in(const char *item, const bp_partition *graph) {
+    for (bp_value t = 1; t < graph->tensor_count; t++)
+        if (item_selects(item, bp_type_name(bp_tensor_at(graph, t)->type)))
+            return true;
+    return false;
+}
+
+/* Without a graph, it goes by names alone. */
+static bool is_selected(const check_options *options, const char *name, const bp_partition *graph) {
     if (!options->only_cases)
         return true;
 
     /* The last item that names it decides. A list that starts by leaving out starts from all. */
     bool is_chosen = *options->only_cases == '^';
     for (const char *item = options->only_cases; item; item = next_item(item))
-        if (item_selects(item, name))
+        if (item_selects(item, name) || (graph && names_type_in(item, graph)))
             is_chosen = *item != '^';
     return is_chosen;
 }
@@ -60,7 +88,7 @@ static bool selects_any(const char *item) {
 
 const char *first_unknown_case(const char *list) {
     for (const char *item = list; item; item = next_item(item))
-        if (!selects_any(item))
+        if (!selects_any(item) && !names_type(item))
             return item;
     return NULL;
 }
@@ -107,7 +135,7 @@ static bool holds_op(const bp_partition *graph, uint32_t op) {
 static void visit_built_case(suite *all, check_case *c, const char *name) {
     const check_options *options = all->options;
     const bp_partition *graph = bp_graph_contents(c->graph);
-    if (options->op && !holds_op(graph, options->op))
+    if (!is_selected(options, name, graph) || (options->op && !holds_op(graph, options->op)))
         return;
 
     all->count++;
@@ -129,7 +157,9 @@ static bp_status visit_case(suite *all, const case_family *family, uint32_t inde
                             bp_error *error) {
     char name[CASE_NAME_BYTES];
     name_case(name, family, index);
-    if (!is_selected(all->options, name))
+
+    /* Only a case that is built shows its types. */
+    if (!all->goes_by_types && !is_selected(all->options, name, NULL))
         return BP_OK;
 
     check_case c;
@@ -145,7 +175,7 @@ static bp_status visit_case(suite *all, const case_family *family, uint32_t inde
 
 static void visit_contract(suite *all, uint32_t index) {
     const char *name = contract_name(index);
-    if (all->options->op || !is_selected(all->options, name))
+    if (all->options->op || !is_selected(all->options, name, NULL))
         return;
 
     all->count++;
@@ -170,6 +200,7 @@ static bp_status visit_all(suite *all, bp_error *error) {
 }
 
 static bp_status walk_suite(suite *all, bp_error *error) {
+    all->goes_by_types = names_any_type(all->options->only_cases);
     TRY(bp_session_create(NULL, &all->session, error));
 
     bp_status status = visit_all(all, error);

@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     uint64_t seed;
     uint32_t op;            /* only cases that hold it; 0 for all */
-    const char *only_cases; /* names or families, separated by commas; null for all */
+    const char *only_cases; /* cases, families or types, separated by commas; null for all */
     bool timed;
     /* Comes before each case, so that a crash can be blamed on it. */
     void (*announce)(void *user, const char *name);

@@ -100,3 +100,13 @@ def test_ctrl_c_stops_it_within_a_case():
         finally:
             process.kill()
     assert (process.returncode, output) == (130, "")
+
+
+def test_a_weight_type_selects_the_cases_that_have_it():
+    def cases(items):
+        return {case["case"] for case in run_json("check", "-v", "--case", items)["cases"]}
+
+    both = cases("tied_table/5,tied_table/6")
+    assert cases("tied_table/5,tied_table/6,^q5_k") == both - {"tied_table/6"}
+    assert cases("tied_table/5,^q4_k,tied_table/6,^iq2_s") == {"tied_table/6"}
+    assert "extra_token" in {name.split("/")[0] for name in cases("iq2_s")}

@@ -273,7 +273,7 @@ static bp_status check(command_line *line, bp_error *error) {
          "test this plugin instead of the installed ones"},
         {0, "op", "NAME", OPTION_TEXT, &op_name, "only cases that use this op"},
         {0, "case", "LIST", OPTION_TEXT, &all.options.only_cases,
-         "only these cases or families, as in matmul/12,contract"},
+         "only these cases, families or weight types, as in matmul/12,rope,q4_k; ^ leaves out"},
         {0, "seed", "N", OPTION_SEED, &all.options.seed, "draw other sizes and values (0)"},
         {0, "time", NULL, OPTION_FLAG, &all.options.timed, "also time each case"},
         {0}};
