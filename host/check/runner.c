@@ -204,7 +204,8 @@ static bp_status prepare(case_run *run, bp_error *error) {
     TRY(call_prepare(run, 0, &needs, &run->plan, error));
     run->is_prepared = true;
 
-    if (no_plan || memcmp(&sizes_only, &needs, sizeof needs) != 0)
+    bool has_changed = memcmp(&sizes_only, &needs, sizeof needs) != 0;
+    if (no_plan || (has_changed && !run->device->may_change_needs))
         return FAIL(error, BP_FAILED,
                     "prepare: asked only for sizes, it must return no plan and the same needs");
     if (needs.scratch_count > BP_MAX_SCRATCH_BUFFERS)

@@ -14,6 +14,10 @@ typedef struct {
     /* For the host's own opinion of what the plugin is too old for. */
     const bp_offer *offer;
     uint32_t index;
+
+    /* Its needs may differ from a dry run's, as they do when a driver refuses a kernel and the
+     * plugin takes another. That spoils no result. */
+    bool may_change_needs;
 } target;
 
 /* Null if the device lacks it. */

@@ -146,8 +146,10 @@ static const host_device *find_twin(const trials *all, const host_device *device
 static bp_status open_and_run(const trials *all, candidate *tried, trial_task task,
                               bp_error *error) {
     trial_record *record = &tried->record;
-    target opened = {
-        .info = &tried->device->info, .offer = &all->host->offer, .index = tried->index};
+    target opened = {.info = &tried->device->info,
+                     .offer = &all->host->offer,
+                     .index = tried->index,
+                     .may_change_needs = true};
     if (bp_host_acquire_device(all->host, tried->index, &opened.table, &opened.handle, error) !=
         BP_OK)
         return BP_PENDING;

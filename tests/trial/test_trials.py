@@ -256,6 +256,13 @@ def test_one_failure_is_no_verdict(describe, monkeypatch):
     assert "cuda:0" in start.used and "warning" not in start.log
 
 
+def test_a_kernel_that_the_plugin_replaces_is_no_fault(describe, monkeypatch):
+    describe({"cuda": GEFORCE["cuda"]})
+    monkeypatch.setenv("DESCRIBED_REFUSAL", "cuda")
+    card = Start().devices["cuda:0"]
+    assert card["used_by_default"] and card["measured"] and "passed" in card["trial"]
+
+
 def test_a_driver_that_keeps_crashing_is_left_alone(describe, monkeypatch):
     describe(GEFORCE)
     monkeypatch.setenv("DESCRIBED_CRASH", "opencl")

@@ -216,7 +216,8 @@ def test_every_build_has_kernels_for_khr_matrices(simulate, monkeypatch, case):
     """Debian 12's lavapipe can't run them, so this reads what the driver is given."""
     use_lavapipe(monkeypatch, subgroup_size=16)
     simulate(intel=16)
-    assert "(subgroups of 16, dot, matrices)" in check("--case", case, validation="no").stderr
+    result = run("check", *options(validation="no"), "--case", case, status=1)
+    assert "(subgroups of 16, dot, matrices)" in result.stderr and "refused" in result.stderr
 
     constant, divide, matrix_type, load, store, product = 43, 136, 4456, 4457, 4458, 4459
     code = list(instructions_of("matrices.spv"))

@@ -150,7 +150,12 @@ static bp_status supports(bp_device *device, const bp_partition *partition, bp_v
 static bp_status prepare(bp_device *device, const bp_partition *partition, uint32_t flags,
                          bp_needs *needs, bp_plan **plan, bp_error *error) {
     work_ns = time_of(partition);
-    return mock.prepare(device, partition, flags, needs, plan, error);
+    TRY(mock.prepare(device, partition, flags, needs, plan, error));
+
+    /* As when a driver refuses the kernel that a dry run had counted on. */
+    if (is_set("DESCRIBED_REFUSAL") && !(flags & BP_PREPARE_SIZES_ONLY))
+        needs->private_bytes++;
+    return BP_OK;
 }
 
 static bp_status compute(bp_device *device, bp_plan *plan, const bp_dispatch *dispatch,
