@@ -224,6 +224,7 @@ static void gpu_device_close(bp_device *device) {
         destroy_driver_objects(device);
         leave_context(device->driver);
     }
+    end_staging(&device->staging);
     free(device->pinned);
     free(device);
 }

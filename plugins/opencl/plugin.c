@@ -58,6 +58,7 @@ static int opencl_simplify(bp_instance *instance, uint32_t index) {
 
 static void opencl_device_close(bp_device *device) {
     close_queues(device);
+    end_staging(&device->staging);
     for (size_t i = 0; i < device->backend.kernel_count; i++)
         if (device->backend.kernels[i].built)
             device->cl->ReleaseProgram(device->backend.kernels[i].built);

@@ -117,6 +117,7 @@ static void vulkan_device_close(bp_device *device) {
 
     close_queue(device);
     close_pipelines(device);
+    end_staging(&device->staging);
     if (device->staging_buffer)
         vulkan_free(device, device->staging_buffer);
     device->vk->DestroyDevice(device->handle, NULL);

@@ -1,4 +1,6 @@
 plugins_common_libgpu_la_SOURCES += \
+	plugins/common/runtime/crew.c \
+	plugins/common/runtime/crew.h \
 	plugins/common/runtime/embed.h \
 	plugins/common/runtime/library.c \
 	plugins/common/runtime/library.h \

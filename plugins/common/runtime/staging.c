@@ -8,8 +8,10 @@
 #define PIECE_ALIGNMENT 256
 
 /* One core fills the ring far more slowly than the link empties it, so several share a piece. */
-#define MOST_FILLERS 8
-#define LEAST_FILLER_BYTES MIB
+#define MOST_FILLERS 12
+#define PART_BYTES (256 * KIB)
+/* The small transfers of every step must not pay for system calls. */
+#define LEAST_SHARED_BYTES MIB
 
 static staging_piece *piece_at(staging_ring *ring, uint64_t number) {
     return &ring->pieces[number % STAGING_PIECES];
@@ -84,19 +86,21 @@ static void fill_part(void *context, uint32_t part) {
         memcpy(to, from, end - first);
 }
 
-static void fill_piece(transfer_unit unit, uint64_t unit_count, const char *source, char *staged) {
+static void fill_piece(staging_ring *ring, transfer_unit unit, uint64_t unit_count,
+                       const char *source, char *staged) {
     fill_job job = {unit, unit_count, source, staged, .parts = 1};
-    uint64_t fillers = MIN(unit_count * unit.staged_bytes / LEAST_FILLER_BYTES, MOST_FILLERS);
-
-    /* The small transfers of every step must not pay for system calls. */
-    if (fillers <= 1) {
+    uint64_t bytes = unit_count * unit.staged_bytes;
+    if (bytes < LEAST_SHARED_BYTES) {
         fill_part(&job, 0);
         return;
     }
 
-    uint32_t cores = usable_cores();
-    job.parts = (uint32_t)MIN(fillers, cores);
-    run_parts(job.parts, fill_part, &job);
+    if (!ring->fillers) {
+        uint32_t cores = usable_cores();
+        ring->fillers = hire_crew(MIN(cores, MOST_FILLERS) - 1);
+    }
+    job.parts = (uint32_t)(bytes / PART_BYTES);
+    share_parts(ring->fillers, job.parts, fill_part, &job);
 }
 
 /* A write has a `source`, and a read a `target`. */
@@ -118,7 +122,8 @@ static bp_status queue_pieces(staging_ring *ring, const bp_transfer *transfer, c
         TRY(make_room(ring, piece.bytes, &piece.offset, error));
 
         if (source)
-            fill_piece(unit, units, source + first * unit.host_bytes, ring->memory + piece.offset);
+            fill_piece(ring, unit, units, source + first * unit.host_bytes,
+                       ring->memory + piece.offset);
         else
             piece.target = target + first;
 
@@ -188,4 +193,9 @@ bp_status staged_wait(staging_ring *ring, bp_event event, uint64_t timeout_ns, b
     }
     pthread_mutex_unlock(&ring->lock);
     return status;
+}
+
+void end_staging(staging_ring *ring) {
+    dismiss_crew(ring->fillers);
+    ring->fillers = NULL;
 }

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "support/util.h"
+#include "crew.h"
 
 #define STAGING_BYTES (16 * MIB)
 #define STAGING_PIECES 64
@@ -30,6 +30,7 @@ typedef struct {
     pthread_mutex_t lock; /* because event_wait may overlap the device's other calls */
     staging_piece pieces[STAGING_PIECES];
     uint64_t oldest, next; /* pieces are numbered in order, and those in this range are in use */
+    crew *fillers;         /* hired for the first large write */
 } staging_ring;
 
 /* For set_tensor with a source. */
@@ -42,6 +43,9 @@ bp_status staged_read(staging_ring *ring, const bp_transfer *transfer, void *tar
 
 /* For event_wait: waits, and then delivers the reads that have arrived. */
 bp_status staged_wait(staging_ring *ring, bp_event event, uint64_t timeout_ns, bp_error *error);
+
+/* For device_close: ends the ring's threads. Its memory is the plugin's to free. */
+void end_staging(staging_ring *ring);
 
 /* For a read or a zeroing: BP_UNSUPPORTED if it is of a packed weight. */
 bp_status refuse_packed(const bp_transfer *transfer, bp_error *error);
