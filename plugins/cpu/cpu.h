@@ -25,6 +25,7 @@ struct bp_device {
     cpu_pool *pool;
     uint32_t threads;
     pack_choice pack;
+    uint64_t nodes; /* a bit for each NUMA node to spread large buffers over; 0 leaves them be */
 };
 
 #define BUFFER_ALIGNMENT 64

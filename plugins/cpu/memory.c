@@ -1,5 +1,7 @@
 /* Buffers, and copies to and from them. */
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cpu.h"
@@ -21,8 +23,15 @@ static void map_huge_pages(bp_buffer *buffer, uint64_t bytes) {
     (void)madvise(buffer->memory, bytes, MADV_HUGEPAGE);
 }
 
+/* Any thread may draw any chunk, so no node is the right one for a page. Spread evenly, they use
+ * every node's bandwidth, and the kernel doesn't keep moving them. */
+static void spread_over_nodes(const bp_buffer *buffer, uint64_t nodes) {
+    /* The kernel reads one bit fewer than it is told. */
+    (void)syscall(SYS_mbind, buffer->mapping, buffer->mapping_bytes, (unsigned long)MPOL_INTERLEAVE,
+                  &nodes, 8 * sizeof nodes + 1, 0UL);
+}
+
 bp_status cpu_alloc(bp_device *device, uint64_t bytes, bp_buffer **result, bp_error *error) {
-    (void)device;
     bp_buffer *buffer = NEW_ARRAY(bp_buffer, 1);
     if (!buffer)
         return NO_MEMORY(error);
@@ -31,6 +40,8 @@ bp_status cpu_alloc(bp_device *device, uint64_t bytes, bp_buffer **result, bp_er
         buffer->memory = aligned_alloc(BUFFER_ALIGNMENT, ROUND_UP(bytes, BUFFER_ALIGNMENT));
     else if (bytes < SIZE_MAX / 2)
         map_huge_pages(buffer, bytes);
+    if (buffer->mapping && device->nodes)
+        spread_over_nodes(buffer, device->nodes);
 
     if (!buffer->memory) {
         free(buffer);

@@ -1,5 +1,7 @@
 /* The CPU plugin's table. Every call finishes its work before it returns, so its events are all
  * the completed one. */
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cpu.h"
@@ -59,6 +61,21 @@ static uint32_t choose_threads(const bp_services *services) {
     return (uint32_t)MAX(online, 1);
 }
 
+/* None if the threads all run on one node, or if the user has set a policy, as with numactl. */
+static uint64_t choose_nodes(void) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return 0;
+    uint64_t nodes = system_nodes("", &allowed);
+    if (__builtin_popcountll(nodes) < 2)
+        return 0;
+
+    int policy;
+    if (syscall(SYS_get_mempolicy, &policy, NULL, 0UL, NULL, 0UL) != 0 || policy != MPOL_DEFAULT)
+        return 0;
+    return nodes;
+}
+
 static bp_status cpu_open(const bp_services *services, bp_instance **result, uint32_t *device_count,
                           bp_error *error) {
     bp_instance *instance = NEW_ARRAY(bp_instance, 1);
@@ -67,6 +84,7 @@ static bp_status cpu_open(const bp_services *services, bp_instance **result, uin
 
     instance->prototype.kernels = choose_kernels((cpu_level)setting(services, "level"));
     instance->prototype.threads = choose_threads(services);
+    instance->prototype.nodes = choose_nodes();
     instance->prototype.pack = (pack_choice)setting(services, "pack");
     instance->spin_ns = (uint64_t)setting(services, "spin_us") * 1000;
 

@@ -1,6 +1,7 @@
 #include "system.h"
 
 #include <limits.h>
+#include <unistd.h>
 
 /* Copies what follows `label` on the first line that holds it. */
 static bool read_field(const char *folder, const char *file, const char *label, char *value,
@@ -103,6 +104,39 @@ static size_t core_of(const char *root, unsigned cpu) {
     return strtoul(siblings, NULL, 10) % CPU_SETSIZE;
 }
 
+typedef struct {
+    uint64_t capacity; /* its speed by the scheduler's measure; 0 if the system doesn't say */
+    bool has_level_3;  /* of cache */
+} core_facts;
+
+static core_facts facts_of_core(const char *root, unsigned cpu) {
+    char folder[PATH_MAX], cache[PATH_MAX];
+    format_into(folder, sizeof folder, "%s/sys/devices/system/cpu/cpu%u", root, cpu);
+    format_into(cache, sizeof cache, "%s/cache/index3", folder);
+    return (core_facts){read_number(folder, "cpu_capacity", ""), access(cache, F_OK) == 0};
+}
+
+/* Each step waits for its last chunk, so a core that is far slower than the rest costs more than it
+ * brings. Such are Arm's little cores, and Intel's low-power ones, which lack the shared cache.
+ * Intel's other efficiency cores do pay. */
+static uint32_t count_useful_cores(const char *root, const cpu_set_t *cores) {
+    core_facts all[CPU_SETSIZE], best = {0};
+    size_t count = 0;
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, cores))
+            continue;
+
+        core_facts core = all[count++] = facts_of_core(root, cpu);
+        best.capacity = MAX(best.capacity, core.capacity);
+        best.has_level_3 |= core.has_level_3;
+    }
+
+    uint32_t useful = 0;
+    for (size_t i = 0; i < count; i++)
+        useful += 2 * all[i].capacity >= best.capacity && all[i].has_level_3 == best.has_level_3;
+    return useful;
+}
+
 uint32_t system_thread_count(const char *root, const cpu_set_t *allowed) {
     cpu_set_t cores;
     CPU_ZERO(&cores);
@@ -110,9 +144,53 @@ uint32_t system_thread_count(const char *root, const cpu_set_t *allowed) {
         if (CPU_ISSET(cpu, allowed))
             CPU_SET(core_of(root, cpu), &cores);
 
-    uint32_t count = (uint32_t)CPU_COUNT(&cores);
+    uint32_t count = count_useful_cores(root, &cores);
     uint32_t quota = quota_cores(root);
     return MAX(MIN(count, quota), 1);
+}
+
+static bool node_has_any(const char *root, unsigned node, const cpu_set_t *allowed) {
+    char file[64], list[1024];
+    format_into(file, sizeof file, "sys/devices/system/node/node%u/cpulist", node);
+    if (!read_field(root, file, "", list, sizeof list))
+        return false;
+
+    /* As in 0-15,32-47. */
+    for (char *at = list; *at >= '0' && *at <= '9'; at += *at == ',') {
+        unsigned long first = strtoul(at, &at, 10), last = first;
+        if (*at == '-')
+            last = strtoul(at + 1, &at, 10);
+
+        for (unsigned long cpu = first; cpu <= last && cpu < CPU_SETSIZE; cpu++)
+            if (CPU_ISSET(cpu, allowed))
+                return true;
+    }
+    return false;
+}
+
+uint64_t system_nodes(const char *root, const cpu_set_t *allowed) {
+    char online[256];
+    if (!read_field(root, "sys/devices/system/node/online", "", online, sizeof online) ||
+        strcmp(online, "0") == 0)
+        return 1;
+
+    uint64_t nodes = 0;
+    for (unsigned node = 0; node < 64; node++)
+        if (node_has_any(root, node, allowed))
+            nodes |= (uint64_t)1 << node;
+    return nodes;
+}
+
+/* 0 if it has none. Past memory.high a process isn't killed, but is slowed to a crawl. */
+static uint64_t memory_limit_of(const char *folder) {
+    static const char *const files[] = {"memory.max", "memory.high", "memory.limit_in_bytes"};
+    uint64_t least = 0;
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        uint64_t limit = read_number(folder, files[i], "");
+        if (limit && (!least || limit < least))
+            least = limit;
+    }
+    return least;
 }
 
 void system_memory(const char *root, uint64_t *total, uint64_t *available) {
@@ -123,9 +201,8 @@ void system_memory(const char *root, uint64_t *total, uint64_t *available) {
     cgroup_walk walk;
     start_walk(&walk, root, "/memory", labels);
     do {
-        /* Each sum is of version 2's figure and version 1's, and only one of those exists. */
-        uint64_t limit = read_number(walk.folder, "memory.max", "") +
-                         read_number(walk.folder, "memory.limit_in_bytes", "");
+        uint64_t limit = memory_limit_of(walk.folder);
+        /* The sum is of version 2's figure and version 1's, and only one of those exists. */
         uint64_t used = read_number(walk.folder, "memory.stat", "anon ") +
                         read_number(walk.folder, "memory.stat", "total_rss ");
         if (limit && limit < *total) {

@@ -80,11 +80,66 @@ TEST(limits_of_version_1_cgroups_count) {
     assert_memory(2 * GIB, 2 * GIB);
 }
 
+TEST(the_lower_of_a_cgroups_two_memory_limits_counts) {
+    make_machine("high");
+    write_file("proc/self/cgroup", "0::/ours\n");
+    write_file("sys/fs/cgroup/ours/memory.max", "6442450944\n");
+    write_file("sys/fs/cgroup/ours/memory.high", "3221225472\n");
+    assert_memory(3 * GIB, 3 * GIB);
+
+    write_file("sys/fs/cgroup/ours/memory.high", "max\n");
+    assert_memory(6 * GIB, 6 * GIB);
+}
+
+static void write_core_file(unsigned cpu, const char *name, const char *text) {
+    char file[96];
+    format_into(file, sizeof file, "sys/devices/system/cpu/cpu%u/%s", cpu, name);
+    write_file(file, text);
+}
+
+TEST(little_cores_count_only_if_there_are_no_others) {
+    static const char *const capacities[] = {"1024", "870", "870", "870",
+                                             "410",  "410", "410", "410"};
+    cpu_set_t allowed = make_machine("little");
+    for (unsigned cpu = 0; cpu < COUNT_OF(capacities); cpu++)
+        write_core_file(cpu, "cpu_capacity", capacities[cpu]);
+    assert_int_equal(system_thread_count(root, &allowed), 4);
+
+    CPU_ZERO(&allowed);
+    CPU_SET(5, &allowed);
+    CPU_SET(6, &allowed);
+    assert_int_equal(system_thread_count(root, &allowed), 2);
+}
+
+TEST(cores_outside_the_shared_cache_do_not_count) {
+    cpu_set_t allowed = make_machine("island");
+    for (unsigned cpu = 0; cpu < 6; cpu++)
+        write_core_file(cpu, "cache/index3/level", "3\n");
+    assert_int_equal(system_thread_count(root, &allowed), 6);
+}
+
+TEST(nodes_follow_affinity) {
+    cpu_set_t allowed = make_machine("nodes");
+    write_file("sys/devices/system/node/online", "0-1,3\n");
+    write_file("sys/devices/system/node/node0/cpulist", "0-3,8-11\n");
+    write_file("sys/devices/system/node/node1/cpulist", "\n");
+    write_file("sys/devices/system/node/node3/cpulist", "4-7,12,13-15\n");
+    assert_int_equal(system_nodes(root, &allowed), 1 | 8);
+
+    CPU_ZERO(&allowed);
+    CPU_SET(15, &allowed);
+    assert_int_equal(system_nodes(root, &allowed), 8);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_follow_cores_and_affinity),
         cmocka_unit_test(limits_of_a_parent_cgroup_count),
         cmocka_unit_test(limits_of_version_1_cgroups_count),
+        cmocka_unit_test(the_lower_of_a_cgroups_two_memory_limits_counts),
+        cmocka_unit_test(little_cores_count_only_if_there_are_no_others),
+        cmocka_unit_test(cores_outside_the_shared_cache_do_not_count),
+        cmocka_unit_test(nodes_follow_affinity),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
