@@ -59,19 +59,25 @@ static bool let_devices_go(bp_session *session, device_set lost) {
         empty_pools(&devices->all[d]);
         close_device(devices, d);
         may_go_on &= !is_indispensable(devices, d);
-        if (may_go_on)
-            turn_to_next_route(devices, d);
+    }
+
+    /* Only now, as a worker may have had several of them. */
+    for (uint32_t d = 0; d < devices->count && may_go_on; d++) {
+        if (set_has(lost, d))
+            replace_device(devices, d);
     }
     return may_go_on;
 }
 
 /* `error` says how the loss showed. */
 static bp_status recover(bp_session *session, bp_error *error) {
+    call_isolated_devices(&session->devices);
     device_set lost = lost_devices(&session->devices);
     bool may_go_on = let_devices_go(session, lost);
     if (may_go_on && lost && session->devices.open) {
-        host_log(session->devices.host, BP_LOG_WARNING,
-                 "a device was lost, so its work goes to the others: %s", error->message);
+        bool is_back = (session->devices.open & lost) == lost;
+        host_log(session->devices.host, BP_LOG_WARNING, "a device was lost, so %s: %s",
+                 is_back ? "it was opened again" : "its work goes to the others", error->message);
         return BP_DEVICE_LOST;
     }
 

@@ -1,4 +1,6 @@
 /* The mpi plugin. On rank 0 it has the devices of all other ranks; on those it serves them. */
+#include <strings.h>
+
 #include "plugins/remote/client/relay.h"
 #include "plugins/remote/server/server.h"
 #include "rank_channel.h"
@@ -16,8 +18,9 @@ static const bp_setting mpi_settings[] = {
      .help = "Seconds that a rank may take to answer before it counts as dead."},
     {.key = "cache_size",
      .type = BP_SETTING_SIZE,
-     .default_value = "32 GiB",
-     .help = "The most weights that each rank keeps on disk for the next start; 0 keeps none."}};
+     .default_value = "auto",
+     .help =
+         "The most weights that each rank keeps on disk; auto suits the disk, and 0 keeps none."}};
 
 typedef struct {
     MPI_Comm ranks;
@@ -150,7 +153,11 @@ static void open_cache_of_rank(weight_cache *cache, const bp_services *services,
     if (services->cache_folder)
         folder = format_string("%s/rank%d", services->cache_folder, rank);
 
-    open_weight_cache(cache, folder, (uint64_t)number_of(services, "cache_size"));
+    uint64_t limit = (uint64_t)number_of(services, "cache_size");
+    if (strcasecmp(services->setting_text(services->context, "cache_size"), "auto") == 0)
+        limit = AUTOMATIC_LIMIT;
+
+    open_weight_cache(cache, folder, limit);
     free(folder);
 }
 

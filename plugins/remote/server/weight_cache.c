@@ -4,11 +4,16 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "support/output_file.h"
 
 #define HASH_DIGITS 32
+
+#define DISK_SHARE 4
+#define MOST_AUTOMATIC_BYTES (32 * GIB)
+#define SPARED_BYTES (2 * GIB)
 
 struct cached_file {
     char name[HASH_DIGITS + 1];
@@ -74,6 +79,25 @@ static int newest_first(const void *a, const void *b) {
     return (first->used_ns < second->used_ns) - (first->used_ns > second->used_ns);
 }
 
+/* 0 if the folder can't be made. */
+static uint64_t free_on_disk(const weight_cache *cache) {
+    file_path inside = path_of(cache, (content_hash){0});
+    struct statvfs disk;
+    if (make_parents(inside.text, S_IRWXU, NULL) != BP_OK || statvfs(cache->folder, &disk) != 0)
+        return 0;
+    return (uint64_t)disk.f_bavail * disk.f_frsize;
+}
+
+static void count_old_files(weight_cache *cache) {
+    DIR *listing = opendir(cache->folder);
+    if (!listing)
+        return;
+
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
+        count_old_file(cache, dirfd(listing), entry->d_name);
+    closedir(listing);
+}
+
 void open_weight_cache(weight_cache *cache, const char *folder, uint64_t limit) {
     *cache = (weight_cache){.limit = limit};
     if (folder && limit)
@@ -81,12 +105,11 @@ void open_weight_cache(weight_cache *cache, const char *folder, uint64_t limit) 
     if (!cache->folder)
         return;
 
-    DIR *listing = opendir(cache->folder);
-    if (!listing)
-        return;
-    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
-        count_old_file(cache, dirfd(listing), entry->d_name);
-    closedir(listing);
+    count_old_files(cache);
+    if (limit == AUTOMATIC_LIMIT) {
+        uint64_t room = free_on_disk(cache) + cache->used;
+        cache->limit = MIN(room / DISK_SHARE, MOST_AUTOMATIC_BYTES);
+    }
 
     /* The limit may have been lowered since the last run. */
     if (cache->old_count)
@@ -125,6 +148,10 @@ void keep_weight(weight_cache *cache, content_hash hash, const void *data, uint6
     /* A model may hold the same piece twice. */
     file_path path = path_of(cache, hash);
     if (access(path.text, F_OK) == 0 || !make_room(cache, bytes))
+        return;
+
+    /* Other ranks and programs may have filled the disk meanwhile. */
+    if (free_on_disk(cache) < bytes + SPARED_BYTES)
         return;
 
     bp_error ignored;

@@ -13,7 +13,11 @@ typedef struct {
     size_t old_count, old_capacity;
 } weight_cache;
 
-/* With a null folder or a limit of 0, it keeps nothing. */
+/* A quarter of the room on the folder's disk, but at most 32 GiB. */
+#define AUTOMATIC_LIMIT UINT64_MAX
+
+/* With a null folder or a limit of 0, it keeps nothing. Whatever the limit, it leaves the last
+ * 2 GiB of the disk free. */
 void open_weight_cache(weight_cache *cache, const char *folder, uint64_t limit);
 void close_weight_cache(weight_cache *cache);
 

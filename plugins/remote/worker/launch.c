@@ -27,33 +27,36 @@ static bp_status find_program(char *path, size_t size, bp_error *error) {
     return BP_OK;
 }
 
-/* A heap array that ends with a null; or null. */
-static const char **list_arguments(const char *program, const bp_guest_request *request) {
-    enum { BEFORE_SETTINGS = 3 };
-    size_t setting_count = 0;
-    while (request->settings && request->settings[setting_count])
-        setting_count++;
-
-    const char **arguments = NEW_ARRAY(const char *, BEFORE_SETTINGS + setting_count + 1);
-    if (!arguments)
-        return NULL;
-
-    arguments[0] = program;
-    arguments[1] = request->path;
-    arguments[2] = request->config_file ? request->config_file : "";
-    for (size_t i = 0; i < setting_count; i++)
-        arguments[BEFORE_SETTINGS + i] = request->settings[i];
-    return arguments;
-}
-
-static bp_status spawn(pid_t *id, const bp_guest_request *request, const int ends[END_COUNT],
-                       bp_error *error) {
+bp_status write_command(worker_command *command, const bp_guest_request *request, bp_error *error) {
     char program[PATH_MAX + sizeof WORKER_PROGRAM];
     TRY(find_program(program, sizeof program, error));
-    const char **arguments = list_arguments(program, request);
-    if (!arguments)
+    const char *first[] = {program, request->path,
+                           request->config_file ? request->config_file : ""};
+
+    size_t count = COUNT_OF(first);
+    while (request->settings && request->settings[count - COUNT_OF(first)])
+        count++;
+    command->arguments = NEW_ARRAY(char *, count + 1);
+    if (!command->arguments)
         return NO_MEMORY(error);
 
+    for (size_t i = 0; i < count; i++) {
+        const char *word = i < COUNT_OF(first) ? first[i] : request->settings[i - COUNT_OF(first)];
+        command->arguments[i] = strdup(word);
+        if (!command->arguments[i])
+            return NO_MEMORY(error);
+    }
+    return BP_OK;
+}
+
+void free_command(worker_command *command) {
+    for (char **word = command->arguments; word && *word; word++)
+        free(*word);
+    free(command->arguments);
+}
+
+static bp_status spawn(pid_t *id, char *const *arguments, const int ends[END_COUNT],
+                       bp_error *error) {
     /* In a process group of its own, Ctrl-C doesn't reach it. */
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
@@ -67,13 +70,12 @@ static bp_status spawn(pid_t *id, const bp_guest_request *request, const int end
     for (int i = 0; i < END_COUNT; i++)
         posix_spawn_file_actions_adddup2(&files, ends[i], BELL_DESCRIPTOR + i);
 
-    int cause = posix_spawn(id, program, &files, &attributes, (char **)arguments, environ);
+    int cause = posix_spawn(id, arguments[0], &files, &attributes, arguments, environ);
     posix_spawn_file_actions_destroy(&files);
     posix_spawnattr_destroy(&attributes);
-    free((void *)arguments);
 
     if (cause)
-        return FAIL(error, BP_FAILED, "cannot start %s: %s", program, strerror(cause));
+        return FAIL(error, BP_FAILED, "cannot start %s: %s", arguments[0], strerror(cause));
     return BP_OK;
 }
 
@@ -118,15 +120,15 @@ static void close_if_open(int descriptor) {
         close(descriptor);
 }
 
-bp_status launch_worker(worker_process *process, const bp_guest_request *request, bp_error *error) {
-    *process = (worker_process){.bell = -1, .notes = -1};
+bp_status launch_worker(worker_process *process, const worker_command *command, bp_error *error) {
+    *process = NO_WORKER;
     int ends[END_COUNT] = {-1, -1, -1};
 
     bp_status status;
     if (make_socket_pair(SOCK_STREAM, &process->bell, &ends[BELL_END]) &&
         make_socket_pair(SOCK_SEQPACKET, &process->notes, &ends[NOTES_END]) &&
         make_rings(&process->shared, &ends[MEMORY_END]) && move_ends_up(ends))
-        status = spawn(&process->id, request, ends, error);
+        status = spawn(&process->id, command->arguments, ends, error);
     else
         status = FAIL(error, BP_FAILED, "cannot make a channel to a worker: %s", strerror(errno));
 
@@ -140,4 +142,5 @@ void close_worker_ends(worker_process *process) {
         munmap(process->shared, SHARED_BYTES);
     close_if_open(process->bell);
     close_if_open(process->notes);
+    *process = NO_WORKER;
 }

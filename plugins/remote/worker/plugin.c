@@ -26,11 +26,19 @@ typedef struct {
     worker_process process;
     peer other;
 
+    /* For starting it again. */
+    pthread_mutex_t lock; /* over opening and closing devices */
+    worker_command command;
+    uint32_t device_count, open_devices;
+
     bp_instance instance;
     bp_plugin table;
 
-    /* The table's strings are in these notes. */
-    worker_note start_note, setting_notes[MOST_GUEST_SETTINGS];
+    worker_note start_note; /* of the present worker */
+
+    /* The table's strings are in these. */
+    char name[64];
+    worker_note setting_notes[MOST_GUEST_SETTINGS];
     bp_setting settings[MOST_GUEST_SETTINGS];
 } guest_plugin;
 
@@ -60,13 +68,13 @@ static bool read_note(guest_plugin *guest) {
     for (size_t i = 0; i < COUNT_OF(note.texts); i++)
         note.texts[i][sizeof note.texts[i] - 1] = 0;
 
-    /* Once the worker has started, the table must not change. */
+    /* Once the first worker has started, the table must not change. */
     const bp_services *services = guest->instance.services;
     if (note.kind == NOTE_LOG)
         services->log(services->context, (uint32_t)note.number, note.texts[0]);
     else if (note.kind == NOTE_STARTED && !has_start_note(guest))
         guest->start_note = note;
-    else if (!has_start_note(guest))
+    else if (!has_start_note(guest) && !*guest->name)
         keep_setting(guest, &note);
     return true;
 }
@@ -126,9 +134,9 @@ static bp_status await_start_note(guest_plugin *guest, bp_error *error) {
     return BP_OK;
 }
 
-static bp_status connect_guest(guest_plugin *guest, const bp_guest_request *request,
-                               uint64_t patience_ns, bp_error *error) {
-    TRY(launch_worker(&guest->process, request, error));
+static bp_status connect_guest(guest_plugin *guest, uint64_t patience_ns, bp_error *error) {
+    guest->start_note = (worker_note){0};
+    TRY(launch_worker(&guest->process, &guest->command, error));
 
     guest->rings =
         make_ring_channel(guest->process.shared, false, guest->process.bell, patience_ns);
@@ -141,12 +149,12 @@ static bp_status connect_guest(guest_plugin *guest, const bp_guest_request *requ
     return meet_peer(&guest->other, &guest->line, NULL, "", error);
 }
 
-static void close_guest(bp_instance *instance) {
-    guest_plugin *guest = instance->transport;
-    const bp_services *services = instance->services;
+static void disconnect_guest(guest_plugin *guest) {
+    const bp_services *services = guest->instance.services;
 
     bp_error how;
     part_from_peer(&guest->other, services);
+    guest->other = (peer){0};
     bool has_failed = end_worker(guest, PARTING_GRACE_NS, &how);
     read_all_notes(guest);
 
@@ -155,9 +163,69 @@ static void close_guest(bp_instance *instance) {
         prefix_error(&how, "its worker failed while closing");
         services->log(services->context, BP_LOG_WARNING, how.message);
     }
-
     close_worker_ends(&guest->process);
+}
+
+static void close_guest(bp_instance *instance) {
+    guest_plugin *guest = instance->transport;
+    disconnect_guest(guest);
+
+    free_command(&guest->command);
+    pthread_mutex_destroy(&guest->lock);
     free(guest);
+}
+
+/* The host has planned with what the first worker said, so a new one must have as many devices. */
+static bp_status restart_guest(guest_plugin *guest, bp_error *error) {
+    disconnect_guest(guest);
+
+    bp_status status = connect_guest(guest, guest->line.patience_ns, error);
+    if (status == BP_OK && guest->other.hello.device_count != guest->device_count)
+        status = FAIL(error, BP_FAILED, "it finds other devices than before");
+    if (status == BP_OK)
+        return BP_OK;
+
+    disconnect_guest(guest);
+    prefix_error(error, "cannot start its worker again");
+    return BP_FAILED;
+}
+
+/* A dead worker is replaced once the host has let go of all its devices. */
+static bp_status open_guest_device(bp_instance *instance, uint32_t index, bp_device **device,
+                                   bp_error *error) {
+    guest_plugin *guest = instance->transport;
+    bp_status status = BP_OK;
+
+    pthread_mutex_lock(&guest->lock);
+    if (!guest->open_devices && !guest->process.id)
+        status = restart_guest(guest, error);
+    if (status == BP_OK)
+        status = relay_open(instance, index, device, error);
+    if (status == BP_OK)
+        guest->open_devices++;
+    pthread_mutex_unlock(&guest->lock);
+    return status;
+}
+
+static void close_guest_device(bp_device *device) {
+    guest_plugin *guest = (guest_plugin *)device->owner->line;
+
+    pthread_mutex_lock(&guest->lock);
+    relay_close(device);
+    guest->open_devices--;
+    pthread_mutex_unlock(&guest->lock);
+}
+
+static void fill_table(guest_plugin *guest) {
+    guest->table = (bp_plugin){BP_PLUGIN_HEADER,
+                               RELAY_SLOTS,
+                               .name = guest->name,
+                               .description = "in a worker process",
+                               .settings = guest->settings,
+                               .close = close_guest,
+                               .extension = relay_extension};
+    guest->table.device_open = open_guest_device;
+    guest->table.device_close = close_guest_device;
 }
 
 static bp_status start_guest(bp_instance *instance, const bp_guest_request *request,
@@ -167,27 +235,27 @@ static bp_status start_guest(bp_instance *instance, const bp_guest_request *requ
     if (!guest)
         return NO_MEMORY(error);
 
+    pthread_mutex_init(&guest->lock, NULL);
+    guest->process = NO_WORKER;
     guest->instance = (bp_instance){
         .services = request->services, .peers = &guest->other, .peer_count = 1, .transport = guest};
-    guest->table = (bp_plugin){BP_PLUGIN_HEADER,
-                               RELAY_SLOTS,
-                               .name = guest->start_note.texts[0],
-                               .description = "in a worker process",
-                               .settings = guest->settings,
-                               .close = close_guest,
-                               .extension = relay_extension};
+    fill_table(guest);
 
     const bp_services *own = instance->services;
     uint64_t seconds = (uint64_t)own->setting_number(own->context, "timeout");
-    bp_status status = connect_guest(guest, request, seconds * SECOND_NS, error);
+    bp_status status = write_command(&guest->command, request, error);
+    if (status == BP_OK)
+        status = connect_guest(guest, seconds * SECOND_NS, error);
     if (status != BP_OK) {
         close_guest(&guest->instance);
         return status;
     }
 
+    format_into(guest->name, sizeof guest->name, "%s", guest->start_note.texts[0]);
+    guest->device_count = guest->other.hello.device_count;
     *table = &guest->table;
     *result = &guest->instance;
-    *device_count = guest->other.hello.device_count;
+    *device_count = guest->device_count;
     return BP_OK;
 }
 

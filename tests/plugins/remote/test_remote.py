@@ -116,11 +116,20 @@ def test_a_driver_that_crashes_or_hangs_loses_no_token(number, call, words):
 
 def test_killing_a_worker_in_mid_generation_loses_no_token():
     command = ["run", LLAMA, *GENERATE, "-n", 50]
-    process, first = start(*command, *isolating("mock", "plugin.mock.delay_us=20000"))
+    options = isolating("mock", "plugin.mock.delay_us=20000", "host.devices=mock")
+    process, first = start(*command, *options)
     os.kill(children(process)[0], signal.SIGKILL)
     rest, log = process.communicate()
-    assert process.returncode == 0 and b"signal 9" in log
+    assert process.returncode == 0 and b"opened again: mock:0" in log and b"signal 9" in log
     assert (first + rest).decode() == run(*command).stdout
+
+
+@pytest.mark.parametrize("cards", [1, 2])
+def test_a_worker_that_keeps_dying_is_given_up(cards):
+    fault = [f"plugin.mock.fail_signal={int(signal.SIGKILL)}", "plugin.mock.fail_call=100"]
+    result, log = generate(*isolating("mock", *fault, f"plugin.mock.devices={cards}"))
+    assert log.count("opened again: mock:0") == 2 and "goes to the others" in log
+    assert result["ids"] == generate()[0]["ids"] and "cpu:0" in result["devices"]
 
 
 def test_a_busy_worker_does_not_outlive_its_host():

@@ -1,5 +1,8 @@
 #include "devices.h"
 
+/* A driver that has crashed more often is likely to do so at the same work again. */
+#define MOST_RESTARTS 2
+
 static bp_status open_device(session_devices *devices, uint32_t d, bp_error *error) {
     session_device *device = &devices->all[d];
     host_device *shared = device->shared;
@@ -103,7 +106,43 @@ device_set lost_devices(const session_devices *devices) {
     return lost & devices->open;
 }
 
-void turn_to_next_route(session_devices *devices, uint32_t device) {
+void call_isolated_devices(const session_devices *devices) {
+    for (uint32_t d = 0; d < devices->count; d++) {
+        const session_device *device = &devices->all[d];
+        if (!set_has(devices->open, d) || !device->shared->plugin->is_isolated)
+            continue;
+
+        bp_error ignored;
+        bp_buffer *buffer = NULL;
+        if (DEVICE_CALL(device->shared, device->table->alloc, &ignored, 1, &buffer) == BP_OK)
+            DEVICE_DO(device->shared, device->table->free, buffer);
+    }
+}
+
+static bool restart_device(session_devices *devices, uint32_t d) {
+    session_device *device = &devices->all[d];
+    if (!device->shared->plugin->is_isolated || device->restarts == MOST_RESTARTS)
+        return false;
+    device->restarts++;
+
+    bp_error cause;
+    if (open_device(devices, d, &cause) != BP_OK) {
+        host_log(devices->host, BP_LOG_WARNING, "%s", cause.message);
+        return false;
+    }
+
+    /* It stays lost for as long as another session holds it. */
+    if (set_has(lost_devices(devices), d)) {
+        close_device(devices, d);
+        return false;
+    }
+    return true;
+}
+
+void replace_device(session_devices *devices, uint32_t device) {
+    if (restart_device(devices, device))
+        return;
+
     const host_device *next = devices->all[device].shared->next_route;
     bp_error cause;
     if (next && open_card(devices, next, &cause) != BP_OK)

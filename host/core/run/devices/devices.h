@@ -31,6 +31,7 @@ typedef struct {
     bp_binding pool_buffers[POOL_COUNT][BP_MAX_SCRATCH_BUFFERS];
     memory_shortage shortage;
     bp_usage usage;
+    uint32_t restarts; /* of its worker process */
 } session_device;
 
 typedef struct {
@@ -48,10 +49,14 @@ void close_devices(session_devices *devices);
 void close_device(session_devices *devices, uint32_t device);
 
 device_set lost_devices(const session_devices *devices);
+/* A worker process takes all its devices with it, but a loss shows only in a call. This makes one.
+ */
+void call_isolated_devices(const session_devices *devices);
 /* Whether the settings forbid going on without it. */
 bool is_indispensable(const session_devices *devices, uint32_t device);
-/* Opens another route to a closed device's card, if there is one that works. */
-void turn_to_next_route(session_devices *devices, uint32_t device);
+/* For a lost device that is closed. Opens it again in a new worker process, if it is isolated; or
+ * else opens another route to its card, if there is one that works. */
+void replace_device(session_devices *devices, uint32_t device);
 
 bp_status check_cancelled(const session_devices *devices, bp_error *error);
 
