@@ -8,6 +8,8 @@ support_libsupport_la_SOURCES = \
 	support/hash.c \
 	support/layout.c \
 	support/layout.h \
+	support/numbers/decimal.c \
+	support/numbers/decimal.h \
 	support/output_file.c \
 	support/output_file.h \
 	support/process.c \

@@ -76,8 +76,10 @@ include tests/engine/Makefile.inc
 include tests/server/Makefile.inc
 
 check_DATA = tests/models/stamp $(EXTRA_PROGRAMS)
-tests/models/stamp: $(wildcard $(srcdir)/tests/support/*.py) tests/fixtures/tokenizers.json
+tests/models/stamp: $(wildcard $(srcdir)/tests/support/*.py) tests/fixtures/tokenizers.json \
+	tests/fixtures/embedder_parts.json
 	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/tests/support/tiny_models.py tests/models && \
+	  $(PYTHON) -B $(srcdir)/tests/support/tiny_embedders.py tests/models && \
 	  $(PYTHON) -B $(srcdir)/tests/support/tiny_families.py tests/models && touch $@
 
 # An installation for the tests. Installing links the libraries anew, so nothing else may be linking.

@@ -53,6 +53,7 @@ backplane_SOURCES = \
 	host/cli/main.c \
 	host/cli/models/bench.c \
 	host/cli/models/chat.c \
+	host/cli/models/embed.c \
 	host/cli/models/models.h \
 	host/cli/models/perplexity.c \
 	host/cli/models/plan.c \

@@ -9,6 +9,8 @@
 static const command *const commands[] = {
     &run_command,
     &chat_command,
+    &embed_command,
+    &rerank_command,
     &serve_command,
     &quantize_command,
     &pull_command,

@@ -43,6 +43,7 @@ backplane_server_SOURCES = \
 	host/server/orders/reply.c \
 	host/server/orders/reply.h \
 	host/server/orders/usage.c \
+	host/server/routes/embedding.c \
 	host/server/routes/generating.c \
 	host/server/routes/job.h \
 	host/server/routes/lengths.c \

@@ -1,7 +1,9 @@
 """Uses a server through an official client: drive_clients.py CLIENT KIND URL. KIND says whether it
-has serving.py's scripted models, or a real one. The client checks each reply's types."""
+has serving.py's scripted models, a real one, or an embedding model. The client checks
+ each reply's types."""
 
 import json
+import math
 import sys
 
 client_name, kind, url = sys.argv[1:]
@@ -199,4 +201,30 @@ def use_ollama():
         assert "17" in told.content, told
 
 
-{"openai": use_openai, "anthropic": use_anthropic, "ollama": use_ollama}[client_name]()
+def use_for_embeddings():
+    import ollama
+    import openai
+
+    texts = ["Mars is red.", "Hi"]
+    client = openai.OpenAI(base_url=f"{url}/v1", **STRICT)
+    plain = client.embeddings.create(model="bert", input=texts, encoding_format="float")
+    rows = ollama.Client(url).embed("bert", texts).embeddings
+    assert [item.embedding for item in plain.data] == rows and len(rows[0]) == 32
+    assert len(ollama.Client(url).embeddings("bert", "Hi").embedding) == 32
+    error = error_from(
+        openai.BadRequestError, client.embeddings.create, model="bert", input="a " * 99
+    )
+    assert error.code == "context_length_exceeded"
+
+    # It asks for base64 by default, which its own strict types don't allow.
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="key")
+    packed = client.embeddings.create(model="bert", input=texts)
+    assert math.dist(packed.data[1].embedding, rows[1]) < 1e-7
+    short = client.embeddings.create(model="bert", input="Hi", dimensions=8)
+    assert len(short.data[0].embedding) == 8
+
+
+if kind == "embedding":
+    use_for_embeddings()
+else:
+    {"openai": use_openai, "anthropic": use_anthropic, "ollama": use_ollama}[client_name]()

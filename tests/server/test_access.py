@@ -105,5 +105,5 @@ def test_the_page_and_nothing_else_is_served():
         for path in ("/greeter.gguf", "/../greeter.gguf", "/%2e%2e/server.c", "//"):
             server.get(path, 404)
         assert server.expect(405, "GET", CHAT).headers["Allow"] == "POST"
-        for path in ("/v1/embeddings", "/v1/rerank", "/api/embed"):
-            assert "not supported" in message_of(path, server.post(path, {"input": "a"}, 501))
+        for path in ("/api/pull", "/api/create"):
+            assert "not supported" in message_of(path, server.post(path, {"model": "a"}, 501))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import DRIVER_CACHE, needs, run, sampled
+from helpers import DRIVER_CACHE, MODELS, needs, run, sampled
 from serving import serving, serving_all
 
 HERE = Path(__file__).parent
@@ -29,10 +29,10 @@ def install_clients():
     return partial.rename(folder)
 
 
-def drive(clients, kind, server):
+def drive(clients, kind, server, names=("openai", "anthropic", "ollama")):
     """Each has a process of its own, so that no other test sees its packages."""
     environment = {"PYTHONPATH": str(clients)}
-    for name in ("openai", "anthropic", "ollama"):
+    for name in names:
         command = [sys.executable, "-S", HERE / "drive_clients.py", name, kind, server.url]
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
@@ -52,3 +52,10 @@ def test_the_official_clients(kind, tmp_path):
     needs(pulled.returncode == 0, f"{PUBLISHED} from huggingface.co ({pulled.stderr})")
     with serving(PUBLISHED, "-c", 1024, "--parallel", 2) as server:
         drive(clients, kind, server)
+
+
+@pytest.mark.slow(seconds=5)
+@pytest.mark.xdist_group("clients")
+def test_the_official_clients_embed():
+    with serving(MODELS / "bert") as server:
+        drive(install_clients(), "embedding", server, names=["both"])

@@ -9,5 +9,6 @@ extern const command chat_command;
 extern const command perplexity_command;
 extern const command bench_command;
 extern const command plan_command;
+extern const command embed_command, rerank_command;
 
 #endif

@@ -59,15 +59,21 @@ typedef struct {
     {0, "lora", "PATH", OPTION_LIST, &(choices).adapters, \
      "apply this adapter, a PEFT folder or a GGUF file"}, \
     DRAFT_OPTION((choices).draft)
+#define NO_MMAP_OPTION(choices) \
+    {0, "no-mmap", NULL, OPTION_FLAG, &(choices).no_mmap, \
+     "copy every weight, rather than use the mapped file"}
+
+#define PRECISION_OPTION(choices) \
+    {0, "precision", "P", OPTION_TEXT, &(choices).precision, \
+     "lowest precision of activations: auto, f32, f16 or q8"}
+
 #define CONTEXT_OPTIONS(choices) \
     {'b', "batch", "N", OPTION_COUNT, &(choices).batch, \
      "tokens computed at once (512, or more if weights stream)"}, \
-    {0, "no-mmap", NULL, OPTION_FLAG, &(choices).no_mmap, \
-     "copy every weight, rather than use the mapped file"}, \
+    NO_MMAP_OPTION(choices), \
     {0, "cache-type", "T", OPTION_TEXT, &(choices).cache, \
      "keep keys and values as f16 or q8_0 (f16)"}, \
-    {0, "precision", "P", OPTION_TEXT, &(choices).precision, \
-     "lowest precision of activations: auto, f32, f16 or q8"}
+    PRECISION_OPTION(choices)
 // clang-format on
 
 /* Checks the choices. It leaves the other options zero. */

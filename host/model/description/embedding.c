@@ -110,10 +110,7 @@ static bp_status read_recipe(const settings *from, json_t **recipe) {
     }
 
     TRY(gather_recipe(from->model, recipe, from->error));
-    char *text = json_dumps(*recipe, JSON_COMPACT);
-    json_t *noted = text ? json_string(text) : NULL;
-    free(text);
-    return note_setting(from, RECIPE_KEY, noted);
+    return note_setting(from, RECIPE_KEY, json_as_string(*recipe));
 }
 
 static bp_status read_recipe_settings(const settings *from, model_description *model) {

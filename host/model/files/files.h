@@ -178,6 +178,8 @@ bp_status read_optional_json(const char *folder, const char *name, json_t **root
 /* The object that a GGUF key holds as text. Null if there is no such key. Release it even after a
  * failure. */
 bp_status read_json_key(const bp_model *model, const char *name, json_t **object, bp_error *error);
+/* The value for such a key. Null if memory ran out. */
+json_t *json_as_string(const json_t *object);
 /* The string under a key, or "". */
 const char *json_text_at(const json_t *object, const char *key);
 

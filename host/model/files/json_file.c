@@ -150,6 +150,17 @@ bp_status read_json_key(const bp_model *model, const char *name, json_t **object
     return BP_OK;
 }
 
+json_t *json_as_string(const json_t *object) {
+    size_t length = json_dumpb(object, NULL, 0, JSON_COMPACT);
+    char *text = NEW_ARRAY(char, length);
+    json_t *string = NULL;
+    if (length && text && json_dumpb(object, text, length, JSON_COMPACT) == length)
+        string = json_stringn_nocheck(text, length);
+
+    free(text);
+    return string;
+}
+
 const char *json_text_at(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";

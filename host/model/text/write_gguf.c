@@ -33,16 +33,6 @@ static void remove_if_empty(key_writer *out, const char *key) {
         json_object_del(out->keys, key);
 }
 
-static void set_json_key(key_writer *out, const char *key, const json_t *value) {
-    size_t length = json_dumpb(value, NULL, 0, JSON_COMPACT);
-    char *text = NEW_ARRAY(char, length);
-    if (length && text && json_dumpb(value, text, length, JSON_COMPACT) == length)
-        set_key(out, key, json_stringn_nocheck(text, length));
-    else
-        out->failed = true;
-    free(text);
-}
-
 static json_t *json_of_span(text_span text) {
     return json_stringn_nocheck(text.bytes, text.length);
 }
@@ -221,7 +211,7 @@ static void write_names(key_writer *out) {
             json_object_del(corrections, name);
     }
 
-    set_json_key(out, NAMES_KEY, corrections);
+    set_key(out, NAMES_KEY, json_as_string(corrections));
     json_decref(corrections);
 }
 
@@ -241,8 +231,8 @@ static bool is_usual_step(const step *candidate) {
     }
 }
 
-static bool has_only_usual_steps(const step_list *list) {
-    for (size_t i = 0; i < list->count; i++)
+static bool has_only_usual_steps(const step_list *list, size_t first) {
+    for (size_t i = first; i < list->count; i++)
         if (!is_usual_step(&list->steps[i]))
             return false;
     return true;
@@ -250,10 +240,13 @@ static bool has_only_usual_steps(const step_list *list) {
 
 static bool find_steps_name(const bp_tokenizer *tokenizer, text_span *name) {
     *name = span_of_string("default");
-    if (!has_only_usual_steps(&tokenizer->normalizer))
+
+    /* Other readers skip sentence-transformers' lowercasing, as they do its other settings. */
+    bool lowercases = json_is_true(json_object_get(tokenizer->rules, "lowercases"));
+    if (!has_only_usual_steps(&tokenizer->normalizer, lowercases))
         return false;
     if (!tokenizer->words.is_byte_level)
-        return has_only_usual_steps(&tokenizer->pre_tokenizer);
+        return has_only_usual_steps(&tokenizer->pre_tokenizer, 0);
 
     return name_steps(&tokenizer->normalizer, &tokenizer->pre_tokenizer,
                       tokenizer->words.takes_whole_pieces, name);
@@ -301,7 +294,7 @@ static bp_status write_steps(key_writer *out, bp_error *error) {
     case BY_UNIGRAMS: write_unigram_steps(out); break;
     }
 
-    set_json_key(out, RULES_KEY, out->tokenizer->rules);
+    set_key(out, RULES_KEY, json_as_string(out->tokenizer->rules));
     return BP_OK;
 }
 

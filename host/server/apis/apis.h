@@ -15,6 +15,9 @@ extern const api ollama_chat_api, ollama_generate_api;
 /* A response of `responses_api` that is still kept, or null. */
 json_t *find_response(history *kept, const char *id);
 
+/* From Ollama's field of that name, which may be null. */
+bool asks_to_unload(const json_t *keep_alive);
+
 /* Within this folder */
 
 /* Thinking that Anthropic's client doesn't want shown follows this in its block's signature, and so

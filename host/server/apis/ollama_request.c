@@ -98,7 +98,7 @@ static bp_status read_output_format(order *asked, bp_error *error) {
 }
 
 /* Any other time changes nothing, as a model stays until its memory is needed. */
-static bool asks_to_unload(const json_t *keep_alive) {
+bool asks_to_unload(const json_t *keep_alive) {
     const char *duration = json_string_value(keep_alive);
     if (duration)
         return duration[0] == '0' && !strpbrk(duration, "123456789");

@@ -70,14 +70,13 @@ static served_model *find_listed(const catalog *all, const char *name, bool allo
     return NULL;
 }
 
-static served_model *find_default(const catalog *all) {
-    if (!all->follows_cache)
-        return all->first;
-
+static served_model *find_default(const catalog *all, uint32_t task) {
     served_model *only = NULL;
     for (served_model *each = all->first; each; each = each->next) {
-        if (!each->is_listed || each->problem)
+        if (!each->is_listed || each->problem || (task != ANY_TASK && each->facts.task != task))
             continue;
+        if (!all->follows_cache)
+            return each;
         if (only)
             return NULL;
         only = each;
@@ -85,14 +84,18 @@ static served_model *find_default(const catalog *all) {
     return only;
 }
 
-static served_model *look_up(catalog *all, const char *name) {
+static served_model *look_up(catalog *all, const char *name, uint32_t task) {
     char untagged[LONGEST_NAME + 1];
     format_into(untagged, sizeof untagged, "%s", name);
     if (ends_with(untagged, OLLAMA_TAG))
         untagged[strlen(untagged) - strlen(OLLAMA_TAG)] = 0;
 
     pthread_mutex_lock(&all->lock);
-    served_model *found = *name ? find_listed(all, name, false) : find_default(all);
+    served_model *found = *name ? find_listed(all, name, false) : NULL;
+    if (!*name)
+        found = find_default(all, task == ANY_TASK ? BP_TASK_GENERATE : task);
+    if (!found && !*name)
+        found = find_default(all, ANY_TASK);
     if (!found && *name)
         found = find_listed(all, untagged, false);
     if (!found && *name)
@@ -120,14 +123,28 @@ static bp_status refuse_name(catalog *all, const char *name, bp_error *error) {
     return status;
 }
 
-bp_status catalog_find(catalog *all, const char *name, served_model **found, bp_error *error) {
+static const struct {
+    const char *name, *kind, *deed, *route;
+} tasks[] = {
+    [BP_TASK_GENERATE] = {"generate", "a model that generates text", "generate text",
+                          "/v1/chat/completions"},
+    [BP_TASK_EMBED] = {"embed", "an embedding model", "give embeddings", "/v1/embeddings"},
+    [BP_TASK_RERANK] = {"rerank", "a reranker", "rerank", "/v1/rerank"},
+};
+
+const char *name_of_task(uint32_t task) {
+    return tasks[task].name;
+}
+
+bp_status catalog_find(catalog *all, const char *name, uint32_t task, served_model **found,
+                       bp_error *error) {
     if (!name)
         name = "";
 
-    *found = look_up(all, name);
+    *found = look_up(all, name, task);
     if (!*found) {
         catalog_refresh(all);
-        *found = look_up(all, name);
+        *found = look_up(all, name, task);
     }
 
     if (!*found)
@@ -135,11 +152,24 @@ bp_status catalog_find(catalog *all, const char *name, served_model **found, bp_
     if ((*found)->problem)
         return FAIL(error, BP_UNSUPPORTED, "%s can't be run: %s", (*found)->name,
                     (*found)->problem);
+
+    uint32_t own = (*found)->facts.task;
+    if (task != ANY_TASK && task != own)
+        return FAIL(error, BP_UNSUPPORTED, "%s is %s, so it can't %s; it is for %s", (*found)->name,
+                    tasks[own].kind, tasks[task].deed, tasks[own].route);
     return BP_OK;
 }
 
+bp_engine_layout *layout_of(const model_view *view) {
+    bp_engine_layout *layout;
+    if (view->embedder)
+        (void)bp_embedder_get_layout(view->embedder, &layout, NULL);
+    else
+        (void)bp_engine_get_layout(view->engine, &layout, NULL);
+    return layout;
+}
+
 void catalog_visit(catalog *all, void (*visit)(void *user, const model_view *view), void *user) {
-    uint32_t chosen_length = all->options.engine.length;
     pthread_mutex_lock(&all->lock);
     for (const served_model *each = all->first; each; each = each->next) {
         if (each->problem || (!each->is_listed && each->level != MODEL_LOADED))
@@ -148,14 +178,16 @@ void catalog_visit(catalog *all, void (*visit)(void *user, const model_view *vie
         const served_model *held = each->base ? each->base : each;
         model_view view = {.model = each,
                            .state = held->is_changing && held->users ? "loading" : "unloaded",
-                           .length = chosen_length ? chosen_length : each->facts.trained_length,
+                           .length = each->facts.length,
                            .replies = each->replies,
                            .loads = each->loads};
         if (held->level == MODEL_LOADED) {
             view.state = "loaded";
             view.engine = each->engine;
-            view.length = bp_engine_about(held->engine)->length;
+            view.embedder = each->embedder;
         }
+        if (held->level == MODEL_LOADED && held->engine)
+            view.length = bp_engine_about(held->engine)->length;
         visit(user, &view);
     }
     pthread_mutex_unlock(&all->lock);

@@ -42,6 +42,9 @@ bp_status catalog_set_drafter(catalog *all, bp_engine *drafter, bp_error *error)
     if (!all->first)
         return FAIL(error, BP_INVALID, "a model for drafts needs a MODEL to make them for");
 
+    if (all->first->facts.task != BP_TASK_GENERATE)
+        return FAIL(error, BP_INVALID, "drafts are for the first MODEL, which generates no text");
+
     all->first->drafter = drafter;
     return BP_OK;
 }

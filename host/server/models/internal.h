@@ -25,15 +25,17 @@ bp_engine_options engine_options_of(const catalog_options *options, const served
 bp_status find_base(const catalog *all, const bp_adapter *adapter, served_model **base,
                     bp_error *error);
 
-/* opening.c. Only the thread that set `is_changing` calls the last three. */
+/* opening.c. Only the thread that set `is_changing` calls the last four. */
 
 bp_status read_facts(const catalog_options *options, served_model *model, bp_error *error);
 /* After a failure it is closed again. */
 bp_status open_served_model(const catalog_options *options, served_model *model, bp_error *error);
+/* Or the embedder, for a model that doesn't generate. */
 bp_status create_engine(const catalog_options *options, served_model *model, bp_error *error);
+void destroy_engine(served_model *model);
 void close_served_model(served_model *model);
 
 /* Whether an engine that isn't loaded yet would be better off with more free memory. */
-bool is_cramped(const catalog_options *options, bp_engine *engine);
+bool is_cramped(const catalog_options *options, const served_model *model);
 
 #endif

@@ -21,6 +21,8 @@ typedef struct {
     char weight_type[16]; /* of most of its bytes, as in "Q4_K" */
     uint64_t parameters, file_bytes;
     uint32_t trained_length, width, vocabulary_size;
+    uint32_t task;      /* BP_TASK_* */
+    uint32_t length;    /* the most tokens in a text, as far as is known before it is loaded */
     uint32_t sequences; /* that its engine is expected to run at once */
     int64_t modified;   /* seconds since 1970 */
 } model_facts;
@@ -49,6 +51,7 @@ typedef struct served_model {
     bp_sampler_options sampling;
     bp_engine *inspector; /* it has no host, so it makes prompts but runs none */
     bp_engine *engine;
+    bp_embedder *embedder; /* instead of the last four, for a model that doesn't generate */
 
     /* The rest is this folder's, under the catalog's lock. */
     struct served_model *next;
@@ -60,9 +63,9 @@ typedef struct served_model {
     char *problem; /* why it can't be served, or null */
     bool is_listed;
     model_level level;
-    bool is_changing;   /* a thread is opening, loading or unloading it */
-    bool must_unload;   /* once it is idle */
-    bp_engine *loading; /* for cancelling */
+    bool is_changing;    /* a thread is opening, loading or unloading it */
+    bool must_unload;    /* once it is idle */
+    bp_session *loading; /* for cancelling */
     uint32_t users, replies;
     uint64_t last_used_ns, loads;
 
@@ -90,9 +93,13 @@ bp_status catalog_set_drafter(catalog *all, bp_engine *drafter, bp_error *error)
  * later, and loads nothing yet. */
 bp_status catalog_start(catalog *all, bp_error *error);
 
-/* A null or empty name means the first model that was added, or the only one there is. The name is
+#define ANY_TASK UINT32_MAX
+
+/* It fails for a model that isn't for `task`, which is one of BP_TASK_* or ANY_TASK. A null or
+ * empty name means the first model for it that was added, or the only one there is. The name is
  * only ever compared, never opened. SERVER_NO_MODEL lists those that there are. */
-bp_status catalog_find(catalog *all, const char *name, served_model **found, bp_error *error);
+bp_status catalog_find(catalog *all, const char *name, uint32_t task, served_model **found,
+                       bp_error *error);
 
 /* A model as of one moment. */
 typedef struct {
@@ -101,9 +108,15 @@ typedef struct {
     uint32_t length;   /* the most tokens in a text, or if it isn't loaded, the most to expect */
     uint32_t replies;  /* that are being generated or waited for */
     uint64_t loads;
-    bp_engine
-        *engine; /* null unless it is loaded, and for an adapter; only for calls that never wait */
+    /* A loaded model has one of these, and an adapter neither. Only for calls that never wait. */
+    bp_engine *engine;
+    bp_embedder *embedder;
 } model_view;
+
+/* Of a view that has one of those two. Free it with bp_free. Null if memory ran out. */
+bp_engine_layout *layout_of(const model_view *view);
+/* "generate", "embed" or "rerank". */
+const char *name_of_task(uint32_t task);
 
 /* Calls `visit` for each model under the catalog's lock, so it must be quick. */
 void catalog_visit(catalog *all, void (*visit)(void *user, const model_view *view), void *user);

@@ -32,8 +32,8 @@ static void find_main_type(const bp_model *files, char *name, size_t size) {
 }
 
 /* An engine with no host says whether the model can be run, and costs next to nothing. */
-static bp_status inspect(bp_engine_options options, const bp_model *files, model_facts *facts,
-                         bp_error *error) {
+static bp_status inspect_generator(bp_engine_options options, const bp_model *files,
+                                   model_facts *facts, bp_error *error) {
     bp_engine *engine;
     TRY(bp_engine_create(NULL, files, &options, &engine, error));
     const bp_engine_report *shape = bp_engine_about(engine);
@@ -41,7 +41,33 @@ static bp_status inspect(bp_engine_options options, const bp_model *files, model
     facts->width = shape->width;
     facts->vocabulary_size = shape->vocabulary_size;
     facts->sequences = shape->sequences;
+    facts->length = options.length ? options.length : shape->trained_length;
     bp_engine_destroy(engine);
+    return BP_OK;
+}
+
+/* The server's context is meant for chats, so it never lengthens an embedder's texts. */
+static bp_status inspect_embedder(bp_engine_options options, const bp_model *files,
+                                  model_facts *facts, bp_error *error) {
+    bp_embedder *embedder;
+    TRY(bp_embedder_create(NULL, files, NULL, &embedder, error));
+    const bp_embedder_report *shape = bp_embedder_about(embedder);
+    facts->trained_length = shape->trained_length;
+    facts->width = shape->task == BP_TASK_EMBED ? shape->dimensions : shape->width;
+    facts->vocabulary_size = shape->vocabulary_size;
+    facts->sequences = 1;
+    facts->length = options.length ? MIN(options.length, shape->length) : shape->length;
+    bp_embedder_destroy(embedder);
+    return BP_OK;
+}
+
+static bp_status inspect(bp_engine_options options, const bp_model *files, model_facts *facts,
+                         bp_error *error) {
+    facts->task = bp_model_task(files);
+    if (facts->task == BP_TASK_GENERATE)
+        TRY(inspect_generator(options, files, facts, error));
+    else
+        TRY(inspect_embedder(options, files, facts, error));
 
     const bp_model_report *about = bp_model_about(files);
     format_into(facts->format, sizeof facts->format, "%s", about->format);
@@ -78,6 +104,8 @@ static bp_status open_parts(const catalog_options *options, served_model *model,
     const char *warning = bp_tokenizer_warning(model->tokenizer);
     if (warning)
         log_line(options->log, LOG_NOTE, "warning: %s: %s", model->name, warning);
+    if (model->facts.task != BP_TASK_GENERATE)
+        return BP_OK;
 
     /* Without a template it can still continue a text. */
     if (bp_chat_template_create(model->tokenizer, NULL, &model->chat, &model->chat_problem) ==
@@ -102,25 +130,64 @@ bp_status open_served_model(const catalog_options *options, served_model *model,
 }
 
 bp_status create_engine(const catalog_options *options, served_model *model, bp_error *error) {
-    return create_on(options->host, options, model, &model->engine, error);
+    if (model->facts.task == BP_TASK_GENERATE)
+        return create_on(options->host, options, model, &model->engine, error);
+
+    const bp_embedder_options wanted = {.size = sizeof wanted,
+                                        .flags = options->engine.flags & BP_ENGINE_NO_MMAP,
+                                        .task = model->facts.task,
+                                        .length = model->facts.length,
+                                        .batch = options->engine.batch,
+                                        .activations = options->engine.activations,
+                                        .tokenizer = model->tokenizer};
+    return bp_embedder_create(options->host, model->files, &wanted, &model->embedder, error);
+}
+
+void destroy_engine(served_model *model) {
+    bp_engine_destroy(model->engine);
+    bp_embedder_destroy(model->embedder);
+    model->engine = NULL;
+    model->embedder = NULL;
 }
 
 void close_served_model(served_model *model) {
-    bp_engine_destroy(model->engine);
+    destroy_engine(model);
     bp_engine_destroy(model->inspector);
     bp_chat_template_destroy(model->chat);
     bp_tokenizer_destroy(model->tokenizer);
     bp_model_close(model->files);
-    model->engine = model->inspector = NULL;
+    model->inspector = NULL;
     model->chat = NULL;
     model->tokenizer = NULL;
     model->files = NULL;
 }
 
+/* An embedder has no cache, but its last layers show where it went. */
+static bool is_embedder_cramped(bp_embedder *embedder) {
+    bp_preview *preview;
+    bp_status status = bp_embedder_preview(embedder, &preview, NULL);
+    if (status != BP_OK)
+        return status == BP_OUT_OF_MEMORY;
+
+    bool has_spilled = false;
+    for (uint32_t i = 0; bp_preview_partition(preview, 0, i); i++) {
+        const bp_partition_report *part = bp_preview_partition(preview, 0, i);
+        bool is_elsewhere = strcmp(part->device, bp_preview_usage(preview, 0)->device) != 0;
+        bool is_only_lookup = i == 0 && bp_preview_partition(preview, 0, 1);
+        has_spilled |= part->streamed_bytes || (is_elsewhere && !is_only_lookup);
+    }
+    bp_preview_destroy(preview);
+    return has_spilled;
+}
+
 /* A lack of memory seldom makes loading fail. It shortens the context, or pushes layers off the
  * first device. A layer's cache shows where it went; weights don't, as the table of embeddings may
  * stay on the CPU by choice. */
-bool is_cramped(const catalog_options *options, bp_engine *engine) {
+bool is_cramped(const catalog_options *options, const served_model *model) {
+    if (model->embedder)
+        return is_embedder_cramped(model->embedder);
+
+    bp_engine *engine = model->engine;
     const bp_engine_report *about = bp_engine_about(engine);
     if (!options->engine.length && about->length < about->trained_length)
         return true;

@@ -46,17 +46,22 @@ static bool has_busy_rival(const catalog *all, const served_model *model) {
 }
 
 static bp_status load_weights_unlocked(catalog *all, served_model *model, bp_error *error) {
+    bp_session *session =
+        model->embedder ? bp_embedder_session(model->embedder) : bp_engine_session(model->engine);
     pthread_mutex_lock(&all->lock);
-    model->loading = model->engine;
+    model->loading = session;
     pthread_mutex_unlock(&all->lock);
 
-    bp_status status = bp_engine_load(model->engine, error);
+    bp_status status;
+    if (model->embedder)
+        status = bp_embedder_load(model->embedder, error);
+    else
+        status = bp_engine_load(model->engine, error);
 
     /* A server runs for long, so its first requests needn't wait for weights to be packed bit by
      * bit. One that can't be packed still works. */
     uint32_t unpacked;
-    if (status == BP_OK && bp_session_pack(bp_engine_session(model->engine), UINT64_MAX, &unpacked,
-                                           error) == BP_CANCELLED)
+    if (status == BP_OK && bp_session_pack(session, UINT64_MAX, &unpacked, error) == BP_CANCELLED)
         status = BP_CANCELLED;
 
     pthread_mutex_lock(&all->lock);
@@ -72,21 +77,26 @@ static bp_status try_loading_unlocked(catalog *all, served_model *model, bool is
     TRY(create_engine(&all->options, model, error));
 
     bp_status status;
-    if (is_fussy && is_cramped(&all->options, model->engine))
+    if (is_fussy && is_cramped(&all->options, model))
         status = NO_MEMORY(error);
     else
         status = load_weights_unlocked(all, model, error);
     if (status != BP_OK) {
-        bp_engine_destroy(model->engine);
-        model->engine = NULL;
+        destroy_engine(model);
         return status;
+    }
+
+    double seconds = (double)(now_ns() - start) / SECOND_NS;
+    if (model->embedder) {
+        log_line(all->options.log, LOG_NOTE, "loaded %s in %.2f s, to %s texts of up to %u tokens",
+                 model->name, seconds, name_of_task(model->facts.task), model->facts.length);
+        return BP_OK;
     }
 
     const bp_engine_report *about = bp_engine_about(model->engine);
     log_line(all->options.log, LOG_NOTE,
              "loaded %s in %.2f s: a context of %u tokens (trained for %u), %u replies at once",
-             model->name, (double)(now_ns() - start) / SECOND_NS, about->length,
-             about->trained_length, about->sequences);
+             model->name, seconds, about->length, about->trained_length, about->sequences);
     return BP_OK;
 }
 
@@ -223,6 +233,6 @@ void catalog_cancel_loading(catalog *all) {
     pthread_mutex_lock(&all->lock);
     for (const served_model *each = all->first; each; each = each->next)
         if (each->loading)
-            bp_session_cancel(bp_engine_session(each->loading));
+            bp_session_cancel(each->loading);
     pthread_mutex_unlock(&all->lock);
 }

@@ -10,14 +10,15 @@
 
 /* The model ---------------------------------------------------------------------------------- */
 
-static bp_status check_client(void *http, bp_error *error) {
+bp_status check_client(void *http, bp_error *error) {
     bp_status status = wait_in_exchange(http, 0, error);
     return status == BP_PENDING ? BP_OK : status;
 }
 
-bp_status claim_model(job *work, model_level level, uint32_t replies, bp_error *error) {
+bp_status claim_model(job *work, uint32_t task, model_level level, uint32_t replies,
+                      bp_error *error) {
     served_model *named;
-    TRY(catalog_find(work->served->models, work->asked.model, &named, error));
+    TRY(catalog_find(work->served->models, work->asked.model, task, &named, error));
     work->named = named;
     work->claim = (model_claim){.model = named->base ? named->base : named,
                                 .level = level,
@@ -155,7 +156,8 @@ static bp_status start(job *work, bp_error *error) {
     TRY(start_reply(answer, work->target->speaks, &work->asked, error));
 
     bool only_unloads = !answer->choice_count && work->asked.unloads;
-    TRY(claim_model(work, only_unloads ? MODEL_CLOSED : MODEL_LOADED, answer->choice_count, error));
+    TRY(claim_model(work, only_unloads ? ANY_TASK : BP_TASK_GENERATE,
+                    only_unloads ? MODEL_CLOSED : MODEL_LOADED, answer->choice_count, error));
     answer->load_ns = now_ns() - answer->start_ns;
 
     /* Clients look for the name that they asked by. */

@@ -39,9 +39,12 @@ struct job {
     bool has_backlog;        /* of events that haven't been taken */
     uint64_t first_token_ns; /* from the request's start; 0 if there was none */
     uint64_t last_sent_ns;
+    uint64_t embedded_tokens;
 };
 
 /* responding.c */
+
+#define JSON_TYPE "application/json; charset=utf-8"
 
 /* A null body starts a stream. */
 void send_body(job *work, const char *type, const char *body, size_t length);
@@ -57,8 +60,11 @@ const char *name_in_path(const job *work);
 
 /* generating.c */
 
-/* For the order's model, until the job ends. */
-bp_status claim_model(job *work, model_level level, uint32_t replies, bp_error *error);
+/* Fails if the exchange's client has left, or the server is stopping. */
+bp_status check_client(void *http, bp_error *error);
+/* For the order's model, until the job ends. `task` is as for catalog_find. */
+bp_status claim_model(job *work, uint32_t task, model_level level, uint32_t replies,
+                      bp_error *error);
 /* Stops its work, if it has any, and gives its model up. */
 void release_model(job *work);
 /* Reads the body by the route's API. */
@@ -76,6 +82,13 @@ bp_status check_prompt(const job *work, const bp_prompt *prompt, bp_error *error
  * its tokens. It is a range of `items`, which are messages or texts. */
 bp_status check_vast_prompt(const job *work, const json_t *items, size_t first, size_t end,
                             bp_error *error);
+
+/* embedding.c */
+
+bp_status answer_embeddings(job *work, bp_error *error);
+bp_status answer_ollama_embed(job *work, bp_error *error);
+bp_status answer_ollama_embedding(job *work, bp_error *error);
+bp_status answer_rerank(job *work, bp_error *error);
 
 /* tokens.c */
 

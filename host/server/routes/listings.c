@@ -13,7 +13,8 @@ typedef struct {
 
 static void list_model(void *user, const model_view *view) {
     listing *wanted = user;
-    if ((!wanted->only || wanted->only == view->model) && (view->engine || !wanted->wants_loaded))
+    bool is_loaded = view->engine || view->embedder;
+    if ((!wanted->only || wanted->only == view->model) && (is_loaded || !wanted->wants_loaded))
         wanted->list = with_item(wanted->list, wanted->write(view));
 }
 
@@ -37,11 +38,12 @@ static json_t *describe_model(const job *work, const served_model *model,
 static json_t *write_model(const model_view *view) {
     const served_model *model = view->model;
     json_t *name = string_from_text(model->name);
-    return json_pack("{s:O, s:s, s:I, s:s, s:s, s:o, s:o, s:s, s:i, s:i}", "id", name, "object",
-                     "model", "created", (json_int_t)model->facts.modified, "owned_by", "backplane",
-                     "type", "model", "display_name", name, "created_at",
+    return json_pack("{s:O, s:s, s:I, s:s, s:s, s:o, s:o, s:s, s:i, s:i, s:s}", "id", name,
+                     "object", "model", "created", (json_int_t)model->facts.modified, "owned_by",
+                     "backplane", "type", "model", "display_name", name, "created_at",
                      string_from_time(model->facts.modified), "lifecycle", "active",
-                     "max_input_tokens", view->length, "max_model_len", view->length);
+                     "max_input_tokens", view->length, "max_model_len", view->length, "task",
+                     name_of_task(model->facts.task));
 }
 
 bp_status answer_models(job *work, bp_error *error) {
@@ -58,7 +60,7 @@ bp_status answer_models(job *work, bp_error *error) {
 
 bp_status answer_model(job *work, bp_error *error) {
     served_model *model;
-    TRY(catalog_find(work->served->models, name_in_path(work), &model, error));
+    TRY(catalog_find(work->served->models, name_in_path(work), ANY_TASK, &model, error));
     return send_json(work, describe_model(work, model, write_model), error);
 }
 
@@ -101,8 +103,8 @@ bp_status answer_ollama_tags(job *work, bp_error *error) {
 }
 
 static json_t *write_running(const model_view *view) {
-    bp_engine_layout *layout;
-    if (bp_engine_get_layout(view->engine, &layout, NULL) != BP_OK)
+    bp_engine_layout *layout = layout_of(view);
+    if (!layout)
         return NULL;
 
     uint64_t bytes = 0, card_bytes = 0;
@@ -153,7 +155,11 @@ static bp_prompt *render_sample(const bp_chat_template *chat, bool thinks) {
 }
 
 /* The engine gives tools to any model that can chat. */
-static json_t *write_capabilities(const bp_chat_template *chat) {
+static json_t *write_capabilities(const served_model *model) {
+    if (model->facts.task != BP_TASK_GENERATE)
+        return json_pack("[s]", model->facts.task == BP_TASK_EMBED ? "embedding" : "rerank");
+
+    const bp_chat_template *chat = model->chat;
     if (!chat)
         return json_pack("[s]", "completion");
 
@@ -168,10 +174,9 @@ static json_t *write_capabilities(const bp_chat_template *chat) {
 bp_status answer_ollama_show(job *work, bp_error *error) {
     if (!work->asked.model)
         TRY(read_text(work->asked.body, "name", &work->asked.model, error));
-    TRY(claim_model(work, MODEL_OPEN, 0, error));
+    TRY(claim_model(work, ANY_TASK, MODEL_OPEN, 0, error));
 
     const served_model *model = work->claim.model;
     json_t *shown = describe_model(work, work->named, write_shown);
-    return send_json(work, with_field(shown, "capabilities", write_capabilities(model->chat)),
-                     error);
+    return send_json(work, with_field(shown, "capabilities", write_capabilities(model)), error);
 }

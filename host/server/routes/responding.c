@@ -1,7 +1,6 @@
 /* Sends responses, each with the headers that keep a browser from misusing it. */
 #include "job.h"
 
-#define JSON_TYPE "application/json; charset=utf-8"
 #define RETRY_SECONDS "1"
 #define CONTENT_POLICY                                                                             \
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "              \

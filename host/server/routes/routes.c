@@ -30,12 +30,6 @@ static bp_status delete_response(job *work, bp_error *error) {
         work, json_pack("{s:s, s:s, s:b}", "id", id, "object", "response", "deleted", true), error);
 }
 
-static bp_status refuse_encoding(job *work, bp_error *error) {
-    return FAIL(error, SERVER_NOT_IMPLEMENTED,
-                "%s is not supported: this server runs only models that generate text",
-                work->target->path);
-}
-
 static bp_status refuse_management(job *work, bp_error *error) {
     return FAIL(error, SERVER_NOT_IMPLEMENTED,
                 "%s is not supported: no request may download or change a model; use `backplane "
@@ -53,8 +47,10 @@ static const route routes[] = {
     {"DELETE", "/v1/responses/", delete_response, NULL, ROUTE_PREFIX},
     {"GET", "/v1/models", answer_models, NULL, 0},
     {"GET", "/v1/models/", answer_model, NULL, ROUTE_PREFIX},
-    {"POST", "/v1/embeddings", refuse_encoding, NULL, 0},
-    {"POST", "/v1/rerank", refuse_encoding, NULL, 0},
+    {"POST", "/v1/embeddings", answer_embeddings, NULL, 0},
+    {"POST", "/v1/rerank", answer_rerank, NULL, 0},
+    {"POST", "/v1/reranking", answer_rerank, NULL, 0},
+    {"POST", "/v2/rerank", answer_rerank, NULL, 0},
 
     {"POST", "/v1/messages", answer_generation, &messages_api, 0},
     {"POST", "/v1/messages/count_tokens", answer_token_count, &messages_api, 0},
@@ -65,8 +61,8 @@ static const route routes[] = {
     {"GET", "/api/ps", answer_ollama_running, NULL, 0},
     {"POST", "/api/show", answer_ollama_show, NULL, 0},
     {"GET", "/api/version", answer_version, NULL, 0},
-    {"POST", "/api/embed", refuse_encoding, NULL, 0},
-    {"POST", "/api/embeddings", refuse_encoding, NULL, 0},
+    {"POST", "/api/embed", answer_ollama_embed, NULL, 0},
+    {"POST", "/api/embeddings", answer_ollama_embedding, NULL, 0},
     {"POST", "/api/pull", refuse_management, NULL, 0},
     {"POST", "/api/push", refuse_management, NULL, 0},
     {"POST", "/api/create", refuse_management, NULL, 0},
@@ -216,6 +212,8 @@ static void log_job(const job *work, unsigned code) {
     if (usage.prompt)
         put_format(&line, " prompt=%u cached=%u generated=%u first_token=%.3f", usage.prompt,
                    usage.cached, usage.generated, (double)work->first_token_ns / SECOND_NS);
+    if (work->embedded_tokens)
+        put_format(&line, " prompt=%ju", (uintmax_t)work->embedded_tokens);
     if (work->outcome != BP_OK)
         put_format(&line, " error=%s", names_of_status(work->outcome)->code);
 

@@ -33,9 +33,9 @@ static json_t *write_partition(const bp_partition_report *part) {
                      COUNT(part->streamed_bytes), "estimated_ns", COUNT(part->estimated_ns));
 }
 
-static json_t *write_layout(bp_engine *engine) {
-    bp_engine_layout *layout;
-    if (bp_engine_get_layout(engine, &layout, NULL) != BP_OK)
+static json_t *write_layout(const model_view *view) {
+    bp_engine_layout *layout = layout_of(view);
+    if (!layout)
         return NULL;
 
     json_t *devices = json_array(), *partitions = json_array();
@@ -47,11 +47,17 @@ static json_t *write_layout(bp_engine *engine) {
     return json_pack("{s:o, s:o}", "devices", devices, "partitions", partitions);
 }
 
-static json_t *write_engine(bp_engine *engine) {
-    const bp_engine_report *about = bp_engine_about(engine);
+static json_t *write_embedder(const model_view *view) {
+    const bp_embedder_report *about = bp_embedder_about(view->embedder);
+    return json_pack("{s:i, s:i, s:o}", "batch", about->batch, "dimensions", about->dimensions,
+                     "layout", write_layout(view));
+}
+
+static json_t *write_engine(const model_view *view) {
+    const bp_engine_report *about = bp_engine_about(view->engine);
     return json_pack("{s:i, s:i, s:i, s:o, s:o}", "batch", about->batch, "sequences",
                      about->sequences, "cache_tokens", about->cache_tokens, "status",
-                     write_activity(engine), "layout", write_layout(engine));
+                     write_activity(view->engine), "layout", write_layout(view));
 }
 
 static void list_model(void *user, const model_view *view) {
@@ -65,7 +71,9 @@ static void list_model(void *user, const model_view *view) {
                   "length", view->length, "trained_length", facts->trained_length, "replies",
                   view->replies, "loads", COUNT(view->loads));
 
-    json_t *engine = view->engine ? write_engine(view->engine) : json_null();
+    model = with_field(model, "task", json_string(name_of_task(facts->task)));
+    model = with_field(model, "embedder", view->embedder ? write_embedder(view) : json_null());
+    json_t *engine = view->engine ? write_engine(view) : json_null();
     *models = with_item(*models, with_field(model, "engine", engine));
 }
 

@@ -3,7 +3,7 @@
 
 bp_status answer_token_count(job *work, bp_error *error) {
     TRY(read_order(work, error));
-    TRY(claim_model(work, MODEL_OPEN, 0, error));
+    TRY(claim_model(work, BP_TASK_GENERATE, MODEL_OPEN, 0, error));
     TRY(require_template(work, error));
     char *conversation = dump_json(work->asked.conversation);
     if (!conversation)
@@ -44,7 +44,7 @@ bp_status answer_tokenize(job *work, bp_error *error) {
     TRY(read_flag(body, "add_special", &adds_special, error));
     TRY(read_flag(body, "parse_special", &reads_special, error));
     TRY(read_flag(body, "with_pieces", &has_pieces, error));
-    TRY(claim_model(work, MODEL_OPEN, 0, error));
+    TRY(claim_model(work, ANY_TASK, MODEL_OPEN, 0, error));
 
     const bp_tokenizer *tokenizer = work->claim.model->tokenizer;
     uint32_t flags = reads_special ? BP_TOKENIZE_SPECIAL : 0;
@@ -87,7 +87,7 @@ static bp_status join_tokens(const bp_tokenizer *tokenizer, const json_t *tokens
 bp_status answer_detokenize(job *work, bp_error *error) {
     json_t *tokens;
     TRY(require_value(work->asked.body, "tokens", JSON_ARRAY, &tokens, error));
-    TRY(claim_model(work, MODEL_OPEN, 0, error));
+    TRY(claim_model(work, ANY_TASK, MODEL_OPEN, 0, error));
 
     buffer text = {0};
     bp_status status = join_tokens(work->claim.model->tokenizer, tokens, &text, error);

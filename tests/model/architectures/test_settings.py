@@ -96,7 +96,7 @@ def test_gemma3_runs_beside_its_image_encoder():
     ("name", "settings", "cause"),
     [
         ("qwen2", {"is_causal": False}, "is_causal"),
-        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("qwen2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("qwen2", {"architectures": ["Qwen2ForTokenClassification"]}, "ForTokenClassification"),
         ("qwen2", {"quantization": {"bits": 4, "group_size": 64}}, "MLX"),
         ("qwen2", {"per_layer_config": {"1": {"sliding_window": 4}}}, "per_layer_config"),
@@ -134,7 +134,7 @@ def test_a_folder_is_refused_by_the_name_of_its_setting(name, settings, cause):
     ("settings", "cause"),
     [
         ({"attention.causal": False}, "attention.causal"),
-        ({"pooling_type": 3}, "pooling_type"),
+        ({"pooling_type": 3}, "an embedding model"),
         ({"expert_count": 8}, "expert_used_count is missing"),
         ({"logit_scale": 0.5}, "logit_scale"),
         ({"attention.max_alibi_bias": 8.0}, "ALiBi"),

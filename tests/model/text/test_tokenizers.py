@@ -180,13 +180,13 @@ def test_unknown_tokenizers_are_refused_by_name():
     assert "'klingon'" in error_of(
         "tokenize", gguf_with({**keys, "tokenizer.ggml.pre": "klingon"}), "-p", "a"
     )
-    assert "'bert'" in error_of(
-        "tokenize", gguf_with({**keys, "tokenizer.ggml.model": "bert"}), "-p", "a"
+    assert "'rwkv'" in error_of(
+        "tokenize", gguf_with({**keys, "tokenizer.ggml.model": "rwkv"}), "-p", "a"
     )
     for stage, kind in {
-        "normalizer": "BertNormalizer",
+        "normalizer": "Nmt",
         "pre_tokenizer": "Whitespace",
-        "model": "Unigram",
+        "model": "WordLevel",
     }.items():
         folder = write_folder("m", {}, {**tokenizer_json("gpt-2"), stage: {"type": kind}}, {})
         assert f"'{kind}'" in error_of("tokenize", folder, "-p", "a")
