@@ -21,8 +21,18 @@ INLINE vfloat clamped_swiglu_of(vfloat gate, vfloat up, bp_swiglu_params params)
     return gate * sigmoid_of(gate * params.alpha) * (up + 1);
 }
 
-static float gelu(float x) {
-    return 0.5F * x * erfcf(-x * 0.70710678F);
+/* The normal distribution's tail is by formula 26.2.17 of Abramowitz and Stegun, which errs by less
+ * than 7.5e-8. The terms include its 1 / sqrt(2 pi). */
+INLINE vfloat gelu_of(vfloat x) {
+    static const float terms[] = {0.530702714F, -0.726576013F, 0.710706871F, -0.142248368F,
+                                  0.127414796F};
+    vfloat t = 1 / fma_of(choose(x < 0, -x, x), splat(0.2316419F), splat(1));
+    vfloat series = splat(terms[0]);
+    UNROLLED (i, (int64_t)COUNT_OF(terms) - 1)
+        series = fma_of(series, t, splat(terms[i + 1]));
+
+    vfloat tail = series * t * exp_of(x * x * -0.5F);
+    return x * choose(x < 0, tail, 1 - tail);
 }
 
 /* max(x, 0) + log(1 + u) for u = exp(-|x|). The logarithm is 2 atanh(u / (2 + u)), whose series
@@ -45,7 +55,7 @@ INLINE vfloat softplus_of(vfloat x) {
     VECTORS(MUL, (a * b))                                                                          \
     VECTORS(DIV, (a / b))                                                                          \
     VECTORS(SWIGLU, (silu_of(a) * b))                                                              \
-    SCALARS(GEGLU, (gelu(a) * b))                                                                  \
+    VECTORS(GEGLU, (gelu_of(a) * b))                                                               \
     VECTORS(GEGLU_TANH, (gelu_tanh_of(a) * b))                                                     \
     VECTORS(REGLU, (relu_of(a) * b))                                                               \
     VECTORS(GLU, (sigmoid_of(a) * b))                                                              \
@@ -53,7 +63,7 @@ INLINE vfloat softplus_of(vfloat x) {
     VECTORS(SCALE, (a * params.scale.factor + params.scale.bias))                                  \
     VECTORS(CLAMP, clamp_of(a, params.clamp))                                                      \
     VECTORS(RELU, relu_of(a))                                                                      \
-    SCALARS(GELU, gelu(a))                                                                         \
+    VECTORS(GELU, gelu_of(a))                                                                      \
     VECTORS(GELU_TANH, gelu_tanh_of(a))                                                            \
     VECTORS(SILU, silu_of(a))                                                                      \
     VECTORS(SIGMOID, sigmoid_of(a))                                                                \
