@@ -79,12 +79,37 @@ TYPES = {
         12, 256, 144, ((0, WEIGHT_DEVIATION / 258), (2, 7.5 * WEIGHT_DEVIATION / 258))
     ),
     "q6_k": WeightType(14, 256, 210, ((208, WEIGHT_DEVIATION / 1365),)),
+    "q2_k": WeightType(
+        10, 256, 84, ((80, WEIGHT_DEVIATION / 14), (82, 1.5 * WEIGHT_DEVIATION / 14))
+    ),
+    "q3_k": WeightType(11, 256, 110, ((108, WEIGHT_DEVIATION / 43),)),
+    "iq4_nl": WeightType(20, 32, 18, ((0, WEIGHT_DEVIATION / 68),)),
+    "iq4_xs": WeightType(23, 256, 136, ((0, WEIGHT_DEVIATION / 1250),)),
+    "iq1_s": WeightType(19, 256, 50, ((0, WEIGHT_DEVIATION / 7.3),)),
+    "iq1_m": WeightType(29, 256, 56),
+    "iq2_xxs": WeightType(16, 256, 66, ((0, WEIGHT_DEVIATION / 50),)),
+    "iq2_xs": WeightType(17, 256, 74, ((0, WEIGHT_DEVIATION / 53),)),
+    "iq2_s": WeightType(22, 256, 82, ((0, WEIGHT_DEVIATION / 55),)),
+    "iq3_xxs": WeightType(18, 256, 98, ((0, WEIGHT_DEVIATION / 145),)),
+    "iq3_s": WeightType(21, 256, 110, ((0, WEIGHT_DEVIATION / 145),)),
+    "tq1_0": WeightType(34, 256, 54, ((52, WEIGHT_DEVIATION / 0.82),)),
+    "tq2_0": WeightType(35, 256, 66, ((64, WEIGHT_DEVIATION / 0.87),)),
+    "q1_0": WeightType(41, 128, 18, ((0, WEIGHT_DEVIATION),)),
+    "q2_0": WeightType(42, 64, 18, ((0, WEIGHT_DEVIATION / 1.2),)),
+    "nvfp4": WeightType(40, 64, 36),
+    "fp8": WeightType(43, 1, 1),
 }
 
 # What llama.cpp gives a matrix whose rows aren't whole blocks of 256.
 SUBSTITUTES = {"q4_k": "q5_0", "q6_k": "q8_0"}
 # As the first byte of a block, it gives MXFP4's codes a deviation near WEIGHT_DEVIATION.
 MXFP4_EXPONENT = 120
+# Likewise for the first four bytes of NVFP4's, which are FP8s, and for the f16 that IQ1_M scatters.
+NVFP4_SCALE = 4
+IQ1_M_UNIT = 0x199C
+# Random FP8s keep their signs and these bits, which leaves them below 2. Each matrix has a scale.
+FP8_MASK = 0xBF
+FP8_SCALE = WEIGHT_DEVIATION / 0.6
 
 
 class Mix(NamedTuple):
@@ -101,7 +126,14 @@ MIXES = {
     "q4_0": Mix(2, usual="q4_0", head="q6_k", sensitive="q4_0"),
     "q8_0": Mix(7, usual="q8_0", head="q8_0", sensitive="q8_0"),
     "q4_k_m": Mix(15, usual="q4_k", head="q6_k", sensitive="q6_k"),
+    "fp8": Mix(42, usual="fp8", head="f16", sensitive="fp8"),
 }
+
+# These have one type in all layers, unlike published files, so that a benchmark times that type.
+FILE_TYPES = {"q2_k": 10, "q3_k": 11, "iq4_nl": 25, "iq4_xs": 30, "mxfp4": 38, "nvfp4": 39}
+FILE_TYPES |= {"iq1_s": 24, "iq1_m": 31, "iq2_xxs": 19, "iq2_xs": 20, "iq2_s": 29}
+FILE_TYPES |= {"iq3_xxs": 23, "iq3_s": 26, "tq1_0": 36, "tq2_0": 37, "q1_0": 40, "q2_0": 41}
+MIXES |= {name: Mix(number, name, "q6_k", name) for name, number in FILE_TYPES.items()}
 
 
 class Tensor(NamedTuple):
@@ -153,7 +185,8 @@ def layer_tensors(shape: Shape, mix: Mix, layer: int) -> Iterator[Tensor]:
 
 def model_tensors(shape: Shape, mix: Mix) -> Iterator[Tensor]:
     table_sizes = (shape.width, shape.vocabulary)
-    yield Tensor("token_embd.weight", table_sizes, mix.head if shape.is_tied else mix.usual)
+    is_like_head = shape.is_tied or mix.usual == "fp8"
+    yield Tensor("token_embd.weight", table_sizes, mix.head if is_like_head else mix.usual)
     yield Tensor("output_norm.weight", (shape.width,), "f32")
     if not shape.is_tied:
         yield Tensor("output.weight", table_sizes, mix.head)
@@ -167,7 +200,7 @@ def recent_tensors(shape: Recent, mix: Mix) -> Iterator[Tensor]:
         kinds = {"usual": mix.usual, "sensitive": sensitive, "head": mix.head}
         type_name = kinds.get(part.kind, part.kind)
         if part.sizes[0] % TYPES[type_name].block_values:
-            type_name = SUBSTITUTES[type_name]
+            type_name = SUBSTITUTES.get(type_name, "iq4_nl")
         return Tensor(prefix + part.name, part.sizes, type_name, part.values)
 
     table_sizes = (shape.width, shape.vocabulary)
@@ -180,6 +213,15 @@ def recent_tensors(shape: Recent, mix: Mix) -> Iterator[Tensor]:
     for layer in range(shape.layers):
         sensitive = mix.sensitive if is_sensitive_layer(layer, shape.layers) else mix.usual
         yield from (tensor(f"blk.{layer}.", part, sensitive) for part in shape.layer_parts(layer))
+
+
+def with_scales(tensors: Iterator[Tensor]) -> Iterator[Tensor]:
+    """GGUF keeps the scale of each FP8 matrix in a tensor of its own."""
+    for tensor in tensors:
+        yield tensor
+        if tensor.type == "fp8":
+            name = tensor.name.removesuffix("weight") + "scale"
+            yield Tensor(name, (math.prod(tensor.sizes[2:]),), "f32", (FP8_SCALE, FP8_SCALE))
 
 
 def recent_metadata(shape: Recent) -> dict[str, Value]:
@@ -290,6 +332,8 @@ def write_header(out: BinaryIO, metadata: dict[str, Value], tensors: list[Tensor
 def make_pool(type_name: str, random: np.random.Generator) -> Pool:
     """Return a row of bytes for each run of values."""
     weight_type = TYPES[type_name]
+    if type_name == "fp8":
+        return random.integers(0, 256, (POOL_RUNS, RUN_VALUES), dtype=np.uint8) & FP8_MASK
     if weight_type.block_values == 1:
         values = random.standard_normal((POOL_RUNS, RUN_VALUES), dtype=np.float32)
         return (values * WEIGHT_DEVIATION).astype(f"<f{weight_type.block_bytes}").view(np.uint8)
@@ -298,6 +342,13 @@ def make_pool(type_name: str, random: np.random.Generator) -> Pool:
     blocks = random.integers(0, 256, (count, weight_type.block_bytes), dtype=np.uint8)
     if type_name == "mxfp4":
         blocks[:, 0] = MXFP4_EXPONENT
+    elif type_name == "nvfp4":
+        blocks[:, :4] = NVFP4_SCALE
+    elif type_name == "iq1_m":
+        nibbles = np.array([IQ1_M_UNIT >> shift & 15 for shift in (0, 4, 8, 12)], np.uint8)
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
+    elif type_name == "tq2_0":
+        blocks &= ~(blocks >> 1 & 0x55)  # A ternary code is never 3.
 
     # Random codes have a mean that is off centre. A block with two scales has its own offset to
     # cancel that, and for one with a single scale, a random sign does.
@@ -352,9 +403,9 @@ def main() -> None:
 
     shape, mix = (SHAPES | RECENT_SHAPES)[args.shape], MIXES[args.mix]
     if isinstance(shape, Recent):
-        tensors = list(recent_tensors(shape, mix))
+        tensors = list(with_scales(recent_tensors(shape, mix)))
     else:
-        tensors = list(model_tensors(shape, mix))
+        tensors = list(with_scales(model_tensors(shape, mix)))
     with open(args.path, "wb") as out:
         write_header(out, model_metadata(args.shape, shape, mix), tensors)
         write_weights(out, tensors, args.seed, args.ffn_norm_gain)

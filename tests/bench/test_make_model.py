@@ -14,6 +14,8 @@ from helpers import SOURCE, logits_of, needs
     ("shape", "mix"),
     [
         ("llama-tiny", "q4_0"),
+        ("llama-tiny", "fp8"),
+        ("llama-tiny", "iq1_m"),
         ("qwen3moe-tiny", "q4_k_m"),
         ("gemma4-tiny", "q4_k_m"),
         ("gpt-oss-tiny", "q8_0"),
