@@ -39,7 +39,8 @@ include host/model/text/Makefile.inc
 include host/engine/Makefile.inc
 host_libmodel_la_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(PCRE2_CFLAGS) $(UTF8PROC_CFLAGS) \
 	$(CURL_CFLAGS) $(MD_CFLAGS) $(JPEG_CFLAGS) $(PNG_CFLAGS) $(WEBP_CFLAGS)
-host_libmodel_la_LIBADD = $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(CURL_LIBS) $(MD_LIBS) \
+host_libmodel_la_LIBADD = $(quantize_libraries) \
+	$(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(CURL_LIBS) $(MD_LIBS) \
 	$(JPEG_LIBS) $(PNG_LIBS) $(WEBP_LIBS) -lm
 
 lib_libbackplane_model_la_SOURCES =

@@ -30,6 +30,11 @@ MAY_INCLUDE = {
     "host/core/load": [*BELOW_CORE, "host/core/settings", "host/core/graph"],
     "host/core/plan": [*BELOW_CORE, "host/core/settings", "host/core/graph", "host/core/load"],
     "host/core/run": [*BELOW_CORE, "host/core"],
+    # The codebooks are plain data, and too long to keep a third time.
+    "host/model/quantize/encoding/codebooks.c": [
+        "host/model/quantize",
+        "plugins/common/kernels/extra_types/codebooks.h",
+    ],
     "host/model": ["support", PUBLIC],
     "host/engine": ["support", PUBLIC, "host/model"],
     "host/server": ["support", PUBLIC],

@@ -20,6 +20,7 @@ cli_shared_sources = \
 backplane_SOURCES = \
 	$(cli_shared_sources) \
 	host/cli/files/files.h \
+	host/cli/files/imatrix.c \
 	host/cli/files/inspect.c \
 	host/cli/files/list.c \
 	host/cli/files/pull.c \

@@ -12,7 +12,7 @@ static const command *const commands[] = {
     &embed_command,
     &rerank_command,
     &serve_command,
-    &quantize_command,
+    &quantize_command, &imatrix_command,
     &pull_command,
     &list_command,
     &remove_command,

@@ -24,7 +24,8 @@ typedef struct command_line command_line;
 typedef struct {
     const char *name;
     /* For the usage line, as in "MODEL OUT TYPE": a word for the model, and one for each operand
-     * after it. Null if it takes none, and ANY_MODELS for any number of models. */
+     * after it, of which the last may be in brackets and is then optional. Null if it takes none,
+     * and ANY_MODELS for any number of models. */
     const char *operands;
     const char *summary;
     void (*print_details)(void); /* adds to --help; may be null */

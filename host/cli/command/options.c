@@ -124,7 +124,7 @@ static bp_status read_operands(command_line *line, bp_error *error) {
         const char **operand = line->operands;
         for (const char *space = strchr(wanted, ' '); space; space = strchr(space + 1, ' ')) {
             *operand = next_operand(line);
-            is_complete = *operand != NULL;
+            is_complete = *operand != NULL || space[1] == '[';
             operand++;
         }
     }

@@ -1,4 +1,4 @@
-/* The commands that fetch, read or write a model's files, and use no device. */
+/* The commands that fetch, read or write a model's files. Only imatrix uses a device. */
 #ifndef CLI_FILES_H
 #define CLI_FILES_H
 
@@ -7,6 +7,7 @@
 extern const command inspect_command;
 extern const command tokenize_command;
 extern const command quantize_command;
+extern const command imatrix_command;
 extern const command pull_command;
 extern const command list_command;
 extern const command remove_command;

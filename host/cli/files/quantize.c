@@ -1,4 +1,6 @@
 /* backplane quantize */
+#include <ctype.h>
+#include <math.h>
 #include <strings.h>
 
 #include "files.h"
@@ -35,7 +37,7 @@ static bool names_mix(const char *name, const char *mix) {
 
 /* The library checks it too, but only after the model has been downloaded. */
 static bp_status check_mix(const char *name, bp_error *error) {
-    char known[256] = "";
+    char known[400] = "";
     for (uint32_t i = 0; bp_quantize_mix(i); i++) {
         if (names_mix(name, bp_quantize_mix(i)))
             return BP_OK;
@@ -47,17 +49,46 @@ static bp_status check_mix(const char *name, bp_error *error) {
 }
 
 static void print_mixes(void) {
-    enum { MIXES_ON_A_LINE = 11 };
+    enum { MIXES_ON_A_LINE = 10 };
     print_part("TYPE is one of these; q4_k_m suits most uses:");
     for (uint32_t i = 0; bp_quantize_mix(i); i++)
         printf("%s%s%s", i % MIXES_ON_A_LINE ? " " : "\n  ", bp_quantize_mix(i),
                bp_quantize_mix(i + 1) ? "," : "\n");
 }
 
+/* As in a settings file: "G", "Gi" and "GiB" are powers of 1024, and "GB" of 1000. */
+static bp_status read_size(const char *text, uint64_t *bytes, bp_error *error) {
+    static const char prefixes[] = "kmgt";
+    char *unit;
+    double amount = strtod(text, &unit);
+    const bool is_plain_number = unit == text + strspn(text, "0123456789.");
+    unit += strspn(unit, " ");
+
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    if (prefix) {
+        const bool is_decimal = strcasecmp(++unit, "b") == 0;
+        amount *= pow(is_decimal ? 1000 : 1024, (double)(prefix - prefixes + 1));
+        unit += tolower((unsigned char)*unit) == 'i';
+    }
+
+    const bool has_unit = !*unit || strcasecmp(unit, "b") == 0;
+    if (!is_plain_number || !has_unit || !(amount >= 1 && amount < 0x1p62) ||
+        (!prefix && amount != floor(amount)))
+        return FAIL(error, CLI_USAGE, "--size expects a size such as 11GiB or 700MB, not '%s'",
+                    text);
+    *bytes = (uint64_t)amount;
+    return BP_OK;
+}
+
 static bp_status read_choices(command_line *line, bp_quantize_options *choices, text_list *rules,
                               bp_error *error) {
     bool is_pure = false, is_dry_run = false;
-    const option options[] = {{0, "tensor-type", "REGEX=TYPE", OPTION_LIST, rules,
+    const char *size = NULL;
+    const option options[] = {{0, "imatrix", "FILE", OPTION_INPUT_FILE, &choices->imatrix,
+                               "an importance matrix, from `backplane imatrix` or llama.cpp"},
+                              {0, "size", "SIZE", OPTION_TEXT, &size,
+                               "instead of TYPE: the best types that fit in a size, such as 11GiB"},
+                              {0, "tensor-type", "REGEX=TYPE", OPTION_LIST, rules,
                                "a type for the matrices that match; the first match decides"},
                               {0, "output-tensor-type", "T", OPTION_TEXT, &choices->output_type,
                                "a type for the output matrix"},
@@ -74,7 +105,15 @@ static bp_status read_choices(command_line *line, bp_quantize_options *choices, 
     choices->tensor_types = rules->items;
     choices->threads = line->threads == NOT_GIVEN ? 0 : line->threads;
     choices->flags = (is_pure ? BP_QUANTIZE_PURE : 0) | (is_dry_run ? BP_QUANTIZE_DRY_RUN : 0);
-    return check_mix(choices->mix, error);
+
+    if (!size && !choices->mix)
+        return FAIL(error, CLI_USAGE, "quantize needs MODEL OUT TYPE, or MODEL OUT --size SIZE");
+    if (!size)
+        return check_mix(choices->mix, error);
+    if (choices->mix || is_pure)
+        return FAIL(error, CLI_USAGE,
+                    "--size chooses the types, so give no TYPE or --pure with it");
+    return read_size(size, &choices->most_bytes, error);
 }
 
 static bp_status write_model(const command_line *line, const bp_model *model,
@@ -124,7 +163,7 @@ static bp_status quantize(command_line *line, bp_error *error) {
 
 const command quantize_command = {
     .name = "quantize",
-    .operands = "MODEL OUT TYPE",
+    .operands = "MODEL OUT [TYPE]",
     .summary = "write a model as GGUF, in fewer bits",
     .print_details = print_mixes,
     .run = quantize,

@@ -41,6 +41,9 @@ static bp_value sum_by_expert(builder *b, bp_value x, bp_value chosen, int64_t e
 void sum_squares(builder *b, weight *matrix, bp_value x, bp_value chosen) {
     if (!b->net->options.sums_squares || !matrix || has_failed(b))
         return;
+    /* The graph has transposed this one, so its columns aren't what x meets. */
+    if (features_of(b, x) != matrix->shape.dim[3])
+        return;
 
     const bp_shape shape = bp_shape2(matrix->shape.dim[1], matrix->shape.dim[3] + 1);
     if (!matrix->squares) {

@@ -1,13 +1,11 @@
 /* Gives each tensor its type: the user's choice, or else the mix's, and then a substitute if its
- * rows aren't whole blocks of that. */
+ * rows aren't whole blocks of that. With a size in place of a mix, budget.c chooses. */
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <strings.h>
 
 #include "conversion.h"
-#include "formats.h"
-
-#define UNDECIDED UINT32_MAX
+#include "encoding/formats.h"
 
 void warn_of_conversion(const bp_quantize_options *options, const char *format, ...) {
     if (!options->log)
@@ -22,7 +20,7 @@ void warn_of_conversion(const bp_quantize_options *options, const char *format, 
 }
 
 static bp_status parse_type(const char *name, uint32_t *type, bp_error *error) {
-    char known[256] = "";
+    char known[400] = "";
     for (size_t i = 0; weight_format_at(i); i++) {
         *type = weight_format_at(i)->type;
         if (strcasecmp(name, bp_type_name(*type)) == 0)
@@ -33,26 +31,6 @@ static bp_status parse_type(const char *name, uint32_t *type, bp_error *error) {
     }
     return FAIL(error, BP_UNSUPPORTED, "a tensor can't have the type '%s'; these are the types: %s",
                 name, known);
-}
-
-/* Norms, routers, tables of positions and convolutions are small, and errors in them do much harm.
- */
-static bool is_quantized_matrix(const output_tensor *tensor) {
-    static const char *const spared[] = {"_norm.",      "_norm_", "gate_inp",      "position_embd",
-                                         "token_types", "conv1d", "shortconv.conv"};
-    for (size_t i = 0; i < COUNT_OF(spared); i++)
-        if (strstr(tensor->name, spared[i]))
-            return false;
-
-    return ends_with(tensor->name, ".weight") && tensor->source->shape.dim[2] > 1 &&
-           tensor->source->type != BP_TYPE_I32;
-}
-
-static output_tensor *find_output_tensor(const tensor_list *tensors, const char *name) {
-    for (size_t i = 0; i < tensors->count; i++)
-        if (strcmp(tensors->items[i].name, name) == 0)
-            return &tensors->items[i];
-    return NULL;
 }
 
 /* `name` is null unless the user chose a type. */
@@ -116,22 +94,30 @@ static bp_status apply_rule(tensor_list *tensors, const char *rule, bp_error *er
     return status;
 }
 
-static void apply_mix(model_input *input, const weight_mix *mix, bool is_pure,
-                      const output_tensor *output) {
+/* llama.cpp wants norms and biases as f32, which they already are in a GGUF file. */
+static void spare_small_tensors(model_input *input) {
+    for (size_t i = 0; i < input->tensors.count; i++) {
+        output_tensor *tensor = &input->tensors.items[i];
+        if (tensor->type == UNDECIDED && !is_quantized_matrix(tensor))
+            tensor->type = input->model->config ? BP_TYPE_F32 : tensor->source->type;
+    }
+}
+
+static void apply_mix(model_input *input, const weight_mix *mix,
+                      const bp_quantize_options *options) {
     const model_outline outline = {.layers = read_input_count(input, "block_count"),
                                    .heads = read_input_count(input, "attention.head_count"),
-                                   .kv_heads = read_input_count(input, "attention.head_count_kv")};
-    /* llama.cpp wants norms and biases as f32, which they already are in a GGUF file. */
-    bool is_folder = input->model->config != NULL;
+                                   .kv_heads = read_input_count(input, "attention.head_count_kv"),
+                                   .experts = read_input_count(input, "expert_count"),
+                                   .has_imatrix = options->imatrix != NULL};
+    const output_tensor *output = find_output_matrix(&input->tensors);
 
     for (size_t i = 0; i < input->tensors.count; i++) {
         output_tensor *tensor = &input->tensors.items[i];
         if (tensor->type != UNDECIDED)
             continue;
 
-        if (!is_quantized_matrix(tensor))
-            tensor->type = is_folder ? BP_TYPE_F32 : tensor->source->type;
-        else if (is_pure)
+        if (options->flags & BP_QUANTIZE_PURE)
             tensor->type = mix_main_type(mix);
         else
             tensor->type = mix_type_for(mix, &outline, tensor, tensor == output);
@@ -143,6 +129,9 @@ static void apply_mix(model_input *input, const weight_mix *mix, bool is_pure,
 static void substitute_type(tensor_list *tensors, size_t first,
                             const bp_quantize_options *options) {
     const output_tensor example = tensors->items[first];
+    if (example.type == UNDECIDED)
+        return;
+
     int64_t columns = count_columns(&example);
     uint32_t substitute = example.type;
     while (columns % bp_block_values(substitute) != 0)
@@ -193,25 +182,48 @@ static bp_status check_conversions(const model_input *input, const bp_quantize_o
     return BP_OK;
 }
 
+/* A dry run may ask for the size before the importance matrix has been made. */
+static bp_status check_need_of_imatrix(const tensor_list *tensors,
+                                       const bp_quantize_options *options, bp_error *error) {
+    for (size_t i = 0; i < tensors->count && !options->imatrix; i++) {
+        const output_tensor *tensor = &tensors->items[i];
+        if (tensor->type == tensor->source->type ||
+            !needs_importance(find_weight_format(tensor->type)))
+            continue;
+
+        char message[LONGEST_NAME];
+        format_into(message, sizeof message,
+                    "%s would get the type '%s', which ruins a model without an importance matrix; "
+                    "make one with `backplane imatrix`, and name it with --imatrix",
+                    tensor->name, bp_type_name(tensor->type));
+        if (!(options->flags & BP_QUANTIZE_DRY_RUN))
+            return FAIL(error, BP_INVALID, "%s", message);
+        warn_of_conversion(options, "%s", message);
+        break;
+    }
+    return BP_OK;
+}
+
 bp_status choose_types(model_input *input, const weight_mix *mix,
                        const bp_quantize_options *options, bp_error *error) {
     tensor_list *tensors = &input->tensors;
     for (size_t i = 0; i < tensors->count; i++)
         tensors->items[i].type = UNDECIDED;
 
-    /* A model without an output matrix uses its embedding table as one. */
     output_tensor *embedding = find_output_tensor(tensors, "token_embd.weight");
-    output_tensor *output = find_output_tensor(tensors, "output.weight");
-    if (!output)
-        output = embedding;
-
-    TRY(apply_named_type(output, options->output_type, error));
+    TRY(apply_named_type(find_output_matrix(tensors), options->output_type, error));
     TRY(apply_named_type(embedding, options->embedding_type, error));
     for (const char *const *rule = options->tensor_types; rule && *rule; rule++)
         TRY(apply_rule(tensors, *rule, error));
-    apply_mix(input, mix, (options->flags & BP_QUANTIZE_PURE) != 0, output);
+    spare_small_tensors(input);
 
+    if (mix)
+        apply_mix(input, mix, options);
     for (size_t i = 0; i < tensors->count; i++)
         substitute_type(tensors, i, options);
-    return check_conversions(input, options, error);
+    if (!mix)
+        TRY(fit_to_size(input, options, error));
+
+    TRY(check_conversions(input, options, error));
+    return check_need_of_imatrix(tensors, options, error);
 }

@@ -48,8 +48,8 @@ static void start_array(gguf_header *header, const char *name, uint32_t type, ui
 
 /* These describe the old file's layout and types, not the model. */
 static bool is_about_the_file(const char *name) {
-    return starts_with(name, "split.") || strcmp(name, "general.alignment") == 0 ||
-           strcmp(name, "general.file_type") == 0 ||
+    return starts_with(name, "split.") || starts_with(name, "quantize.imatrix.") ||
+           strcmp(name, "general.alignment") == 0 || strcmp(name, "general.file_type") == 0 ||
            strcmp(name, "general.quantization_version") == 0;
 }
 
@@ -112,6 +112,13 @@ static void put_json_keys(gguf_header *header, json_t *keys) {
         }
 
         size_t count = json_array_size(value);
+        if (ends_with(name, ".precompiled_charsmap")) {
+            start_array(header, name, GGUF_U8, count);
+            for (size_t i = 0; i < count; i++)
+                put_bytes(header, &(uint8_t){(uint8_t)json_integer_value(json_array_get(value, i))},
+                          1);
+            continue;
+        }
         if (has_long_integers(name)) {
             start_array(header, name, GGUF_U64, count);
             for (size_t i = 0; i < count; i++)
@@ -125,22 +132,28 @@ static void put_json_keys(gguf_header *header, json_t *keys) {
     }
 }
 
-static void put_tensor(gguf_header *header, const output_tensor *tensor) {
-    const int64_t *dim = tensor->source->shape.dim;
+void start_header(gguf_header *header, json_t *keys, size_t tensor_count) {
+    put_preamble(header, tensor_count, json_object_size(keys));
+    put_json_keys(header, keys);
+}
+
+void put_tensor(gguf_header *header, const char *name, bp_shape shape, uint32_t type,
+                uint64_t offset) {
+    const int64_t *dim = shape.dim;
     uint32_t rank = BP_RANK;
     while (rank > 1 && dim[BP_RANK - rank] == 1)
         rank--;
 
     /* GGUF lists the innermost axis first. */
-    put_string(header, tensor->name, strlen(tensor->name));
+    put_string(header, name, strlen(name));
     put_u32(header, rank);
     for (uint32_t axis = 0; axis < rank; axis++)
         put_u64(header, (uint64_t)dim[BP_RANK - 1 - axis]);
-    put_u32(header, tensor->type);
-    put_u64(header, tensor->offset);
+    put_u32(header, type);
+    put_u64(header, offset);
 }
 
-static bp_status finish_header(gguf_header *header, bp_error *error) {
+bp_status finish_header(gguf_header *header, bp_error *error) {
     static const uint8_t zeros[GGUF_ALIGNMENT];
     put_bytes(header, zeros, ROUND_UP(header->length, GGUF_ALIGNMENT) - header->length);
 
@@ -175,9 +188,23 @@ bp_status make_header(model_input *input, uint32_t file_type, gguf_header *heade
         output_tensor *tensor = &input->tensors.items[i];
         tensor->offset = offset;
         offset += ROUND_UP(count_output_bytes(tensor), GGUF_ALIGNMENT);
-        put_tensor(header, tensor);
+        put_tensor(header, tensor->name, tensor->source->shape, tensor->type, tensor->offset);
     }
     return finish_header(header, error);
+}
+
+bp_status count_header_bytes(const model_input *input, uint64_t *bytes, bp_error *error) {
+    gguf_header header = {0};
+    put_all_keys(&header, input, 0);
+    for (size_t i = 0; i < input->tensors.count; i++) {
+        const output_tensor *tensor = &input->tensors.items[i];
+        put_tensor(&header, tensor->name, tensor->source->shape, 0, 0);
+    }
+
+    bp_status status = finish_header(&header, error);
+    *bytes = header.length;
+    free(header.bytes);
+    return status;
 }
 
 bp_status write_metadata_file(const bp_model *model, const char *path, bp_error *error) {

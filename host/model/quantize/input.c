@@ -106,6 +106,9 @@ void close_input(model_input *input) {
     for (size_t i = 0; input->stored && input->stored[i]; i++)
         free(input->stored[i]);
     free((void *)input->stored);
+
+    for (size_t i = 0; i < input->tensors.count; i++)
+        free(input->tensors.items[i].importance);
     free(input->tensors.items);
 }
 
@@ -122,4 +125,29 @@ int64_t read_input_count(const model_input *input, const char *key) {
     else
         count = number_or(input->model, name, 0);
     return count > 0 && count < INT32_MAX ? (int64_t)count : 0;
+}
+
+/* Norms, routers, classifiers, tables of positions and convolutions are small, and errors in them
+ * do much harm. */
+bool is_quantized_matrix(const output_tensor *tensor) {
+    static const char *const spared[] = {"_norm.",      "_norm_", "gate_inp",      "position_embd",
+                                         "token_types", "conv1d", "shortconv.conv"};
+    for (size_t i = 0; i < COUNT_OF(spared); i++)
+        if (strstr(tensor->name, spared[i]))
+            return false;
+
+    return ends_with(tensor->name, ".weight") && !starts_with(tensor->name, "cls.") &&
+           tensor->source->shape.dim[2] > 1 && tensor->source->type != BP_TYPE_I32;
+}
+
+output_tensor *find_output_tensor(const tensor_list *tensors, const char *name) {
+    for (size_t i = 0; i < tensors->count; i++)
+        if (strcmp(tensors->items[i].name, name) == 0)
+            return &tensors->items[i];
+    return NULL;
+}
+
+output_tensor *find_output_matrix(const tensor_list *tensors) {
+    output_tensor *output = find_output_tensor(tensors, "output.weight");
+    return output ? output : find_output_tensor(tensors, "token_embd.weight");
 }

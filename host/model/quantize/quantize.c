@@ -1,13 +1,20 @@
 /* bp_quantize: checks the request, plans the file, and writes it. */
+#include "quantize.h"
+
 #include "conversion.h"
 
 #define KNOWN_FLAGS (BP_QUANTIZE_PURE | BP_QUANTIZE_DRY_RUN)
 
-static bp_status check_output_name(const bp_model *model, const char *path, bp_error *error) {
+bp_status refuse_own_file(const bp_model *model, const char *path, bp_error *error) {
     if (bp_model_uses_file(model, path))
         return FAIL(error, BP_INVALID,
                     "%s is the model itself, or a part of it, and would be lost; name another file",
                     path);
+    return BP_OK;
+}
+
+static bp_status check_output_name(const bp_model *model, const char *path, bp_error *error) {
+    TRY(refuse_own_file(model, path, error));
 
     size_t stem;
     unsigned shards;
@@ -49,9 +56,15 @@ static bp_status write_file(const model_input *input, const bp_quantize_options 
 
 static bp_status convert(model_input *input, const bp_quantize_options *options, const char *path,
                          uint64_t *file_bytes, bp_error *error) {
-    const weight_mix *mix;
-    TRY(find_mix(options->mix ? options->mix : "", &mix, error));
+    const weight_mix *mix = NULL;
+    if (!options->most_bytes)
+        TRY(find_mix(options->mix ? options->mix : "", &mix, error));
+    if (options->imatrix)
+        TRY(read_imatrix(input, options, error));
+
     TRY(choose_types(input, mix, options, error));
+    if (!mix)
+        mix = find_nearest_mix(&input->tensors);
     TRY(warn_of_caveats(input, options, error));
 
     gguf_header header;
@@ -71,6 +84,8 @@ bp_status bp_quantize(const bp_model *model, const char *path, const bp_quantize
     TRY(copy_sized(&chosen, sizeof chosen, options, error));
     if ((chosen.flags & ~(uint32_t)KNOWN_FLAGS) || chosen.reserved)
         return FAIL(error, BP_UNSUPPORTED, "the options use values of a newer Backplane");
+    if (chosen.most_bytes && (chosen.mix || chosen.flags & BP_QUANTIZE_PURE))
+        return FAIL(error, BP_INVALID, "a size chooses the types, so it can't go with a mix");
     TRY(check_output_name(model, path, error));
 
     model_input input;

@@ -4,10 +4,10 @@
 #include <pthread.h>
 
 #include "conversion.h"
-#include "formats.h"
+#include "encoding/formats.h"
 #include "support/threads.h"
 
-#define CHUNK_VALUES (1 << 18)
+#define CHUNK_VALUES (1 << 16)
 
 /* Rows of one tensor. */
 typedef struct {
@@ -76,24 +76,43 @@ static void stop_queue(work_queue *queue, bp_status status, const bp_error *caus
     pthread_mutex_unlock(&queue->lock);
 }
 
-/* Turns `bytes` into the tensor's new type in place, by way of `values`. */
-static bp_status change_type(const output_tensor *tensor, uint8_t *bytes, float *values,
-                             size_t count, float *largest, bp_error *error) {
-    const weight_format *source = find_weight_format(tensor->source->type);
-    source->decode(source, bytes, count, values);
+void spread_importance(const output_tensor *tensor, uint64_t first_row, uint64_t rows,
+                       float *importance) {
+    const uint64_t columns = (uint64_t)count_columns(tensor);
+    for (uint64_t i = 0; i < rows; i++) {
+        const uint64_t matrix = (first_row + i) / (uint64_t)tensor->source->shape.dim[2];
+        memcpy(importance + i * columns, tensor->importance + matrix * columns,
+               columns * sizeof(float));
+    }
+}
 
-    *largest = largest_magnitude(values, count);
-    if (!isfinite(*largest))
-        return FAIL(error, BP_INVALID,
-                    "the tensor %s has a value that is NaN or infinite, so the model is damaged",
-                    tensor->name);
+bp_status refuse_damaged_tensor(const output_tensor *tensor, bp_error *error) {
+    return FAIL(error, BP_INVALID,
+                "the tensor %s has a value that is NaN or infinite, so the model is damaged",
+                tensor->name);
+}
+
+/* Turns the rows' `bytes` into the tensor's new type in place. `values` has room for their values,
+ * and for as many importances. */
+static bp_status change_type(const output_tensor *tensor, chunk *rows, uint8_t *bytes,
+                             float *values, bp_error *error) {
+    const size_t count = rows->rows * (uint64_t)count_columns(tensor);
+    decode_values(find_weight_format(tensor->source->type), bytes, count, values);
+    rows->largest = largest_magnitude(values, count);
+    if (!isfinite(rows->largest))
+        return refuse_damaged_tensor(tensor, error);
+
+    float *importance = tensor->importance ? values + count : NULL;
+    if (importance)
+        spread_importance(tensor, rows->first_row, rows->rows, importance);
 
     const weight_format *target = find_weight_format(tensor->type);
-    if (*largest > target->most_value || !target->encode(target, values, count, bytes))
+    if (rows->largest > most_value(target) ||
+        !encode_values(target, values, importance, count, bytes))
         return FAIL(error, BP_INVALID,
                     "the tensor %s has a value of size %g, which is too large for %s; give it, or "
                     "the whole model, the type bf16 or f32",
-                    tensor->name, (double)*largest, bp_type_name(tensor->type));
+                    tensor->name, (double)rows->largest, bp_type_name(tensor->type));
     return BP_OK;
 }
 
@@ -111,15 +130,15 @@ static bp_status convert_chunk(const work_queue *queue, chunk *rows, scratch *ro
     uint64_t source_row = (uint64_t)bp_row_bytes(tensor->source->type, columns);
     uint64_t target_row = (uint64_t)bp_row_bytes(tensor->type, columns);
 
-    /* The values come first, and then the bytes of either type, which are never more. */
-    if (!RESERVE(room->floats, room->capacity, 2 * count))
+    /* The bytes of either type, which are never more than floats, follow what change_type needs. */
+    if (!RESERVE(room->floats, room->capacity, 3 * count))
         return NO_MEMORY(error);
-    uint8_t *bytes = (uint8_t *)(room->floats + count);
+    uint8_t *bytes = (uint8_t *)(room->floats + 2 * count);
     TRY(read_weight(tensor->source, rows->first_row * source_row, rows->rows * source_row, bytes,
                     error));
 
     if (tensor->type != tensor->source->type &&
-        change_type(tensor, bytes, room->floats, count, &rows->largest, error) != BP_OK) {
+        change_type(tensor, rows, bytes, room->floats, error) != BP_OK) {
         prefix_error(error, "%s", queue->input->model->path);
         return BP_INVALID;
     }
@@ -161,6 +180,11 @@ static void warn_of_vanished_tensors(const work_queue *queue) {
     }
 }
 
+uint32_t count_threads(const bp_quantize_options *options) {
+    const uint32_t threads = options->threads ? options->threads : usable_cores();
+    return MIN(threads, MOST_PARTS);
+}
+
 bp_status write_weights(const model_input *input, const bp_quantize_options *options,
                         const output_file *file, uint64_t data_start, bp_error *error) {
     work_queue queue = {.input = input,
@@ -178,10 +202,7 @@ bp_status write_weights(const model_input *input, const bp_quantize_options *opt
         queue.total_values += (uint64_t)(count_rows(tensor) * count_columns(tensor));
     }
 
-    uint32_t threads = options->threads;
-    if (!threads)
-        threads = usable_cores();
-    run_parts(MIN(threads, MOST_PARTS), convert_chunks, &queue);
+    run_parts(count_threads(options), convert_chunks, &queue);
 
     if (queue.status == BP_OK)
         warn_of_vanished_tensors(&queue);

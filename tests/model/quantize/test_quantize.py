@@ -131,6 +131,7 @@ def test_a_failure_leaves_an_existing_file_and_nothing_else(deep):
         (deep, "q4_0", "--tensor-type", "atn_q=q8_0"): "'atn_q' matches no matrix",
         (deep, "q4_0", "--tensor-type", "(=q8_0"): "isn't a regular expression",
         (deep, "q4_0", "--tensor-type", "attn_q"): "REGEX=TYPE",
+        (deep, "q4_0", "--tensor-type", "attn_q=iq1_s"): "'iq1_s'",
         (deep, "q4_0", "--tensor-type", "attn_q=iq2_xs"): "'iq2_xs'",
         ("odd.gguf", "q4_0"): "the type q8_k",
     }.items():

@@ -1,0 +1,1 @@
+host_libmodel_la_SOURCES += host/engine/importance/imatrix.c
