@@ -61,17 +61,17 @@ def compare(args: argparse.Namespace, mix: str, path: Path) -> bool:
     """False if the two runtimes disagree on a perplexity."""
     imatrix = ["--imatrix", args.imatrix] if args.imatrix else []
     quantize = [args.backplane, "quantize", args.model, path, *imatrix, "-t", 1]
-    commands = {"peer": [args.peer / "llama-quantize", *imatrix, args.model, path, mix, 1]}
-    if not args.only_peer:
-        commands["backplane"] = [*quantize, mix]
+    peer = [args.peer / "llama-quantize", *imatrix]
+    if args.only_in:
+        run(*peer, "--tensor-type", f"{args.only_in}={mix}", args.model, path, "q8_0", 1)
+        return perplexities_agree(args, mix, path)
 
     agree = True
+    commands = {"peer": [*peer, args.model, path, mix, 1], "backplane": [*quantize, mix]}
     for name, command in commands.items():
         path.unlink(missing_ok=True)
-        seconds = cpu_seconds(*command)
-        if not args.only_peer:
-            report(args, f"{mix} {name}", path, seconds)
-        if args.perplexity or args.only_peer:
+        report(args, f"{mix} {name}", path, cpu_seconds(*command))
+        if args.perplexity:
             agree &= perplexities_agree(args, f"{mix} {name}", path)
 
     if args.size:
@@ -96,9 +96,10 @@ def main() -> int:
         help="fail unless both runtimes give each file a perplexity within 1%%",
     )
     parser.add_argument(
-        "--only-peer",
-        action="store_true",
-        help="do only that, for llama-quantize's files, which may be of any type",
+        "--only-in",
+        metavar="REGEX",
+        help="do only that, with types in place of mixes: llama-quantize gives each type to these "
+        "matrices, and q8_0 to the others",
     )
     parser.add_argument("--context", type=int, default=512)
     parser.add_argument("--chunks", type=int, default=8)

@@ -63,7 +63,7 @@ def test_the_sums_are_of_each_matrixs_inputs():
 
     # The first layer's input is the normed embedding, and each chunk starts with BOS.
     ids = run_json("tokenize", model, "-f", "text.txt")["ids"][:48]
-    assert ids[0] == keys["tokenizer.ggml.bos_token_id"] != ids[24]
+    assert ids[0] == 1 != ids[24]
     ids[24] = ids[0]
     table = array("f", tensors["token_embd.weight"].data)
     gains = array("f", tensors["blk.0.attn_norm.weight"].data)
