@@ -36,6 +36,7 @@ include host/model/media/Makefile.inc
 include host/model/quantize/Makefile.inc
 include host/model/templates/Makefile.inc
 include host/model/text/Makefile.inc
+include host/model/vision/Makefile.inc
 include host/engine/Makefile.inc
 host_libmodel_la_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(PCRE2_CFLAGS) $(UTF8PROC_CFLAGS) \
 	$(CURL_CFLAGS) $(MD_CFLAGS) $(JPEG_CFLAGS) $(PNG_CFLAGS) $(WEBP_CFLAGS)

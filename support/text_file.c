@@ -108,15 +108,19 @@ static bp_status read_contents(int descriptor, uint64_t limit, char **contents, 
     return refuse_size(limit, error);
 }
 
-bp_status read_text_descriptor(int descriptor, uint64_t limit, utf8_text *text, bp_error *error) {
-    *text = (utf8_text){0};
+bp_status read_descriptor(int descriptor, uint64_t limit, char **contents, size_t *size,
+                          bp_error *error) {
     struct stat file;
     if (fstat(descriptor, &file) == 0 && S_ISREG(file.st_mode) && (uint64_t)file.st_size > limit)
         return refuse_size(limit, error);
+    return read_contents(descriptor, limit, contents, size, error);
+}
 
+bp_status read_text_descriptor(int descriptor, uint64_t limit, utf8_text *text, bp_error *error) {
+    *text = (utf8_text){0};
     char *contents = NULL;
     size_t size = 0;
-    bp_status status = read_contents(descriptor, limit, &contents, &size, error);
+    bp_status status = read_descriptor(descriptor, limit, &contents, &size, error);
     if (status == BP_OK)
         status = decode_text(contents, size, text, error);
     free(contents);

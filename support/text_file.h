@@ -18,8 +18,13 @@ bp_status decode_text(const void *contents, size_t size, utf8_text *text, bp_err
 /* Whether the contents start with the byte order mark of UTF-16 or UTF-32. */
 bool is_wide_text(const void *contents, size_t size);
 
-/* Reads to the end, and decodes. More than `limit` bytes are BP_INVALID: a regular file is refused
- * by its size, and a pipe as soon as it passes the limit. Messages don't name the file. */
+/* Reads to the end. More than `limit` bytes are BP_INVALID: a regular file is refused by its size,
+ * and a pipe as soon as it passes the limit. Messages don't name the file. *contents starts null,
+ * and *size 0; the caller frees the first, even after a failure. */
+bp_status read_descriptor(int descriptor, uint64_t limit, char **contents, size_t *size,
+                          bp_error *error);
+
+/* The same, but it also decodes. */
 bp_status read_text_descriptor(int descriptor, uint64_t limit, utf8_text *text, bp_error *error);
 
 /* The same for a path. One that doesn't exist is BP_NOT_FOUND. */

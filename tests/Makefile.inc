@@ -72,7 +72,9 @@ include tests/plugins/common/Makefile.inc
 include tests/plugins/remote/Makefile.inc
 include tests/model/hub/Makefile.inc
 include tests/model/quantize/Makefile.inc
+include tests/model/media/Makefile.inc
 include tests/model/text/Makefile.inc
+include tests/model/vision/Makefile.inc
 include tests/engine/Makefile.inc
 include tests/server/Makefile.inc
 

@@ -35,6 +35,7 @@ backplane_SOURCES = \
 	host/cli/generation/conversation.h \
 	host/cli/generation/forgetting.c \
 	host/cli/generation/generation.h \
+	host/cli/generation/images.c \
 	host/cli/generation/results.c \
 	host/cli/generation/saving.c \
 	host/cli/generation/texts.c \

@@ -17,6 +17,7 @@ include host/engine/cache/Makefile.inc
 include host/engine/constraints/Makefile.inc
 include host/engine/drafts/Makefile.inc
 include host/engine/embedding/Makefile.inc
+include host/engine/images/Makefile.inc
 include host/engine/importance/Makefile.inc
 include host/engine/replies/Makefile.inc
 include host/engine/runner/Makefile.inc

@@ -2,6 +2,9 @@
 #include "engine.h"
 
 static bp_status set_up(bp_engine *engine, runner_setup setup, bp_error *error) {
+    if (!setup.is_for_context)
+        TRY(create_image_store(setup.files, &setup.options, &engine->images, error));
+    setup.images = engine->images;
     TRY(open_runner(setup, &engine->runner, error));
     model_runner *runner = engine->runner;
     const bp_engine_options *options = &runner->setup.options;
@@ -13,9 +16,12 @@ static bp_status set_up(bp_engine *engine, runner_setup setup, bp_error *error) 
                                         .vocabulary_size = vocabulary_size,
                                         .width = (uint32_t)runner->model.width,
                                         .trained_length = (uint32_t)runner->model.trained_length};
+    if (image_rules_of(&setup))
+        engine->report.image_encoder = path_of_vision(vision_of_store(engine->images));
 
     step_limits limits = {.batch = options->batch,
                           .busy_batch = options->batch,
+                          .keeps_tiles_whole = longest_tile(&setup) != 0,
                           .short_length = (uint32_t)runner->model.rope.short_length};
     open_scheduler(&engine->planner, &runner->cache, limits);
     engine->step.most_parts = options->sequences;
@@ -70,6 +76,7 @@ void bp_engine_destroy(bp_engine *engine) {
     close_drafter(engine->small);
     free(engine->draft_orders);
     close_runner(engine->runner);
+    destroy_image_store(engine->images);
     destroy_language(engine->words);
     destroy_sampling_space(engine->space);
     bp_sampler_destroy(engine->greedy);
@@ -118,6 +125,7 @@ bp_status run_engine_step(bp_engine *engine, uint32_t wanted, step_results *resu
     bp_status status = run_step(engine->runner, &engine->step, wanted, results, error);
     engine->totals.busy_ns += now_ns() - start;
     engine->totals.steps++;
+    engine->totals.encoded_tiles = engine->runner->sight.encoding.encoded_tiles;
     return status;
 }
 

@@ -7,6 +7,7 @@
  *   drafts/        guesses at a text's next tokens
  *   sampling/      from logits to a token
  *   replies/       from a request to a prompt, and from tokens to text and tool calls
+ *   images/        the images of requests, and their encodings
  *   constraints/   which tokens may come next
  *
  * One thread at a time has the engine's turn, and with it the runner, the scheduler and the step.
@@ -52,6 +53,7 @@ typedef struct {
 struct bp_engine {
     bp_engine_report report;
     language *words;
+    image_store *images; /* null for a context */
 
     /* With the turn. */
     model_runner *runner;

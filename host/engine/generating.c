@@ -31,6 +31,7 @@ bp_status open_job(bp_request *request, bp_error *error) {
     cached_text *text = &request->scheduled.text;
     TRY(open_text(&runner->cache, text, (uint32_t)capacity, true, error));
     memcpy(text->tokens, prompt->ids, prompt->count * sizeof *prompt->ids);
+    mark_image_tokens(&request->images, text->tokens);
     text->length = (uint32_t)prompt->count;
     text->lookback = PAGE_TOKENS;
     text->adapter = request->adapter;
@@ -42,6 +43,7 @@ bp_status open_job(bp_request *request, bp_error *error) {
 
 void begin_part(bp_request *request, step_part *part) {
     part->scale = shortlist_scale(request->sampler);
+    part->images = request->images.in_prompt.count ? &request->images : NULL;
     if (request->first_step_ns)
         return;
 

@@ -12,6 +12,7 @@ struct bp_request {
     job scheduled; /* first, so that a job is its request */
     bp_engine *engine;
     bp_prompt *prompt;
+    request_images images;
     uint32_t flags, most_tokens, alternatives, adapter;
     event_queue events;
 

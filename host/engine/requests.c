@@ -21,14 +21,21 @@ static bp_status create_sampler(bp_request *request, const bp_sampler_options *g
 }
 
 static bp_status set_up(bp_request *request, const bp_request_options *options, bp_error *error) {
-    if (options->flags & ~(uint32_t)KNOWN_FLAGS)
+    if (options->flags & ~(uint32_t)KNOWN_FLAGS || options->reserved)
         return FAIL(error, BP_UNSUPPORTED, "the request uses flags of a newer Backplane");
     if (options->alternatives > BP_MOST_ALTERNATIVES)
         return FAIL(error, BP_INVALID, "cannot list %u alternatives for a token: the most is %d",
                     options->alternatives, BP_MOST_ALTERNATIVES);
 
     TRY(number_adapter(request->engine, options->adapter, &request->adapter, error));
-    TRY(create_reply(request->engine->words, options, &request->prompt, &request->answer, error));
+    const bp_engine *engine = request->engine;
+    request->images.store = engine->images;
+    TRY(create_reply(engine->words, options, &request->images, &request->prompt, &request->answer,
+                     error));
+
+    /* No image is decoded for a request that can never start. */
+    if (engine->runner->setup.host && request->prompt->count <= engine->report.length)
+        TRY(check_images(&request->images, error));
 
     request->flags = options->flags;
     request->most_tokens = options->most_tokens;
@@ -62,6 +69,7 @@ void free_request(bp_request *request) {
     close_events(&request->events);
     destroy_reply(request->answer);
     bp_sampler_destroy(request->sampler);
+    release_images(&request->images);
     bp_free(request->prompt);
     free(request);
 }

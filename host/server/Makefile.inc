@@ -38,6 +38,7 @@ backplane_server_SOURCES = \
 	host/server/orders/fields.c \
 	host/server/orders/generation.c \
 	host/server/orders/history.c \
+	host/server/orders/images.c \
 	host/server/orders/order.c \
 	host/server/orders/orders.h \
 	host/server/orders/reply.c \

@@ -73,7 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     reply *answer = NULL;
     if (bp_chat_template_create(shared_tokenizer(), source, &chat, NULL) == BP_OK &&
         create_language(NULL, shared_tokenizer(), chat, VOCABULARY_SIZE, &words, NULL) == BP_OK &&
-        create_reply(words, &options, &prompt, &answer, NULL) == BP_OK)
+        create_reply(words, &options, NULL, &prompt, &answer, NULL) == BP_OK)
         play(answer, rest);
 
     destroy_reply(answer);

@@ -1,5 +1,6 @@
 """Writes a small folder to work in, and first inputs for each target. Usage: seeds.py FOLDER"""
 
+import base64
 import json
 import math
 import random
@@ -86,12 +87,14 @@ def reply_seeds():
 
 snippets = json.loads((FIXTURES / "templates.json").read_text())["snippets"]
 variants = json.loads((FIXTURES / "tokenizers.json").read_text())["variants"]
+images = json.loads((FIXTURES / "images.json").read_text())["files"]
 seeds = {
     "gguf": [gguf_seed(name) for name in ("llama", "falcon", "qwen2")],
     "safetensors": [safetensors_seed(name) for name in FAMILIES],
     "tokenizer": [f"{json.dumps(small_tokenizer(name))}\0 the</s>é1".encode() for name in variants],
     "template": [f"{text}\0{json.dumps(VARIABLES)}".encode() for text, _ in snippets],
     "requests": REQUEST_SEEDS,
+    "image": [base64.b64decode(data) for data, _ in images.values()],
 }
 constraints = {
     "schema": [json.dumps(random_schema(random.Random(seed), 2)).encode() for seed in range(60)],

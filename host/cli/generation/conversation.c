@@ -58,7 +58,7 @@ bp_status add_message(conversation *talk, const char *role, const char *text, si
     if (json_array_append_new(talk->messages, message) != 0 ||
         json_array_append(talk->transcript, message) != 0)
         return NO_MEMORY(error);
-    return BP_OK;
+    return has_role(message, "user") ? take_attached(talk, message, error) : BP_OK;
 }
 
 void take_back_message(conversation *talk) {
@@ -98,7 +98,7 @@ bp_status read_conversation(const conversation_choices *choices, conversation *t
     talk->transcript = json_copy(talk->messages);
     if (!talk->transcript)
         return NO_MEMORY(error);
-    return BP_OK;
+    return attach_images(talk, &choices->images, error);
 }
 
 uint32_t conversation_pull_flags(const conversation *talk) {
@@ -138,6 +138,7 @@ void close_conversation(conversation *talk) {
     json_decref(talk->variables);
     json_decref(talk->messages);
     json_decref(talk->transcript);
+    json_decref(talk->attached);
     free(talk->warning);
 }
 

@@ -10,11 +10,14 @@
 typedef struct {
     const char *system, *template_file, *messages_file;
     bool replaces_system; /* `system` stands in for the file's own, rather than before it */
+    text_list images;     /* the paths of those for the first question */
 } conversation_choices;
 
 // clang-format off
 #define CONVERSATION_OPTIONS(choices) \
     {0, "system", "TEXT", OPTION_PROMPT, &(choices).system, "the system message"}, \
+    {0, "image", "FILE", OPTION_LIST, &(choices).images, \
+     "show this JPEG, PNG or WebP file before the text; may be repeated"}, \
     {0, "chat-template-file", "FILE", OPTION_INPUT_FILE, &(choices).template_file, \
      "use this Jinja template, not the model's"}
 // clang-format on
@@ -27,6 +30,7 @@ typedef struct {
     json_t *variables;  /* for the template, apart from the messages */
     json_t *messages;   /* that the model sees */
     json_t *transcript; /* with those that it has forgotten */
+    json_t *attached;   /* images for the next question, as its parts; may be null */
 
     /* What was rendered last. */
     char *json;
@@ -47,6 +51,7 @@ bp_status open_template(conversation *talk, const conversation_choices *choices,
                         const bp_tokenizer *tokenizer, const char *model_name, bp_error *error);
 void close_conversation(conversation *talk);
 
+/* A user's message takes the images that are attached. */
 bp_status add_message(conversation *talk, const char *role, const char *text, size_t length,
                       bp_error *error);
 void take_back_message(conversation *talk);
@@ -61,6 +66,14 @@ bp_status render_messages(conversation *talk, json_t *messages, bp_error *error)
 void drop_prompt(conversation *talk);
 /* Warns if the latest prompt leaves out part of its conversation. */
 void report_omissions(conversation *talk);
+
+/* images.c */
+
+/* "-" is standard input. A file that isn't an image, or is plainly damaged, is refused at once. */
+bp_status attach_image(conversation *talk, const char *path, bp_error *error);
+bp_status attach_images(conversation *talk, const text_list *paths, bp_error *error);
+/* Moves the attached images into a message of text, before that. */
+bp_status take_attached(conversation *talk, json_t *message, bp_error *error);
 
 /* forgetting.c */
 

@@ -100,6 +100,7 @@ bp_status forget_all_exchanges(conversation *talk, bp_error *error) {
 
     json_decref(talk->messages);
     json_decref(talk->transcript);
+    json_array_clear(talk->attached);
     talk->messages = kept;
     talk->transcript = copy;
     return BP_OK;

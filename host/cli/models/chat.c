@@ -8,7 +8,8 @@
 
 #define CHAT_HELP                                                                                  \
     "End a line with \\ to go on. /clear starts afresh, /save FILE and /load FILE keep a "         \
-    "conversation,\nCtrl-C stops a reply, and /exit or Ctrl-D leaves."
+    "conversation,\n/image FILE goes with the next message, Ctrl-C stops a reply, and /exit or "   \
+    "Ctrl-D leaves."
 
 typedef struct {
     bool renders;
@@ -94,6 +95,9 @@ static bp_status answer_if_asked(chat_state *state, bp_error *error) {
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     if (!last || has_role(last, "assistant") || is_system_message(last))
         return BP_OK;
+
+    if (json_is_string(json_object_get(last, "content")))
+        TRY(take_attached(&state->talk, (json_t *)last, error));
     return answer(state, error);
 }
 
@@ -128,6 +132,15 @@ static bp_status load_from(chat_state *state, const char *path, bp_error *error)
     state->random = state->setup.sampling.seed;
     note("Loaded %zu messages from %s.", json_array_size(state->talk.transcript), path);
     stop_saving(state);
+    return BP_OK;
+}
+
+static bp_status show_image(chat_state *state, const char *path, bp_error *error) {
+    if (!bp_engine_about(state->runner.engine)->image_encoder)
+        return FAIL(error, BP_UNSUPPORTED, "the model takes no images; --image would say why");
+
+    TRY(attach_image(&state->talk, path, error));
+    note("The image goes with your next message.");
     return BP_OK;
 }
 
@@ -185,6 +198,8 @@ static bp_status obey_command(chat_state *state, utf8_text message, bp_error *er
     char path[PATH_MAX];
     if (names_file(message, "/save", path))
         return forgive_at_terminal(state, save_to(state, path, error), error);
+    if (names_file(message, "/image", path))
+        return forgive_at_terminal(state, show_image(state, path, error), error);
     if (names_file(message, "/load", path)) {
         TRY(forgive_at_terminal(state, load_from(state, path, error), error));
         return answer_if_asked(state, error);
@@ -195,7 +210,7 @@ static bp_status obey_command(chat_state *state, utf8_text message, bp_error *er
     else
         complain(
             "unknown command '%.60s', so nothing was sent. The commands are /clear, /save FILE, "
-            "/load FILE, /exit and /help; to send such a line, start it with a space",
+            "/load FILE, /image FILE, /exit and /help; to send such a line, start it with a space",
             message.bytes);
     return BP_OK;
 }
@@ -247,6 +262,8 @@ static bp_status hold_chat(const command_line *line, const chat_choices *choices
     TRY(open_runner(line, &choices->context, conversation_pull_flags(&state->talk), opened, error));
     TRY(open_text_tools(line, choices, state, error));
     opened->options.chat = state->talk.template;
+    if (choices->conversation.images.count)
+        opened->options.flags |= BP_ENGINE_IMAGES;
     TRY(add_engine(opened, 0, error));
     state->talk.engine = opened->engine;
 
@@ -306,6 +323,9 @@ static bp_status read_choices(command_line *line, chat_choices *choices, bp_erro
         talk->replaces_system = true;
     }
 
+    if (choices->renders && talk->images.count)
+        return FAIL(error, CLI_USAGE,
+                    "--render shows only the messages of --messages, not --image");
     if (choices->renders && !talk->messages_file)
         return FAIL(error, CLI_USAGE, "--render needs --messages FILE");
     return BP_OK;

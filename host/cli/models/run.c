@@ -73,6 +73,11 @@ static bp_status read_choices(command_line *line, run_choices *choices, bp_error
         {0}};
     TRY(parse_options(line, options, error));
 
+    if (choices->conversation.images.count && (choices->batch_path || choices->ids))
+        return FAIL(error, CLI_USAGE,
+                    "--image goes with a text; a line of --batch has images in its \"messages\"");
+    choices->chats |= choices->conversation.images.count > 0;
+
     if (choices->batch_path)
         return check_batch_choices(choices, error);
     if (choices->parallel != NOT_GIVEN)
@@ -135,6 +140,16 @@ static bp_status open_for_text(const command_line *line, const run_choices *choi
                            &state->prompt, error);
 }
 
+/* Only an engine knows how many tokens an image takes, and one with no host costs little. */
+static bp_status render_with_images(run_state *state, bp_error *error) {
+    runner *opened = &state->runner;
+    opened->options.flags |= BP_ENGINE_IMAGES;
+    opened->options.tokenizer = opened->tokenizer;
+    opened->options.chat = state->talk.template;
+    TRY(bp_engine_create(NULL, opened->model, &opened->options, &state->talk.engine, error));
+    return render_messages(&state->talk, state->talk.messages, error);
+}
+
 static bp_status open_for_question(const command_line *line, const run_choices *choices,
                                    run_state *state, bp_error *error) {
     conversation *talk = &state->talk;
@@ -147,7 +162,10 @@ static bp_status open_for_question(const command_line *line, const run_choices *
     TRY(open_template(talk, &choices->conversation, state->runner.tokenizer, line->model_name,
                       error));
 
-    TRY(render_messages(talk, talk->messages, error));
+    if (choices->conversation.images.count)
+        TRY(render_with_images(state, error));
+    else
+        TRY(render_messages(talk, talk->messages, error));
     report_omissions(talk);
     return BP_OK;
 }
@@ -215,6 +233,7 @@ static bp_status prepare_run(const command_line *line, const run_choices *choice
 
     const named_file outputs[] = {{"logits", choices->logits_path}, {"trace", choices->trace_path}};
     TRY(check_runner_outputs(line, opened, outputs, COUNT_OF(outputs), error));
+    TRY(check_images_stay(&choices->conversation.images, outputs, COUNT_OF(outputs), error));
     TRY(settle_generation(&state->setup, opened, error));
     if (!choices->batch_path)
         TRY(prepare_request(line, choices, state, error));
@@ -296,6 +315,8 @@ static bp_status run(command_line *line, bp_error *error) {
 
     free_generated_text(&state.result);
     close_engine(&state.runner);
+    drop_prompt(&state.talk);
+    bp_engine_destroy(state.talk.engine);
     close_conversation(&state.talk);
     close_runner(&state.runner);
     close_piped_lines(&state.batch);

@@ -60,6 +60,7 @@ static bp_status read_options(command_line *line, service *self, bp_error *error
          "let web pages from here call it; may be repeated"},
         {0, "allow-host", "NAME", OPTION_LIST, &settings->hosts,
          "answer to this name too; may be repeated"},
+        IMAGE_TOKENS_OPTION(choices.image_tokens),
         CONTEXT_OPTIONS(choices),
         {0}};
     TRY(parse_options(line, options, error));

@@ -110,12 +110,27 @@ bp_status check_outputs(const command_line *line, const bp_host *host, const bp_
 bp_status check_runner_outputs(const command_line *line, const runner *opened,
                                const named_file *outputs, size_t count, bp_error *error) {
     for (const named_file *output = outputs; output < outputs + count; output++) {
+        struct stat file;
         if (!output->path)
             continue;
         if (opened->adapter && bp_adapter_uses_file(opened->adapter, output->path))
             return refuse_output(output, "the adapter", error);
+        if (stat(output->path, &file) == 0 && opened->engine &&
+            names_file(bp_engine_about(opened->engine)->image_encoder, &file))
+            return refuse_output(output, "the image encoder", error);
         if (opened->small.model && bp_model_uses_file(opened->small.model, output->path))
             return refuse_output(output, "the model for drafts", error);
     }
     return check_outputs(line, opened->host, opened->model, outputs, count, error);
+}
+
+bp_status check_images_stay(const text_list *images, const named_file *outputs, size_t count,
+                            bp_error *error) {
+    for (const named_file *output = outputs; output < outputs + count; output++) {
+        struct stat file;
+        for (size_t i = 0; output->path && i < images->count; i++)
+            if (stat(output->path, &file) == 0 && names_file(images->items[i], &file))
+                return refuse_output(output, "the input of --image", error);
+    }
+    return BP_OK;
 }

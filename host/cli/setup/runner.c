@@ -32,6 +32,8 @@ bp_status choose_engine_options(const context_choices *choices, bp_engine_option
     *options = (bp_engine_options){.size = sizeof *options,
                                    .length = choices->length,
                                    .batch = choices->batch,
+                                   .image_tokens = choices->image_tokens,
+                                   .projector = choices->projector,
                                    .flags = draft_flags(choices->draft)};
     if (choices->no_mmap)
         options->flags |= BP_ENGINE_NO_MMAP;

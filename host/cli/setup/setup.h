@@ -45,9 +45,9 @@ void close_draft_model(draft_model *small);
 
 /* A zero or a null leaves the choice to the library. */
 typedef struct {
-    uint32_t length, batch;
+    uint32_t length, batch, image_tokens;
     bool no_mmap, all_logits;
-    const char *precision, *cache, *pre_tokenizer, *draft;
+    const char *precision, *cache, *pre_tokenizer, *draft, *projector;
     text_list adapters;
 } context_choices;
 
@@ -55,9 +55,15 @@ typedef struct {
 #define CONTEXT_LENGTH_OPTION(choices) \
     {'c', "context", "N", OPTION_COUNT, &(choices).length, \
      "the most tokens in a text (the trained length, or what fits)"}
+#define IMAGE_TOKENS_OPTION(count) \
+    {0, "image-tokens", "N", OPTION_COUNT, &(count), \
+     "shrink each image to at most N tokens (the model's limit)"}
 #define COMPANION_OPTIONS(choices) \
     {0, "lora", "PATH", OPTION_LIST, &(choices).adapters, \
      "apply this adapter, a PEFT folder or a GGUF file"}, \
+    {0, "mmproj", "FILE", OPTION_INPUT_FILE, &(choices).projector, \
+     "a GGUF model's image encoder (the one beside it)"}, \
+    IMAGE_TOKENS_OPTION((choices).image_tokens), \
     DRAFT_OPTION((choices).draft)
 #define NO_MMAP_OPTION(choices) \
     {0, "no-mmap", NULL, OPTION_FLAG, &(choices).no_mmap, \
@@ -125,8 +131,10 @@ json_t *json_devices_used(bp_engine *engine);
  * name or link. Those with a null path are skipped. `host` may be null. */
 bp_status check_outputs(const command_line *line, const bp_host *host, const bp_model *model,
                         const named_file *outputs, size_t count, bp_error *error);
-/* Likewise, also for a runner's adapter and its model for drafts. */
+/* Likewise, also for a runner's adapter, image encoder and model for drafts. */
 bp_status check_runner_outputs(const command_line *line, const runner *opened,
                                const named_file *outputs, size_t count, bp_error *error);
+bp_status check_images_stay(const text_list *images, const named_file *outputs, size_t count,
+                            bp_error *error);
 
 #endif

@@ -38,6 +38,11 @@ typedef struct cached_text {
     int32_t slot; /* the recurrent state after `computed` tokens, or NO_UNIT for zeros */
 } cached_text;
 
+/* Each image has a negative id of its own for its tokens, so comparing ids tells images apart. */
+static inline bool is_image_token(int32_t id) {
+    return id < 0;
+}
+
 TAILQ_HEAD(text_list, cached_text);
 
 typedef struct {

@@ -14,6 +14,8 @@ typedef struct {
     float scale; /* for the shortlist op */
     void *owner; /* for whoever planned the step */
 
+    const struct request_images *images; /* of its text; null if that has none */
+
     uint32_t first_row; /* among the results; set by whoever runs the step */
 
     /* Set by add_to_step. Until the step ends, it holds each unit here. */

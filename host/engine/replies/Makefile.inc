@@ -27,6 +27,7 @@ host_libmodel_la_SOURCES += \
 	host/engine/replies/prompts/editing.c \
 	host/engine/replies/prompts/editing.h \
 	host/engine/replies/prompts/history.c \
+	host/engine/replies/prompts/images.c \
 	host/engine/replies/prompts/messages.c \
 	host/engine/replies/prompts/plain.c \
 	host/engine/replies/prompts/prompts.h \

@@ -12,6 +12,7 @@
 
 #include <backplane/engine.h>
 
+#include "host/engine/images/images.h"
 #include "parsing/sink.h"
 #include "support/util.h"
 
@@ -30,9 +31,10 @@ void destroy_language(language *words);
 typedef struct reply reply;
 
 /* Checks and uses all of the options but those of sampling, the limit and `wake`. The caller frees
- * *prompt with bp_free, and destroys *answer before the language. */
-bp_status create_reply(language *words, const bp_request_options *options, bp_prompt **prompt,
-                       reply **answer, bp_error *error);
+ * *prompt with bp_free, and destroys *answer before the language. `images` gets the conversation's;
+ * with null, they are left to the template. */
+bp_status create_reply(language *words, const bp_request_options *options, request_images *images,
+                       bp_prompt **prompt, reply **answer, bp_error *error);
 void destroy_reply(reply *answer);
 
 /* A bit for each token that may come next, or null if any may. Valid until the reply's next call.

@@ -13,6 +13,7 @@ struct reply {
     reply_binding binding;
 
     /* Only the reply to a conversation has these. */
+    request_images *images; /* the caller's, and only while it is created */
     reply_parser *parser;
     json_t *offered; /* the conversation's tools, which `tools` points into */
     tool_list tools;

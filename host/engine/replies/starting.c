@@ -5,6 +5,8 @@ static bp_status check_options(const language *words, const bp_request_options *
                                bp_error *error) {
     if ((options->ids != NULL) + (options->text != NULL) + (options->conversation != NULL) != 1)
         return FAIL(error, BP_INVALID, "give exactly one of ids, a text and a conversation");
+    if (options->image_count && (!options->conversation || !options->images))
+        return FAIL(error, BP_INVALID, "images need their list, and a conversation to be in");
     if (options->constraint_kind > BP_CONSTRAINT_GRAMMAR)
         return FAIL(error, BP_INVALID, "%u is no kind of constraint", options->constraint_kind);
     if (!options->constraint_kind != !options->constraint)
@@ -85,8 +87,8 @@ static void settle_first_space(reply *answer, const bp_prompt *prompt, binding_r
         bp_text_stream_start_reply(answer->stream);
 }
 
-static bp_status start_conversation(reply *answer, const json_t *conversation,
-                                    binding_request *request, bp_prompt **prompt, bp_error *error) {
+static bp_status start_conversation(reply *answer, json_t *conversation, binding_request *request,
+                                    bp_prompt **prompt, bp_error *error) {
     request->tools = answer->offered = json_incref(json_object_get(conversation, "tools"));
     TRY(read_tool_list(answer->offered, &answer->tools, error));
     TRY(choose_tool(&answer->tools, request, error));
@@ -94,6 +96,10 @@ static bp_status start_conversation(reply *answer, const json_t *conversation,
     prompt_maker maker;
     TRY(prepare_prompt_maker(answer->words, conversation, &maker, error));
     maker.is_verbatim = request->options->flags & BP_REQUEST_VERBATIM;
+    if (answer->images) {
+        TRY(gather_images(conversation, request->options, answer->images, error));
+        maker.images = answer->images->in_prompt.count ? &answer->images->in_prompt : NULL;
+    }
     TRY(make_chat_prompt(&maker, conversation, prompt, error));
 
     reply_opening opening = find_reply_opening(conversation);
@@ -133,8 +139,8 @@ static bp_status start_reply(reply *answer, const bp_request_options *options, b
     return status;
 }
 
-bp_status create_reply(language *words, const bp_request_options *options, bp_prompt **prompt,
-                       reply **result, bp_error *error) {
+bp_status create_reply(language *words, const bp_request_options *options, request_images *images,
+                       bp_prompt **prompt, reply **result, bp_error *error) {
     *prompt = NULL;
     *result = NULL;
     reply *answer = NEW_ARRAY(reply, 1);
@@ -142,6 +148,7 @@ bp_status create_reply(language *words, const bp_request_options *options, bp_pr
         return NO_MEMORY(error);
 
     answer->words = words;
+    answer->images = images;
     answer->ignores_end = options->flags & BP_REQUEST_IGNORE_END;
     bp_status status = start_reply(answer, options, prompt, error);
     if (status == BP_OK)

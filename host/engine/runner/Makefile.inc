@@ -1,6 +1,7 @@
 host_libmodel_la_SOURCES += \
 	host/engine/runner/fitting.c \
 	host/engine/runner/graphs.c \
+	host/engine/runner/images.c \
 	host/engine/runner/inputs.c \
 	host/engine/runner/inputs.h \
 	host/engine/runner/layouts.c \

@@ -182,10 +182,9 @@ static bp_engine_options choose_options(wishes wished, model_runner *least) {
 
 static bp_status check_options(const bp_engine_options *options, const model_description *model,
                                bp_error *error) {
-    if (options->flags &
-            ~(uint32_t)(BP_ENGINE_NO_MMAP | BP_ENGINE_ALL_LOGITS | BP_ENGINE_NO_DRAFTS) ||
-        options->reserved || options->activations > BP_ACTIVATIONS_Q8 ||
-        options->cache > BP_CACHE_Q8_0)
+    if (options->flags & ~(uint32_t)(BP_ENGINE_NO_MMAP | BP_ENGINE_ALL_LOGITS |
+                                     BP_ENGINE_NO_DRAFTS | BP_ENGINE_IMAGES) ||
+        options->activations > BP_ACTIVATIONS_Q8 || options->cache > BP_CACHE_Q8_0)
         return FAIL(error, BP_UNSUPPORTED, "the options use values of a newer Backplane");
 
     int64_t longest = model->has_learned_positions ? model->trained_length : MOST_CACHE_TOKENS;

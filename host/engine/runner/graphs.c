@@ -36,7 +36,7 @@ static graph_shape pad_shape(const model_runner *runner, graph_shape shape) {
 
     /* Guesses give a few tokens any number of rows. */
     bool has_few_rows = shape.rows > shape.sequences && shape.tokens <= runner->guessing_tokens;
-    shape.tokens = MIN(round_tokens(shape.tokens), options->batch);
+    shape.tokens = MAX(shape.tokens, MIN(round_tokens(shape.tokens), options->batch));
     shape.sequences = MIN(power_of_two_from(shape.sequences), options->sequences);
     shape.rows = MIN(MAX(shape.rows, shape.sequences), shape.tokens);
     if (has_few_rows)
@@ -57,7 +57,8 @@ graph_shape choose_shape(const model_runner *runner, const step_plan *step, uint
                          .table_pages = round_table(runner, longest),
                          .rows = MAX(step->rows, 1),
                          .results = results,
-                         .is_adapted = is_adapted};
+                         .is_adapted = is_adapted,
+                         .has_images = step_has_images(step)};
 
     /* On a CPU, one token of padding costs more than a new plan. */
     if (runner->placed.is_on_cpu)
@@ -76,6 +77,8 @@ graph_shape shape_for_one_token(const model_runner *runner, uint32_t results) {
 
 static bp_status replace_graph(model_runner *runner, kept_graph *kept, graph_shape shape,
                                bp_error *error) {
+    if (shape.has_images)
+        TRY(open_sight(runner, error));
     if (runner->last_run == kept->ends.graph)
         runner->last_run = NULL;
     bp_graph_destroy(kept->ends.graph);
@@ -83,6 +86,8 @@ static bp_status replace_graph(model_runner *runner, kept_graph *kept, graph_sha
     bp_status status = build_graph(&runner->net, shape, &kept->ends, error);
     if (status == BP_OK)
         status = bind_inputs(&runner->inputs, &kept->ends, error);
+    if (status == BP_OK && shape.has_images)
+        status = bind_image_inputs(&runner->sight.inputs, &kept->ends, error);
     if (status != BP_OK) {
         bp_graph_destroy(kept->ends.graph);
         *kept = (kept_graph){0};
@@ -119,6 +124,7 @@ bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_
     graph_shape largest = single;
     largest.tokens = options->batch;
     largest.sequences = options->sequences;
+    largest.has_images = (options->flags & BP_ENGINE_IMAGES) != 0;
     largest.rows = (uint32_t)runner->net.options.kept_rows;
     if (options->flags & BP_ENGINE_ALL_LOGITS)
         largest.rows = options->batch;
@@ -135,5 +141,7 @@ bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_
 
     if (runner->copier.graph)
         graphs[(*count)++] = runner->copier.graph;
+    if (largest.has_images)
+        TRY(find_usual_graph(runner->sight.encoding.encoder, &graphs[(*count)++], error));
     return BP_OK;
 }

@@ -41,40 +41,39 @@ void free_inputs(step_inputs *inputs) {
     }
 }
 
-/* Every input is a matrix of four-byte values. */
-static bp_status bind(bp_graph *graph, bp_value input, const void *data, bp_error *error) {
+bp_status bind_matrix(bp_graph *graph, bp_value input, const void *data, bp_error *error) {
     bp_shape shape = bp_graph_shape(graph, input);
     return bp_graph_bind(graph, input, data, (uint64_t)(shape.dim[2] * shape.dim[3]) * 4, error);
 }
 
 bp_status bind_inputs(const step_inputs *inputs, const network_graph *ends, bp_error *error) {
     bp_graph *graph = ends->graph;
-    TRY(bind(graph, ends->ids, inputs->ids, error));
-    TRY(bind(graph, ends->positions, inputs->positions, error));
-    TRY(bind(graph, ends->runs, inputs->runs, error));
-    TRY(bind(graph, ends->wanted, inputs->wanted, error));
-    TRY(bind(graph, ends->scales, inputs->scales, error));
+    TRY(bind_matrix(graph, ends->ids, inputs->ids, error));
+    TRY(bind_matrix(graph, ends->positions, inputs->positions, error));
+    TRY(bind_matrix(graph, ends->runs, inputs->runs, error));
+    TRY(bind_matrix(graph, ends->wanted, inputs->wanted, error));
+    TRY(bind_matrix(graph, ends->scales, inputs->scales, error));
 
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
-        TRY(bind(graph, ends->cache_rows[kind], inputs->cache_rows[kind], error));
-        TRY(bind(graph, ends->page_tables[kind], inputs->page_tables[kind], error));
+        TRY(bind_matrix(graph, ends->cache_rows[kind], inputs->cache_rows[kind], error));
+        TRY(bind_matrix(graph, ends->page_tables[kind], inputs->page_tables[kind], error));
         if (ends->wanted_tables[kind])
-            TRY(bind(graph, ends->wanted_tables[kind], inputs->wanted_tables[kind], error));
+            TRY(bind_matrix(graph, ends->wanted_tables[kind], inputs->wanted_tables[kind], error));
     }
 
     if (ends->adapters) {
-        TRY(bind(graph, ends->adapters, inputs->adapters, error));
-        TRY(bind(graph, ends->wanted_adapters, inputs->wanted_adapters, error));
+        TRY(bind_matrix(graph, ends->adapters, inputs->adapters, error));
+        TRY(bind_matrix(graph, ends->wanted_adapters, inputs->wanted_adapters, error));
     }
     if (!ends->rope_factors)
         return BP_OK;
-    return bind(graph, ends->rope_factors, inputs->rope_factors, error);
+    return bind_matrix(graph, ends->rope_factors, inputs->rope_factors, error);
 }
 
 bp_status bind_copier(const step_inputs *inputs, const page_copier *copier, bp_error *error) {
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
-        TRY(bind(copier->graph, copier->from[kind], inputs->copied_from[kind], error));
-        TRY(bind(copier->graph, copier->to[kind], inputs->copied_to[kind], error));
+        TRY(bind_matrix(copier->graph, copier->from[kind], inputs->copied_from[kind], error));
+        TRY(bind_matrix(copier->graph, copier->to[kind], inputs->copied_to[kind], error));
     }
     return BP_OK;
 }

@@ -15,10 +15,18 @@ typedef struct {
     int32_t copied_from[PAGE_KINDS][PAGE_TOKENS], copied_to[PAGE_KINDS][PAGE_TOKENS];
 } step_inputs;
 
+/* See image_ends. */
+typedef struct {
+    float *rows, *is_text;
+    int32_t *grid[GRID_AXES], *tables[PAGE_KINDS];
+} image_inputs;
+
 /* Makes room for any shape up to `largest`. Free them even after a failure. */
 bp_status allocate_inputs(step_inputs *inputs, graph_shape largest, bp_error *error);
 void free_inputs(step_inputs *inputs);
 
+/* Every input is a matrix of four-byte values. */
+bp_status bind_matrix(bp_graph *graph, bp_value input, const void *data, bp_error *error);
 bp_status bind_inputs(const step_inputs *inputs, const network_graph *ends, bp_error *error);
 bp_status bind_copier(const step_inputs *inputs, const page_copier *copier, bp_error *error);
 

@@ -31,7 +31,8 @@ static uint64_t count_window_pages(const runner_setup *setup, uint64_t window) {
     texts = MIN(texts, options->sequences);
 
     uint64_t windows = texts + count_snapshots(setup, texts) / 2;
-    return windows * (CEIL_DIV(window, PAGE_TOKENS) + 2) + CEIL_DIV(options->batch, PAGE_TOKENS);
+    uint32_t slice = MAX(options->batch, longest_tile(setup));
+    return windows * (CEIL_DIV(window, PAGE_TOKENS) + 2) + CEIL_DIV(slice, PAGE_TOKENS);
 }
 
 static cache_sizes size_cache(const runner_setup *setup, const model_description *model) {
@@ -70,6 +71,7 @@ static bp_status open_its_network(model_runner *runner, bp_error *error) {
                                    .cache = options->cache,
                                    .sums_squares = runner->setup.sums_squares,
                                    .maps_weights = !(options->flags & BP_ENGINE_NO_MMAP),
+                                   .images = image_rules_of(&runner->setup),
                                    .adapters = {options->adapters, options->adapter_count}};
     return open_network(&runner->net, runner->setup.files, &runner->model, for_network,
                         runner->setup.host, error);
@@ -82,7 +84,7 @@ static bp_status set_up(model_runner *runner, bp_error *error) {
     runner->guessing_tokens = count_guessing_tokens(&runner->setup);
     TRY(open_its_network(runner, error));
 
-    graph_shape largest = {.tokens = options->batch,
+    graph_shape largest = {.tokens = most_step_tokens(&runner->setup),
                            .sequences = options->sequences,
                            .table_pages = CEIL_DIV(options->length, PAGE_TOKENS)};
     TRY(allocate_inputs(&runner->inputs, largest, error));
@@ -124,7 +126,9 @@ void close_runner(model_runner *runner) {
     for (size_t i = 0; i < MOST_GRAPHS; i++)
         bp_graph_destroy(runner->graphs[i].ends.graph);
     bp_graph_destroy(runner->copier.graph);
+    drop_encoder_graph(runner->sight.encoding.encoder);
     close_network(&runner->net);
+    close_sight(&runner->sight);
     free_description(&runner->model);
     close_cache(&runner->cache);
 

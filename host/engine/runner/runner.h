@@ -5,6 +5,7 @@
 
 #include <backplane/engine.h>
 
+#include "host/engine/images/images.h"
 #include "host/model/architectures/architectures.h"
 #include "inputs.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     bp_engine_options options;
     bool is_for_context; /* it has one text, and never shares or remembers any */
     bool sums_squares;   /* as in network_options */
+    image_store *images; /* may be null */
 } runner_setup;
 
 typedef struct {
@@ -38,6 +40,12 @@ typedef struct {
     int64_t packing_credit_ns;
 } placement_state;
 
+/* It is empty until an image is expected. */
+typedef struct {
+    tile_encoding encoding;
+    image_inputs inputs;
+} runner_sight;
+
 typedef struct {
     runner_setup setup; /* with the defaults filled in */
     model_description model;
@@ -52,6 +60,7 @@ typedef struct {
     bp_graph *last_run;
 
     step_inputs inputs;
+    runner_sight sight;
     int64_t factors_regime; /* whose RoPE factors the inputs hold; -1 for none's */
     float *shortlists, *fetched_row;
     bool is_in_flight; /* a step was only submitted, so the model's files are still held */
@@ -89,9 +98,9 @@ graph_shape shape_for_one_token(const model_runner *runner, uint32_t results);
 bp_status find_graph(model_runner *runner, graph_shape shape, network_graph **graph,
                      bp_error *error);
 
-#define MOST_PLACED_GRAPHS 4
+#define MOST_PLACED_GRAPHS 5
 /* The graphs that decide where things go: for a whole batch, for one token, and where there are
- * such, for one token of each sequence and for copying pages. */
+ * such, for one token of each sequence, for copying pages and for encoding images. */
 bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_GRAPHS],
                              uint32_t *count, bp_error *error);
 
@@ -100,6 +109,26 @@ bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_
 bp_engine_layout *describe_layout(const bp_session *session, const bp_graph *graph);
 /* Null gives an empty one. */
 bp_engine_layout *copy_layout(const bp_engine_layout *layout);
+
+/* images.c */
+
+/* Null if the model can't see. */
+const image_rules *image_rules_of(const runner_setup *setup);
+/* The most tokens that must be computed in one step, since they see each other; or 0. */
+uint32_t longest_tile(const runner_setup *setup);
+/* A batch, or more for such a tile. */
+uint32_t most_step_tokens(const runner_setup *setup);
+
+/* For a model that sees. It does nothing the second time. */
+bp_status open_sight(model_runner *runner, bp_error *error);
+/* Once the network is closed. */
+void close_sight(runner_sight *sight);
+bp_status bind_image_inputs(const image_inputs *inputs, const network_graph *ends, bp_error *error);
+
+bool step_has_images(const step_plan *step);
+/* Call it after fill_inputs for every step, as images may move the positions of later tokens. */
+bp_status fill_images(model_runner *runner, const step_plan *step, graph_shape shape,
+                      bp_error *error);
 
 /* loading.c */
 

@@ -78,6 +78,7 @@ static bp_status compute(model_runner *runner, step_plan *step, uint32_t wanted,
     graph_shape shape = choose_shape(runner, step, choose_results(runner, step, wanted));
     TRY(find_graph(runner, shape, &ends, error));
     fill_inputs(&runner->inputs, step, shape);
+    TRY(fill_images(runner, step, shape, error));
 
     /* The next slice of a prompt can start on one device while this one is on another. */
     if (!step->rows)

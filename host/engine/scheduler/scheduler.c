@@ -57,7 +57,30 @@ static bool holds_up_a_short_prompt(const scheduler *planner, const job *reader)
     return next && left / LONG_PROMPT > MAX(planner->limits.batch, tokens_left(next));
 }
 
+/* Gives 0 if the slice must wait for a step with more room. */
+static uint32_t fit_to_tiles(const cached_text *text, uint32_t count, bool may_grow) {
+    const int32_t *tokens = text->tokens + text->computed;
+    uint32_t start = 0;
+    while (start < count && !is_image_token(tokens[start]))
+        start++;
+    if (start == count)
+        return count;
+
+    /* A prompt never ends with an image's token. */
+    uint32_t end = start;
+    while (is_image_token(tokens[end]))
+        end++;
+    if (end > count)
+        return !start && may_grow ? end : start;
+
+    while (end < count && !is_image_token(tokens[end]))
+        end++;
+    return end;
+}
+
 static uint32_t choose_slice(const scheduler *planner, const job *reader, uint32_t budget) {
+    const bool keeps_tiles_whole = planner->limits.keeps_tiles_whole;
+    bool is_first_reader = keeps_tiles_whole && budget == reading_budget(planner);
     if (holds_up_a_short_prompt(planner, reader))
         budget = CEIL_DIV(budget, 2);
 
@@ -66,6 +89,9 @@ static uint32_t choose_slice(const scheduler *planner, const job *reader, uint32
     for (int i = 0; takes_snapshots(planner->cache) && i < MARK_COUNT; i++)
         if (reader->marks[i] > start)
             count = MIN(count, reader->marks[i] - start);
+
+    if (keeps_tiles_whole)
+        return fit_to_tiles(&reader->text, count, is_first_reader);
     return count;
 }
 
@@ -154,8 +180,10 @@ static void admit_jobs(scheduler *planner) {
         if (!each->is_admitted && !admit(planner, each))
             return;
 
-        if (!is_generating(each))
-            budget -= choose_slice(planner, each, budget);
+        if (!is_generating(each)) {
+            uint32_t count = choose_slice(planner, each, budget);
+            budget -= MIN(count, budget);
+        }
     }
 }
 
@@ -235,7 +263,7 @@ static void fill_step(scheduler *planner, step_plan *step) {
         step_part part = {.text = &each->text, .count = 1, .owner = each};
         if (!is_generating(each)) {
             part.count = choose_slice(planner, each, budget);
-            budget -= part.count;
+            budget -= MIN(part.count, budget);
         }
         part.rows = part.count == tokens_left(each);
 

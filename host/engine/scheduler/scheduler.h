@@ -32,6 +32,9 @@ typedef struct {
     uint32_t batch;        /* the most tokens in a step */
     uint32_t busy_batch;   /* the same while some job is generating */
     uint32_t short_length; /* of LongRoPE; see settle_regime */
+    /* The tokens of an image's tile see each other, so a part has all that is left of one tile, or
+     * none. A step may pass both limits for that. */
+    bool keeps_tiles_whole;
 } step_limits;
 
 typedef struct {

@@ -2,6 +2,7 @@ host_libmodel_la_SOURCES += \
 	host/model/hub/cache.c \
 	host/model/hub/download.c \
 	host/model/hub/environment.c \
+	host/model/hub/extras.c \
 	host/model/hub/fetch.c \
 	host/model/hub/file_list.c \
 	host/model/hub/http.c \

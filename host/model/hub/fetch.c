@@ -127,6 +127,22 @@ static bp_status fetch_safetensors(const model_fetch *fetch, const char *folder,
     return status;
 }
 
+static bp_status fetch_extras(const model_fetch *fetch, bp_error *error) {
+    const file_list *files = fetch->files;
+    for (size_t i = 0; i < files->count; i++) {
+        const char *name = files->names[i];
+        if (is_module_file(name) && ends_with(name, ".json"))
+            TRY(fetch_companion(fetch, name, error));
+        else if (is_module_file(name))
+            TRY(fetch_file(fetch, name, NULL, error));
+    }
+
+    for (const extra_file *file = extra_files; file->name; file++)
+        if (file_list_has(files, file->name))
+            TRY(fetch_companion(fetch, file->name, error));
+    return BP_OK;
+}
+
 static bp_status fetch_folder(const model_fetch *fetch, hub_path *path, bp_error *error) {
     const pull_request *request = fetch->request;
     for (const companion_file *file = companion_files; file->name; file++)
@@ -139,6 +155,7 @@ static bp_status fetch_folder(const model_fetch *fetch, hub_path *path, bp_error
     if (pull_has_flag(request, BP_PULL_NO_WEIGHTS))
         return find_weightless_model(&request->repository, fetch->commit, path, error);
     TRY(check_folder(fetch, PURPOSES & ~BP_PULL_TO_RUN, error));
+    TRY(fetch_extras(fetch, error));
 
     *path = snapshot_folder(&request->repository, fetch->commit);
     return fetch_safetensors(fetch, path->text, error);
@@ -200,11 +217,32 @@ static bp_status fetch_first_shard(model_fetch *fetch, bool *has_enough, bp_erro
     return BP_OK;
 }
 
+static bp_status judge_and_stop(void *fetch, const char *path, preview_verdict *verdict,
+                                bp_error *error) {
+    TRY(judge_gguf_start(fetch, path, verdict, error));
+    if (*verdict == PREVIEW_GO_ON)
+        *verdict = PREVIEW_STOP;
+    return BP_OK;
+}
+
+/* It comes before the model's weights, so that a copy that has those is complete. */
+static bp_status fetch_projector(model_fetch *fetch, bp_error *error) {
+    const char *projector = choose_projector(fetch->files, fetch->file);
+    if (!projector || pull_has_flag(fetch->request, BP_PULL_NO_WEIGHTS))
+        return BP_OK;
+
+    download_preview preview = {.judge = judge_and_stop, .user = fetch, .wants_only_start = true};
+    if (pull_has_flag(fetch->request, PURPOSES))
+        TRY(fetch_file(fetch, name_gguf_shard(fetch->file, 1).text, &preview, error));
+    return fetch_file(fetch, projector, NULL, error);
+}
+
 bp_status fetch_model(model_fetch *fetch, hub_path *path, bp_error *error) {
     if (!fetch->file)
         return fetch_folder(fetch, path, error);
 
     bool has_enough;
+    TRY(fetch_projector(fetch, error));
     TRY(fetch_first_shard(fetch, &has_enough, error));
     if (has_enough) {
         *path = metadata_file(&fetch->request->repository, fetch->commit, fetch->file);

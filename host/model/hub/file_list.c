@@ -165,12 +165,12 @@ static const char *without_folder(const char *name) {
 /* Image encoders and importance matrices are GGUF files too, and lie beside the models. */
 static bool is_gguf_model(const char *name) {
     const char *base = without_folder(name);
-    return is_gguf_name(name) && !strcasestr(base, "mmproj") && !starts_with(base, "imatrix") &&
+    return is_gguf_name(name) && !is_projector_name(name) && !starts_with(base, "imatrix") &&
            !ends_with(base, ".imatrix.gguf");
 }
 
 /* Only a whole word counts, so F16 isn't BF16, and Q2_K isn't Q2_K_L. */
-static bool has_type(const char *name, const char *type) {
+bool name_has_type(const char *name, const char *type) {
     for (const char *at = strcasestr(name, type); at; at = strcasestr(at + 1, type)) {
         bool starts_word = at == name || strchr("-_./ ", at[-1]);
         if (starts_word && strchr("-./ ", at[strlen(type)]))
@@ -181,13 +181,13 @@ static bool has_type(const char *name, const char *type) {
 
 /* Some repositories have a "dynamic" mix, UD-Q4_K_M, beside or instead of the plain Q4_K_M. */
 static bool is_dynamic_mix(const char *name, const char *type) {
-    return has_type(name, hub_path_of("UD-%s", type).text);
+    return name_has_type(name, hub_path_of("UD-%s", type).text);
 }
 
 static bool has_plain_mix(const file_list *files, const char *type) {
     for (size_t i = 0; i < files->count; i++) {
         const char *name = files->names[i];
-        if (is_gguf_model(name) && has_type(name, type) && !is_dynamic_mix(name, type))
+        if (is_gguf_model(name) && name_has_type(name, type) && !is_dynamic_mix(name, type))
             return true;
     }
     return false;
@@ -200,7 +200,7 @@ static bp_status find_gguf_models(const file_list *files, const char *type, file
 
     for (size_t i = 0; i < files->count; i++) {
         const char *name = files->names[i];
-        if (!is_gguf_model(name) || (*type && !has_type(name, type)))
+        if (!is_gguf_model(name) || (*type && !name_has_type(name, type)))
             continue;
         if (skips_dynamic && is_dynamic_mix(name, type))
             continue;

@@ -15,6 +15,7 @@
 #define MODEL_HUB_HUB_H
 
 #include <backplane/model.h>
+#include <jansson.h>
 #include <limits.h>
 
 #include "support/util.h"
@@ -151,5 +152,26 @@ bp_status cache_failure(const char *path, bp_error *error);
 
 /* Pulls share the lock of this name, and a removal holds it alone. */
 #define REPOSITORY_LOCK "backplane"
+
+/* Whether a type such as Q4_K_M is a word of the name. */
+bool name_has_type(const char *name, const char *type);
+
+/* extras.c */
+
+/* A folder's file that matters only to some kinds of model, so that no other need ask the server
+ * whether it has one. */
+typedef struct {
+    const char *name;
+    bool (*may_matter)(const json_t *config, const char *repository);
+} extra_file;
+
+/* Ends with a null name. They are fetched after the modules' files, so having modules.json implies
+ * having those. */
+extern const extra_file extra_files[];
+bool is_module_file(const char *name);
+
+bool is_projector_name(const char *name);
+/* The image encoder that is fetched with a file, or null. */
+const char *choose_projector(const file_list *files, const char *model);
 
 #endif

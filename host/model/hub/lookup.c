@@ -112,7 +112,10 @@ bp_status find_file_result(const pull_request *request, const char *commit, cons
     /* A repository's name gives its folder, unless other files would make that another model. */
     file_list files = {0};
     bp_status status = file_list_add_folder(&files, folder.text, error);
-    if (status == BP_OK && files.count == count_gguf_shards(file) && ends_with(file, ".gguf"))
+    size_t count = 0;
+    for (size_t i = 0; i < files.count; i++)
+        count += !is_projector_name(files.names[i]);
+    if (status == BP_OK && count == count_gguf_shards(file) && ends_with(file, ".gguf"))
         *path = folder;
     file_list_free(&files);
     return status;
@@ -160,6 +163,19 @@ static bp_status examine_companions(examination *exam, bp_error *error) {
     return BP_OK;
 }
 
+static void examine_extras(examination *exam) {
+    const pull_request *request = exam->request;
+    json_t *config = NULL;
+    (void)read_json(exam->folder.text, "config.json", &config, NULL);
+
+    for (const extra_file *file = extra_files; file->name; file++)
+        if (file->may_matter(config, request->name.repository) &&
+            !file_list_has(&exam->files, file->name) &&
+            !is_known_absent(&request->repository, exam->commit, file->name))
+            lower_state(exam, COPY_UNCONFIRMED);
+    json_decref(config);
+}
+
 static bp_status examine_folder(examination *exam, bp_error *error) {
     TRY(examine_companions(exam, error));
     if (exam->copy->state == COPY_MISSING)
@@ -168,6 +184,7 @@ static bp_status examine_folder(examination *exam, bp_error *error) {
         return find_weightless_model(&exam->request->repository, exam->commit, &exam->copy->path,
                                      error);
 
+    examine_extras(exam);
     file_list weights = {0};
     if (file_list_add_weights(&weights, &exam->files, exam->folder.text, NULL) != BP_OK)
         lower_state(exam, COPY_DAMAGED);

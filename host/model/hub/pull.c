@@ -67,6 +67,9 @@ static void note_absent_files(const cached_repository *repository, const listing
     for (const companion_file *file = companion_files; file->name; file++)
         if (!file_list_has(&found->files, file->name))
             note_absent_file(repository, found->commit, file->name);
+    for (const extra_file *file = extra_files; file->name; file++)
+        if (!file_list_has(&found->files, file->name))
+            note_absent_file(repository, found->commit, file->name);
 }
 
 static bp_status fill_snapshot(model_fetch *fetch, const listing *found, hub_path *path,

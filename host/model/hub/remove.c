@@ -208,14 +208,18 @@ static bool is_still_wanted(const removal *job, const snapshot *found) {
 
 static bp_status remove_files(removal *job, const snapshot *found, const file_list *files,
                               bp_error *error) {
-    size_t chosen = 0;
-    for (size_t i = 0; i < files->count; i++)
+    size_t chosen = 0, projectors = 0;
+    for (size_t i = 0; i < files->count; i++) {
         chosen += is_chosen(job, files->names[i]);
+        projectors += !is_chosen(job, files->names[i]) && is_projector_name(files->names[i]);
+    }
     if (!chosen && (files->count || names_one_file(job)))
         return BP_OK;
 
     job->has_found = true;
-    bool takes_all = chosen == files->count;
+
+    /* An image encoder goes with the last model that could use it. */
+    bool takes_all = chosen + projectors == files->count;
     if (takes_all && is_still_wanted(job, found)) {
         forget_revision(&job->repository, job->name.revision, found->commit);
         return BP_OK;
@@ -223,7 +227,7 @@ static bp_status remove_files(removal *job, const snapshot *found, const file_li
 
     hub_path folder = snapshot_folder(&job->repository, found->commit);
     for (size_t i = 0; i < files->count && !is_link(folder.text); i++)
-        if (is_chosen(job, files->names[i]))
+        if (takes_all || is_chosen(job, files->names[i]))
             TRY(delete_entry(job, folder.text, files->names[i], error));
 
     if (takes_all)

@@ -11,6 +11,7 @@ host_libmodel_la_SOURCES += \
 	host/model/layers/experts.c \
 	host/model/layers/feed_forward.c \
 	host/model/layers/importance.c \
+	host/model/layers/images.c \
 	host/model/layers/kv_cache.c \
 	host/model/layers/layers.h \
 	host/model/layers/mixers/attention.c \

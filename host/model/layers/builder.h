@@ -1,4 +1,4 @@
-/* The shared layers. Only this folder includes it.
+/* The shared layers. Only this folder and vision/ include it.
  *
  * Activations are [tokens, features]. As with the graph's own functions, the first failure is kept,
  * and every later step gives 0. So a layer reads as a formula, with no checks between its steps. */
@@ -90,6 +90,19 @@ bp_value adapt_embedding(builder *b, bp_value y);
 /* If the network sums squares, adds x's to the matrix's. `chosen` is 0 unless it holds experts. */
 void sum_squares(builder *b, weight *matrix, bp_value x, bp_value chosen);
 
+/* images.c. The three that take `x` give it as it is, unless the graph has images. */
+
+void add_image_inputs(const network *net, network_graph *ends);
+/* Puts the encoder's rows in place of the embeddings of images' tokens. */
+bp_value embed_images(builder *b, bp_value x);
+/* DeepStack, after a layer. */
+bp_value add_deep_rows(builder *b, bp_value x);
+/* Makes the main RoPE into M-RoPE. */
+bp_value turn_along_grid(builder *b, bp_value x);
+/* If so in this layer, attention that isn't causal gives their results, and zeros for text. */
+bool tiles_see_ahead(const builder *b);
+bp_value join_attention(builder *b, bp_value causal, bp_value of_tiles);
+
 /* kv_cache.c */
 
 /* Writes x [tokens, heads, size] to one of the layer's caches, and gives that as attention takes
@@ -101,6 +114,8 @@ bp_value write_float_cache(builder *b, int slot, const char *name, bp_value x);
 bp_value read_cache(builder *b, int64_t layer, int slot);
 /* The attention op's `sequences` for this layer. */
 bp_value use_page_table(const builder *b);
+/* Likewise for tiles that see ahead. */
+bp_value use_tile_table(const builder *b);
 
 /* embeddings.c */
 

@@ -44,7 +44,7 @@ bp_value embed(builder *b) {
         b->net->vocabulary_size = bp_graph_shape(b->graph, table).dim[2];
 
     bp_value x = adapt_embedding(b, bp_get_rows(b->graph, table, b->ends->ids));
-    x = scale_by(b, x, model->embedding_scale);
+    x = embed_images(b, scale_by(b, x, model->embedding_scale));
     if (model->token_types) {
         table = use_table(b, TENSOR_TOKEN_TYPES, 0, model->width);
         x = add(b, x, bp_get_rows(b->graph, table, b->ends->texts.types));

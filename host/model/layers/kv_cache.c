@@ -28,6 +28,10 @@ bp_value use_page_table(const builder *b) {
     return b->ends->page_tables[page_kind(b)];
 }
 
+bp_value use_tile_table(const builder *b) {
+    return b->ends->images.tables[page_kind(b)];
+}
+
 /* Views a cache as [pages, heads, rows, size]. */
 static bp_value view_pages(builder *b, bp_value cache) {
     bp_shape flat = bp_graph_shape(b->graph, cache);

@@ -14,6 +14,27 @@ enum { FULL_PAGES, WINDOW_PAGES, PAGE_KINDS };
 /* The words of a row of the attention op's `sequences` input. Its page numbers follow them. */
 enum { SEQUENCE_FIRST_QUERY, SEQUENCE_QUERY_COUNT, SEQUENCE_LENGTH, SEQUENCE_PAGES };
 
+/* Whether a tile's tokens see those after them in the same tile. */
+typedef enum { TILES_SEE_BACK, TILES_SEE_AHEAD, TILES_SEE_AHEAD_IN_WINDOWS } tile_sight;
+
+/* M-RoPE has an axis for the text, and two for the grid of a tile's tokens. */
+enum { GRID_AXES = 2, ROPE_AXES = 3 };
+/* RoPE leaves a pair with this factor as it is. */
+#define STILL_ROPE_FACTOR 1e30F
+
+/* How a model reads the rows that an image encoder gives for the tokens of a tile. */
+typedef struct {
+    /* A row has an embedding, and then something to add after each of so many first layers. */
+    int64_t width, deep_count;
+    int32_t stand_in; /* the token that they count as, where a layer has embeddings of its own */
+    tile_sight sight;
+    int64_t longest_block; /* the most tokens in a tile that sees ahead; otherwise 0 */
+    bool has_grid_positions;
+    int64_t rope_sections[ROPE_AXES]; /* the pairs that each axis turns */
+} image_rules;
+
+int64_t image_row_size(const image_rules *rules);
+
 typedef struct {
     /* Of each layer's KV cache. With no WINDOW_PAGES, layers with a window take FULL_PAGES. */
     int64_t pages[PAGE_KINDS];
@@ -26,6 +47,7 @@ typedef struct {
     bool is_for_gguf;    /* weights are wanted as GGUF holds them, and nothing will run */
     bool sums_squares;   /* of each matrix's inputs, padding too; see weight.squares */
     adapter_list adapters;
+    const image_rules *images; /* null for a model that can't see */
 } network_options;
 
 typedef struct {
@@ -63,6 +85,7 @@ typedef struct {
     uint32_t rows;        /* tokens that get results */
     uint32_t results;     /* GIVES_* */
     uint32_t is_adapted;  /* some token has an adapter; 0 or 1 */
+    uint32_t has_images;  /* some token is an image's; 0 or 1 */
 } graph_shape;
 
 /* The queries of a text's row in a table: all, all but the last reach_of_windows, or those last. */
@@ -77,6 +100,14 @@ typedef struct {
     bp_value pooled;
     bp_value shares[POOLING_KINDS]; /* f32: how much each of those counts in a weighted sum */
 } text_inputs;
+
+/* The inputs for images. The first two are zeros for a token of text. */
+typedef struct {
+    bp_value rows;               /* f32: the encoder's */
+    bp_value grid[GRID_AXES];    /* the token's row and column in its tile */
+    bp_value is_text;            /* f32: 1 for text, and 0 for an image */
+    bp_value tables[PAGE_KINDS]; /* the page tables, with the tokens of a tile as the queries */
+} image_ends;
 
 /* A graph and its ends. All inputs but the last two are i32. */
 typedef struct {
@@ -96,6 +127,7 @@ typedef struct {
     bp_value rope_factors; /* only with LongRoPE; see read_longrope_factors */
 
     text_inputs texts;
+    image_ends images; /* zeros unless the shape has images */
 
     bp_value logits, hidden, shortlists, pooled; /* 0 unless the shape asks for them */
 } network_graph;

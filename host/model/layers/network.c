@@ -136,7 +136,7 @@ static bp_value add_layers(builder *b, bp_value x) {
 
     if (!b->model->streams.count) {
         for (b->layer = 0; b->layer < b->model->layer_count && !has_failed(b); b->layer++)
-            x = add_layer(b, x);
+            x = add_deep_rows(b, add_layer(b, x));
         return norm(b, x, TENSOR_OUTPUT_NORM);
     }
 
@@ -218,6 +218,8 @@ static void add_inputs(const network *net, network_graph *ends) {
     ends->wanted = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.rows));
     ends->scales = bp_graph_input(graph, BP_TYPE_F32, bp_shape1(shape.rows));
 
+    if (shape.has_images)
+        add_image_inputs(net, ends);
     if (shape.is_adapted) {
         ends->adapters = bp_graph_input(graph, BP_TYPE_I32, bp_shape2(shape.tokens, 1));
         ends->wanted_adapters = bp_graph_input(graph, BP_TYPE_I32, bp_shape2(shape.rows, 1));

@@ -14,6 +14,8 @@ host_libmodel_la_SOURCES += \
 	host/model/templates/continuation.c \
 	host/model/templates/conversation.c \
 	host/model/templates/conversation.h \
+	host/model/templates/images.c \
+	host/model/templates/images.h \
 	host/model/templates/interpreter/evaluate.c \
 	host/model/templates/interpreter/execute.c \
 	host/model/templates/interpreter/interpreter.h \

@@ -195,31 +195,47 @@ static bp_status render_best_shape(rendering *best, bp_error *error) {
 }
 
 /* The report, its ids and its texts are one allocation. */
-static bp_status make_prompt(const rendering *job, bp_prompt **result, bp_error *error) {
-    int32_t *ids;
-    size_t count;
-    TRY(tokenize_prompt(job->tokenizer, job->text, job->origins, &ids, &count, error));
-
+static bp_status pack_prompt(const rendering *job, text_span text, const prompt_draft *draft,
+                             bp_prompt **result, bp_error *error) {
     const char *warning = job->losses.warning;
-    size_t id_bytes = count * sizeof *ids;
-    size_t text_bytes = job->text.length + 1;
+    size_t id_bytes = draft->count * sizeof *draft->ids;
+    size_t text_bytes = text.length + 1;
     bp_prompt *prompt = malloc(sizeof *prompt + id_bytes + text_bytes + sizeof job->losses.warning);
-    if (!prompt) {
-        free(ids);
+    if (!prompt)
         return NO_MEMORY(error);
-    }
 
     char *rest = (char *)(prompt + 1);
-    *prompt = (bp_prompt){.ids = memcpy(rest, ids, id_bytes),
-                          .count = count,
-                          .text = memcpy(rest + id_bytes, job->text.bytes, text_bytes),
-                          .length = job->text.length};
+    *prompt = (bp_prompt){.ids = memcpy(rest, draft->ids, id_bytes),
+                          .count = draft->count,
+                          .text = memcpy(rest + id_bytes, text.bytes, text_bytes),
+                          .length = text.length};
     if (*warning)
         prompt->warning = memcpy(rest + id_bytes + text_bytes, warning, strlen(warning) + 1);
 
-    free(ids);
     *result = prompt;
     return BP_OK;
+}
+
+static bp_status make_prompt(const rendering *job, prompt_images *images, bp_prompt **result,
+                             bp_error *error) {
+    prompt_draft draft = {0};
+    text_span text = job->text;
+    bp_status status;
+    if (images) {
+        status = place_images(job->tokenizer, job->conversation, text, job->origins, images, &draft,
+                              error);
+        text = (text_span){draft.text, draft.length};
+    } else {
+        status =
+            tokenize_prompt(job->tokenizer, text, job->origins, &draft.ids, &draft.count, error);
+    }
+    if (status == BP_OK)
+        status = pack_prompt(job, text, &draft, result, error);
+
+    free(draft.text);
+    free(draft.origins);
+    free(draft.ids);
+    return status;
 }
 
 static bp_status check_conversation(const json_t *conversation, bp_error *error) {
@@ -250,7 +266,8 @@ static bp_status choose_template(const bp_chat_template *chat, const json_t *con
 }
 
 bp_status render_conversation(const bp_chat_template *chat, json_t *conversation,
-                              bool trusts_replies, bp_prompt **prompt, bp_error *error) {
+                              bool trusts_replies, prompt_images *images, bp_prompt **prompt,
+                              bp_error *error) {
     rendering job = {.tokenizer = chat->tokenizer,
                      .conversation = conversation,
                      .trusts_replies = trusts_replies};
@@ -261,7 +278,7 @@ bp_status render_conversation(const bp_chat_template *chat, json_t *conversation
 
     bp_status status = render_best_shape(&job, error);
     if (status == BP_OK)
-        status = make_prompt(&job, prompt, error);
+        status = make_prompt(&job, images, prompt, error);
 
     free_arena(&job.renderer);
     return status;
@@ -291,7 +308,7 @@ bp_status bp_chat_render(const bp_chat_template *chat, const char *conversation,
     *prompt = NULL;
     TRY(read_conversation(conversation, &root, error));
 
-    bp_status status = render_conversation(chat, root, true, prompt, error);
+    bp_status status = render_conversation(chat, root, true, NULL, prompt, error);
     json_decref(root);
     return status;
 }

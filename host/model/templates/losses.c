@@ -16,6 +16,8 @@ static bool has_text(const json_t *json) {
         return strspn(json_string_value(json), ASCII_BLANKS) < json_string_length(json);
     if (text_of_part(json))
         return has_text(text_of_part(json));
+    if (number_of_image_part(json) >= 0)
+        return false;
 
     for (size_t i = 0; i < json_array_size(json); i++)
         if (has_text(json_array_get(json, i)))
@@ -85,14 +87,16 @@ static void check_content(loss_search *search, const json_t *message, size_t num
     add_loss(search, what, shapes_for(message) | (json_is_string(content) ? WRAP_TEXT : 0));
 }
 
-/* A template may put a mark in the prompt for an image, but the image itself goes nowhere. */
+/* A template may put a mark in the prompt for an image, but only a request takes the image along.
+ */
 static void check_media(loss_search *search, const json_t *message, size_t number) {
     const json_t *content = json_object_get(message, "content");
     prompt_losses *losses = &search->losses;
     for (size_t i = 0; i < json_array_size(content) && !losses->warning[0]; i++) {
         const json_t *part = json_array_get(content, i);
         const char *type = json_text_at(part, "type");
-        if (*type && !text_of_part(part) && kind_of_message(message) != PART_REPLY)
+        if (*type && !text_of_part(part) && number_of_image_part(part) < 0 &&
+            kind_of_message(message) != PART_REPLY)
             format_into(losses->warning, sizeof losses->warning,
                         "message %zu has a part of type '%.24s', but only text reaches the model",
                         number, type);

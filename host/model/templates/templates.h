@@ -3,7 +3,7 @@
 #ifndef MODEL_TEMPLATES_H
 #define MODEL_TEMPLATES_H
 
-#include "host/model/text/text.h"
+#include "images.h"
 
 /* In a message's content, the text between two of these counts as the template's own, and so may
  * become control tokens. It isn't UTF-8, so no conversation that was read from JSON holds it. */
@@ -23,9 +23,11 @@ bool continues_final_message(const json_t *conversation);
 json_t *find_unfinished_text(const json_t *conversation);
 
 /* bp_chat_render, for a conversation that has been read, and which it may change. Only with
- * `trusts_replies` do the markers of reasoning and calls in an assistant's text become tokens. */
+ * `trusts_replies` do the markers of reasoning and calls in an assistant's text become tokens.
+ * `images` is null if it has none. */
 bp_status render_conversation(const bp_chat_template *chat, json_t *conversation,
-                              bool trusts_replies, bp_prompt **prompt, bp_error *error);
+                              bool trusts_replies, prompt_images *images, bp_prompt **prompt,
+                              bp_error *error);
 
 /* Whether the source of any of the model's templates holds the text. */
 bool template_mentions(const bp_chat_template *chat, const char *text);

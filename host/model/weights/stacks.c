@@ -64,7 +64,8 @@ static bp_status add_separate_experts(weight_table *table, weight_request reques
     return BP_OK;
 }
 
-/* As gpt-oss has them. Its matrices are transposed, unless they are quantized. */
+/* As gpt-oss has them, where the gate's outputs alternate with up's one by one. In Qwen3-VL all
+ * of the gate's come first. The matrices are transposed, unless they are quantized. */
 static bp_status add_interleaved_experts(weight_table *table, weight_request request,
                                          bp_shape shape, weight **added, bp_error *error) {
     bool alternates = request.role != TENSOR_EXPERT_DOWN;
@@ -81,6 +82,8 @@ static bp_status add_interleaved_experts(weight_table *table, weight_request req
     TRY(claim_tensor(table, name, stored, &tensor, error));
 
     int64_t run = is_by_row ? request.columns : 1;
+    if (!table->layout->interleaves_experts)
+        run *= request.rows;
     TRY(add_weight(table, request, shape, 1, added, error));
     set_part(table, *added, 0, tensor,
              request.role == TENSOR_EXPERT_UP ? bp_row_bytes(tensor->type, run) : 0);
@@ -92,6 +95,16 @@ static bp_status add_interleaved_experts(weight_table *table, weight_request req
     return check_changes(*added, tensor, error);
 }
 
+/* Published Qwen3-VL folders keep their stacks as [experts, inputs, outputs], and Transformers
+ * tells that by their shapes. */
+static bool is_transposed_stack(const weight_table *table, weight_request request) {
+    short_text name = request.role == TENSOR_EXPERT_DOWN ? stacked_name(table, request)
+                                                         : gate_up_name(table, request);
+    const model_tensor *tensor = locate(table, name);
+    return starts_with(table->files->architecture, "qwen3_vl_moe") && !request.is_bias && tensor &&
+           tensor->report.shape.dim[3] != request.columns;
+}
+
 bp_status find_experts(weight_table *table, weight_request request, int64_t count, weight **found,
                        bp_error *error) {
     *found = known_weight(table, request);
@@ -101,7 +114,8 @@ bp_status find_experts(weight_table *table, weight_request request, int64_t coun
     bp_shape shape = bp_shape3(count, request.rows, request.columns);
     if (request.is_bias)
         shape = bp_shape2(count, request.rows);
-    if (is_folder(table) && table->layout->interleaves_experts)
+    if (is_folder(table) &&
+        (table->layout->interleaves_experts || is_transposed_stack(table, request)))
         return add_interleaved_experts(table, request, shape, found, error);
 
     short_text name = stacked_name(table, request);

@@ -22,7 +22,7 @@ static bp_status add_document(json_t *message, const json_t *block, bp_error *er
     return FAIL(error, BP_UNSUPPORTED, "a document is supported only as plain text");
 }
 
-/* Any block that comes down to text. */
+/* Any block that comes down to text or an image. */
 static bp_status add_block(void *message, json_t *block, bp_error *error) {
     if (has_text_at(block, "type", "document"))
         return add_document(message, block, error);

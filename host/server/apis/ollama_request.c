@@ -1,9 +1,6 @@
 /* Reads a request to Ollama's /api/chat or /api/generate. */
 #include "openai.h"
 
-#define NO_IMAGES                                                                                  \
-    { "images", NULL, "image input is not supported, only text" }
-
 /* Messages ----------------------------------------------------------------------------------- */
 
 /* Calls and results need have no ids here, but templates pair them by id. */
@@ -53,16 +50,15 @@ static bp_status read_result(chat_reader *reader, const json_t *given, bp_error 
 }
 
 static bp_status read_message(void *user, json_t *given, bp_error *error) {
-    static const refused_field refused[] = {NO_IMAGES, {0}};
     chat_reader *reader = user;
     const char *role;
-    TRY(refuse_fields(given, refused, error));
     TRY(require_text(given, "role", &role, error));
 
     if (strcmp(role, "tool") == 0)
         TRY(read_result(reader, given, error));
     else
         TRY(add_message(reader->asked, role, &reader->message, error));
+    TRY(add_listed_images(reader->message, given, error));
     TRY(add_content(reader->message, given, "content", error));
     if (strcmp(role, "assistant") != 0)
         return BP_OK;
@@ -136,7 +132,6 @@ bp_status read_ollama_chat_order(order *asked, bp_error *error) {
 
 bp_status read_ollama_generate_order(order *asked, bp_error *error) {
     static const refused_field refused[] = {
-        NO_IMAGES,
         {"suffix", NULL, "write the model's own fill-in-the-middle tokens in a raw prompt"},
         {"template", "\"{{ .Prompt }}\"", "use 'raw'"},
         {"context", NULL, "use /api/chat"},
@@ -144,24 +139,30 @@ bp_status read_ollama_generate_order(order *asked, bp_error *error) {
     TRY(refuse_fields(asked->body, refused, error));
     TRY(read_common(asked, error));
 
-    json_t *prompt = NULL;
+    json_t *prompt = NULL, *images = NULL;
     bool is_raw = false;
     TRY(read_value(asked->body, "prompt", JSON_STRING, &prompt, error));
     TRY(read_flag(asked->body, "raw", &is_raw, error));
-    if (!json_string_length(prompt))
+    TRY(read_value(asked->body, "images", JSON_ARRAY, &images, error));
+    bool has_images = json_array_size(images) > 0;
+    if (!json_string_length(prompt) && !has_images)
         return BP_OK;
 
     /* The one template that isn't refused gives the prompt alone. */
     is_raw |= *text_at(asked->body, "template") != 0;
-    if (is_raw && *text_at(asked->body, "system"))
-        return FAIL(error, BP_INVALID, "a raw prompt can have no 'system'");
+    bool is_plain = !*text_at(asked->body, "system") && !has_images;
+    if (is_raw && !is_plain)
+        return FAIL(error, BP_INVALID, "a raw prompt can have no 'system', and no 'images'");
 
     /* A model that has no template goes on with the plain prompt. */
-    if (!*text_at(asked->body, "system") && json_array_append(asked->prompts, prompt) != 0)
+    if (is_plain && json_array_append(asked->prompts, prompt) != 0)
         return NO_MEMORY(error);
     if (is_raw)
         return BP_OK;
 
+    json_t *question;
     TRY(add_plain_message(asked, "system", "system", error));
-    return add_plain_message(asked, "user", "prompt", error);
+    TRY(add_message(asked, "user", &question, error));
+    TRY(add_listed_images(question, asked->body, error));
+    return add_content(question, asked->body, "prompt", error);
 }

@@ -58,10 +58,10 @@ bp_status add_part(void *message, json_t *part, bp_error *error) {
     if (strcmp(type, "refusal") == 0)
         return add_text(message, "content", part, "refusal", error);
     if (strstr(type, "image"))
-        return FAIL(error, BP_UNSUPPORTED, "image input is not supported; only text is");
+        return add_image_part(message, part, error);
     if (strcmp(type, "text") != 0 && !ends_with(type, "put_text"))
-        return FAIL(error, BP_UNSUPPORTED, "a part of type '%.40s' is not supported; only text is",
-                    type);
+        return FAIL(error, BP_UNSUPPORTED,
+                    "a part of type '%.40s' is not supported; only text and images are", type);
 
     json_t *text;
     TRY(require_value(part, "text", JSON_STRING, &text, error));
@@ -226,30 +226,56 @@ bp_status continue_last_reply(order *asked, bp_error *error) {
 
 /* Finishing ---------------------------------------------------------------------------------- */
 
-static bp_status join_texts(json_t *message, const char *key, bp_error *error) {
-    json_t *texts = json_object_get(message, key), *text;
-    if (!texts)
-        return BP_OK;
-    if (json_array_size(texts) == 1)
-        return set_field(message, key, json_incref(json_array_get(texts, 0)), error);
+/* Takes the texts from *index on, up to the next image. Null if memory ran out. */
+static json_t *join_run(const json_t *items, size_t *index) {
+    json_t *first = json_array_get(items, (*index)++);
+    if (!json_is_string(json_array_get(items, *index)) && first)
+        return json_incref(first);
 
     buffer joined = {0};
-    size_t index;
-    json_array_foreach (texts, index, text) {
-        put_text(&joined, index ? "\n" : "");
+    put_bytes(&joined, first ? json_string_value(first) : "", json_string_length(first));
+    for (const json_t *text; json_is_string(text = json_array_get(items, *index)); ++*index) {
+        put_text(&joined, "\n");
         put_bytes(&joined, json_string_value(text), json_string_length(text));
     }
 
-    text = string_from_buffer(&joined);
+    json_t *whole = string_from_buffer(&joined);
     free(joined.bytes);
-    return set_field(message, key, text, error);
+    return whole;
+}
+
+static bp_status join_texts(json_t *message, const char *key, bp_error *error) {
+    size_t index = 0;
+    const json_t *texts = json_object_get(message, key);
+    return texts ? set_field(message, key, join_run(texts, &index), error) : BP_OK;
+}
+
+/* Content with an image stays a list, of parts. */
+static bp_status finish_content(order *asked, json_t *message, bp_error *error) {
+    const json_t *items = json_object_get(message, "content");
+    uint32_t earlier_images = asked->options.image_count;
+    for (size_t i = 0; i < json_array_size(items); i++)
+        if (json_is_object(json_array_get(items, i)))
+            TRY(take_image(asked, json_array_get(items, i), error));
+    if (asked->options.image_count == earlier_images)
+        return join_texts(message, "content", error);
+
+    json_t *parts = json_array();
+    for (size_t i = 0; i < json_array_size(items);) {
+        if (json_is_object(json_array_get(items, i)))
+            parts = with_item(parts, json_incref(json_array_get(items, i++)));
+        else
+            parts = with_item(parts,
+                              json_pack("{s:s, s:o}", "type", "text", "text", join_run(items, &i)));
+    }
+    return set_field(message, "content", parts, error);
 }
 
 bp_status finish_conversation(order *asked, bp_error *error) {
     size_t index;
     json_t *message;
     json_array_foreach (asked->messages, index, message) {
-        TRY(join_texts(message, "content", error));
+        TRY(finish_content(asked, message, error));
         TRY(join_texts(message, "reasoning_content", error));
     }
     return check_tools(asked, error);

@@ -34,6 +34,8 @@ void free_order(order *asked) {
     json_decref(asked->notes);
     free(asked->constraint);
     free(asked->biases);
+    for (uint32_t i = 0; i < asked->options.image_count; i++)
+        free((void *)asked->images[i].bytes);
 }
 
 uint32_t count_prompts(const order *asked) {
@@ -47,6 +49,7 @@ bp_status finish_order(order *asked, bp_error *error) {
         return FAIL(error, BP_INVALID, "a request may ask for %d replies at most", MOST_CHOICES);
 
     asked->options.stops = asked->stops;
+    asked->options.images = asked->images;
     asked->options.constraint = asked->constraint;
     return finish_conversation(asked, error);
 }

@@ -32,6 +32,7 @@ typedef struct {
     bp_request_options options;
     uint32_t choices; /* for each prompt */
     const char *stops[MOST_STOPS];
+    bp_image images[BP_MOST_IMAGES]; /* which it owns */
     char *constraint;
     sampling_wishes sampling;
     uint64_t seed;
@@ -110,7 +111,7 @@ bp_status constrain(order *asked, uint32_t kind, const char *text, bp_error *err
 bp_status constrain_to_schema(order *asked, const json_t *schema, bp_error *error);
 
 /* Conversations: conversation.c. While one is built, the "content" and "reasoning_content" of a
- * message are lists of texts. finish_order joins them, a line each. */
+ * message are lists of texts, and of images. finish_order joins neighbouring texts, a line each. */
 
 /* The message belongs to the order. */
 bp_status add_message(order *asked, const char *role, json_t **message, bp_error *error);
@@ -119,7 +120,7 @@ bp_status continue_message(order *asked, const char *role, json_t **message, bp_
 /* Adds the string under `from_key`, if there is one, to the message's list under `key`. */
 bp_status add_text(json_t *message, const char *key, const json_t *from, const char *from_key,
                    bp_error *error);
-/* Likewise to its content, but there may also be a list of parts, which must all be text. */
+/* Likewise to its content, but there may also be a list of parts, which are text or images. */
 bp_status add_content(json_t *message, const json_t *from, const char *from_key, bp_error *error);
 /* Takes a message and one such part. */
 bp_status add_part(void *message, json_t *part, bp_error *error);
@@ -148,6 +149,17 @@ bp_status set_effort(order *asked, const char *effort, bp_error *error);
 bp_status continue_last_reply(order *asked, bp_error *error);
 
 bp_status finish_conversation(order *asked, bp_error *error);
+
+/* Images: images.c. The first three add to a message's content. */
+
+/* `data` is base64, or a data URL. */
+bp_status add_image(json_t *message, json_t *data, bp_error *error);
+/* A part of a message, as any API has it. */
+bp_status add_image_part(json_t *message, const json_t *part, bp_error *error);
+/* Those in the list "images", if there is one. */
+bp_status add_listed_images(json_t *message, const json_t *from, bp_error *error);
+/* Moves the data of an image in a message's content to the order, as bytes. */
+bp_status take_image(order *asked, json_t *part, bp_error *error);
 
 /* Earlier responses: history.c. They are kept in memory, and the oldest make way. */
 

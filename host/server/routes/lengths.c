@@ -16,11 +16,20 @@ bp_status check_prompt(const job *work, const bp_prompt *prompt, bp_error *error
     return BP_OK;
 }
 
-/* Null for the model's own messages, since a template may drop the reasoning in them. */
+/* Null for the model's own messages, since a template may drop the reasoning in them. Of a message
+ * in parts, the longest text. */
 static const json_t *sure_text(const json_t *item) {
     if (has_text_at(item, "role", "assistant"))
         return NULL;
-    return json_is_object(item) ? json_object_get(item, "content") : item;
+
+    const json_t *content = json_is_object(item) ? json_object_get(item, "content") : item;
+    const json_t *longest = content;
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const json_t *text = json_object_get(json_array_get(content, i), "text");
+        if (json_string_length(text) > json_string_length(longest))
+            longest = text;
+    }
+    return longest;
 }
 
 typedef struct {

@@ -168,7 +168,10 @@ static json_t *write_capabilities(const served_model *model) {
                   (strcmp(thinking->text, direct->text) != 0 || strcasestr(direct->text, "think"));
     bp_free(thinking);
     bp_free(direct);
-    return json_pack("[s, s, s*]", "completion", "tools", thinks ? "thinking" : NULL);
+
+    bool sees = bp_engine_about(model->inspector)->image_encoder != NULL;
+    return json_pack("[s, s, s*, s*]", "completion", "tools", thinks ? "thinking" : NULL,
+                     sees ? "vision" : NULL);
 }
 
 bp_status answer_ollama_show(job *work, bp_error *error) {

@@ -144,6 +144,7 @@ static const struct {
     {"accepted_tokens_total", NUMBER(totals.accepted_tokens), "Guesses that were right."},
     {"steps_total", NUMBER(totals.steps), "Steps of the engine."},
     {"busy_seconds_total", NUMBER(totals.busy_ns), "Time that the steps took."},
+    {"encoded_tiles_total", NUMBER(totals.encoded_tiles), "Tiles of images that were encoded."},
     {"set_aside_total", NUMBER(totals.set_aside), "Times that a reply lost its part of the cache."},
     {"lost_devices_total", NUMBER(totals.lost_devices), "Devices that failed."},
 };

@@ -10,7 +10,10 @@ bp_status answer_token_count(job *work, bp_error *error) {
         return NO_MEMORY(error);
 
     bp_request *request;
-    const bp_request_options options = {.size = sizeof options, .conversation = conversation};
+    const bp_request_options options = {.size = sizeof options,
+                                        .conversation = conversation,
+                                        .images = work->asked.images,
+                                        .image_count = work->asked.options.image_count};
     bp_status status = bp_request_create(work->claim.model->inspector, &options, &request, error);
     free(conversation);
     TRY(status);

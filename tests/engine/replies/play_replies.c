@@ -132,7 +132,7 @@ static json_t *play_all(player *job, const json_t *plays) {
         bp_prompt *prompt;
         reply *answer;
         bp_error error;
-        bp_status status = create_reply(job->words, &job->options, &prompt, &answer, &error);
+        bp_status status = create_reply(job->words, &job->options, NULL, &prompt, &answer, &error);
         if (status != BP_OK) {
             json_decref(result);
             return json_pack("{ss si}", "error", error.message, "status", status);

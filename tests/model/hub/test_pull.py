@@ -211,13 +211,44 @@ def test_what_is_no_model_is_named(hub):
 def test_gguf_files(hub):
     hub.files = {"only one.gguf": GGUF, "mmproj-f16.gguf": b"x", "config.json": b"{}"}
     generate()
-    assert hub.fetched() == ["only one.gguf"] and pulled("hf:me/tiny") == SNAPSHOT.absolute()
+    assert set(hub.fetched()) == {"only one.gguf", "mmproj-f16.gguf"}
+    assert pulled("hf:me/tiny") == SNAPSHOT.absolute()
 
     hub.files.update({f"big/m-0000{i}-of-00002.gguf": bytes([i]) for i in (1, 2)})
     assert "big/m-00001-of-00002.gguf, only one.gguf" in error_of("pull", "hf:me/tiny")
     path = pulled("hf:me/tiny/big/m-00002-of-00002.gguf")
     assert sorted(shard.read_bytes() for shard in path.parent.iterdir()) == [b"\1", b"\2"]
     assert "has no file q9.gguf" in error_of("pull", "hf:me/tiny/q9.gguf")
+
+
+def test_one_projector_comes_and_goes_with_gguf_models(hub):
+    names = ["m-Q4_0.gguf", "m-Q8_0.gguf", "mmproj-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf"]
+    hub.files = {name: name.encode() for name in names}
+    pulled("hf:me/tiny:Q4_0"), pulled("hf:me/tiny:Q8_0")
+    assert hub.fetched() == ["mmproj-F16.gguf", "m-Q4_0.gguf", "m-Q8_0.gguf"]
+
+    run("remove", "hf:me/tiny:Q4_0")
+    assert sorted(os.listdir(SNAPSHOT)) == ["m-Q8_0.gguf", "mmproj-F16.gguf"]
+    run("remove", "hf:me/tiny:Q8_0")
+    assert not SNAPSHOT.exists()
+
+
+def test_a_folder_comes_with_its_processor_and_its_modules(hub):
+    wanted = ["preprocessor_config.json", "modules.json", "sentence_bert_config.json"]
+    wanted += ["1_Pooling/config.json", "2_Dense/config.json", "2_Dense/model.safetensors"]
+    others = ["onnx/config.json", "2_Dense/pytorch_model.bin", "1_a/b/config.json"]
+    hub.files |= {name: f'{{"a": "{name}"}}'.encode() for name in wanted + others}
+    pulled("hf:me/tiny")
+    assert sorted(hub.fetched()) == sorted(ESSENTIALS + wanted)
+
+
+def test_an_older_copy_of_a_model_that_sees_gets_its_processor(hub):
+    config = json.loads(hub.files["config.json"]) | {"vision_config": {}}
+    hub.files |= {"config.json": json.dumps(config).encode(), "preprocessor_config.json": b"{}"}
+    generate()
+    (SNAPSHOT / "preprocessor_config.json").unlink()
+    generate()
+    assert (SNAPSHOT / "preprocessor_config.json").exists()
 
 
 def test_a_cached_gguf_file_does_not_stand_in_for_the_safetensors(hub):

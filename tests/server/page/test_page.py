@@ -1,5 +1,6 @@
 """The web page, in headless Chromium, against a server of scripted models."""
 
+import base64
 import contextlib
 import json
 from pathlib import Path
@@ -9,6 +10,7 @@ from browsing import CONTROL, ENTER, ESCAPE, PHONE, RELEASE, SHIFT, UP, WIDE, Pa
 from helpers import SANITIZED
 from relay import relaying
 from serving import GREETING, MODEL, TEMPLATE, THOUGHT, serving, write_model, write_scripted
+from sighted_families import drawing
 
 pytestmark = [
     pytest.mark.slow(seconds=20),
@@ -481,3 +483,45 @@ def test_a_phone(page, relay):
     page.click("#to-status")
     page.expect_within("#status", "KV cache")
     assert overflowing() == []
+
+
+GIVE_FILE = """
+const [kind, name, type, url] = arguments;
+const bytes = Uint8Array.from(atob(url.split(",")[1]), (letter) => letter.charCodeAt(0));
+const data = new DataTransfer();
+data.items.add(new File([bytes], name, { type }));
+const event = kind === "drop"
+  ? new DragEvent(kind, { dataTransfer: data, bubbles: true, cancelable: true })
+  : new ClipboardEvent(kind, { clipboardData: data, bubbles: true, cancelable: true });
+document.getElementById("draft").dispatchEvent(event);
+"""
+
+
+def test_images_are_dropped_and_pasted(page, relay):
+    def count(selector):
+        return lambda: len(page.texts(selector))
+
+    small, large = drawing(60, 40), drawing(4100, 1000)
+    urls = [f"data:image/png;base64,{base64.b64encode(data).decode()}" for data in (small, large)]
+    page.run(GIVE_FILE, "drop", "a.png", "image/png", urls[0])
+    page.run(GIVE_FILE, "paste", "b.png", "image/png", urls[1])
+    page.run(GIVE_FILE, "drop", "c.txt", "text/plain", "data:,AAAA")
+    page.run(GIVE_FILE, "paste", "d.png", "image/png", urls[0])
+    page.until(count(".attachment"), 3)
+    page.expect_within("#notices", "“c.txt” isn’t an image")
+
+    page.press("Remove image")
+    page.say("Look")
+    first, second, text = contents(relay.orders[-1])[0]
+    assert first["image_url"]["url"] == urls[0] and text["text"] == "Look"
+    assert second["image_url"]["url"].startswith("data:image/jpeg;")
+    page.until(lambda: page.find(".question img").get_property("naturalWidth"), 2048)
+
+    page.browser.refresh()
+    page.until(count(".question img"), 2)
+
+    # This model can't see, and the chat goes on without the message that it refused.
+    page.expect_within(".problem", "takes only text")
+    page.say("Hi")
+    assert contents(relay.orders[-1]) == ["Hi"]
+    expect_refused_requests(page)

@@ -88,6 +88,8 @@ static void adapt_conversation(conversation_edit *edit, adaptation degree) {
     if (!json_array_size(json_object_get(edit->root, "tools")))
         json_object_del(edit->root, "tools");
     spread_thinking_switch(edit);
+    if (edit->maker->images)
+        spell_images(edit);
     tidy_messages(edit);
 
     if (tools)
@@ -118,7 +120,8 @@ static bp_status try_rendering(const prompt_maker *maker, const json_t *conversa
     if (edit.lacks_memory)
         status = NO_MEMORY(error);
     else
-        status = render_conversation(maker->chat, edit.root, maker->is_verbatim, prompt, error);
+        status = render_conversation(maker->chat, edit.root, maker->is_verbatim, maker->images,
+                                     prompt, error);
 
     json_decref(edit.root);
     return status;
@@ -138,14 +141,24 @@ static bp_status check_calls(const json_t *messages, bp_error *error) {
     return BP_OK;
 }
 
-bp_status make_chat_prompt(prompt_maker *maker, const json_t *conversation, bp_prompt **prompt,
-                           bp_error *error) {
-    TRY(check_calls(messages_of(conversation), error));
-
+static bp_status try_each_adaptation(const prompt_maker *maker, const json_t *conversation,
+                                     bp_prompt **prompt, bp_error *error) {
     bp_status status = BP_INVALID;
     for (adaptation degree = AS_USUAL; degree <= WITH_TURNS_ALTERNATING && status == BP_INVALID;
          degree++)
         status = try_rendering(maker, conversation, degree, prompt, error);
+    return status;
+}
+
+bp_status make_chat_prompt(prompt_maker *maker, const json_t *conversation, bp_prompt **prompt,
+                           bp_error *error) {
+    TRY(check_calls(messages_of(conversation), error));
+
+    bp_status status = try_each_adaptation(maker, conversation, prompt, error);
+    if (status == BP_INVALID && maker->images) {
+        maker->spells_all_images = true;
+        status = try_each_adaptation(maker, conversation, prompt, error);
+    }
     if (status != BP_INVALID || !maker->tools || maker->tools->is_generic)
         return status;
 

@@ -35,6 +35,9 @@ bool is_text_in_parts(const json_t *content);
 void tidy_messages(conversation_edit *edit);
 void alternate_turns(conversation_edit *edit);
 
+/* images.c */
+void spell_images(conversation_edit *edit);
+
 /* history.c */
 void arrange_calls(conversation_edit *edit);
 

@@ -24,6 +24,8 @@ typedef struct {
     const reply_habits *habits;
     const tool_habits *tools, *generic_tools; /* null unless the conversation involves tools */
     bool is_verbatim;
+    prompt_images *images;  /* null unless it has some */
+    bool spells_all_images; /* for a template that has no place for them */
 } prompt_maker;
 
 /* If the template rejects the tools, `tools` becomes `generic_tools`. */

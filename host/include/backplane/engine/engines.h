@@ -19,7 +19,10 @@ enum {
     BP_ENGINE_ALL_LOGITS = 2, /* set memory aside for a row of logits for each token of a batch */
     /* Requests get one token a step. Otherwise the engine guesses later ones from the text so far,
      * as far as that pays, and checks them in the same step. Only rounding tells the two apart. */
-    BP_ENGINE_NO_DRAFTS = 4
+    BP_ENGINE_NO_DRAFTS = 4,
+    /* Load the image encoder with the model, and fail if there is none. Otherwise it is loaded for
+     * the first image, into whatever memory is left. */
+    BP_ENGINE_IMAGES = 8
 };
 
 /* A zero takes the default. A default "fits" if it pushes no weight to a slower device. */
@@ -47,7 +50,13 @@ typedef struct bp_engine_options {
     /* The adapters that requests and sequences may name. The list must outlive the engine too. */
     const bp_adapter *const *adapters;
     uint32_t adapter_count;
-    uint32_t reserved; /* 0 */
+
+    /* The most tokens for one image, where the model lets its size vary; by default its own limit.
+     */
+    uint32_t image_tokens;
+    /* The path of a GGUF model's image encoder (mmproj). By default it is looked for beside the
+     * model. */
+    const char *projector;
 } bp_engine_options;
 
 /* The options as they were settled, and facts about the model. It never changes. */
@@ -56,6 +65,8 @@ typedef struct bp_engine_report {
     uint32_t vocabulary_size; /* logits in a row */
     uint32_t width;           /* values in a hidden state */
     uint32_t trained_length;  /* the longest text that the model was trained for */
+    /* The file or folder that holds its image encoder; null if it takes no images. */
+    const char *image_encoder;
 } bp_engine_report;
 
 /* Checks that the model can be run, but loads nothing yet. `options` is copied, and may be null.
@@ -100,6 +111,7 @@ typedef struct bp_engine_status {
     uint64_t lost_devices;
     uint64_t drafted_tokens;  /* guesses that steps have checked */
     uint64_t accepted_tokens; /* of those, that were right */
+    uint64_t encoded_tiles;   /* of images; most models see an image as one */
 } bp_engine_status;
 
 /* Fills `status`. It never waits for a step. */

@@ -40,6 +40,7 @@ enum {
 };
 
 #define BP_MOST_ALTERNATIVES 20
+#define BP_MOST_IMAGES 100 /* in a conversation */
 
 /* Nothing that this points to is needed after bp_request_create. */
 typedef struct bp_request_options {
@@ -77,13 +78,23 @@ typedef struct bp_request_options {
     void *user;
 
     const bp_adapter *adapter; /* one of the engine's, or null for the model as it is */
+
+    /* A message's content may be a list of parts, with images among them. A part either holds its
+     * image, as {"type": "image_url", "image_url": {"url": "data:image/png;base64,..."}} does, or
+     * is just {"type": "image"} and takes the next of these. No URL is fetched, and no path opened.
+     */
+    const bp_image *images;
+    uint32_t image_count;
+    uint32_t reserved; /* 0 */
 } bp_request_options;
 
-/* Renders and tokenizes the prompt and compiles the constraint, on the caller's thread. Nothing is
- * computed until bp_engine_start. The caller destroys *request, which is null after a failure.
+/* Renders and tokenizes the prompt, decodes its images and compiles the constraint, on the caller's
+ * thread. Nothing is computed until bp_engine_start. The caller destroys *request, which is null
+ * after a failure.
  *
- * BP_INVALID: an option, the conversation or the constraint is malformed, or the prompt is empty.
- * BP_UNSUPPORTED: the constraint or the choice of tool can't be enforced. The message says why. */
+ * BP_INVALID: an option, the conversation, an image or the constraint is malformed, or the prompt
+ * is empty. BP_UNSUPPORTED: the constraint or the choice of tool can't be enforced, an image has
+ * another format, or the model takes none. The message says why. */
 BP_EXPORT bp_status bp_request_create(bp_engine *engine, const bp_request_options *options,
                                       bp_request **request, bp_error *error);
 

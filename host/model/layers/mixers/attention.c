@@ -166,7 +166,8 @@ bp_value apply_rope(builder *b, bp_value x, bp_value positions) {
 
     if (!b->rope_factors)
         b->rope_factors = use_rope_factors(b);
-    return bp_rope(b->graph, x, positions, b->rope_factors, b->model->rope.main);
+    return turn_along_grid(b,
+                           bp_rope(b->graph, x, positions, b->rope_factors, b->model->rope.main));
 }
 
 /* Gives [tokens, 1, 1]. The half keeps rounding from moving a position across a step. */
@@ -203,8 +204,16 @@ bp_value attend(builder *b, bp_value q, bp_value keys, bp_value values, bp_value
     uint32_t precision = is_exact ? BP_PRECISION_F32 : BP_PRECISION_F16;
     if (takes_whole_texts(b))
         return attend_within_texts(b, q, keys, values, sinks, params, precision);
-    return bp_attention(b->graph, q, keys, values, use_page_table(b), mask, sinks, params,
-                        precision);
+
+    bp_value y =
+        bp_attention(b->graph, q, keys, values, use_page_table(b), mask, sinks, params, precision);
+    if (!tiles_see_ahead(b))
+        return y;
+
+    params.causal = 0;
+    return join_attention(
+        b, y,
+        bp_attention(b->graph, q, keys, values, use_tile_table(b), mask, sinks, params, precision));
 }
 
 static projections norm_and_turn(builder *b, projections heads) {

@@ -3,6 +3,7 @@ import { find } from "../base/dom.js";
 import { tabStore } from "../base/storage.js";
 import { fitToText, hasKeyboard, isComposing, submitOnEnter } from "../base/typing.js";
 import { Chat, chatEvents, chats } from "./history.js";
+import { attachedImages, attachmentEvents, setAttached } from "./images.js";
 import { requestReply } from "./replying.js";
 import { markOpenChat } from "./sidebar.js";
 import { editLastQuestion, scrollToEnd, showGrowth, showThread } from "./thread.js";
@@ -28,7 +29,7 @@ function setDraft(text) {
   if (draft.value !== text) draft.value = text;
   drafts.set(draftKey(), text);
   tabStore.write(draftKey(), text);
-  send.disabled = !text.trim();
+  send.disabled = !text.trim() && !attachedImages();
   fitToText(draft);
 }
 
@@ -69,24 +70,29 @@ export function showChat(id) {
 
 /** The id of the message that the next one follows. */
 function findParent() {
-  // One that didn't fit would fail every later request, so the next becomes a version of it.
-  const branch = chat.branch();
-  if (branch.at(-1)?.errorCode === "context_length_exceeded") return branch.at(-2)?.parent ?? "";
+  // One that didn't fit, or whose image was refused, would fail every later request. So the next
+  // becomes a version of it.
+  const [question, reply] = chat.branch().slice(-2);
+  const hasBadImage = question?.images && /^image \d/.test(reply?.error ?? "");
+  if (reply?.errorCode === "context_length_exceeded" || hasBadImage) return question.parent;
   return chat.leaf;
 }
 
 find("composer", HTMLFormElement).addEventListener("submit", (event) => {
   event.preventDefault();
   const content = draft.value;
-  if (!content.trim() || chat.replying) return;
+  const images = attachedImages();
+  if ((!content.trim() && !images) || chat.replying) return;
 
+  setAttached([]);
   setDraft("");
-  requestReply(chat, chat.add({ parent: findParent(), content }).id);
+  requestReply(chat, chat.add({ parent: findParent(), content, images }).id);
   focusDraft();
 });
 
 submitOnEnter(draft);
 draft.addEventListener("input", () => setDraft(draft.value));
+attachmentEvents.addEventListener("change", () => setDraft(draft.value));
 
 draft.addEventListener("keydown", (event) => {
   if (event.key !== "ArrowUp" || draft.value || chat.replying || isComposing(event)) return;

@@ -11,6 +11,7 @@ const BLANK_MESSAGE = {
   parent: "", // the id of the message before it, if any
   role: "user",
   content: "",
+  images: "", // data URLs, one on each line
   updated: 0,
 
   // Only replies have the rest.
@@ -96,6 +97,7 @@ export class Chat {
 
     const opening = message.content.trim().slice(0, 4 * TITLE_LENGTH);
     this.title ||= [...opening.replace(/\s+/g, " ")].slice(0, TITLE_LENGTH).join("");
+    if (message.images) this.title ||= "Image";
     return message;
   }
 

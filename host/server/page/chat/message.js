@@ -2,6 +2,7 @@
 import { box, button, copyTool, element, patch, tool } from "../base/dom.js";
 import { formatCount, formatNumber, formatTime, shortName } from "../base/format.js";
 import { fitToText, isComposing, submitOnEnter } from "../base/typing.js";
+import { listImages, showImage } from "./images.js";
 import { MarkdownView } from "./markdown.js";
 import { requestReply } from "./replying.js";
 
@@ -63,8 +64,10 @@ export class QuestionView {
     this.chat = chat;
     this.message = message;
     this.bubble = element("div", { className: "bubble plain", dir: "auto" }, message.content);
+    this.bubble.hidden = !message.content;
+    this.images = box("images", ...listImages(message.images).map(showImage));
     this.root = element("article", { className: "question", ariaLabel: "You" });
-    this.root.append(this.bubble, this.#tools);
+    this.root.append(this.images, this.bubble, this.#tools);
   }
 
   update() {
@@ -97,22 +100,23 @@ export class QuestionView {
     });
     form.addEventListener("submit", (event) => {
       event.preventDefault();
-      if (!area.value.trim() || chat.replying) return;
+      if ((!area.value.trim() && !message.images) || chat.replying) return;
 
-      const isSame = area.value === message.content;
-      const edited = isSame ? message : chat.add({ parent: message.parent, content: area.value });
+      const { parent, images, content } = message;
+      const isSame = area.value === content;
+      const edited = isSame ? message : chat.add({ parent, images, content: area.value });
       this.#closeEditor();
       requestReply(chat, edited.id);
     });
 
-    this.root.replaceChildren(form);
+    this.root.replaceChildren(this.images, form);
     fitToText(area);
     area.focus();
   }
 
   #closeEditor() {
     edits.delete(this.message);
-    this.root.replaceChildren(this.bubble, this.#tools);
+    this.root.replaceChildren(this.images, this.bubble, this.#tools);
   }
 }
 

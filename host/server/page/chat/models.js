@@ -13,13 +13,16 @@ export function chosenModel() {
 
 /** @param {{mayAskForKey?: boolean}} options */
 export async function listModels(options = {}) {
-  /** @type {{id: string}[]} */
+  /** @type {{id: string, task?: string}[]} */
   let models;
   try {
     models = (await getJson("v1/models", options)).data;
   } catch (error) {
     return reportFailure(error, listModels);
   }
+
+  // Others embed or rerank.
+  models = models.filter(({ task = "generate" }) => task === "generate");
 
   const wanted = chosenModel();
   const choices = models.map(({ id }) => {

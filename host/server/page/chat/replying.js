@@ -3,11 +3,20 @@ import { announce } from "../base/dom.js";
 import { formatNumber } from "../base/format.js";
 import { asServerError, streamChat } from "../base/server.js";
 import { chatEvents, chats } from "./history.js";
+import { listImages } from "./images.js";
 import { chosenModel, listModels } from "./models.js";
 import { chatSettings } from "./settings.js";
 
 /** @import { Chunk } from "../base/server.js" */
 /** @import { Chat, Message } from "./history.js" */
+
+/** @param {{role: string, content: string, images: string[]}} turn */
+function writeMessage({ role, content, images }) {
+  if (!images.length) return { role, content };
+
+  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+  return { role, content: [...parts, { type: "text", text: content }] };
+}
 
 /**
  * Many templates insist that roles alternate, so the messages around an empty reply join.
@@ -15,13 +24,19 @@ import { chatSettings } from "./settings.js";
  * @param {Message[]} branch
  */
 function writeMessages(system, branch) {
-  const messages = system ? [{ role: "system", content: system }] : [];
-  for (const { role, content } of branch.filter((message) => message.content)) {
-    const last = messages.at(-1);
-    if (last?.role === role) last.content += `\n\n${content}`;
-    else messages.push({ role, content });
+  const turns = system ? [{ role: "system", content: system, images: listImages("") }] : [];
+  for (const { role, content, images } of branch) {
+    if (!content && !images) continue;
+
+    const last = turns.at(-1);
+    if (last?.role === role) {
+      last.content = [last.content, content].filter(Boolean).join("\n\n");
+      last.images.push(...listImages(images));
+    } else {
+      turns.push({ role, content, images: listImages(images) });
+    }
   }
-  return messages;
+  return turns.map(writeMessage);
 }
 
 /**
