@@ -14,6 +14,7 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 plugin_LTLIBRARIES =
 CLEANFILES =
+slowest_files =
 EXTRA_DIST = LICENSE build-aux/install-packages build-aux/list-cards debian docs quickstart rpm \
 	ruff.toml $(wildcard $(srcdir)/*.md)
 
@@ -35,6 +36,12 @@ include plugins/vulkan/Makefile.inc
 include plugins/opencl/Makefile.inc
 include plugins/remote/Makefile.inc
 include tests/Makefile.inc
+
+# Make starts with the prerequisites of the rule that has a recipe. These take minutes each, and would
+# otherwise come last and leave the other cores idle. The variable keeps automake's own rule.
+everything = all-am
+$(everything): $(slowest_files)
+	@:
 
 # The library looks for plugins beside itself, and libtool keeps the uninstalled one in .libs.
 built_plugins = lib/.libs/backplane/plugins-1

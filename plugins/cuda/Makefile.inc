@@ -46,5 +46,6 @@ plugins/cuda/kernels.fatbin: $(gpu_kernel_files) $(cuda_kernel_files) plugins/cu
 plugins/cuda/targets: config.status
 	$(AM_V_at)$(MKDIR_P) plugins/cuda && echo '$(nvcc_fatbin)' >$@.new && \
 	  { cmp -s $@.new $@ && rm $@.new || mv $@.new $@; }
+slowest_files += plugins/cuda/kernels.fatbin
 CLEANFILES += plugins/cuda/kernels.fatbin plugins/cuda/targets
 endif

@@ -15,5 +15,6 @@ plugins/hip/kernels.hsaco: plugins/hip/kernels.hip $(gpu_kernel_files) plugins/h
 plugins/hip/targets: config.status
 	$(AM_V_at)$(MKDIR_P) plugins/hip && echo '$(hipcc_code)' >$@.new && \
 	  { cmp -s $@.new $@ && rm $@.new || mv $@.new $@; }
+slowest_files += plugins/hip/kernels.hsaco
 CLEANFILES += plugins/hip/kernels.hsaco plugins/hip/targets
 endif

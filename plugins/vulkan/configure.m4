@@ -7,5 +7,6 @@ BP_PLUGIN([vulkan], [
   AC_CHECK_DECLS([VK_KHR_portability_enumeration], [], [], [#include <vulkan/vulkan_core.h>])
   CPPFLAGS=$vulkan_saved_flags
   AS_IF([test -z "$GLSLC" || test "$ac_cv_have_decl_VK_KHR_portability_enumeration" != yes],
-    [plugin_problem="it needs glslc, and Vulkan headers of 1.3.208 or later"])
+    [plugin_problem="it needs glslc, and Vulkan headers of 1.3.208 or later"],
+    [plugin_detail="Vulkan 1.1"])
 ])

@@ -33,6 +33,18 @@ SOFTWARE_CASES = ",".join(
     [*(f"^extra_{name}" for name in EXTRA_FAMILIES), *(f"extra_{name}" for name in EXTRA_SAMPLE)]
 )
 
+# The GPU plugins share their decoders, and the list above runs each basic type's in every kernel.
+# So further runs take only rows, and the product of one token, of most types.
+SHARED_TYPES = "bf16 q4_0 q4_1 q5_0 q5_1 q2_k q3_k q5_k iq4_nl iq4_xs mxfp4"
+CASES_OF_FEW_TYPES = ",".join(
+    [
+        SOFTWARE_CASES,
+        *(f"^{name}" for name in SHARED_TYPES.split()),
+        "get_rows",
+        *(f"matmul/{index}" for index in range(16)),
+    ]
+)
+
 
 def sampled(*variants):
     """Variants that run the same code: the plain build takes all, and the sanitizers the first."""

@@ -24,7 +24,7 @@ bp_shape pick_shape(check_case *c) {
     return bp_shape4(outer, inner, rows, columns);
 }
 
-bp_shape pick_rows(check_case *c) {
+bp_shape pick_row_shape(check_case *c) {
     if (one_in(c, 3))
         return bp_shape2(2, PICK_FROM(c, 2048, 4099, 20011));
     return pick_shape(c);

@@ -33,7 +33,7 @@ bool one_in(check_case *c, int64_t odds);
 /* Small, with rows of awkward lengths. */
 bp_shape pick_shape(check_case *c);
 /* The same, but sometimes rows are as long as a real model's. */
-bp_shape pick_rows(check_case *c);
+bp_shape pick_row_shape(check_case *c);
 
 /* Types, as the reference lists them. A storable one is a weight type that ops can write. */
 

@@ -23,7 +23,7 @@ static void ordering(check_case *c) {
     uint32_t kind = c->index % KINDS, round = c->index / KINDS;
 
     /* A few whole numbers make many ties. */
-    bp_shape shape = pick_rows(c);
+    bp_shape shape = pick_row_shape(c);
     bp_value x = row_input(c, shape, round % 2 ? WHOLE(-4, 4) : UNIFORM(-9, 9));
     if (round >= 4)
         c->adjust = add_awkward_values;

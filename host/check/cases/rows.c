@@ -17,7 +17,7 @@ static filling norm_filling(const check_case *c, int64_t columns) {
 
 static void norm(check_case *c) {
     enum { RMS, LAYER, L2, KINDS };
-    bp_shape shape = pick_rows(c);
+    bp_shape shape = pick_row_shape(c);
     bp_value x = row_input(c, shape, norm_filling(c, shape.dim[3]));
     if (c->index % KINDS == L2) {
         expect_output(c, bp_l2_norm(c->graph, x, 0.01F), in_proportion);
@@ -62,7 +62,7 @@ static void mask_some_values(check_case *c) {
 
 static void softmax(check_case *c) {
     filling fill = c->index % 3 ? UNIFORM(-5, 5) : UNIFORM(100, 120);
-    bp_value x = row_input(c, pick_rows(c), fill);
+    bp_value x = row_input(c, pick_row_shape(c), fill);
     expect_output(c, bp_unary(c->graph, BP_OP_SOFTMAX, x), in_proportion);
     if (c->index % 2)
         c->adjust = mask_some_values;
@@ -70,7 +70,7 @@ static void softmax(check_case *c) {
 
 static void sums(check_case *c) {
     static const uint32_t ops[] = {BP_OP_SUM, BP_OP_MEAN, BP_OP_CUMSUM};
-    bp_value x = row_input(c, pick_rows(c), UNIFORM(-1, 2));
+    bp_value x = row_input(c, pick_row_shape(c), UNIFORM(-1, 2));
     bp_value y = bp_unary(c->graph, ops[c->index % COUNT_OF(ops)], x);
     expect_output(c, y, tolerance_for(BP_PRECISION_F32));
 }

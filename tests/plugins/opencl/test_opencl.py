@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from helpers import (
     BUILD,
+    CASES_OF_FEW_TYPES,
     MODELS,
     SANITIZED,
-    SOFTWARE_CASES,
     assert_check_passes,
     assert_logits_match_the_cpu,
     build_library,
@@ -79,12 +79,17 @@ def check(*arguments, **how):
     return run("check", "--json", *options(), *arguments, **how)
 
 
-@pytest.mark.slow(seconds=400)
+@pytest.mark.slow(seconds=300)
 def test_check(shared_cache):
     # PoCL takes seconds to compile each kernel, so the run under sanitizers samples the cases.
-    assert_check_passes(
-        check("--case", "contract" if SANITIZED else SOFTWARE_CASES), 10 if SANITIZED else 1200
-    )
+    if SANITIZED:
+        assert_check_passes(check("--case", "contract"), 10)
+        return
+
+    # Unoptimized, it also takes minutes over the longest prompts, which have no kernel of their own.
+    longest = [f"^{kind}model_attention/{at}" for kind in ("", "loud_") for at in (7, 15, 23, 31)]
+    longest += ["^odd_head_attention/7", "^odd_head_attention/15"]
+    assert_check_passes(check("--case", ",".join([CASES_OF_FEW_TYPES, *longest])), 900)
 
 
 def test_logits_match_the_cpu_and_arguments_are_set_once(shared_cache):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import (
+    CASES_OF_FEW_TYPES,
     MODELS,
     SANITIZED,
     SOFTWARE_CASES,
@@ -26,9 +27,6 @@ from helpers import (
 pytestmark = pytest.mark.slow
 
 Q4_K = 12
-# Lavapipe takes a second to compile each kernel, so the run under sanitizers samples the cases.
-CASES = ["--case", "self_attention/5" if SANITIZED else SOFTWARE_CASES]
-CASE_COUNT = 1 if SANITIZED else 1200
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +63,13 @@ def check(*arguments, **settings):
     return run("check", "--json", *options(**settings), *arguments)
 
 
+def assert_many_pass(cases, at_least, *arguments, device, **settings):
+    # Lavapipe takes a second to compile each kernel, so the run under sanitizers samples the cases.
+    result = check("--case", "self_attention/5" if SANITIZED else cases, *arguments, **settings)
+    assert device in result.stderr
+    assert_check_passes(result, 1 if SANITIZED else at_least)
+
+
 def generate(*arguments, model="llama-q4_k.gguf", status=0):
     fixed = "--ids 5 -n 3 --temp 0 -b 1 -c 8 --precision f16 --ignore-eos --json"
     return run("run", MODELS / model, *fixed.split(), *arguments, status=status)
@@ -76,9 +81,7 @@ def ids_of(result):
 
 @pytest.mark.slow(seconds=200)
 def test_check_with_every_feature():
-    result = check(*CASES)
-    assert "subgroups of 8, dot" in result.stderr
-    assert_check_passes(result, CASE_COUNT)
+    assert_many_pass(SOFTWARE_CASES, 1200, device="subgroups of 8, dot")
 
 
 def test_teams_that_share_a_subgroup(monkeypatch):
@@ -116,12 +119,10 @@ def test_tiles_of_codes_need_a_dot_product_in_hardware(simulate, discrete, kerne
     assert f"built {kernel} for q4_k" in check("--case", "matmul_large/69", "-v").stderr
 
 
-@pytest.mark.slow(seconds=200)
+@pytest.mark.slow(seconds=100)
 def test_check_on_a_phone_through_staging(simulate):
     simulate(phone=1, discrete=1, dispatches=2)
-    result = check(*CASES, "--seed", 1, submit_dispatches=2)
-    assert "(baseline)" in result.stderr
-    assert_check_passes(result, CASE_COUNT)
+    assert_many_pass(CASES_OF_FEW_TYPES, 900, "--seed", 1, device="(baseline)", submit_dispatches=2)
     assert_check_passes(check("--case", "contract"), 10)
 
 
