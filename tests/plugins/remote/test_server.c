@@ -52,7 +52,7 @@ TEST(unsound_graphs_are_refused) {
 }
 
 TEST(unsound_handles_and_ranges_are_refused) {
-    assert_refused(version = 2, "version 1 of the protocol, not 2");
+    assert_refused(version = 99, "of the protocol, not 99");
     assert_refused(input.buffer = 7, "no buffer 7");
     assert_refused(input.offset = UINT64_MAX - 7, "reach outside buffer 1");
     assert_refused(input.queue = 2, "no such queue");
