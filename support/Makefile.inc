@@ -1,15 +1,15 @@
 noinst_LTLIBRARIES += support/libsupport.la
 support_libsupport_la_SOURCES = \
-	support/base64.c \
-	support/base64.h \
+	support/notation/base64.c \
+	support/notation/base64.h \
 	support/cache/disk_cache.c \
 	support/cache/disk_cache.h \
 	support/half.h \
 	support/hash.c \
 	support/layout.c \
 	support/layout.h \
-	support/numbers/decimal.c \
-	support/numbers/decimal.h \
+	support/notation/decimal.c \
+	support/notation/decimal.h \
 	support/output_file.c \
 	support/output_file.h \
 	support/process.c \

@@ -49,9 +49,9 @@ static bool shape_chunks(uint32_t type, int columns, stream_branch *shape) {
     int blocks = columns / block_values;
     int payload = has_blocks(type) ? payload_bytes(type) : block_bytes(type);
 
-    shape->chunk_columns = has_blocks(type) ? CHUNK_COLUMNS : CHUNK_FLOAT_BYTES / payload;
-    if (has_float_codes(type))
-        shape->chunk_columns = CHUNK_FP8_COLUMNS;
+    shape->chunk_columns = has_integer_codes(type) ? CHUNK_COLUMNS : CHUNK_FLOAT_COLUMNS;
+    if (type == BP_TYPE_F32)
+        shape->chunk_columns = CHUNK_F32_COLUMNS;
     shape->chunks = CEIL_DIV(columns, shape->chunk_columns);
     shape->crews = STREAM_WARPS / shape->chunks;
     if (!shape->crews || (!has_blocks(type) && blocks * payload % 16))

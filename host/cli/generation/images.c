@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "conversation.h"
-#include "support/base64.h"
+#include "support/notation/base64.h"
 #include "support/text_file.h"
 
 /* The caller frees *bytes, even after a failure. */

@@ -4,7 +4,7 @@
 #include "host/cli/input/input.h"
 #include "host/cli/setup/setup.h"
 #include "models.h"
-#include "support/numbers/decimal.h"
+#include "support/notation/decimal.h"
 
 typedef struct {
     uint32_t task;

@@ -1,6 +1,6 @@
 /* Takes a request's images out of its conversation. */
 #include "images.h"
-#include "support/base64.h"
+#include "support/notation/base64.h"
 
 static bool is_image_part(const json_t *part) {
     const char *type = json_text_at(part, "type");

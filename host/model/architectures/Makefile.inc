@@ -1,6 +1,6 @@
 # make-list gathers the architectures that these files define.
 architecture_files = \
-	host/model/architectures/bert.c \
+	host/model/architectures/encoders/bert.c \
 	host/model/architectures/deepseek.c \
 	host/model/architectures/gemma3.c \
 	host/model/architectures/gemma4.c \

@@ -200,6 +200,10 @@ static bp_status read_bos_and_ends(bp_tokenizer *tokenizer, bp_error *error) {
     tokenizer->eos = choose_id(tokenizer, "eos_token", "eos_token_id", generation);
     flag_token(words, tokenizer->eos, TOKEN_ENDS);
 
+    /* In a GGUF file, that is the only token that other readers can put after a text. */
+    if (tokenizer->eos == NO_TOKEN && tokenizer->trailing.count == 1)
+        tokenizer->eos = tokenizer->trailing.ids[0];
+
     /* Where generation_config.json overrides it, config.json's id may be left over from another
      * vocabulary, and must not make an ordinary token stop the text. */
     const json_t *overriding = find_setting(generation, "eos_token_id");

@@ -1,6 +1,6 @@
 /* Images come inline, as base64. No URL is ever fetched, and no path opened. */
 #include "orders.h"
-#include "support/base64.h"
+#include "support/notation/base64.h"
 
 bp_status add_image(json_t *message, json_t *data, bp_error *error) {
     if (!json_is_string(data))

@@ -1,8 +1,8 @@
 /* The routes for embeddings and reranking. The connection's thread waits in the embedder, which
  * batches its texts with those of other requests. */
 #include "job.h"
-#include "support/base64.h"
-#include "support/numbers/decimal.h"
+#include "support/notation/base64.h"
+#include "support/notation/decimal.h"
 
 #define MOST_INPUTS 16384
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -60,7 +61,12 @@ static bp_status spawn(pid_t *id, char *const *arguments, const int ends[END_COU
     /* In a process group of its own, Ctrl-C doesn't reach it. */
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+
+    /* It may be started from one of the library's threads, which block most signals. */
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_setsigmask(&attributes, &none);
 
     /* What a driver prints stays out of the program's results. */
     posix_spawn_file_actions_t files;

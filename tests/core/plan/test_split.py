@@ -157,9 +157,11 @@ def test_a_tied_output_reaches_a_device_that_only_does_products(memory):
 
 
 def test_dense_weights_go_to_the_card_before_experts():
-    options = sets("device.mock.memory=200 KiB", *STREAMING)
+    """The card has room for them and for streaming a prompt's experts, but for no more."""
+    options = sets("device.mock.memory=230 KiB", *STREAMING)
     plan = run_json("plan", EXPERTS, *SHORT, *options)
-    assert 150_000 < plan["devices"][0]["planned_bytes"] <= 200 * 1024
+    assert 200_000 < plan["devices"][0]["planned_bytes"] <= 230 * 1024
+    assert not any(part["streamed_bytes"] for part in plan["decode"])
     assert plan["devices"][1]["cache_bytes"] == 0
     assert [part["device"] for part in plan["decode"]].count("mock:0") == 2, "one for each layer"
     assert all("rarely read" in p["reason"] for p in plan["decode"] if p["device"] == "cpu:0")

@@ -41,6 +41,7 @@ typedef struct {
     int entry_count, entry_values;
     bool has_even_minuses; /* in each 8 values, as only seven signs are stored */
     float usual_level;     /* the root mean square of a part's levels, under a good scale */
+    float peak_level;      /* the most that its largest value should come to */
     const float *levels;   /* [entry_values][entry_count] */
 } codebook;
 

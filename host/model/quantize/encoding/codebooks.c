@@ -24,11 +24,11 @@ typedef struct {
 } codebook_row;
 
 static const codebook_row rows[] = {
-    {BP_TYPE_IQ2_XXS, 0, iq2_levels, {256, 8, true, 3.1F, NULL}},
-    {BP_TYPE_IQ2_XS, 256, iq2_levels, {512, 8, true, 3.1F, NULL}},
-    {BP_TYPE_IQ2_S, 768, iq2_levels, {1024, 8, false, 3.1F, NULL}},
-    {BP_TYPE_IQ3_XXS, 1792, iq3_xxs_levels, {256, 4, true, 6.5F, NULL}},
-    {BP_TYPE_IQ3_S, 2048, iq3_s_levels, {512, 4, false, 6.5F, NULL}},
+    {BP_TYPE_IQ2_XXS, 0, iq2_levels, {256, 8, true, 3.1F, 6.2F, NULL}},
+    {BP_TYPE_IQ2_XS, 256, iq2_levels, {512, 8, true, 3.1F, 6.2F, NULL}},
+    {BP_TYPE_IQ2_S, 768, iq2_levels, {1024, 8, false, 3.1F, 6.2F, NULL}},
+    {BP_TYPE_IQ3_XXS, 1792, iq3_xxs_levels, {256, 4, true, 6.5F, 15, NULL}},
+    {BP_TYPE_IQ3_S, 2048, iq3_s_levels, {512, 4, false, 6.5F, 15, NULL}},
 };
 
 static _Alignas(64) float all_levels[USED_ENTRIES * MOST_ENTRY_VALUES];

@@ -246,12 +246,15 @@ static void fit_part(part_search *search, int part, float likely_scale, block_fi
     choose_entries(search, part, flipped_runs, fields, totals);
 }
 
-/* Sets a part's weights, and guesses its scale from the weighted size of its values. */
+/* Sets a part's weights, and guesses its scale from the weighted size of its values, or from an
+ * outlier that would be clipped under that. */
 static float weigh_part(const part_search *search, const float *values, const float *importance,
                         float *weights) {
-    float squares = 0, weight_sum = 0, weighted_squares = 0;
-    for (int i = 0; i < search->part_values; i++)
+    float squares = 0, weight_sum = 0, weighted_squares = 0, peak = 0;
+    for (int i = 0; i < search->part_values; i++) {
         squares += values[i] * values[i];
+        peak = MAX(peak, fabsf(values[i]));
+    }
 
     float emphasis = 0;
     if (squares > 1e-30F)
@@ -263,7 +266,8 @@ static float weigh_part(const part_search *search, const float *values, const fl
         weighted_squares += weights[i] * values[i] * values[i];
     }
 
-    return sqrtf(weighted_squares / weight_sum) / search->book.usual_level;
+    float usual_scale = sqrtf(weighted_squares / weight_sum) / search->book.usual_level;
+    return MAX(usual_scale, peak / search->book.peak_level);
 }
 
 static bool fit_block(part_search *search, const float *values, const float *importance,

@@ -1,7 +1,7 @@
 /* Reads the normalizer and pre-tokenizer of tokenizer.json. A step that isn't known is refused,
  * since skipping it would give wrong ids. */
 #include "steps.h"
-#include "support/base64.h"
+#include "support/notation/base64.h"
 
 typedef bp_status step_reader(const json_t *json, step_list *list, bp_error *error);
 

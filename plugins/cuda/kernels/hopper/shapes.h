@@ -30,10 +30,10 @@ DEVICE bool is_in_set(int set, uint type) {
 
 #define STREAM_WARPS 16
 #define STREAM_THREADS (32 * STREAM_WARPS)
-/* The stretch of a row that one warp takes: 64 columns a lane, 64 bytes of floats, or 32 of FP8. */
+/* The stretch of a row that one warp takes: of integer codes, of narrow floats, and of f32. */
 #define CHUNK_COLUMNS 2048
-#define CHUNK_FLOAT_BYTES 2048
-#define CHUNK_FP8_COLUMNS 1024
+#define CHUNK_FLOAT_COLUMNS 1024
+#define CHUNK_F32_COLUMNS 512
 
 /* In the end a warp's ring holds two sums for each lane, and its squares. */
 #define LEAST_RING_BYTES (8 * 32 + 16)

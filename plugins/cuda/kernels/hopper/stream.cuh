@@ -162,9 +162,23 @@ template <uint type> DEVICE float2 stream_blocks(context k, const stream_warp &w
     });
 }
 
+/* Adds the products of a row's four weights. `row` is an item's, whose scales follow its codes. */
+template <uint type> DEVICE float add_four(float sum, float4 x, place row, int columns, int four) {
+    if (!has_float_codes(type))
+        return add_dot(sum, x, load_aligned_four(type, row, four));
+
+    const uint codes = ((const uint *)row)[four];
+    const float4 small = {fp8_real(codes, 0), fp8_real(codes, 1), fp8_real(codes, 2),
+                          fp8_real(codes, 3)};
+    return sum + ((const float *)(row + columns))[four / 16] * add_dot(0, x, small);
+}
+
+/* Neighbouring lanes take neighbouring fours. Any other order makes loading the activations, which
+ * nothing overlaps, take microseconds. Lanes past the chunk's end repeat its last, times zero. */
 template <uint type>
 DEVICE float2 stream_floats(context k, const stream_warp &warp, place input, float &squares) {
-    constexpr int fours = CHUNK_FLOAT_BYTES / (type == BP_TYPE_F32 ? 16 : 8) / TEAM;
+    constexpr int fours =
+        (type == BP_TYPE_F32 ? CHUNK_F32_COLUMNS : CHUNK_FLOAT_COLUMNS) / 4 / TEAM;
     float4 x[fours];
     auto own_four = [&](int i) { return min(i * TEAM + lane_id(), warp.columns / 4 - 1); };
     UNROLLED (i, fours)
@@ -174,51 +188,21 @@ DEVICE float2 stream_floats(context k, const stream_warp &warp, place input, flo
         squares = add_dot(squares, x[i], x[i]);
         x[i] = weigh_input(k, x[i], warp.chunk * fours * TEAM + own_four(i));
     }
+
     return sum_items(warp, [&](place upper, place lower) {
         float2 sums = {};
         UNROLLED (i, fours)
-            sums = {add_dot(sums.x, x[i], load_aligned_four(type, upper, own_four(i))),
-                    add_dot(sums.y, x[i], load_aligned_four(type, lower, own_four(i)))};
-        return trade_with_neighbour(sums);
-    });
-}
+            sums = {add_four<type>(sums.x, x[i], upper, warp.columns, own_four(i)),
+                    add_four<type>(sums.y, x[i], lower, warp.columns, own_four(i))};
 
-/* A lane takes one group. Those past the chunk's end repeat its last, with activations of zero. */
-DEVICE float2 stream_fp8(context k, const stream_warp &warp, place input, float &squares) {
-    constexpr uint type = BP_TYPE_FP8_64;
-    const int group = min(lane_id(), warp.columns / 32 - 1);
-    const int first_four = warp.chunk * (CHUNK_FP8_COLUMNS / 4) + 8 * group;
-
-    float4 x[8];
-    UNROLLED (i, 8)
-        x[i] = load_aligned_four(BP_TYPE_F32, input, first_four + i);
-    UNROLLED (i, 8) {
-        x[i] = group == lane_id() ? x[i] : float4{};
-        squares = add_dot(squares, x[i], x[i]);
-        x[i] = weigh_input(k, x[i], first_four + i);
-    }
-
-    auto dot_row = [&](place row) {
-        const weight_group bits = load_group(type, row, warp.columns, group);
-        float sum = 0;
-        UNROLLED (i, 8) {
-            const uint codes = group_codes(type, bits, i);
-            sum = add_dot(
-                sum, x[i],
-                {fp8_real(codes, 0), fp8_real(codes, 1), fp8_real(codes, 2), fp8_real(codes, 3)});
-        }
-        return sum * group_scale(type, bits, 0);
-    };
-    return sum_items(warp, [&](place upper, place lower) {
-        return trade_with_neighbour({dot_row(upper), dot_row(lower)});
+        /* fp8_real gives values that are this much too small. */
+        return trade_with_neighbour(sums) * (has_float_codes(type) ? 256 : 1);
     });
 }
 
 template <uint type>
 DEVICE float2 stream_type(context k, const stream_warp &warp, place input, float &squares) {
-    if (has_float_codes(type))
-        return stream_fp8(k, warp, input, squares);
-    if (has_blocks(type))
+    if (has_integer_codes(type))
         return stream_blocks<type>(k, warp);
     return stream_floats<type>(k, warp, input, squares);
 }

@@ -1,7 +1,7 @@
 /* Encoders, whose tokens all see one another. BERT has learned positions, and norms after each
  * residual. RoBERTa and XLM-RoBERTa differ in where positions start, and in their classifier's
  * names. ModernBERT has RoPE, windows, a gate, and norms before each part. */
-#include "architecture.h"
+#include "host/model/architectures/architecture.h"
 
 static bp_status read_sizes(const settings *from, const decoder_defaults *defaults,
                             const char *epsilon_key, model_description *model) {
