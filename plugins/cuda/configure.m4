@@ -1,4 +1,5 @@
 AC_ARG_VAR([NVCC], [the CUDA compiler])
+AC_ARG_VAR([NVCCFLAGS], [further flags for it])
 AC_ARG_WITH([cuda-targets],
   [AS_HELP_STRING([--with-cuda-targets=LIST],
     [compute capabilities to build for, as in "80 90a", or "native" for this machine's cards; the
