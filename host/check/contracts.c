@@ -236,7 +236,7 @@ static bp_status copy_through_result(bench *b, bp_error *error) {
 }
 
 static bp_status pinned_copies(bench *b, bp_error *error) {
-    const bp_pin_extension *extension = extension_of(b->device, BP_PIN_EXTENSION);
+    const bp_pin_extension *extension = target_extension(b->device, BP_PIN_EXTENSION);
     if (!extension)
         return copy_through_result(b, error);
 
@@ -318,7 +318,7 @@ static bp_status unknowns(const target *device, bp_error *error) {
             return FAIL(error, BP_FAILED, "supports must decline %s that it doesn't know",
                         nodes[n].op == BP_OP_MATMUL ? "a type" : "an op");
 
-    if (extension_of(device, "no-such-extension-1"))
+    if (target_extension(device, "no-such-extension-1"))
         return FAIL(error, BP_FAILED, "extension must return null for a name that it doesn't know");
     return BP_OK;
 }

@@ -33,7 +33,7 @@ bp_status allocate_region(const target *device, region *part, uint64_t spacing, 
 }
 
 bp_status import_region(const target *device, region *part, bp_error *error) {
-    const bp_import_extension *extension = extension_of(device, BP_IMPORT_EXTENSION);
+    const bp_import_extension *extension = target_extension(device, BP_IMPORT_EXTENSION);
     if (!extension)
         return FAIL(error, BP_UNSUPPORTED, "it can't import memory");
 

@@ -146,7 +146,7 @@ static bp_status ask_support(const case_run *run, bool through_host, bp_error *e
 }
 
 static bp_status apply_packings(case_run *run, bp_error *error) {
-    const bp_packing_extension *packing = extension_of(run->device, BP_PACKING_EXTENSION);
+    const bp_packing_extension *packing = target_extension(run->device, BP_PACKING_EXTENSION);
     if (!packing || run->weights != WEIGHTS_PACKED)
         return BP_OK;
     packing->choose(run->device->handle, &run->partition, run->packings);

@@ -1,6 +1,6 @@
 #include "target.h"
 
-const void *extension_of(const target *device, const char *name) {
+const void *target_extension(const target *device, const char *name) {
     if (!device->table->extension)
         return NULL;
     return device->table->extension(device->handle, name);

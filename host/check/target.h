@@ -21,7 +21,7 @@ typedef struct {
 } target;
 
 /* Null if the device lacks it. */
-const void *extension_of(const target *device, const char *name);
+const void *target_extension(const target *device, const char *name);
 
 /* Each of these makes one call of the plugin, and names it in the message of a failure. */
 bp_status allocate_on(const target *device, uint64_t bytes, bp_buffer **buffer, bp_error *error);

@@ -126,6 +126,7 @@ static void copy_rows(float *target, size_t target_row, const float *source, con
                part->rows * width * sizeof(float));
 }
 
+// NOLINTBEGIN(clang-analyzer-core.NullDereference): a feed without a sequence was refused
 static bp_status deliver(bp_engine *engine, bp_feed feed, const step_part *part,
                          const step_results *results, bp_error *error) {
     bp_sequence *sequence = feed.sequence;
@@ -146,6 +147,7 @@ static bp_status deliver(bp_engine *engine, bp_feed feed, const step_part *part,
     sequence->is_fed = part->text->computed < part->text->length;
     return BP_OK;
 }
+// NOLINTEND(clang-analyzer-core.NullDereference)
 
 /* Leaves the step empty once there is nothing more to compute. */
 static bp_status feed_one_step(bp_engine *engine, feed_list feeds, const float **lent,

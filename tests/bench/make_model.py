@@ -333,7 +333,9 @@ def make_pool(type_name: str, random: np.random.Generator) -> Pool:
     """Return a row of bytes for each run of values."""
     weight_type = TYPES[type_name]
     if type_name == "fp8":
-        return random.integers(0, 256, (POOL_RUNS, RUN_VALUES), dtype=np.uint8) & FP8_MASK
+        codes = random.integers(0, 256, (POOL_RUNS, RUN_VALUES), dtype=np.uint8)
+        codes &= FP8_MASK
+        return codes
     if weight_type.block_values == 1:
         values = random.standard_normal((POOL_RUNS, RUN_VALUES), dtype=np.float32)
         return (values * WEIGHT_DEVIATION).astype(f"<f{weight_type.block_bytes}").view(np.uint8)

@@ -37,7 +37,8 @@ def cpu_seconds(*command: object) -> float:
 
 def score(args: argparse.Namespace, path: Path, *options: object) -> dict[str, float]:
     text = ["-f", args.text, "-c", args.context, "--chunks", args.chunks, "-t", args.threads]
-    return json.loads(run(args.backplane, "perplexity", path, *text, *options, "--json").stdout)
+    result = run(args.backplane, "perplexity", path, *text, *options, "--json")
+    return dict(json.loads(result.stdout))
 
 
 def report(args: argparse.Namespace, title: str, path: Path, seconds: float) -> None:

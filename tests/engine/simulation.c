@@ -123,7 +123,7 @@ static void settle(uint64_t *values, bool *is_unsure, size_t count, step_outcome
 }
 
 void simulate_step(simulation *world, step_plan *step, step_outcome outcome) {
-    uint64_t hashes[MOST_PARTS][LONGEST + 1];
+    uint64_t hashes[MOST_PARTS][LONGEST + 1] = {0};
     for (uint32_t i = 0; i < step->part_count; i++) {
         copy_pages(world, &step->parts[i]);
         hash_prefixes(&step->parts[i], hashes[i]);

@@ -84,7 +84,7 @@ static bp_status frame_input(const text_request *request, text_span text, joined
     const bp_embedder *embedder = request->embedder;
     const bp_tokenizer *tokenizer = embedder->tokenizer;
     const size_t limit = embedder->report.length;
-    if (embedder->model.embedding.question) {
+    if (request->query && embedder->model.embedding.question) {
         const char *ending = write_question(request, text, joined);
         if (joined->has_failed)
             return NO_MEMORY(error);

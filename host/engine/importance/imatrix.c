@@ -78,11 +78,10 @@ static const char *name_entry(const bp_model *model, const weight *matrix) {
     return NULL;
 }
 
-static bp_status fetch_entry(const network *net, const weight *matrix, imatrix_entry *entry,
-                             bp_error *error) {
-    *entry = (imatrix_entry){.name = name_entry(net->weights.files, matrix),
-                             .matrices = matrix->shape.dim[1],
-                             .columns = matrix->shape.dim[3]};
+static bp_status fetch_entry(const network *net, const weight *matrix, const char *name,
+                             imatrix_entry *entry, bp_error *error) {
+    *entry = (imatrix_entry){
+        .name = name, .matrices = matrix->shape.dim[1], .columns = matrix->shape.dim[3]};
     const size_t count = (size_t)(entry->matrices * (entry->columns + 1));
     entry->rows = NEW_ARRAY(float, count);
     if (!entry->rows)
@@ -136,8 +135,9 @@ static bp_status write_sums(const network *net, const bp_imatrix_options *option
     bp_status status = BP_OK;
     for (size_t i = 0; i < net->weights.count && status == BP_OK; i++) {
         const weight *matrix = net->weights.weights[i];
-        if (matrix->squares && name_entry(net->weights.files, matrix))
-            status = fetch_entry(net, matrix, &sums.entries[sums.entry_count++], error);
+        const char *name = matrix->squares ? name_entry(net->weights.files, matrix) : NULL;
+        if (name)
+            status = fetch_entry(net, matrix, name, &sums.entries[sums.entry_count++], error);
     }
     if (status == BP_OK) {
         warn_of_idle_experts(&sums, options);

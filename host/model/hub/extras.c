@@ -8,7 +8,7 @@
 bool is_module_file(const char *name) {
     static const char *const patterns[] = {"sentence_bert_config.json",
                                            "config_sentence_transformers.json",
-                                           "[0-9]*_*/config.json", "[0-9]*_*/" WEIGHTS_FILE};
+                                           "[0-9]*_*/config.json", ("[0-9]*_*/" WEIGHTS_FILE)};
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         if (fnmatch(patterns[i], name, FNM_PATHNAME) == 0)
             return is_safe_hub_path(name);

@@ -111,7 +111,7 @@ bp_status open_projector_beside(const bp_model *files, projector_test fits, cons
         search_folder(&search, above);
 
     *projector = search.best;
-    if (*search.rival)
+    if (search.best && *search.rival)
         return FAIL(error, BP_INVALID,
                     "both %s and %s could be the model's image encoder; name one",
                     search.best->path, search.rival);

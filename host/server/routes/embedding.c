@@ -46,6 +46,11 @@ static bp_status read_tokens(const json_t *list, bp_embedding_input *input, bp_e
     return BP_OK;
 }
 
+static bp_embedding_input input_of_text(const json_t *text) {
+    return (bp_embedding_input){.text = json_string_value(text),
+                                .length = json_string_length(text)};
+}
+
 /* Cohere's and Jina's clients may wrap a text in an object. */
 static bp_status read_input(const json_t *item, bp_embedding_input *input, bp_error *error) {
     if (json_is_array(item))
@@ -55,8 +60,7 @@ static bp_status read_input(const json_t *item, bp_embedding_input *input, bp_er
     if (!json_is_string(text))
         return FAIL(error, BP_INVALID, "it must be a string");
 
-    *input =
-        (bp_embedding_input){.text = json_string_value(text), .length = json_string_length(text)};
+    *input = input_of_text(text);
     return BP_OK;
 }
 
@@ -319,7 +323,7 @@ static bp_status rerank(job *work, embedding_call *call, bp_error *error) {
     json_t *query, *documents;
     TRY(require_value(body, "query", JSON_STRING, &query, error));
     TRY(require_value(body, call->key, JSON_ARRAY, &documents, error));
-    TRY(read_input(query, &call->query, error));
+    call->query = input_of_text(query);
 
     uint32_t most = MOST_INPUTS;
     bool quotes_documents = false, is_raw = false;

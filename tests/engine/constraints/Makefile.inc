@@ -1,7 +1,7 @@
 check_PROGRAMS += tests/constraints
-tests_constraints_SOURCES = tests/engine/constraints/test_matchers.c
+tests_constraints_SOURCES = tests/engine/constraints/test_matchers.c tests/support/allocator.c
 tests_constraints_CPPFLAGS = $(test_cppflags)
-tests_constraints_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc
+tests_constraints_LDFLAGS = $(AM_LDFLAGS) $(counting_flags)
 tests_constraints_LDADD = host/libmodel.la $(test_libs)
 
 # What the Python tests here talk to.

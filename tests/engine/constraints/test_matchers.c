@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "host/engine/constraints/store.h"
+#include "tests/support/allocator.h"
 #include "tests/support/harness.h"
 
 #define ROW_LENGTH 1024
@@ -9,31 +10,6 @@
 static bp_model *model;
 static bp_tokenizer *tokenizer;
 static constraint_store *store;
-
-/* The linker sends the library's allocations here. The one that this counts down to fails. */
-static _Thread_local size_t allocations_left;
-
-static bool may_allocate(void) {
-    return allocations_left == 0 || --allocations_left > 0;
-}
-
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses the names
-void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
-void *__real_realloc(void *old, size_t size), *__wrap_realloc(void *old, size_t size);
-
-void *__wrap_malloc(size_t size) {
-    return may_allocate() ? __real_malloc(size) : NULL;
-}
-
-void *__wrap_calloc(size_t count, size_t size) {
-    return may_allocate() ? __real_calloc(count, size) : NULL;
-}
-
-void *__wrap_realloc(void *old, size_t size) {
-    return may_allocate() ? __real_realloc(old, size) : NULL;
-}
-// NOLINTEND(bugprone-reserved-identifier)
 
 static int open_store(__attribute__((unused)) void **unused) {
     assert_ok(bp_model_open(TEST_MODELS "/llama-f16.gguf", &model, &test_error));
@@ -231,10 +207,10 @@ static bp_status use_new_store(uint32_t kind, const char *source, const char *te
 
 static void fail_each_allocation(uint32_t kind, const char *source, const char *text) {
     for (size_t failing = 1;; failing++) {
-        allocations_left = failing;
+        allocator.failing_call = allocator.calls + failing;
         bp_status status = use_new_store(kind, source, text);
-        bool was_reached = allocations_left == 0;
-        allocations_left = 0;
+        bool was_reached = allocator.calls >= allocator.failing_call;
+        allocator.failing_call = 0;
 
         assert_int_equal(status, was_reached ? BP_OUT_OF_MEMORY : BP_OK);
         if (!was_reached)
@@ -256,13 +232,12 @@ TEST(a_warm_step_allocates_nothing) {
     matcher *place;
     assert_ok(create_source_matcher(store, BP_CONSTRAINT_JSON_SCHEMA, "{}", &place, &test_error));
     for (int round = 0; round < 2; round++) {
-        allocations_left = (size_t)round;
+        uint64_t calls_before = allocator.calls;
         restart_matcher(place, false);
         assert_true(takes(place, "{\"a\": [1, \"b") && !allows(place, 0) && takes(place, "\"]}"));
-        assert_int_equal(allocations_left, round);
+        assert_true(round == 0 || allocator.calls == calls_before);
     }
 
-    allocations_left = 0;
     destroy_matcher(place);
 }
 

@@ -194,7 +194,7 @@ static bool expand_marker(automaton_builder *builder, const uint32_t *key,
                           __attribute__((unused)) size_t key_words, void *user) {
     grammar *rules = builder->rules;
     const marker_search *search = user;
-    if (*key == search->characters.count)
+    if (*key >= search->characters.count)
         return search->is_wanted;
 
     character_set rest = all_characters(rules);

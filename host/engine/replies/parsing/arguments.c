@@ -102,7 +102,7 @@ static void end_parameter(argument_reader *reader) {
 }
 
 static reading_result read_parameter_value(argument_reader *reader, text_span *text, bool is_last) {
-    pattern_match close = {MATCH_NONE};
+    pattern_match close = {.kind = MATCH_NONE};
     size_t length = 0;
     for (; length < text->length; length++) {
         close = match_pattern(&format_of(reader)->close_value, span_after(*text, length), is_last,

@@ -6,7 +6,7 @@
 
 pattern_match match_call_head(const reply_parser *parser, size_t at) {
     const parser_settings *settings = &parser->settings;
-    pattern_match best = {MATCH_NONE};
+    pattern_match best = {.kind = MATCH_NONE};
     for (size_t i = 0; settings->calls && i < MOST_CALL_HEADS; i++) {
         const reply_pattern *head = &settings->calls->heads[i];
         if (parser->place != AT_MESSAGE_START && is_bare_pattern(head))

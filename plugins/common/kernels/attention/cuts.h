@@ -30,7 +30,7 @@ DEVICE query_stretch end_stretch(context k, query_stretch stretch, int token, in
     int heads = heads_per_cache_head(k);
     for (int row = stretch.first_token * heads; row < token * heads; row += NODE.block_rows) {
         list_block(k, stretch.blocks, stretch.sequence, row,
-                    min(row + NODE.block_rows, token * heads));
+                   min(row + NODE.block_rows, token * heads));
         stretch.blocks++;
     }
 
