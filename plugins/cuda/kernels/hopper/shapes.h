@@ -4,20 +4,33 @@
 
 /* A kernel that holds every type's decoder is so large that it takes microseconds longer, whichever
  * it runs. So the products also come in builds for a few common types. The extra types are
- * only in the last two builds. */
-enum { BASIC_TYPES, K_TYPES, SIMPLE_TYPES, CODEBOOK_TYPES, OTHER_EXTRA_TYPES, TYPE_SETS };
+ * only in the last three builds. */
+enum {
+    BASIC_TYPES,
+    K_TYPES,
+    SIMPLE_TYPES,
+    CODEBOOK_TYPES,
+    OTHER_EXTRA_TYPES,
+    FP8_TYPES,
+    TYPE_SETS
+};
 #define EACH_BASIC_SET(X, with) X(with, BASIC_TYPES) X(with, K_TYPES) X(with, SIMPLE_TYPES)
 #define EACH_TYPE_SET(X, with)                                                                     \
-    EACH_BASIC_SET(X, with) X(with, CODEBOOK_TYPES) X(with, OTHER_EXTRA_TYPES)
+    EACH_BASIC_SET(X, with) X(with, CODEBOOK_TYPES) X(with, OTHER_EXTRA_TYPES) X(with, FP8_TYPES)
 
 DEVICE bool is_extra_set(int set) {
     return set >= CODEBOOK_TYPES;
 }
 
+DEVICE int set_of_extra_type(uint type) {
+    if (has_float_codes(type))
+        return FP8_TYPES;
+    return has_codebook(type) ? CODEBOOK_TYPES : OTHER_EXTRA_TYPES;
+}
+
 DEVICE bool is_in_set(int set, uint type) {
     if (is_extra_set(set) || is_extra_type(type))
-        return is_extra_type(type) &&
-               set == (has_codebook(type) ? CODEBOOK_TYPES : OTHER_EXTRA_TYPES);
+        return is_extra_type(type) && set == set_of_extra_type(type);
     if (type == BP_TYPE_F32)
         return true; /* for routers */
     if (set == K_TYPES)
