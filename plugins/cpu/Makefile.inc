@@ -83,10 +83,13 @@ plugins_cpu_libplain_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS)
 
 if CPU_X86
 avx512_flags = -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -DBUILD_AVX512
-cpu_levels = plugins/cpu/libavx2.la plugins/cpu/libavx512.la plugins/cpu/libbf16.la
+avx2_flags = -mavx2 -mfma -mf16c -DBUILD_AVX2
+cpu_levels = plugins/cpu/libavx2.la plugins/cpu/libvnni.la plugins/cpu/libavx512.la plugins/cpu/libbf16.la
 plugins_cpu_libcpu_la_CPPFLAGS += -DWITH_X86_KERNELS
 plugins_cpu_libavx2_la_SOURCES = $(cpu_kernel_sources)
-plugins_cpu_libavx2_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) -mavx2 -mfma -mf16c -DBUILD_AVX2
+plugins_cpu_libavx2_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx2_flags)
+plugins_cpu_libvnni_la_SOURCES = $(cpu_kernel_sources)
+plugins_cpu_libvnni_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx2_flags) -DBUILD_VNNI
 plugins_cpu_libavx512_la_SOURCES = $(cpu_kernel_sources)
 plugins_cpu_libavx512_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx512_flags)
 plugins_cpu_libbf16_la_SOURCES = plugins/cpu/kernels/products/bf16.c

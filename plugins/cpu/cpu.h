@@ -14,6 +14,7 @@ typedef enum {
     LEVEL_AUTO,
     LEVEL_PLAIN,
     LEVEL_AVX2,
+    LEVEL_AVX2_VNNI,
     LEVEL_AVX512,
     LEVEL_AVX512_BF16,
     LEVEL_NEON

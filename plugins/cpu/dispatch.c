@@ -11,6 +11,13 @@ static bool has_avx2(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
 }
 
+static bool has_avx_vnni(void) {
+    enum { AVX_VNNI_BIT = 1 << 4 };
+    unsigned eax = 0, ebx, ecx, edx;
+    __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
+    return eax & AVX_VNNI_BIT;
+}
+
 static bool has_avx512(void) {
     return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
@@ -27,7 +34,7 @@ cpu_kernels choose_kernels(cpu_level cap) {
     if (cap < LEVEL_AVX2 || !has_avx2())
         return kernels_plain;
     if (cap < LEVEL_AVX512 || !has_avx512())
-        return kernels_avx2;
+        return cap >= LEVEL_AVX2_VNNI && has_avx_vnni() ? kernels_avx2_vnni : kernels_avx2;
 
     cpu_kernels kernels = kernels_avx512;
     if (cap >= LEVEL_AVX512_BF16 && __builtin_cpu_supports("avx512bf16")) {

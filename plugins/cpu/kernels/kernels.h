@@ -220,7 +220,8 @@ typedef struct {
 } cpu_kernels;
 
 /* A build holds only those of its own processor family. */
-extern const cpu_kernels kernels_plain, kernels_avx2, kernels_avx512, kernels_neon;
+extern const cpu_kernels kernels_plain, kernels_avx2, kernels_avx2_vnni, kernels_avx512,
+    kernels_neon;
 product_kernel product_bf16_avx512;
 
 #endif

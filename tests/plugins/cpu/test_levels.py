@@ -14,7 +14,13 @@ X86 = platform.machine() == "x86_64"
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 
 # Each level, and the flag in /proc/cpuinfo that it needs.
-X86_LEVELS = {"plain": None, "avx2": "avx2", "avx512": "avx512_vnni", "avx512-bf16": "avx512_bf16"}
+X86_LEVELS = {
+    "plain": None,
+    "avx2": "avx2",
+    "avx2-vnni": "avx_vnni",
+    "avx512": "avx512_vnni",
+    "avx512-bf16": "avx512_bf16",
+}
 ARM_LEVELS = {"plain": None, "neon": "asimddp"}
 LEVELS = X86_LEVELS if X86 else ARM_LEVELS
 
@@ -45,7 +51,7 @@ def test_each_level(level):
 
     # Each with other sizes, and with a number of threads that cuts the work differently.
     place = list(LEVELS).index(level)
-    options = ["--set", f"plugin.cpu.level={level}", "--seed", place, "-t", [2, 3, 1, 7][place]]
+    options = ["--set", f"plugin.cpu.level={level}", "--seed", place, "-t", [2, 3, 2, 1, 7][place]]
 
     # The levels are one body of code, so the sanitizers see every case only at the highest.
     has_higher = any(flag in FLAGS for flag in list(LEVELS.values())[place + 1 :])

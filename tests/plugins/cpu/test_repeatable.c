@@ -15,7 +15,8 @@ static const int64_t token_counts[] = {1, 2, 3, 5, 7, 13, 25, 145};
 
 /* A level that the processor lacks gives the best that it has. */
 static const char *const levels[] = {"plugin.cpu.level=plain", "plugin.cpu.level=avx2",
-                                     "plugin.cpu.level=avx512", "plugin.cpu.level=auto"};
+                                     "plugin.cpu.level=avx2-vnni", "plugin.cpu.level=avx512",
+                                     "plugin.cpu.level=auto"};
 
 /* One graph, with many products of the same two weights. */
 typedef struct {

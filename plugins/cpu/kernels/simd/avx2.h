@@ -1,19 +1,27 @@
-/* AVX2 with FMA and F16C. simd.h says what each name means. */
+/* AVX2 with FMA and F16C, and with BUILD_VNNI also AVX-VNNI. simd.h says what each name means. */
 #ifndef CPU_SIMD_AVX2_H
 #define CPU_SIMD_AVX2_H
 
 #include <immintrin.h>
 
-#define LEVEL(name) name##_avx2
-#define LEVEL_NAME "avx2"
 #define LANES 8
 #define TILE_TOKENS 4
 #define QUERY_VECTORS 2
 #define LEAD_BYTES 0
 #define FETCHING_TILES 1
+#define FLOAT_DOTS 0
+
+#ifdef BUILD_VNNI
+#define LEVEL(name) name##_avx2_vnni
+#define LEVEL_NAME "avx2-vnni"
+#define Q8_ZERO_POINT 128
+#define NARROW_SUMS 0
+#else
+#define LEVEL(name) name##_avx2
+#define LEVEL_NAME "avx2"
 #define Q8_ZERO_POINT 0
 #define NARROW_SUMS 1
-#define FLOAT_DOTS 0
+#endif
 
 #include "vectors.h"
 
@@ -101,6 +109,16 @@ INLINE vuint load_quads(const char *from, int64_t step) {
 
 #define UNPACK(kind, a, b) ((vuint)_mm256_unpack##kind((__m256i)(a), (__m256i)(b)))
 
+#ifdef BUILD_VNNI
+INLINE vint dot4(bool is_signed, vint sum, vuint weights, vint activations) {
+    if (is_signed)
+        weights ^= 0x80808080;
+
+    /* The prefix keeps the assembler from choosing AVX-512's instruction of the same name. */
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(activations));
+    return sum;
+}
+#else
 /* Adds the two halves of each lane. */
 INLINE vint widen_sums(vint sums) {
     return (vint)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
@@ -131,5 +149,6 @@ INLINE vint dot2(vint sum, vuint weights, vint activations) {
     __asm__("" : "+x"(sum));
     return sum;
 }
+#endif
 
 #endif
