@@ -2,11 +2,12 @@
 """Check constrained replies from a real model, and compare their speed with that of free ones.
 
 Needs the jsonschema package. Every reply that ends must be valid, with formats checked. For the
-speed, each prompt is then run once more without a constraint, for as many tokens as it took.
+speed, each prompt also runs without a constraint, for as many tokens as it took, in turns.
 """
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import time
@@ -69,14 +70,15 @@ parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct")
 parser.add_argument("--backplane", default="build/backplane")
 parser.add_argument("--replies", type=int, default=1000)
 parser.add_argument("--longest", type=int, default=600, help="tokens in a reply")
-parser.add_argument("--no-speed", action="store_true", help="only validate")
+parser.add_argument("--rounds", type=int, default=5, help="of timing; 0 only validates")
 parser.add_argument("options", nargs="*", help="for `backplane run`, after --")
 args = parser.parse_args()
 
 
 def run_batch(lines: list[Json], *options: str) -> tuple[list[Json], float]:
-    """Gives the results, and the tokens generated in a second, with loading and prompts."""
-    command = [args.backplane, "run", args.model, "--batch", "-", "-q", *options, *args.options]
+    """Gives the results, and the seconds that they took, with loading and prompts."""
+    command = [args.backplane, "run", args.model, "--batch", "-", "-q", "--draft", "none"]
+    command += [*options, *args.options]
     start = time.monotonic()
     output = subprocess.check_output(command, input="\n".join(map(json.dumps, lines)), text=True)
     seconds = time.monotonic() - start
@@ -85,7 +87,7 @@ def run_batch(lines: list[Json], *options: str) -> tuple[list[Json], float]:
     for result in results:
         if "error" in result:
             sys.exit(f"line {result['line']}: {result['error']}")
-    return results, sum(len(result["ids"]) for result in results) / seconds
+    return results, seconds
 
 
 def is_valid(schema: Json, reply: str) -> bool:
@@ -108,7 +110,7 @@ bound = [
     {**line, "json_schema": schema, "max_tokens": args.longest}
     for line, schema in zip(lines, schemas, strict=True)
 ]
-results, bound_speed = run_batch(bound)
+results, _ = run_batch(bound)
 ended = [pair for pair in zip(schemas, results, strict=True) if pair[1]["stop"] == "end"]
 invalid = [(schema, result) for schema, result in ended if not is_valid(schema, result["text"])]
 for schema, result in invalid:
@@ -116,13 +118,14 @@ for schema, result in invalid:
 cut_short = len(results) - len(ended)
 print(f"{len(ended) - len(invalid)} valid, {len(invalid)} invalid, {cut_short} cut short")
 
-if not args.no_speed:
-    free = [
-        {**line, "max_tokens": len(result["ids"])}
-        for line, result in zip(lines, results, strict=True)
-    ]
-    _, free_speed = run_batch(free, "--ignore-eos")
-    print(f"{bound_speed:.1f} tokens a second constrained, {free_speed:.1f} free: ", end="")
-    print(f"the constraints cost {free_speed / bound_speed - 1:.1%}, from cold")
+# The token that ends a reply takes a step too, but isn't among its ids.
+free = [
+    {**line, "max_tokens": len(result["ids"]) + 1}
+    for line, result in zip(lines, results, strict=True)
+]
+costs = [run_batch(bound)[1] / run_batch(free, "--ignore-eos")[1] - 1 for _ in range(args.rounds)]
+if costs:
+    spread = f"{min(costs):.1%} to {max(costs):.1%}"
+    print(f"the constraints cost {statistics.median(costs):.1%} ({spread}), from cold")
 
 sys.exit(bool(invalid or cut_short))

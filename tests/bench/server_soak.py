@@ -229,6 +229,8 @@ def main() -> int:
 
     command = [arguments.program, arguments.model, "--port", "0", "--json", "-q", "--alias", "*"]
     command += ["--device", "cpu", "-t", "1", "--precision", "f32", "--queue", "128"]
+    # Mesa's drivers leak as they load.
+    command += ["--set", "host.disable=vulkan,opencl"]
     command += ["--set", f"server.client_timeout={CLIENT_TIMEOUT}"]
     with (
         tempfile.TemporaryFile("w+") as log,
