@@ -1,5 +1,6 @@
 # Scripts and data. Makefile.am's dist-hook ships the C and the Python.
-EXTRA_DIST += tests/abi tests/fixtures tests/fuzz/run tests/pytest.ini $(wildcard $(srcdir)/tests/run-*)
+EXTRA_DIST += tests/abi tests/fixtures tests/fuzz/run tests/pytest.ini $(wildcard $(srcdir)/tests/run-*) \
+	tests/server/clients.txt tests/server/page/eslint.config.mjs
 
 EXTRA_PROGRAMS = tests/alternate tests/planning tests/soak
 tests_alternate_SOURCES = tests/bench/alternate.c
@@ -76,7 +77,6 @@ include tests/model/media/Makefile.inc
 include tests/model/text/Makefile.inc
 include tests/model/vision/Makefile.inc
 include tests/engine/Makefile.inc
-include tests/server/Makefile.inc
 
 check_DATA = tests/models/stamp $(EXTRA_PROGRAMS)
 tests/models/stamp: $(wildcard $(srcdir)/tests/support/*.py) tests/fixtures/tokenizers.json \

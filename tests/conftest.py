@@ -44,6 +44,8 @@ def pytest_collection_modifyitems(items):
         return marker.kwargs.get("seconds", 1) if marker else 0
 
     items.sort(key=expected_seconds, reverse=True)
+    if SANITIZED:
+        items[:] = [item for item in items if not item.get_closest_marker("repetitive")]
 
 
 def pytest_runtest_logreport(report):

@@ -21,6 +21,7 @@ from helpers import SOURCE, logits_of, needs
         ("gpt-oss-tiny", "q8_0"),
     ],
 )
+@pytest.mark.repetitive
 def test_a_made_model_gives_finite_and_varied_logits(shape, mix):
     needs(importlib.util.find_spec("numpy"), "NumPy")
     maker = SOURCE / "tests/bench/make_model.py"

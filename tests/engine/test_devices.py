@@ -1,7 +1,7 @@
 """Mixed batches through other plugins than the CPU's. test_batches.c does the work."""
 
 import pytest
-from helpers import BUILD, CPU, built_plugin, run, sampled, use_lavapipe, use_pocl, with_plugin
+from helpers import BUILD, CPU, built_plugin, run, use_lavapipe, use_pocl, with_plugin
 
 pytestmark = pytest.mark.slow(seconds=15)
 
@@ -19,7 +19,8 @@ def lavapipe(monkeypatch):
     monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0")
 
 
-@pytest.mark.parametrize("model", sampled("llama", "gemma3", "mamba"))
+@pytest.mark.parametrize("model", ["llama", "gemma3", "mamba"])
+@pytest.mark.repetitive
 def test_through_vulkan(lavapipe, model):
     assert devices_of_a_mixed_batch(model, "vulkan", "host.devices=vulkan") == {"vulkan:0"}
 

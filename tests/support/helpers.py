@@ -53,7 +53,10 @@ def sampled(*variants):
 
 def environment():
     # A sanitizer's finding must not pass for one of the program's own failures.
-    sanitizers = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99"}
+    sanitizers = {
+        "ASAN_OPTIONS": "exitcode=99:handle_sigill=1",
+        "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99",
+    }
     libraries = f"{BUILD}/lib/.libs:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
     return {**sanitizers, **os.environ, "LD_LIBRARY_PATH": libraries}
 

@@ -240,7 +240,8 @@ def test_padding_for_a_card_changes_nothing(name):
 
 
 @pytest.mark.slow(seconds=10)
-@pytest.mark.parametrize("plugin", sampled("vulkan", "opencl"))
+@pytest.mark.parametrize("plugin", ["vulkan", "opencl"])
+@pytest.mark.repetitive
 def test_through_other_plugins(plugin, monkeypatch, tmp_path):
     monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0")
     if plugin == "vulkan":

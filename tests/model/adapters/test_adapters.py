@@ -71,6 +71,7 @@ def test_over_quantized_weights():
 
 
 @pytest.mark.slow(seconds=10)
+@pytest.mark.repetitive
 def test_through_vulkan(monkeypatch):
     use_lavapipe(monkeypatch)
     monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0")

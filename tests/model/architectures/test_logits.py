@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from helpers import (
     MODELS,
-    SANITIZED,
     WITH_MOCK,
     distance,
     fixture,
@@ -14,7 +13,6 @@ from helpers import (
     needs,
     run,
     run_json,
-    sampled,
     split_rows,
 )
 from tiny_models import PREFIXES, PROMPT
@@ -72,18 +70,17 @@ def pull(name):
     return f"hf:{name}"
 
 
-# Too slow under the sanitizers, which see --verify on small models.
-if not SANITIZED:
-
-    @pytest.mark.slow
-    def test_verify_allows_for_the_outliers_of_a_published_model():
-        run("quantize", pull("HuggingFaceTB/SmolLM2-135M-Instruct"), "small.gguf", "q8_0")
-        result = run("run", "small.gguf", "-p", "<|im_start|>user", "-n", 1, "-c", 3, "--verify")
-        assert "nodes match the reference" in result.stderr
+@pytest.mark.slow
+@pytest.mark.repetitive
+def test_verify_allows_for_the_outliers_of_a_published_model():
+    run("quantize", pull("HuggingFaceTB/SmolLM2-135M-Instruct"), "small.gguf", "q8_0")
+    result = run("run", "small.gguf", "-p", "<|im_start|>user", "-n", 1, "-c", 3, "--verify")
+    assert "nodes match the reference" in result.stderr
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sampled(*PUBLISHED))
+@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.repetitive
 def test_a_published_model_matches_transformers(name):
     model, wanted = pull(name), PUBLISHED[name]
     steps = len(wanted["ids"])

@@ -84,20 +84,22 @@ def test_check_with_every_feature():
     assert_many_pass(SOFTWARE_CASES, 1200, device="subgroups of 8, dot")
 
 
+@pytest.mark.repetitive
 def test_teams_that_share_a_subgroup(monkeypatch):
     """As those of 32 do on devices with 64 or 128. No weight type sums in a way of its own."""
     use_lavapipe(monkeypatch, subgroup_size=16)
     products = [f"matmul/{index}" for index in range(320) if index % 16 in (1, 5)]  # f16, q4_k
     cases = ["self_attention/5", "norm", "sums", "ordering", "model_attention/7", *products]
-    result = check("--case", ",".join(sampled(*cases)), "-v", team=4)
+    result = check("--case", ",".join(cases), "-v", team=4)
     assert "subgroups of 16, dot" in result.stderr
-    assert SANITIZED or all(f"built matvec_{x}" in result.stderr for x in ("codes", "floats"))
-    assert_check_passes(result, len(sampled(*cases)))
+    assert all(f"built matvec_{x}" in result.stderr for x in ("codes", "floats"))
+    assert_check_passes(result, len(cases))
 
 
+@pytest.mark.repetitive
 def test_attention_of_few_rows_with_wide_heads(monkeypatch):
     use_lavapipe(monkeypatch, subgroup_size=16)
-    cases = sampled(*(f"model_attention/{index}" for index in (8, 9, 11, 24, 27)))
+    cases = [f"model_attention/{index}" for index in (8, 9, 11, 24, 27)]
     result = check("--case", ",".join(cases), "-v")
     assert "built few_rows" in result.stderr
     assert_check_passes(result, len(cases))
@@ -126,6 +128,7 @@ def test_check_on_a_phone_through_staging(simulate):
     assert_check_passes(check("--case", "contract"), 10)
 
 
+@pytest.mark.repetitive
 def test_logits_match_the_cpu_with_subgroups_of_four(monkeypatch):
     use_lavapipe(monkeypatch, subgroup_size=4)
     assert_logits_match_the_cpu("llama-q4_k.gguf", *options())
@@ -241,7 +244,8 @@ def test_no_driver(monkeypatch):
     assert run_json("devices", *with_plugin("vulkan"))["devices"][0]["name"] == "cpu:0"
 
 
-@pytest.mark.parametrize("model", sampled("mamba", "qwen3moe", "gemma3"))
+@pytest.mark.parametrize("model", ["mamba", "qwen3moe", "gemma3"])
+@pytest.mark.repetitive
 def test_one_model_across_vulkan_opencl_and_the_cpu(model, monkeypatch, tmp_path):
     use_pocl(monkeypatch, tmp_path)
     caps = {"qwen3moe": 160, "gemma3": 260, "mamba": 150}[model]

@@ -1,1 +1,0 @@
-EXTRA_DIST += tests/server/clients.txt $(wildcard $(srcdir)/tests/server/page)
