@@ -49,6 +49,9 @@ cpu_kernel_sources = \
 	plugins/cpu/kernels/products/blocks.c \
 	plugins/cpu/kernels/products/decode.h \
 	plugins/cpu/kernels/products/dots.h \
+	plugins/cpu/kernels/products/extra_avx2.h \
+	plugins/cpu/kernels/products/extra_blocks.h \
+	plugins/cpu/kernels/products/extra_groups.h \
 	plugins/cpu/kernels/products/floats.c \
 	plugins/cpu/kernels/products/fp8.c \
 	plugins/cpu/kernels/products/groups.h \

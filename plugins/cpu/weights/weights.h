@@ -40,13 +40,18 @@ DEVICE int words_position(uint32_t type) {
     return tail_position(type) ? 0 : lone_bytes(type);
 }
 
-/* The four-byte words in a row of blocks. */
-static inline int64_t panel_words(uint32_t type, int64_t columns) {
-    return columns / bp_block_values(type) * (block_bytes(type) / 4);
+/* For a constant type this is a shift, where bp_block_values would be a call and a division. */
+DEVICE int64_t blocks_in_row(uint32_t type, int64_t columns) {
+    return has_blocks(type) ? columns / GROUP_VALUES >> log2_groups(type) : columns;
 }
 
-static inline int64_t panel_bytes(uint32_t type, int64_t columns, int64_t lanes) {
-    return ROUND_UP(bp_row_bytes(type, columns), 4) * lanes;
+/* The four-byte words in a row of blocks. */
+static inline int64_t panel_words(uint32_t type, int64_t columns) {
+    return blocks_in_row(type, columns) * (block_bytes(type) / 4);
+}
+
+DEVICE int64_t panel_bytes(uint32_t type, int64_t columns, int64_t lanes) {
+    return ROUND_UP(blocks_in_row(type, columns) * block_bytes(type), 4) * lanes;
 }
 
 /* The last strip of each matrix is filled up with zeros. */

@@ -140,10 +140,13 @@ DEVICE code_word ternary_digits(code_word bytes, int n) {
 }
 
 /* The first 32 bytes serve five groups, the next 16 five halves, and the tail the last half. */
-DEVICE code_word tq1_codes(block_header header, int group, int i, code_word low) {
-    bool is_in_tail = group == 7 && i >= 4;
+DEVICE code_word tq1_bytes(block_header header, int group, int i, code_word low) {
+    return group == 7 && i >= 4 ? header.tail[0] : low;
+}
+
+DEVICE int tq1_digit(int group, int i) {
     int n = group < 5 ? group : 2 * (group - 5) + (i >> 2);
-    return ternary_digits(is_in_tail ? header.tail[0] : low, is_in_tail ? i - 4 : n);
+    return group == 7 && i >= 4 ? i - 4 : n;
 }
 
 /* The four pairs of bits of the lowest byte, one in each byte. */
@@ -170,7 +173,8 @@ DEVICE code_word extra_codes(uint type, block_header header, int group, int i, c
     switch (type) {
     case BP_TYPE_IQ1_S:
     case BP_TYPE_IQ1_M: return iq1_codes(type, header, group, i, entry);
-    case BP_TYPE_TQ1_0: return tq1_codes(header, group, i, low);
+    case BP_TYPE_TQ1_0:
+        return ternary_digits(tq1_bytes(header, group, i, low), tq1_digit(group, i));
     case BP_TYPE_TQ2_0: return low >> 2 * (group & 3) & 0x03030303U;
     case BP_TYPE_Q1_0: return spread_bits(low >> 4 * i) << 1;
     case BP_TYPE_Q2_0: return spread_pairs(low >> 8 * (i & 3));

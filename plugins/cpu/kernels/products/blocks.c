@@ -32,7 +32,7 @@ INLINE void unpack_factors(uint32_t type, const block_factors *factors, int64_t 
 
 INLINE void unpack_strip(uint32_t type, int64_t columns, const char *strip, char *unpacked) {
     const int groups = block_groups(type);
-    const int64_t block_count = columns / bp_block_values(type);
+    const int64_t block_count = blocks_in_row(type, columns);
     const int64_t block_size = panel_block_bytes(type);
 
     for (int64_t b = 0; b < block_count; b++) {
@@ -85,7 +85,7 @@ INLINE void add_block(const product_tile *tile, int tokens, uint32_t type, bool 
 /* Each block is interleaved just before its use. That costs less than memory takes to deliver it,
  * so generation can run from a mapped file with no packed copy. */
 INLINE void rows_product(const product_tile *tile, uint32_t type) {
-    const int64_t block_count = tile->columns / bp_block_values(type);
+    const int64_t block_count = blocks_in_row(type, tile->columns);
     const activation_block *x[1] = {tile->x[0]};
     vfloat sums[1][STRIP_PANELS];
     clear_sums(1, sums);
@@ -110,7 +110,7 @@ INLINE void rows_product(const product_tile *tile, uint32_t type) {
 }
 
 INLINE void panels_product(const product_tile *tile, int tokens, uint32_t type) {
-    const int64_t block_count = tile->columns / bp_block_values(type);
+    const int64_t block_count = blocks_in_row(type, tile->columns);
     const int64_t block_size = panel_block_bytes(type);
     const int64_t panel_size = panel_bytes(type, tile->columns, LANES);
 

@@ -95,22 +95,28 @@ INLINE void take_dots(uint32_t type, int tokens, strip_group group, int64_t half
     }
 }
 
+INLINE vfloat add_scaled_dot(uint32_t type, vfloat scale, const activation_block *input,
+                             vint raw_dot, vfloat sum) {
+    vint dot = dot4_end(multiplies_signed(type), raw_dot);
+    if (!has_float_dots(type))
+        return add_product(sum, to_float(dot), scale * input->scale);
+
+    vfloat scaled = scale_and_add((vfloat)dot, scale, scale * -ROUNDING_MAGIC);
+    return add_product(sum, scaled, splat(input->scale));
+}
+
+INLINE vfloat add_offset(uint32_t type, vfloat offset, const activation_block *input, int64_t half,
+                         vfloat sum) {
+    float input_sum = scales_halves(type) ? input->scaled_halves[half] : input->scaled_sum;
+    return add_product(sum, offset, splat(input_sum));
+}
+
 /* Scales one dot product, and adds it and its offset to `sum`. */
 INLINE vfloat add_dot(uint32_t type, strip_group group, int64_t panel, int64_t half,
                       const activation_block *input, vint raw_dot, vfloat sum) {
-    vint dot = dot4_end(multiplies_signed(type), raw_dot);
-    vfloat scale = scale_in(type, group, panel, half);
-    if (has_float_dots(type)) {
-        vfloat scaled = scale_and_add((vfloat)dot, scale, scale * -ROUNDING_MAGIC);
-        sum = add_product(sum, scaled, splat(input->scale));
-    } else {
-        sum = add_product(sum, to_float(dot), scale * input->scale);
-    }
-
-    if (has_minimum(type)) {
-        float input_sum = scales_halves(type) ? input->scaled_halves[half] : input->scaled_sum;
-        sum = add_product(sum, offset_in(type, group, panel, half), splat(input_sum));
-    }
+    sum = add_scaled_dot(type, scale_in(type, group, panel, half), input, raw_dot, sum);
+    if (has_minimum(type))
+        sum = add_offset(type, offset_in(type, group, panel, half), input, half, sum);
     return sum;
 }
 

@@ -3,7 +3,7 @@
 
 INLINE int64_t pack_blocks(uint32_t type, int64_t columns, const char *rows, int64_t stride,
                            char *panel) {
-    const int64_t block_count = columns / bp_block_values(type);
+    const int64_t block_count = blocks_in_row(type, columns);
     char *scales = panel + block_count * panel_block_bytes(type);
 
     for (int64_t b = 0; b < block_count; b++)

@@ -1,97 +1,43 @@
-/* The extra types times activations in 8 bits. Their decoders are long, so each is built only once:
- * it unpacks a few groups into a stage that stays in the L1 cache, and the tokens read them from
- * there. For many tokens it unpacks the whole strip instead. All forms give the same bits. */
-#include "groups.h"
+/* The extra types times activations in 8 bits. Their decoders are long, so each is built only
+ * twice. One token takes the codes straight from registers. For more, a few groups are unpacked
+ * into a stage that stays in the L1 cache, or for many the whole strip. All give the same bits. */
+#include "extra_groups.h"
 
-#include "plugins/common/kernels/extra_types/codebooks.h"
-
-#include "plugins/common/kernels/extra_types/codes.h"
-
-/* As many as a block may have. */
-#define STAGE_GROUPS 8
+#define STAGE_GROUPS MOST_BLOCK_GROUPS
 /* Codes, two scales and an offset. */
 #define MOST_GROUP_ROWS (GROUP_STEPS + 3)
 
 /* Unpacking ---------------------------------------------------------------------------------- */
 
-INLINE vuint payload_word(uint32_t type, const char *block, int position) {
-    return word_at(type, block, payload_position(type) + position);
-}
-
-/* By their numbers within the group. */
-INLINE void look_up_entries(uint32_t type, block_header header, int group, const vuint lows[],
-                            vuint entries[]) {
-    const int count = entry_number(type, GROUP_STEPS - 1) + 1;
-    UNROLLED (n, count) {
-        if (n & pairing_bit(type))
-            continue;
-
-        vuint low = lows[code_word_of(type, (int)n * GROUP_STEPS / count)];
-        vuint pair = look_up_halves(codebooks + codebook_start(type), codebook_size(type),
-                                    index_pair(type, header, group, (int)n, low));
-        entries[n] = pair & 0xffff;
-        entries[n + pairing_bit(type)] = pair >> 16;
-    }
-}
-
 /* `to` is where the panel's part of the unpacked group starts. */
-INLINE void unpack_group(uint32_t type, const char *block, block_header header, vfloat unit,
-                         int group, char *to) {
-    vuint lows[GROUP_STEPS], entries[GROUP_STEPS] = {{0}};
-    UNROLLED (word, code_words(type))
-        lows[word] = payload_word(type, block, code_position(type, group, (int)word));
-    UNROLLED (side, side_words(type))
-        header.scales[side] = payload_word(type, block, side_position(type, group, (int)side));
-    if (has_codebook(type))
-        look_up_entries(type, header, group, lows, entries);
+INLINE void unpack_group(uint32_t type, const panel_block *block, int group, char *to) {
+    decoded_group decoded;
+    decode_extra_group(type, block, group, &decoded);
 
-    UNROLLED (step, GROUP_STEPS) {
-        int i = (int)step;
-        vuint codes = extra_codes(type, header, group, i, lows[code_word_of(type, i)],
-                                  entries[entry_number(type, i)]);
-        if (has_signed_codes(type))
-            codes = (vuint)((vcodes)codes + (uint8_t)zero_point(type));
-        store(to + unpacked_position(step, 0), (vfloat)codes);
-    }
-
+    UNROLLED (step, GROUP_STEPS)
+        store(to + unpacked_position(step, 0), (vfloat)decoded.codes[step]);
     UNROLLED (half, group_halves(type))
-        store(to + unpacked_position(first_scale_row(type) + half, 0),
-              extra_scale(type, header, unit, group, (int)half));
+        store(to + unpacked_position(first_scale_row(type) + half, 0), decoded.scales[half]);
     if (has_minimum(type))
-        store(to + unpacked_position(first_offset_row(type), 0), -extra_minimum(header));
+        store(to + unpacked_position(first_offset_row(type), 0), decoded.offset);
 }
 
 /* Unpacks `count` blocks of the tile's strip, from block `first`, and keeps prefetching in pace. */
 INLINE void unpack_blocks(uint32_t type, const product_tile *tile, int64_t first, int64_t count,
                           char *to) {
     const int groups = block_groups(type);
-    const int64_t block_count = tile->columns / bp_block_values(type);
     const int64_t share = strip_block_bytes(type) / STRIP_PANELS / groups;
 
     ROLLED (part, count * STRIP_PANELS) {
         const int64_t b = first + part / STRIP_PANELS, p = part % STRIP_PANELS;
-        const char *panel = tile->strip + p * panel_bytes(type, tile->columns, LANES);
-        const char *block = panel + b * panel_block_bytes(type);
-        const char *scales =
-            panel + block_count * panel_block_bytes(type) + b * LANES * lone_bytes(type);
+        block_room room;
+        const panel_block block = find_block(type, tile, false, p, b, &room);
+        prepare_block(type, &block);
 
-        vfloat staged[MOST_BLOCK_WORDS + 1];
-        if (tile->row_stride) {
-            const char *rows = tile->strip + p * tile->row_stride * LANES + b * block_bytes(type);
-            block = (const char *)staged;
-            scales = block + panel_block_bytes(type);
-            interleave_block(type, rows, tile->row_stride, (char *)block, (char *)scales, NULL, 0);
-        } else if (lone_bytes(type)) {
-            prefetch_lone_scales(tile, scales,
-                                 STRIP_PANELS * panel_bytes(type, tile->columns, LANES));
-        }
-
-        const block_header header = header_of(type, block);
-        const vfloat unit = lone_bytes(type) ? load_f16(scales) : extra_unit(type, header);
         char *groups_start = to + (b - first) * groups * unpacked_group_bytes(type);
         ROLLED (group, groups) {
             prefetch_next(tile, ((b * STRIP_PANELS + p) * groups + group) * share, share);
-            unpack_group(type, block, header, unit, (int)group,
+            unpack_group(type, &block, (int)group,
                          groups_start + group * unpacked_group_bytes(type) + p * VECTOR_BYTES);
         }
     }
@@ -99,7 +45,83 @@ INLINE void unpack_blocks(uint32_t type, const product_tile *tile, int64_t first
 
 typedef void block_unpacker(const product_tile *tile, int64_t first, int64_t count, char *to);
 
-/* Products ----------------------------------------------------------------------------------- */
+/* One token ---------------------------------------------------------------------------------- */
+
+INLINE vint lone_dots(uint32_t type, const panel_block *block, const decoded_group *decoded,
+                      const activation_block *x, int half) {
+    const int steps = GROUP_STEPS / group_halves(type);
+#ifdef HAS_SIGNED_ENTRY_DOTS
+    if (has_codebook(type) && has_signed_codes(type))
+        return signed_entry_dots(type, block, &decoded->words, x, half * steps, steps);
+#endif
+    (void)block;
+
+    const bool is_signed = multiplies_signed(type) && !Q8_ZERO_POINT;
+    vint dot = splat_int(zero_point(type) ? x->bias[half] : dot_start(type));
+    UNROLLED (i, steps) {
+        const int64_t step = half * steps + i;
+        vint activations = splat_int(((const unaligned_word *)x->codes)[step]);
+        dot = dot4(is_signed, dot, decoded->codes[step], activations);
+    }
+    return dot;
+}
+
+INLINE vfloat add_lone_group(uint32_t type, const panel_block *block, int group,
+                             const activation_block *x, vfloat sum) {
+    decoded_group decoded;
+    decode_extra_group(type, block, group, &decoded);
+
+    UNROLLED (half, group_halves(type)) {
+        const vint dot = lone_dots(type, block, &decoded, x, (int)half);
+        sum = add_scaled_dot(type, decoded.scales[half], x, dot, sum);
+        if (has_minimum(type))
+            sum = add_offset(type, decoded.offset, x, half, sum);
+    }
+    return sum;
+}
+
+/* Adds block `b` of one panel. */
+INLINE vfloat add_lone_block(uint32_t type, const product_tile *tile, int64_t p, int64_t b,
+                             vfloat sum) {
+    const int groups = block_groups(type);
+    const activation_block *x = (const activation_block *)tile->x[0] + b * groups;
+    block_room room;
+    const panel_block block = find_block(type, tile, true, p, b, &room);
+    prepare_block(type, &block);
+
+    /* Constant shifts make decoding cheaper, but a codebook's decoder is too long to repeat. */
+    const int together = has_codebook(type) ? 1 : groups;
+    ROLLED (run, groups / together) {
+        UNROLLED (i, together) {
+            const int64_t group = run * together + i;
+            COMPILER_BARRIER();
+            sum = add_lone_group(type, &block, (int)group, x + group, sum);
+        }
+    }
+    return sum;
+}
+
+INLINE void lone_product(const product_tile *given, uint32_t type) {
+    /* A copy, whose fields stay in registers across the barriers. */
+    const product_tile tile = *given;
+    const int64_t share = strip_block_bytes(type);
+    const int together = block_groups(type) <= 2 ? STRIP_PANELS : 1;
+
+    vfloat sums[1][STRIP_PANELS];
+    clear_sums(1, sums);
+    ROLLED (b, blocks_in_row(type, tile.columns)) {
+        prefetch_next(&tile, b * share, share);
+        ROLLED (run, STRIP_PANELS / together) {
+            UNROLLED (i, together) {
+                const int64_t p = run * together + i;
+                sums[0][p] = add_lone_block(type, &tile, p, b, sums[0][p]);
+            }
+        }
+    }
+    store_tile(&tile, 1, sums);
+}
+
+/* More tokens -------------------------------------------------------------------------------- */
 
 /* What a product needs to know of a type, beyond the form of its unpacked groups. */
 typedef struct {
@@ -177,11 +199,14 @@ INLINE void extra_product(const product_tile *tile, uint32_t type, block_unpacke
             unpack_blocks(BP_TYPE_##name, tile, first, count, to);                                 \
     }                                                                                              \
     static void product_##name(const product_tile *tile) {                                         \
-        extra_product(tile, BP_TYPE_##name, stage_##name);                                         \
+        if (has_integer_codes(BP_TYPE_##name) && tile->tokens == 1 && !tile->unpacked)             \
+            lone_product(tile, BP_TYPE_##name);                                                    \
+        else                                                                                       \
+            extra_product(tile, BP_TYPE_##name, stage_##name);                                     \
     }                                                                                              \
     static void unpack_##name(int64_t columns, const char *strip, char *unpacked) {                \
         product_tile tile = {.strip = strip, .columns = columns};                                  \
-        stage_##name(&tile, 0, columns / bp_block_values(BP_TYPE_##name), unpacked);               \
+        stage_##name(&tile, 0, blocks_in_row(BP_TYPE_##name, columns), unpacked);                  \
     }
 
 EXTRA_TYPE_TABLE(DEFINE_KERNELS, 0)
@@ -190,6 +215,7 @@ weight_kernels LEVEL(for_extra_types)(uint32_t type) {
     if (has_float_codes(type))
         return (weight_kernels){.multiply = LEVEL(product_fp8)};
 
+    prepare_decoders();
     weight_kernels found = {
         .extras = extras_for(type),
         .unpacks = {.least_tokens = 2 * TILE_TOKENS, .group_bytes = unpacked_group_bytes(type)}};

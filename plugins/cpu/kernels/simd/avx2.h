@@ -29,13 +29,6 @@ INLINE vuint look_up_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d, vuint
     return (vuint)_mm256_shuffle_epi8((__m256i)(vuint){a, b, c, d, a, b, c, d}, (__m256i)indices);
 }
 
-INLINE vuint look_up_halves(const uint16_t *table, int64_t size, vuint indices) {
-    (void)size;
-    __m256i low = _mm256_i32gather_epi32((const void *)table, (__m256i)(indices & 0xffff), 2);
-    __m256i high = _mm256_i32gather_epi32((const void *)table, (__m256i)(indices >> 16), 2);
-    return ((vuint)low & 0xffff) | (vuint)high << 16;
-}
-
 INLINE vfloat fma_of(vfloat a, vfloat b, vfloat c) {
     return _mm256_fmadd_ps(a, b, c);
 }

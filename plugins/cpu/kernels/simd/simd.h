@@ -13,7 +13,7 @@
  *   load_f16, store_f16, low_f16 (the low half of each lane), store_bytes (the low byte of each)
  *   look_up_bytes   each byte, from 0 to 15, picks one of the 16 bytes of four words
  *   look_up_halves  each half of a lane picks an entry of a table, whose size is a power of two
- *                   from 128 to 2048, and which has a spare entry after it
+ *                   from 128 to 2048. AVX2 does without it.
  *   dot4            adds to each lane the products of its four weight bytes and four signed
  *                   activations. Signed weights count as if Q8_ZERO_POINT were added to each.
  *
