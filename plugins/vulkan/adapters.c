@@ -116,7 +116,7 @@ static void choose_variants(const bp_instance *instance, adapter *card,
     card->narrows_subgroups =
         card->narrows_subgroups && card->has_subgroups && present.subgroups.subgroupSizeControl;
     if (card->narrows_subgroups)
-        card->subgroup_size = card->quirks->subgroup_size;
+        card->subgroup_size = card->narrowest_subgroup;
 
     card->has_dot = card->has_dot && card->has_subgroups && present.dot.shaderIntegerDotProduct;
     card->has_matrices =
@@ -188,13 +188,13 @@ static bool can_shuffle(const VkPhysicalDeviceSubgroupProperties *subgroups) {
 static void read_subgroups(const extended_properties *found, adapter *card) {
     const VkPhysicalDeviceLimits *limits = &card->properties.limits;
     const VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *widths = &found->widths;
-    uint32_t wanted = card->quirks->subgroup_size;
+    const uint32_t wanted = card->quirks->has_few_registers ? widths->minSubgroupSize : 0;
 
+    card->narrowest_subgroup = widths->minSubgroupSize;
     card->subgroup_size = found->subgroups.subgroupSize;
     card->has_subgroups = can_shuffle(&found->subgroups);
     card->has_matrices = widths->minSubgroupSize >= card->quirks->least_matrix_subgroup;
-    card->narrows_subgroups = wanted && wanted >= widths->minSubgroupSize &&
-                              wanted < card->subgroup_size &&
+    card->narrows_subgroups = wanted && wanted < card->subgroup_size &&
                               (widths->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
 
     card->most_threads =

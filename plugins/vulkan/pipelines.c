@@ -222,6 +222,7 @@ static void describe_backend(bp_device *device) {
         .input_step = card->info.kind == BP_KIND_INTEGRATED ? 64 : 256,
         .has_shuffles = card->has_subgroups,
         .has_dot = card->has_dot && card->accelerates_dot,
+        .has_few_registers = card->quirks->has_few_registers,
         .overlaps = true,
         .most_span = limits->maxStorageBufferRange / 16 * 16,
         .fuses = setting_of(device->services, "fusion"),

@@ -21,9 +21,8 @@ typedef struct {
     submit_budget budget;
     uint32_t matvec_threads, matvec_groups;
     bool has_many_registers; /* enough for 128 threads to hold a tile of cooperative matrices */
-    /* If nonzero, subgroups are narrowed to this size, as the kernels spill registers in wider
-     * ones. */
-    uint32_t subgroup_size;
+    /* A subgroup's threads share them, so the narrowest subgroups spill least. */
+    bool has_few_registers;
     /* Matrices are emulated, or too small to pay, on a device that has narrower subgroups. */
     uint32_t least_matrix_subgroup;
     const char *reason; /* for the budget */
@@ -43,8 +42,8 @@ typedef struct {
     const driver_quirks *quirks;
 
     uint32_t family; /* of the queue to use */
-    uint32_t timestamp_bits, processors, most_threads, subgroup_size;
-    bool narrows_subgroups; /* to that size, from the driver's usual one */
+    uint32_t timestamp_bits, processors, most_threads, subgroup_size, narrowest_subgroup;
+    bool narrows_subgroups; /* to the narrowest, from the driver's usual size */
     bool has_subgroups, has_dot, accelerates_dot, has_matrices;
     bool has_budget;    /* the driver says how much memory is free */
     uint32_t matrix[3]; /* M, N and K of its cooperative matrices */

@@ -108,6 +108,7 @@ typedef struct {
     uint32_t input_step;
 
     bool has_shuffles, has_dot; /* lane_xor; an instruction for dot_codes */
+    bool has_few_registers;     /* too few for the largest tiles without matrices */
     bool fuses;
     bool overlaps; /* launches that don't depend on each other run side by side */
 

@@ -199,12 +199,11 @@ def test_uploads_and_tokens_leave_everything_as_it_was(simulate, discrete, stagi
     assert counters["staging_bytes"] == staging
 
 
-def test_intel_gets_subgroups_of_16_and_no_matrices_before_xe2(simulate, monkeypatch):
-    use_lavapipe(monkeypatch, subgroup_size=16)
+def test_intel_gets_its_narrowest_subgroups_and_no_matrices_before_xe2(simulate):
     simulate(intel=8)
-    result = check("--case", "matmul_large/5", validation="no")
-    assert "(subgroups of 16, dot)" in result.stderr
-    assert_check_passes(result, 1)
+    result = check("--case", "matmul_large/5,matmul_large/69", validation="no")
+    assert "(subgroups of 8, dot)" in result.stderr
+    assert_check_passes(result, 2)
 
 
 def instructions_of(path):

@@ -202,7 +202,8 @@ static VkResult shim_CreateComputePipelines(VkDevice device, VkPipelineCache cac
 
     const VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT *narrow = info->stage.pNext;
     if (knob("SHIM_INTEL") && info->stage.flags)
-        demand(narrow && narrow->requiredSubgroupSize == 16, "subgroups aren't of 16");
+        demand(narrow && narrow->requiredSubgroupSize == knob("SHIM_INTEL"),
+               "subgroups aren't the narrowest");
 
     if (refuses_pipeline(constants[TYPE_CONSTANT]))
         return VK_ERROR_UNKNOWN;

@@ -213,6 +213,9 @@ static bool choose_tiles(const gpu_backend *backend, const product_arguments *pr
     size_t shape_count = backend->build ? COUNT_OF(shapes) : 1;
     bool found = false;
     for (size_t i = 0; i < shape_count; i++) {
+        if (backend->has_few_registers && shapes[i].scale > 1)
+            continue;
+
         product_choice tile = {.key = chosen->key,
                                .tile_tokens = (int64_t)shapes[i].threads / 4 * shapes[i].scale,
                                .tile_pairs = 32 * (int64_t)shapes[i].scale};
