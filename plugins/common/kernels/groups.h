@@ -13,6 +13,10 @@
 #define wait_for_earlier_kernels()
 #endif
 
+#ifndef afresh
+#define afresh(x) (x)
+#endif
+
 #ifndef rough_inverse
 #define rough_inverse(x) (1.0F / (x))
 #define rough_sine_cosine sine_cosine

@@ -132,10 +132,18 @@ template <bool is_extra> DEVICE void matrix_tiles(context k) {
     finish_tile(k, tile, share.split, at, tile_pairs, GEMM_THREADS, result_at);
 }
 
-KERNEL(matrix_tiles, GEMM_THREADS, 2) {
+/* Only the cards for data centres have shared memory for two groups. Elsewhere, leaving registers
+ * for a second would make the first spill for nothing. */
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+#define GEMM_GROUPS 2
+#else
+#define GEMM_GROUPS 1
+#endif
+
+KERNEL(matrix_tiles, GEMM_THREADS, GEMM_GROUPS) {
     matrix_tiles<false>(k);
 }
 
-KERNEL(extra_matrix_tiles, GEMM_THREADS, 2) {
+KERNEL(extra_matrix_tiles, GEMM_THREADS, GEMM_GROUPS) {
     matrix_tiles<true>(k);
 }

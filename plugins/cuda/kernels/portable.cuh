@@ -57,13 +57,16 @@ extern __shared__ __attribute__((aligned(1024))) uint4 shared_memory[];
 #define SHARED_QUAD(i) shared_memory[k.shared_words / 4 + (i)]
 
 DEVICE place slot_start(context k, int slot) {
-    place start = (place)k.slots[slot];
-#ifndef __HIP__
+#ifdef __HIP__
+    /* Otherwise a load might be of shared memory, and every wait for that would wait for it too. */
+    return (place)(__attribute__((address_space(1))) char *)k.slots[slot];
+#else
     /* Saying which memory it is spares the hardware from working that out. Converting the address
      * instead hangs nvcc 13.0. */
+    place start = (place)k.slots[slot];
     __builtin_assume(__isGlobal(start));
-#endif
     return start;
+#endif
 }
 DEVICE place after(place at, extent bytes) {
     return at + bytes;
@@ -100,6 +103,11 @@ DEVICE float2 sine_cosine(float angle) {
 #define HAS_SHUFFLES 1
 #ifdef __HIP__
 #define lane_xor(value, mask) __shfl_xor(value, mask, TEAM)
+#define afresh hide_value
+template <typename number> DEVICE number hide_value(number value) {
+    asm volatile("" : "+v"(value));
+    return value;
+}
 #define HAS_TABLE_LOOKUP 1
 DEVICE uint look_up_bytes(uint a, uint b, uint c, uint d, uint indices) {
     uint upper = (indices >> 3 & 0x01010101U) * 255U, within = indices & 0x07070707U;

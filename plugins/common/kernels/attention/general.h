@@ -16,7 +16,7 @@ STRUCT(query_offsets) {
 DEVICE void read_cache_tile(context k, attention_block block, query_offsets queries, int rows,
                             int first) {
     int key = THREAD / KEY_PARTS;
-    int part = THREAD % KEY_PARTS;
+    int part = afresh(THREAD % KEY_PARTS);
     row_index at = cache_row(k, block, first + key);
 
     PARTLY_UNROLLED

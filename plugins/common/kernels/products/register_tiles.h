@@ -85,7 +85,7 @@ DEVICE tile_sums add_coded_step(context k, bool by_halves, tile_sums sums) {
             x.factors = quad_floats(OWN_INPUT(t, 2));
             UNROLLED (p, OWN_PAIRS) {
                 float2 sum = sums.of[t * OWN_PAIRS + p];
-                float added = add_coded(second == 0 ? sum.x : sum.y, by_halves, rows[p], x);
+                float added = afresh(add_coded(second == 0 ? sum.x : sum.y, by_halves, rows[p], x));
                 sums.of[t * OWN_PAIRS + p] =
                     second == 0 ? make_float2(added, sum.y) : make_float2(sum.x, added);
             }
@@ -137,7 +137,7 @@ DEVICE void register_tiles(context k, bool is_coded, bool is_extra) {
         GROUP_BARRIER();
 
         int group = share.first_step + step + 1;
-#define LOAD_WEIGHTS(type) weights = load_group(type, own_row, PRODUCT.columns, group)
+#define LOAD_WEIGHTS(type) weights = load_group(type, own_row, afresh(PRODUCT.columns), group)
         if (step + 1 < steps && decodes) {
             FOR_TYPE_OF(is_extra, at.branch, LOAD_WEIGHTS)
         }

@@ -46,6 +46,7 @@ DEVICE int column_of_lane(context k, head_place own, int index) {
 /* Zeros past the row's end, and throughout unless it is wanted. */
 DEVICE lane_columns load_lane_columns(context k, head_place own, place row, bool is_wanted) {
     int size = is_wanted ? SIZE(SLOT_STATE, 3) : 0;
+    own.lane = afresh(own.lane);
     lane_columns loaded;
     UNROLLED (four, LANE_FOURS) {
         float values[4];
@@ -61,6 +62,7 @@ DEVICE lane_columns load_lane_columns(context k, head_place own, place row, bool
 }
 
 DEVICE void store_lane_columns(context k, head_place own, place row, lane_columns values) {
+    own.lane = afresh(own.lane);
     UNROLLED (i, LANE_COLUMNS)
         if (column_of_lane(k, own, i) < SIZE(SLOT_STATE, 3))
             store_float(after(row, times(column_of_lane(k, own, i), 4U)),
@@ -231,6 +233,7 @@ DEVICE void carry_run(context k, bool is_delta, head_place own, token_run run) {
     fetched_token fetched = fetch_token(k, is_delta, own, run, 0);
 
     for (int done = 0; done < run.tokens; done += own.crews) {
+        own.lane = afresh(own.lane);
         stage_token(k, is_delta, own, fetched);
         if (done + own.crews < run.tokens)
             fetched = fetch_token(k, is_delta, own, run, done + own.crews);
