@@ -506,9 +506,12 @@ def test_images_are_dropped_and_pasted(page, relay):
     page.run(GIVE_FILE, "drop", "a.png", "image/png", urls[0])
     page.run(GIVE_FILE, "paste", "b.png", "image/png", urls[1])
     page.run(GIVE_FILE, "drop", "c.txt", "text/plain", "data:,AAAA")
+    page.expect_within("#notices", "“c.txt” isn’t an image")
+
+    # The next file takes the notice away.
     page.run(GIVE_FILE, "paste", "d.png", "image/png", urls[0])
     page.until(count(".attachment"), 3)
-    page.expect_within("#notices", "“c.txt” isn’t an image")
+    page.expect("#notice-image")
 
     page.press("Remove image")
     page.say("Look")
