@@ -25,10 +25,11 @@ static void widen_codebook(uint32_t type) {
 }
 
 static void widen_codebooks(void) {
-    static const uint32_t types[] = {BP_TYPE_IQ1_S, BP_TYPE_IQ2_XXS, BP_TYPE_IQ2_XS,
-                                     BP_TYPE_IQ2_S, BP_TYPE_IQ3_XXS, BP_TYPE_IQ3_S};
+#define LIST_TYPE(unused, name, ...) BP_TYPE_##name,
+    static const uint32_t types[] = {EXTRA_TYPE_TABLE(LIST_TYPE, 0)};
     for (size_t i = 0; i < COUNT_OF(types); i++)
-        widen_codebook(types[i]);
+        if (has_codebook(types[i]))
+            widen_codebook(types[i]);
 }
 
 static void prepare_decoders(void) {
