@@ -73,3 +73,34 @@ def test_latent_attention_in_fp8():
     exact = logits(write_folder("wide", config, tokenizer, wide))
     config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     assert distance(logits(write_folder("m", config, tokenizer, packed)), exact) < 2e-5
+
+
+def fp8_value(code):
+    exponent, fraction = code >> 3 & 15, code % 8 / 8
+    size = (1 + fraction) * 2.0 ** (exponent - 7) if exponent else fraction / 64
+    return -size if code >> 7 else size
+
+
+def round_to_bf16(value):
+    fraction, exponent = math.frexp(value)
+    return math.ldexp(round(fraction * 256), exponent - 8)
+
+
+def test_table_of_ngrams_in_fp8():
+    """Its shards have one scale between them, and rows that aren't whole blocks."""
+    config, tokenizer, wide = seeded("qwen4exp")
+    packed, rng, scale = dict(wide), random.Random(1), 173 / 2**15
+    numbers = [code for code in range(256) if code % 128 != 127]
+    for name in [name for name in wide if ".shard_" in name]:
+        shape = wide[name].shape
+        codes = bytes(rng.choices(numbers, k=math.prod(shape)))
+        values = [round_to_bf16(fp8_value(code) * scale) for code in codes]
+        wide[name] = Tensor("f32", shape, floats("f32", values))
+        packed[name] = Tensor("f8_e4m3", shape, codes)
+
+    table = "model.layers.0.ple.ple_embedding.ngram_embedding"
+    packed[f"{table}.weight_scale"] = Tensor("bf16", (1,), floats("bf16", [scale]))
+
+    exact = logits(write_folder("wide", config, tokenizer, wide))
+    config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    assert distance(logits(write_folder("m", config, tokenizer, packed, shards=3)), exact) < 2e-5

@@ -1,6 +1,7 @@
 /* Quantized checkpoints keep a matrix in several tensors: its codes, its scales, and sometimes its
  * zero points. When a model opens, each such set becomes one tensor of a block type, whose bytes
- * are assembled as they are read. No code or scale changes its value on the way.
+ * are assembled as they are read. No code or scale changes its value on the way, except that
+ * a table of n-grams in FP8 becomes bf16.
  *
  * readers.h declares what the rest of files/ calls. This header is for this folder. */
 #ifndef MODEL_FILES_QUANTIZED_H

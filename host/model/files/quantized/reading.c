@@ -108,6 +108,7 @@ typedef struct {
     grid scales, zeros, unit;
     int32_t *order;
     uint8_t *sorted, *blocks; /* one row of each */
+    uint16_t widened[256];    /* by code, if they become bf16 */
 } band;
 
 static bool is_by_column(const assembly *parts) {
@@ -203,6 +204,16 @@ static bp_status read_factors(band *rows, bp_error *error) {
     return read_grid(&parts->zeros, rows->matrix, &rows->zeros, error);
 }
 
+/* E4M3 is f16 with fewer bits, and an exponent whose bias is less by 8. */
+static void widen_codes(band *rows) {
+    const float scale = float_at(rows->parts->scales.type, rows->scales.bytes);
+    for (uint32_t code = 0; code < COUNT_OF(rows->widened); code++) {
+        float value = 256 * f16_to_float((code & 128) << 8 | (code & 127) << 7);
+        uint32_t bits = bits_of_float(value * scale);
+        rows->widened[code] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    }
+}
+
 // NOLINTBEGIN(clang-analyzer-optin.portability.UnixAPI): no assembly that is read has empty rows
 static bp_status read_band(band *rows, bp_error *error) {
     const assembly *parts = rows->parts;
@@ -221,7 +232,10 @@ static bp_status read_band(band *rows, bp_error *error) {
         return BP_OK;
 
     TRY(read_codes(rows, error));
-    return read_factors(rows, error);
+    TRY(read_factors(rows, error));
+    if (parts->type == BP_TYPE_BF16)
+        widen_codes(rows);
+    return BP_OK;
 }
 
 // NOLINTEND(clang-analyzer-optin.portability.UnixAPI)
@@ -343,9 +357,15 @@ static bp_status write_row(const band *rows, int64_t row, uint8_t *blocks, bp_er
         return BP_OK;
     }
 
+    const uint8_t *codes = codes_of_row(rows, row);
+    if (parts->type == BP_TYPE_BF16) {
+        for (int64_t i = 0; i < parts->columns; i++)
+            memcpy(blocks + 2 * i, &rows->widened[codes[i]], 2);
+        return BP_OK;
+    }
+
     const int64_t values = bp_block_values(parts->type), count = parts->columns / values;
     const int64_t block_codes = rows->codes.across / count;
-    const uint8_t *codes = codes_of_row(rows, row);
     for (int64_t b = 0; b < count; b++)
         if (!write_block(rows, row, b * values, codes + b * block_codes,
                          blocks + b * bp_block_bytes(parts->type)))

@@ -224,6 +224,28 @@ static bp_status add_bytes(tensor_search *search, const model_tensor *codes,
     return add_assembly(search, codes, "", "", parts);
 }
 
+/* The one scale that all shards of a table have. Null if the tensor is no such shard. */
+static const model_tensor *find_table_scale(const tensor_search *search,
+                                            const model_tensor *codes) {
+    const char *shard = strstr(codes->report.name, ".shard_");
+    if (!shard || !has_dtype(codes, "f8_e4m3"))
+        return NULL;
+    return find_sibling(search, codes, shard, ".weight_scale");
+}
+
+/* The rows of Qwen 4's table of n-grams have 160 values, which aren't whole blocks. They become
+ * bf16, as they do when Transformers looks them up. */
+static bp_status add_table_shard(tensor_search *search, const model_tensor *codes,
+                                 const model_tensor *scale) {
+    assembly parts;
+    TRY(start_assembly(search, codes, 1, 8, &parts));
+    TRY(require_floats(search, scale));
+    TRY(take_scales(search, scale, &(scale_tile){0, 0}, 1, &parts));
+
+    parts.type = BP_TYPE_BF16;
+    return add_assembly(search, codes, "", "", parts);
+}
+
 /* One for the tensor, or one for each expert. */
 static bp_status take_unit(tensor_search *search, const model_tensor *unit, assembly *parts) {
     TRY(require_floats(search, unit));
@@ -287,6 +309,11 @@ static bp_status examine_scaled(tensor_search *search, const model_tensor *tenso
 
     if (tensor->type != TYPE_FOREIGN || ends_with(tensor->report.name, "_scale"))
         return BP_OK;
+
+    scales = find_table_scale(search, tensor);
+    if (scales)
+        return add_table_shard(search, tensor, scales);
+
     scales = find_sibling(search, tensor, "", "_scale_inv");
     if (has_dtype(tensor, "u8") && find_sibling(search, tensor, "", "_scale_2")) {
         TRY(require_sibling(search, tensor, "", "_scale", &scales));
