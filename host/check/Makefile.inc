@@ -20,7 +20,7 @@ host_libreference_la_LIBADD = -lm
 host_libcheck_la_SOURCES = \
 	host/check/cases/attention.c \
 	host/check/cases/cases.h \
-	host/check/cases/chains.c \
+	host/check/cases/fused/chains.c \
 	host/check/cases/drawing.c \
 	host/check/cases/drawing.h \
 	host/check/cases/elementwise.c \
@@ -28,6 +28,7 @@ host_libcheck_la_SOURCES = \
 	host/check/cases/families.c \
 	host/check/cases/filling.c \
 	host/check/cases/images.c \
+	host/check/cases/fused/layer_ends.c \
 	host/check/cases/movement.c \
 	host/check/cases/orderings.c \
 	host/check/cases/products.c \

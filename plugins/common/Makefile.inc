@@ -17,11 +17,13 @@ shared_kernel_sources = \
 	plugins/common/kernels/recurrent/heads.h \
 	plugins/common/kernels/movement.h \
 	plugins/common/kernels/rows.h \
+	plugins/common/kernels/norms.h \
 	plugins/common/kernels/ranking/orderings.h \
 	plugins/common/kernels/ranking/shortlist.h \
 	plugins/common/kernels/ranking/experts.h \
 	plugins/common/kernels/ranking/blocks.h \
 	plugins/common/kernels/attention/blocks.h \
+	plugins/common/kernels/attention/slices.h \
 	plugins/common/kernels/attention/cuts.h \
 	plugins/common/kernels/attention/general.h \
 	plugins/common/kernels/attention/few_rows.h \
@@ -29,6 +31,8 @@ shared_kernel_sources = \
 	plugins/common/kernels/products/plain.h \
 	plugins/common/kernels/products/inputs.h \
 	plugins/common/kernels/products/pairs.h \
+	plugins/common/kernels/products/heads.h \
+	plugins/common/kernels/products/few_pairs.h \
 	plugins/common/kernels/products/rounded.h \
 	plugins/common/kernels/products/matvec.h \
 	plugins/common/kernels/products/tiles.h \

@@ -139,16 +139,18 @@ typedef struct {
     int multiply_adds; /* that one processor does in a cycle */
     int shared_bytes;  /* the most that one processor has */
     kernel_set best_kernels;
-    char target[32]; /* what the kernels must be built for */
-    char driver[96]; /* its name and version */
+    bool prefers_integers; /* on its tensor cores, for prompts */
+    char target[32];       /* what the kernels must be built for */
+    char driver[96];       /* its name and version */
 } card_facts;
 
 /* Kernels beyond the shared ones, in the order of the names in nvidia.c and hopper.c. Flash
  * attention has one for each of its builds. */
 #define KERNEL_matvec_passes (KERNEL_flash + MOST_FLASH_BUILDS) /* which HIP has too */
 #define KERNEL_stream (KERNEL_matvec_passes + 1)
-#define KERNEL_few_queries (KERNEL_stream + 1) /* for heads of 64, 128 and 256 */
-#define KERNEL_to_coded_rows (KERNEL_few_queries + 3)
+#define KERNEL_few_queries (KERNEL_stream + 1)
+#define KERNEL_many_queries (KERNEL_few_queries + 1)
+#define KERNEL_to_coded_rows (KERNEL_many_queries + 1)
 #define KERNEL_few_tokens (KERNEL_to_coded_rows + 1) /* for 8 and 16 */
 #define KERNEL_to_panels (KERNEL_few_tokens + 2)
 #define KERNEL_warp_tiles (KERNEL_to_panels + 1) /* for each of WARP_TILE_SIZES */
@@ -156,8 +158,10 @@ typedef struct {
 
 typedef struct {
     void *functions[KERNEL_stream];
-    void *for_extra_types[KERNEL_flash];                     /* of the fast products */
-    void *hopper[MOST_FUNCTIONS - KERNEL_stream][TYPE_SETS]; /* by a key's function and type */
+    void *for_extra_types[KERNEL_flash]; /* of the fast products */
+    void *hopper[MOST_FUNCTIONS - KERNEL_stream]
+                [MOST_HOPPER_BUILDS];           /* by a key's function and type */
+    void *integer_tiles[2][MOST_INTEGER_TILES]; /* for the basic types, and the extra ones */
     bool starts_early; /* the card can start a kernel while the one before it ends */
 } card_kernels;
 

@@ -54,8 +54,9 @@ static int shape_groups(const gpu_backend *backend, const product_arguments *pro
     int block_bytes = 2 * BLOCK_PAIRS * product->tile_tokens * (int)sizeof(float);
     int shared_bytes = MOST_SHARED_BYTES / sharing;
     shape->totals_start = 2 * shape->crews * shape->crew_warps * block_bytes;
-    shape->ring_start =
-        shape->totals_start + shape->pairs / BLOCK_PAIRS * block_bytes + 16 * FEW_TOKEN_STAGES;
+    int factor_bytes = MOST_TOKENS * (int)sizeof(float);
+    shape->ring_start = shape->totals_start + shape->pairs / BLOCK_PAIRS * block_bytes +
+                        factor_bytes + 8 * FEW_TOKEN_STAGES;
     shape->ring_bytes = shared_bytes - shape->ring_start;
     return shared_bytes;
 }
@@ -72,7 +73,7 @@ static bp_status add_coded_rows(lowering *work, const few_token_shape *shape, la
     const product_arguments *product = &call->arguments.product;
     int64_t rows = product->tokens / product->outputs_per_input;
     int64_t row_bytes = (int64_t)shape->chunks * CODED_BYTES + (int64_t)shape->stretches * 4;
-    TRY(add_temporary(work, rows * row_bytes, &rounding.tensors[SLOT_RESULT]));
+    TRY(add_temporary(work, shape->coded_rows * row_bytes, &rounding.tensors[SLOT_RESULT]));
     call->tensors[SLOT_X] = rounding.tensors[SLOT_RESULT];
     call->tensors[SLOT_NORM] = 0;
 
@@ -89,6 +90,7 @@ bp_status add_few_tokens(lowering *work, launch *call, uint32_t type_set, uint32
     TRY(cut_tokens(work, is_wide ? 16 : 8, first, call));
 
     few_token_shape shape = {.chunks = product->columns / CODED_COLUMNS};
+    shape.coded_rows = ROUND_UP(product->tokens / product->outputs_per_input, CODED_ROWS);
     shape.stretches = CEIL_DIV(shape.chunks, CODED_THREADS / TEAM_THREADS);
     int shared_bytes = shape_groups(work->backend, product, &shape);
     memcpy(call->own, &shape, sizeof shape);

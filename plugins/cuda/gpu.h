@@ -22,7 +22,8 @@ struct bp_instance {
 
     /* The settings. */
     bool graphs, fusion, early_start;
-    size_t tile_choice; /* the place of tile_tokens among its choices */
+    uint32_t tile_tokens; /* 0 for auto */
+    enum { INTEGERS_AUTO, INTEGERS_NO, INTEGERS_YES } integer_tiles;
 
     uint32_t card_count;
     card cards[];

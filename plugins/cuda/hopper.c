@@ -1,7 +1,6 @@
 /* Chooses among the kernels of kernels/hopper, and divides their work. */
 #include "hopper.h"
 
-#include "gpu.h"
 #include "plugins/common/lowering/products/products.h"
 
 /* The driver keeps 1 KiB for each group, so one of each of these fills a multiprocessor's 228 KiB.
@@ -15,8 +14,6 @@
 /* Starting and finishing tiles takes as long as decoding this many weights into them. */
 #define TILE_OVERHEAD_WEIGHTS (5 << 20)
 #define MOST_TILE_SPLITS 8
-/* Beyond this, reading the cache once for each eight rows costs more than flash attention. */
-#define MOST_FEW_QUERY_ROWS 64
 
 static bool has_all_types(int set, const product_arguments *product) {
     for (int i = 0; i < count_branches(product); i++)
@@ -49,7 +46,7 @@ static bool shape_chunks(uint32_t type, int columns, stream_branch *shape) {
     int blocks = columns / block_values;
     int payload = has_blocks(type) ? payload_bytes(type) : block_bytes(type);
 
-    shape->chunk_columns = has_integer_codes(type) ? CHUNK_COLUMNS : CHUNK_FLOAT_COLUMNS;
+    shape->chunk_columns = has_blocks(type) ? CHUNK_COLUMNS : CHUNK_FLOAT_COLUMNS;
     if (type == BP_TYPE_F32)
         shape->chunk_columns = CHUNK_F32_COLUMNS;
     shape->chunks = CEIL_DIV(columns, shape->chunk_columns);
@@ -85,14 +82,19 @@ static bool shape_rings(int barriers_start, stream_branch *shape) {
     return shape->stages > 0;
 }
 
+/* Each unit of rounded activations has 64 codes and two scales, or 64 f16 and one. */
+static int count_rounded_bytes(const product_arguments *product) {
+    int unit_bytes = has_float_codes(product->branches[0].type) ? 132 : 72;
+    return ROUND_UP(unit_bytes * CEIL_DIV(product->columns, 64), 16);
+}
+
 static bool shape_stream(const product_arguments *product, bool rounds, stream_shape *shape) {
-    /* Each unit of rounded activations has 64 codes and two scales. */
     if (rounds)
-        shape->barriers_start = ROUND_UP(72 * CEIL_DIV(product->columns, 64), 16);
+        shape->barriers_start = count_rounded_bytes(product);
 
     for (int i = 0; i < count_branches(product); i++) {
         uint32_t type = product->branches[i].type;
-        if (has_integer_codes(type) != rounds ||
+        if (has_blocks(type) != rounds ||
             !shape_chunks(type, product->columns, &shape->branches[i]) ||
             !shape_rings(shape->barriers_start, &shape->branches[i]))
             return false;
@@ -170,10 +172,31 @@ static int64_t take_half(lowering *work, int64_t groups) {
     return SMALLER_HALF_BYTES;
 }
 
+/* A token's inputs lie end to end, and so make one row with a chunk for each of its experts. The
+ * sum over those chunks is then the weighted sum. False if the kernel can't take such a row. */
+static bool join_experts(product_arguments *product, stream_shape *shape) {
+    stream_branch *branch = &shape->branches[0];
+    int used = product->experts_used;
+    if (!shape_chunks(product->branches[0].type, product->columns, branch) || branch->chunks != 1 ||
+        used > STREAM_WARPS || product->columns % 64 != 0 || product->outputs_per_input != 1 ||
+        product->x_stride != 4 * (uint)product->columns)
+        return false;
+
+    branch->chunk_columns = product->columns;
+    branch->chunks = used;
+    branch->crews = STREAM_WARPS / used;
+    product->columns *= used;
+    product->x_stride *= (uint)used;
+    product->tokens /= used;
+    shape->barriers_start = count_rounded_bytes(product);
+    return shape_rings(shape->barriers_start, branch);
+}
+
 static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t index) {
     product_arguments *product = &call->arguments.product;
     stream_shape shape = {0};
-    if (!shape_stream(product, rounds, &shape))
+    if (product->sums_experts ? !join_experts(product, &shape)
+                              : !shape_stream(product, rounds, &shape))
         return BP_UNSUPPORTED;
 
     int64_t processors = work->backend->processors;
@@ -203,16 +226,6 @@ static const tile_size tile_sizes[] = {{16, 2, 2200, 4000, 1000},
                                        {128, 1, 1900, 17000, 5000},
                                        {256, 1, 2800, 22000, 9000}};
 
-static int64_t count_tiles(const product_arguments *product, const tile_size *size) {
-    int64_t token_tiles = CEIL_DIV(product->tokens, size->tokens);
-
-    /* An expert's last tile is half full on average. */
-    int64_t experts = MIN(product->experts, product->tokens);
-    if (experts)
-        token_tiles = MAX(product->tokens / size->tokens + experts / 2, experts);
-    return count_pair_tiles(product, WARP_TILE_PAIRS) * token_tiles;
-}
-
 static int64_t estimate_cycles(const tile_size *size, int64_t waves, int steps, int splits) {
     int64_t cycles = CEIL_DIV(steps, splits) * size->step + size->finish;
     if (splits > 1)
@@ -223,16 +236,16 @@ static int64_t estimate_cycles(const tile_size *size, int64_t waves, int steps, 
 /* The size of tile, and the number of groups that share one, that should end soonest. */
 static const tile_size *choose_tile(const gpu_backend *backend, const product_arguments *product,
                                     warp_tile_shape *shape) {
-    size_t forced = backend->device->instance->tile_choice; /* from 1 */
     const tile_size *best = tile_sizes;
     int64_t least = INT64_MAX;
 
     for (size_t i = 0; i < COUNT_OF(tile_sizes); i++) {
-        if (forced && i != forced - 1)
+        if (backend->forced_tile_tokens && tile_sizes[i].tokens != backend->forced_tile_tokens)
             continue;
 
         const tile_size *size = &tile_sizes[i];
-        int64_t tiles = count_tiles(product, size);
+        int64_t tiles =
+            count_pair_tiles(product, WARP_TILE_PAIRS) * count_token_tiles(product, size->tokens);
         int64_t room = size->groups_per_processor * backend->processors;
         int64_t most_splits = 1;
         if (!product->experts && tiles <= MOST_MEETINGS)
@@ -333,59 +346,27 @@ static bp_status add_product(lowering *work, product_class kind, launch *call, u
         return BP_UNSUPPORTED;
 
     const product_arguments *product = &call->arguments.product;
-    bool are_tiles_forced = work->backend->device->instance->tile_choice != 0;
+    bool are_tiles_forced = work->backend->forced_tile_tokens != 0;
     bool rounds = has_integer_codes(product->branches[0].type) &&
                   node_of(work, index)->precision == BP_PRECISION_Q8;
-    if (rounds && !are_tiles_forced && takes_few_tokens(product))
+    bool has_few_tokens = rounds && !are_tiles_forced && takes_few_tokens(product);
+    if (product->sums_experts && (has_few_tokens || kind != CLASS_CODES))
+        return BP_UNSUPPORTED;
+    if (has_few_tokens)
         return add_few_tokens(work, call, choose_type_set(work, product), first, index);
+
+    /* Beside FP8, activations are rounded only to f16. */
+    bool narrows = has_float_codes(product->branches[0].type) &&
+                   node_of(work, index)->precision != BP_PRECISION_F32;
     if (kind != CLASS_MATRIX_TILES)
-        return add_stream(work, kind == CLASS_CODES, call, index);
+        return add_stream(work, kind == CLASS_CODES || narrows, call, index);
 
     if (!are_tiles_forced && streaming_beats_tiles(product)) {
-        bp_status status = add_stream(work, rounds, call, index);
+        bp_status status = add_stream(work, rounds || narrows, call, index);
         if (status != BP_UNSUPPORTED)
             return status;
     }
     return add_warp_tiles(work, call, first, index);
-}
-
-/* Attention ------------------------------------------------------------------------------------ */
-
-static bool suits_few_queries(const lowering *work, const bp_node *node) {
-    const bp_tensor *out = tensor_of(work, node->output);
-    if (!suits_tensor_cores(work, node) || !rows_are_aligned(out))
-        return false;
-
-    int64_t head_size = out->shape[3];
-    return (head_size == 64 || head_size == 128 || head_size == 256) &&
-           likely_most_rows(work, node) <= MOST_FEW_QUERY_ROWS;
-}
-
-static bp_status add_attention(lowering *work, uint32_t index) {
-    const bp_node *node = node_of(work, index);
-    if (!suits_few_queries(work, node))
-        return BP_UNSUPPORTED;
-
-    attention_arguments attention = describe_attention(work, node, FEW_QUERIES);
-    int64_t cache_heads = tensor_of(work, node->input[SLOT_KEYS])->shape[1];
-    int64_t blocks = attention.row_blocks * cache_heads;
-    int64_t splits = MIN(CEIL_DIV(most_visible_keys(work, node), LEAST_SLICE_KEYS),
-                         MIN(work->backend->processors, MOST_MEETINGS) / blocks);
-    attention.splits = (int)MAX(splits, 1);
-    attention.value_blocks = 1;
-
-    int64_t head_size = tensor_of(work, node->output)->shape[3];
-    kernel_key key = hopper_key(KERNEL_few_queries + (int)head_size / 128, 32 * FEW_QUERY_WARPS,
-                                FEW_QUERY_WARPS * FEW_QUERY_WARP_QUADS(head_size) * 16);
-    int64_t groups = blocks * attention.splits;
-    launch *call;
-    TRY(add_attention_launch(work, key, index, attention, FEW_QUERIES, &call));
-    if (attention.splits == 1)
-        return BP_OK;
-
-    call->written |= 1U << SLOT_PARTIALS;
-    return add_partials(work, groups * FEW_QUERIES * SLICE_FLOATS(head_size) * 4,
-                        &call->tensors[SLOT_PARTIALS]);
 }
 
 /* Setting up ----------------------------------------------------------------------------------- */
@@ -411,20 +392,22 @@ static int find_own_kernel(const driver_calls *driver, void *module, int number,
 static int find_own_kernels(const driver_calls *driver, void *module, card_kernels *kernels) {
 #define SET_NAME(name, set) name "_" #set,
 #define TILE_NAMES(tokens) {EACH_TYPE_SET(SET_NAME, "warp_tiles_" #tokens)},
-    static const char *const names[][TYPE_SETS] = {{EACH_TYPE_SET(SET_NAME, "stream")},
-                                                   {"few_queries_64"},
-                                                   {"few_queries_128"},
-                                                   {"few_queries_256"},
-                                                   {"to_coded_rows"},
-                                                   {EACH_BASIC_SET(SET_NAME, "few_tokens_8")},
-                                                   {EACH_BASIC_SET(SET_NAME, "few_tokens_16")},
-                                                   {"to_panels"},
-                                                   WARP_TILE_SIZES(TILE_NAMES)};
+#define FEW_QUERY_NAME(type, key_size, value_size) "few_queries_" #type "_" #key_size,
+#define MANY_QUERY_NAME(type, key_size, value_size) "many_queries_" #type "_" #key_size,
+    static const char *const names[][MOST_HOPPER_BUILDS] = {
+        {EACH_TYPE_SET(SET_NAME, "stream")},
+        {FEW_QUERY_BUILDS(FEW_QUERY_NAME)},
+        {MANY_QUERY_BUILDS(MANY_QUERY_NAME)},
+        {"to_coded_rows"},
+        {EACH_BASIC_SET(SET_NAME, "few_tokens_8")},
+        {EACH_BASIC_SET(SET_NAME, "few_tokens_16")},
+        {"to_panels"},
+        WARP_TILE_SIZES(TILE_NAMES)};
     _Static_assert(KERNEL_stream + COUNT_OF(names) == MOST_FUNCTIONS, "each has a place");
 
     for (int number = KERNEL_stream; number < MOST_FUNCTIONS; number++) {
         const char *const *builds = names[number - KERNEL_stream];
-        for (int set = 0; set < TYPE_SETS && builds[set]; set++) {
+        for (int set = 0; set < MOST_HOPPER_BUILDS && builds[set]; set++) {
             int code = find_own_kernel(driver, module, number, builds[set],
                                        &kernels->hopper[number - KERNEL_stream][set]);
             if (code)
@@ -447,7 +430,7 @@ int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *k
         return code;
 
     backend->add_own_product = add_product;
-    backend->add_own_attention = add_attention;
+    backend->add_own_attention = add_hopper_attention;
     backend->matvec_tokens = ALWAYS_STREAMED_TOKENS;
     return 0;
 }

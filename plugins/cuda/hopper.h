@@ -17,6 +17,9 @@ bool takes_few_tokens(const product_arguments *product);
 bp_status add_few_tokens(lowering *work, launch *call, uint32_t type_set, uint32_t first,
                          uint32_t index);
 
+/* hopper_attention.c, for gpu_backend. */
+bp_status add_hopper_attention(lowering *work, uint32_t index);
+
 /* Adds them if the module has them. */
 int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *kernels,
                        gpu_backend *backend);

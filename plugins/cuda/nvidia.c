@@ -53,12 +53,9 @@ static int tensor_core_width(int major, int minor) {
 
 /* The smaller Turing chips run the instructions of tensor cores on their plain f16 units, which is
  * slower than not using them. Only their names tell. */
-static bool lacks_tensor_cores(const driver_calls *driver, int handle) {
+static bool lacks_tensor_cores(const char *name) {
     static const char *const patterns[] = {"*GTX 16*", "*MX[45]50*", "* T[456][05]0*",
                                            "* T[12][02]00*", "*CMP 30HX*"};
-    char name[128] = "";
-    driver->name(name, sizeof name, handle);
-
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         if (fnmatch(patterns[i], name, 0) == 0)
             return true;
@@ -92,9 +89,15 @@ card_facts describe_card(const driver_calls *driver, int handle) {
     facts.multiply_adds = tensor_core_width(major, minor);
     format_into(facts.target, sizeof facts.target, "%d%d", major, minor);
 
+    /* A GeForce halves the rate of f16 products with f32 sums, unlike the same chip in other cards.
+     */
+    char name[128] = "";
+    driver->name(name, sizeof name, handle);
+    facts.prefers_integers = strstr(name, "GeForce") != NULL;
+
     int architecture = 10 * major + minor;
     facts.best_kernels = architecture >= HOPPER ? KERNELS_LATEST : KERNELS_MATRICES;
-    if (architecture == TURING && lacks_tensor_cores(driver, handle))
+    if (architecture == TURING && lacks_tensor_cores(name))
         facts.best_kernels = KERNELS_DOT;
     return facts;
 }
@@ -110,6 +113,35 @@ static int find_tensor_core_kernels(const driver_calls *driver, void *module,
     for (size_t i = 0; i < COUNT_OF(names) && !code; i++)
         code = find_kernel_function(driver, module, names[i],
                                     &kernels->functions[KERNEL_matrix_tiles + i]);
+    return code;
+}
+
+static int add_integer_tiles(const driver_calls *driver, void *module, card_kernels *kernels,
+                             gpu_backend *backend) {
+#define TILE_TOKENS(tokens) tokens,
+    static const uint32_t sizes[MOST_INTEGER_TILES] = {INTEGER_TILE_SIZES(TILE_TOKENS)};
+
+    int code = 0;
+    for (int i = 0; i < MOST_INTEGER_TILES; i++) {
+        /* Two stages, or else the results. */
+        uint32_t result_quads = sizes[i] * GEMM_TILE / 4;
+        uint32_t quads = MAX(2 * INTEGER_STAGE_QUADS(sizes[i]), result_quads);
+        backend->integer_tiles[i].threads = INTEGER_TILE_THREADS;
+        backend->integer_tiles[i].tokens = sizes[i];
+        backend->integer_tiles[i].pairs = GEMM_TILE / 2;
+        backend->integer_tiles[i].shared_quads = quads;
+
+        for (int is_extra = 0; is_extra < 2 && !code; is_extra++) {
+            void **function = &kernels->integer_tiles[is_extra][i];
+            char name[48];
+            format_into(name, sizeof name, "%sinteger_tiles_%u", is_extra ? "extra_" : "",
+                        sizes[i]);
+            code = find_kernel_function(driver, module, name, function);
+            if (!code)
+                code = driver->set_function_attribute(*function, FUNCTION_MOST_SHARED_BYTES,
+                                                      QUAD_BYTES * (int)quads);
+        }
+    }
     return code;
 }
 
@@ -217,7 +249,9 @@ int add_vendor_kernels(const driver_calls *driver, void *module, const card_fact
         code = divide_shared_memory(driver, kernels->for_extra_types, KERNEL_flash, backend);
     if (!code)
         code = widen_share_of_flash(driver, facts, kernels);
-    if (code || facts->best_kernels < KERNELS_LATEST)
+    if (!code && architecture >= AMPERE && facts->prefers_integers)
+        code = add_integer_tiles(driver, module, kernels, backend);
+    if (code || facts->best_kernels < KERNELS_LATEST || facts->prefers_integers)
         return code;
     return add_hopper_kernels(driver, module, kernels, backend);
 }

@@ -37,7 +37,8 @@ bp_status plan_overlaps(const launch_list *list, launch_overlap **overlaps, bp_e
 
     /* Tiles that start early crowd onto the first processors to fall free. Hopper's tiles are too
      * large to do so, provided that the kernels between them don't run far ahead. */
-    bool tiles_would_crowd = launches_kernel(list, KERNEL_matrix_tiles);
+    bool tiles_would_crowd =
+        launches_kernel(list, KERNEL_matrix_tiles) || launches_kernel(list, KERNEL_code_tiles);
     bool has_hopper_tiles = launches_kernel(list, KERNEL_to_panels);
 
     size_t surely_ended = 0;

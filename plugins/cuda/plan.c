@@ -75,6 +75,8 @@ static void *function_for(const bp_device *device, const kernel_key *key) {
     if ((int)key->function >= KERNEL_stream)
         return device->kernels.hopper[key->function - KERNEL_stream][key->type];
 
+    if (key->function == KERNEL_code_tiles && device->backend.integer_tiles[0].threads)
+        return device->kernels.integer_tiles[is_extra_type(key->type)][key->scale];
     if (is_extra_type(key->type))
         return device->kernels.for_extra_types[key->function];
 

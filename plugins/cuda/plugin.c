@@ -30,7 +30,12 @@ static const bp_setting gpu_settings[] = {
      .type = BP_SETTING_CHOICE,
      .choices = "auto,16,64,128,256",
      .default_value = "auto",
-     .help = "The tokens in a tile of a product on Hopper, for tuning and testing."},
+     .help = "The tokens in a tile of a product, for tuning and testing."},
+    {.key = "integer_tiles",
+     .type = BP_SETTING_CHOICE,
+     .choices = "auto,no,yes",
+     .default_value = "auto",
+     .help = "Multiply prompts as 8-bit integers, from sm_80 on; auto does so on a GeForce."},
 #endif
 };
 
@@ -56,7 +61,10 @@ static bp_status gpu_open(const bp_services *services, bp_instance **result, uin
     instance->graphs = services->setting_number(services->context, "graphs");
     instance->fusion = services->setting_number(services->context, "fusion");
     instance->early_start = services->setting_number(services->context, "early_start");
-    instance->tile_choice = (size_t)services->setting_number(services->context, "tile_tokens");
+    static const uint32_t tile_choices[] = {0, 16, 64, 128, 256};
+    instance->tile_tokens =
+        tile_choices[services->setting_number(services->context, "tile_tokens")];
+    instance->integer_tiles = (int)services->setting_number(services->context, "integer_tiles");
     instance->card_count = (uint32_t)count;
 
     *result = instance;
@@ -179,7 +187,7 @@ static bp_status gpu_device_info(bp_instance *instance, uint32_t index, bp_devic
 /* Returns the driver's error code. */
 static int find_kernels(bp_device *device, const card *gpu) {
     const driver_calls *driver = device->driver;
-    const card_facts facts = facts_of(driver, gpu);
+    card_facts facts = facts_of(driver, gpu);
     void *module = gpu->module;
     void **functions = device->kernels.functions;
 
@@ -191,6 +199,9 @@ static int find_kernels(bp_device *device, const card *gpu) {
             find_kernel_function(driver, module, "matvec_passes", &functions[KERNEL_matvec_passes]);
     for (kernel product = KERNEL_matvec_codes; product <= KERNEL_tiles && !code; product++)
         code = find_extra_kernel(driver, module, product, &device->kernels);
+
+    if (device->instance->integer_tiles != INTEGERS_AUTO)
+        facts.prefers_integers = device->instance->integer_tiles == INTEGERS_YES;
     if (!code)
         code = add_vendor_kernels(driver, module, &facts, &device->kernels, &device->backend);
     return code;
@@ -258,6 +269,7 @@ static bp_status gpu_device_open(bp_instance *instance, uint32_t index, bp_devic
     device->context = gpu->context;
     device->captures_graphs = instance->graphs;
     device->backend = describe_backend(device, gpu);
+    device->backend.forced_tile_tokens = instance->tile_tokens;
 
     bp_status status = enter_context(device, error);
     if (status == BP_OK) {

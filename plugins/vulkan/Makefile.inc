@@ -22,7 +22,9 @@ plugins_vulkan_la_SOURCES = \
 	plugins/vulkan/queue.c \
 	plugins/vulkan/quirks.c \
 	plugins/vulkan/recording.c \
-	plugins/vulkan/translation.c \
+	plugins/vulkan/spirv/folding.c \
+	plugins/vulkan/spirv/spirv.h \
+	plugins/vulkan/spirv/translation.c \
 	plugins/vulkan/vulkan.h
 plugins_vulkan_la_CPPFLAGS = $(AM_CPPFLAGS) $(VULKAN_CFLAGS)
 plugins_vulkan_la_LIBADD = plugins/common/libgpu.la
@@ -34,6 +36,7 @@ vulkan_shaders = \
 	plugins/vulkan/rope-BASELINE.spv \
 	plugins/vulkan/channel_scan-BASELINE.spv \
 	plugins/vulkan/row_sums-BASELINE.spv \
+	plugins/vulkan/aligned_norm-BASELINE.spv \
 	plugins/vulkan/cumsum-BASELINE.spv \
 	plugins/vulkan/top_k-BASELINE.spv \
 	plugins/vulkan/argsort-BASELINE.spv \
@@ -44,7 +47,8 @@ vulkan_shaders = \
 	plugins/vulkan/merge_splits-BASELINE.spv \
 	plugins/vulkan/short_top_k-BASELINE.spv \
 	plugins/vulkan/weighted_sum-BASELINE.spv \
-	plugins/vulkan/norm_heads-BASELINE.spv \
+	plugins/vulkan/finish_heads-BASELINE.spv \
+	plugins/vulkan/few_pairs-BASELINE.spv \
 	plugins/vulkan/split_rows-BASELINE.spv \
 	plugins/vulkan/causal_conv-BASELINE.spv \
 	plugins/vulkan/head_scan-BASELINE.spv \
@@ -67,6 +71,11 @@ vulkan_shaders = \
 	plugins/vulkan/head_scan-SUBGROUPS.spv \
 	plugins/vulkan/gated_delta-SUBGROUPS.spv \
 	plugins/vulkan/to_halves-SUBGROUPS.spv \
+	plugins/vulkan/aligned_norm-SUBGROUPS.spv \
+	plugins/vulkan/finish_heads-SUBGROUPS.spv \
+	plugins/vulkan/pick_experts-SUBGROUPS.spv \
+	plugins/vulkan/gated_norm-SUBGROUPS.spv \
+	plugins/vulkan/few_pairs-SUBGROUPS.spv \
 	plugins/vulkan/few_rows-SUBGROUPS.spv \
 	plugins/vulkan/matvec_codes-SUBGROUPS.spv \
 	plugins/vulkan/matvec_floats-SUBGROUPS.spv \
@@ -92,7 +101,7 @@ $(vulkan_shaders): $(vulkan_shader_files) $(shared_kernel_files) plugins/common/
 	$(AM_V_GEN)$(MKDIR_P) plugins/vulkan/extra && name=`basename $@ .spv` && \
 	  flags="-DRUN=run_$${name%-*} -DONLY_$${name%-*} -DWITH_$${name#*-}" && \
 	  case $$name in *-BASELINE) ;; *) flags="$$flags -DWITH_SUBGROUPS" ;; esac && \
-	  case $$name in mat*|*tiles-*|route-*|to_*|norm_heads-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
+	  case $$name in mat*|*tiles-*|route-*|to_*|finish_heads-*|few_pairs-*) flags="$$flags -DFOR_PRODUCTS" ;; esac && \
 	  case $@ in */extra/*) flags="$$flags -DWITH_EXTRA_TYPES -DWITHOUT_BASIC_TYPES" ;; esac && \
 	  $(GLSLC) --target-env=vulkan1.1 -O $(GLSLCFLAGS) -Werror -I. -I$(srcdir) $$flags -o $@ \
 	    $(srcdir)/plugins/vulkan/shaders/kernel.comp

@@ -22,9 +22,4 @@ typedef struct {
 bool choose_matrix_shape(const vulkan_api *vk, VkPhysicalDevice handle, uint32_t subgroup_size,
                          uint32_t sizes[3]);
 
-/* translation.c. Rewrites one of our shaders from SPV_NV_cooperative_matrix to
- * SPV_KHR_cooperative_matrix, and updates *count. The caller frees the words, which are null if
- * memory ran out. */
-uint32_t *translate_matrices(const uint32_t *words, size_t *count);
-
 #endif

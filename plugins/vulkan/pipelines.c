@@ -1,6 +1,6 @@
 /* Builds a pipeline for each kernel that a plan asks for, in the best variant that compiles. */
-#include "matrices.h"
 #include "plugins/common/runtime/embed.h"
+#include "spirv/spirv.h"
 #include "vulkan.h"
 
 /* Makefile.inc builds the same list. */
@@ -10,7 +10,9 @@
     SHADER(matrix_tiles, MATRICES) SHADER(flash, MATRICES) EXTRA(matrix_tiles, MATRICES) \
     SHADER(code_tiles, DOT) SHADER(matvec_codes, DOT) SHADER(matvec_codes, SUBGROUPS) \
     SHADER(matvec_floats, SUBGROUPS) SHADER(few_rows, SUBGROUPS) SHADER(to_halves, SUBGROUPS) \
-    SHADER(head_scan, SUBGROUPS) SHADER(gated_delta, SUBGROUPS) \
+    SHADER(head_scan, SUBGROUPS) SHADER(gated_delta, SUBGROUPS) SHADER(gated_norm, SUBGROUPS) \
+    SHADER(aligned_norm, SUBGROUPS) SHADER(finish_heads, SUBGROUPS) SHADER(pick_experts, SUBGROUPS) \
+    SHADER(few_pairs, SUBGROUPS) \
     BASELINE_KERNELS(BASELINE_SHADER) \
     EXTRA(code_tiles, DOT) EXTRA(matvec_codes, DOT) EXTRA(matvec_floats, SUBGROUPS) \
     EXTRA(copy, BASELINE) EXTRA(plain_product, BASELINE) EXTRA(split_rows, BASELINE) \
@@ -43,33 +45,42 @@ int layout_of(const kernel_key *key) {
     return is_product_kernel(key->function) ? LAYOUT_PRODUCT : LAYOUT_NODE;
 }
 
-/* Handles are 64 bits wide even where pointers aren't. */
+typedef struct {
+    VkPipeline pipeline;
+    const shader *code;
+} built_kernel;
+
 VkPipeline pipeline_of(const launch *call) {
-    return *(const VkPipeline *)call->built;
+    return ((const built_kernel *)call->built)->pipeline;
 }
 
-static bp_status create_module(bp_device *device, const shader *code, VkShaderModule *module,
-                               bp_error *error) {
+/* Unless `block` is null, the module serves only launches that have those arguments. */
+static bp_status create_module(bp_device *device, const shader *code, const void *block,
+                               VkShaderModule *module, bp_error *error) {
     const uint32_t *words = (const uint32_t *)(const void *)code->start;
     size_t count = (size_t)(code->end - code->start) / sizeof *words;
 
-    uint32_t *translated = NULL;
-    if (code->needs == VARIANT_MATRICES) {
+    uint32_t *folded = NULL, *translated = NULL;
+    if (block)
+        words = folded = fold_arguments(words, &count, block);
+    if (words && code->needs == VARIANT_MATRICES)
         words = translated = translate_matrices(words, &count);
-        if (!translated)
-            return NO_MEMORY(error);
+    if (!words) {
+        free(folded);
+        return NO_MEMORY(error);
     }
 
     VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                        .codeSize = count * sizeof *words,
                                        .pCode = words};
     bp_status status = VK(device, CreateShaderModule, error, &source, NULL, module);
+    free(folded);
     free(translated);
     return status;
 }
 
 static bp_status compile(bp_device *device, const shader *code, const kernel_key *key,
-                         VkPipeline *pipeline, bp_error *error) {
+                         const void *block, VkPipeline *pipeline, bp_error *error) {
     const adapter *card = device->adapter;
 
     /* By their constant_id in the shaders. */
@@ -107,7 +118,7 @@ static bp_status compile(bp_device *device, const shader *code, const kernel_key
     if (code->needs != VARIANT_BASELINE && card->narrows_subgroups)
         info.stage.pNext = &narrow;
 
-    TRY(create_module(device, code, &info.stage.module, error));
+    TRY(create_module(device, code, block, &info.stage.module, error));
     bp_status status =
         VK(device, CreateComputePipelines, error, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
     device->vk->DestroyShaderModule(device->handle, info.stage.module, NULL);
@@ -140,13 +151,14 @@ static void log_build(const bp_device *device, const shader *code, const kernel_
 }
 
 /* Drivers report a compiler's failure as almost any error, so only a loss stops the search. */
-static bp_status compile_best_variant(bp_device *device, const kernel_key *key,
-                                      VkPipeline *pipeline, bp_error *error) {
+static bp_status compile_best_variant(bp_device *device, const kernel_key *key, built_kernel *built,
+                                      bp_error *error) {
     for (const shader *code = shaders; code < shaders + COUNT_OF(shaders); code++) {
         if (!can_run(device, code, key))
             continue;
 
-        bp_status status = compile(device, code, key, pipeline, error);
+        built->code = code;
+        bp_status status = compile(device, code, key, NULL, &built->pipeline, error);
         log_build(device, code, key, status, error);
         if (status == BP_OK || status == BP_DEVICE_LOST)
             return status;
@@ -156,18 +168,24 @@ static bp_status compile_best_variant(bp_device *device, const kernel_key *key,
 
 static bp_status build_kernel(bp_device *device, const kernel_key *key, void **built,
                               bp_error *error) {
-    VkPipeline *pipeline = NEW_ARRAY(VkPipeline, 1);
-    if (!pipeline)
+    built_kernel *result = NEW_ARRAY(built_kernel, 1);
+    if (!result)
         return NO_MEMORY(error);
 
-    bp_status status = compile_best_variant(device, key, pipeline, error);
+    bp_status status = compile_best_variant(device, key, result, error);
     if (status != BP_OK) {
-        free(pipeline);
+        free(result);
         return status;
     }
 
-    *built = pipeline;
+    *built = result;
     return BP_OK;
+}
+
+bp_status specialize_pipeline(bp_device *device, const launch *call, const void *block,
+                              VkPipeline *pipeline, bp_error *error) {
+    return compile(device, ((const built_kernel *)call->built)->code, &call->key, block, pipeline,
+                   error);
 }
 
 static uint32_t power_of_two_within(uint32_t limit) {
@@ -185,21 +203,27 @@ static void describe_matrix_tiles(const adapter *card, gpu_backend *backend) {
 
 /* As shaders/flash.glsl lays it out. */
 static void describe_flash(const adapter *card, gpu_backend *backend) {
-    static const uint32_t types[] = {BP_TYPE_F16, BP_TYPE_Q8_0}, sizes[] = {64, 96, 128, 256};
+    static const uint32_t types[] = {BP_TYPE_F16, BP_TYPE_Q8_0};
+    static const uint32_t sizes[] = {64, 96, 128, 256, 512, 576};
     flash_build *next = backend->flash.builds;
 
     for (size_t i = 0; i < COUNT_OF(types) * COUNT_OF(sizes); i++) {
         uint32_t size = sizes[i % COUNT_OF(sizes)];
+        bool is_wide = size >= 512;
         flash_build build = {.type = types[i / COUNT_OF(sizes)],
                              .key_size = size,
-                             .value_size = size,
+                             .value_size = MIN(size, 512),
                              .threads = 64 / card->matrix[0] * card->subgroup_size,
-                             .rows = 64,
+                             .rows = is_wide ? 16 : 64,
                              .keys = 32,
-                             .shared_quads = 64 * (size / 8 + 1 + 9 + 5)};
+                             .shared_quads = (is_wide ? 32 : 64) * (size / 8 + 1) + 64 * 9};
 
-        /* The threads must share a tile's quads evenly. */
-        if (build.keys * size / 8 % build.threads == 0 &&
+        /* Keys of q8_0 are rounded to f16, which shows in the scores of wide heads. */
+        if (is_wide && build.type == BP_TYPE_Q8_0)
+            continue;
+
+        /* A key's threads must share its quads evenly. */
+        if (size / 8 % (build.threads / build.keys) == 0 &&
             16 * build.shared_quads <= backend->shared_bytes)
             *next++ = build;
     }
@@ -279,10 +303,10 @@ bp_status open_pipelines(bp_device *device, bp_error *error) {
 
 void close_pipelines(bp_device *device) {
     for (size_t i = 0; i < device->backend.kernel_count; i++) {
-        VkPipeline *pipeline = device->backend.kernels[i].built;
-        if (pipeline)
-            device->vk->DestroyPipeline(device->handle, *pipeline, NULL);
-        free(pipeline);
+        built_kernel *built = device->backend.kernels[i].built;
+        if (built)
+            device->vk->DestroyPipeline(device->handle, built->pipeline, NULL);
+        free(built);
     }
     free(device->backend.kernels);
 

@@ -14,11 +14,14 @@ typedef struct {
 #define BLOCK_STRIDE ROUND_UP(sizeof(launch_block), GPU_ALIGNMENT)
 #define CODEBOOK_BYTES (CODEBOOK_ENTRIES * sizeof(uint32_t))
 
+/* The choices of the setting. */
+enum { SPECIALIZE_NEVER, SPECIALIZE_AUTO, SPECIALIZE_ALWAYS };
+
 struct bp_plan {
     launch_list list;
     bp_buffer *blocks;
     VkDescriptorPool pool;
-    VkDescriptorSet *sets;
+    launch_state *states;
     command_list commands;
     bp_event last_run;
 };
@@ -37,12 +40,16 @@ static uint64_t codebook_bytes(const launch_list *list) {
     return 0;
 }
 
+static launch_block block_of(const launch_list *list, const launch *call) {
+    launch_block block = {.groups = call->groups, .arguments = call->arguments};
+    for (int slot = 0; slot < MOST_SLOTS; slot++)
+        block.skipped[slot] = (uint32_t)skipped_bytes(list, call->tensors[slot]);
+    return block;
+}
+
 static void write_blocks(const launch_list *list, char *blocks) {
     for (size_t i = 0; i < list->count; i++) {
-        const launch *call = &list->launches[i];
-        launch_block block = {.groups = call->groups, .arguments = call->arguments};
-        for (int slot = 0; slot < MOST_SLOTS; slot++)
-            block.skipped[slot] = (uint32_t)skipped_bytes(list, call->tensors[slot]);
+        launch_block block = block_of(list, &list->launches[i]);
         memcpy(blocks + i * BLOCK_STRIDE, &block, sizeof block);
     }
 
@@ -72,8 +79,8 @@ static bp_status upload_blocks(bp_device *device, bp_plan *plan, bp_error *error
 
 static bp_status allocate_sets(bp_device *device, bp_plan *plan, bp_error *error) {
     uint32_t count = (uint32_t)plan->list.count;
-    plan->sets = NEW_ARRAY(VkDescriptorSet, count);
-    if (!plan->sets)
+    plan->states = NEW_ARRAY(launch_state, count);
+    if (!plan->states)
         return NO_MEMORY(error);
 
     const VkDescriptorPoolSize sizes[] = {
@@ -91,7 +98,69 @@ static bp_status allocate_sets(bp_device *device, bp_plan *plan, bp_error *error
                                             .descriptorPool = plan->pool,
                                             .descriptorSetCount = 1,
                                             .pSetLayouts = &device->set_layouts[layout]};
-        TRY(VK(device, AllocateDescriptorSets, error, &info, &plan->sets[i]));
+        TRY(VK(device, AllocateDescriptorSets, error, &info, &plan->states[i].set));
+    }
+    return BP_OK;
+}
+
+/* Generating one text is all short kernels, and always the same ones. Any other shape of batch is
+ * too seldom the same to be worth compiling for. */
+static bool is_for_one_token(const launch_list *list) {
+    bool has_products = false;
+    for (size_t i = 0; i < list->count; i++) {
+        const product_arguments *product = &list->launches[i].arguments.product;
+        if (!is_product_kernel(list->launches[i].key.function))
+            continue;
+        if (product->tokens > MAX(product->experts_used, 1))
+            return false;
+        has_products = true;
+    }
+    return has_products;
+}
+
+/* The next launch with the same kernel and arguments, or the list's count. */
+static size_t find_twin(const launch_list *list, size_t index) {
+    const launch_block block = block_of(list, &list->launches[index]);
+    for (size_t i = index + 1; i < list->count; i++) {
+        if (list->launches[i].built != list->launches[index].built)
+            continue;
+        const launch_block other = block_of(list, &list->launches[i]);
+        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the very bits are folded
+        if (memcmp(&block, &other, sizeof block) == 0)
+            return i;
+    }
+    return list->count;
+}
+
+/* Launches that recur from layer to layer share a pipeline that has their arguments built in. If
+ * the driver refuses that, the general one serves. */
+static bp_status choose_pipelines(bp_device *device, bp_plan *plan, bp_error *error) {
+    const launch_list *list = &plan->list;
+    const int64_t choice = setting_of(device->services, "specialize");
+    const bool is_worth_it = choice == SPECIALIZE_AUTO &&
+                             device->adapter->info.kind != BP_KIND_SOFTWARE &&
+                             is_for_one_token(list);
+
+    for (size_t i = 0; i < list->count; i++) {
+        const launch *call = &list->launches[i];
+        launch_state *state = &plan->states[i];
+        if (!is_worth_it && choice != SPECIALIZE_ALWAYS) {
+            state->pipeline = pipeline_of(call);
+            continue;
+        }
+
+        const size_t twin = find_twin(list, i);
+        if (!state->pipeline && (twin < list->count || choice == SPECIALIZE_ALWAYS)) {
+            const launch_block block = block_of(list, call);
+            bp_status status = specialize_pipeline(device, call, &block, &state->pipeline, error);
+            if (status == BP_DEVICE_LOST)
+                return status;
+            state->owns_pipeline = status == BP_OK;
+        }
+        if (!state->pipeline)
+            state->pipeline = pipeline_of(call);
+        if (twin < list->count)
+            plan->states[twin].pipeline = state->pipeline;
     }
     return BP_OK;
 }
@@ -104,7 +173,8 @@ static bp_status build_plan(bp_device *device, bp_plan *plan, const bp_partition
         return BP_OK;
 
     TRY(upload_blocks(device, plan, error));
-    return allocate_sets(device, plan, error);
+    TRY(allocate_sets(device, plan, error));
+    return choose_pipelines(device, plan, error);
 }
 
 bp_status vulkan_prepare(bp_device *device, const bp_partition *partition, uint32_t flags,
@@ -127,8 +197,12 @@ void vulkan_release(bp_device *device, bp_plan *plan) {
     if (plan->blocks)
         vulkan_free(device, plan->blocks);
 
+    for (size_t i = 0; plan->states && i < plan->list.count; i++)
+        if (plan->states[i].owns_pipeline)
+            device->vk->DestroyPipeline(device->handle, plan->states[i].pipeline, NULL);
+
     free_launches(&plan->list);
-    free(plan->sets);
+    free(plan->states);
     free(plan);
 }
 
@@ -168,7 +242,7 @@ static void write_descriptors(bp_device *device, bp_plan *plan, size_t index) {
     for (uint32_t binding = 0; binding <= slots; binding++)
         writes[binding] =
             (VkWriteDescriptorSet){.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                                   .dstSet = plan->sets[index],
+                                   .dstSet = plan->states[index].set,
                                    .dstBinding = binding,
                                    .descriptorCount = 1,
                                    .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
@@ -188,7 +262,7 @@ static bp_status bind_plan(bp_device *device, bp_plan *plan, const bp_dispatch *
         write_descriptors(device, plan, i);
 
     bp_status status =
-        record_launches(device, &plan->list, plan->sets, VK_NULL_HANDLE, &plan->commands, error);
+        record_launches(device, &plan->list, plan->states, VK_NULL_HANDLE, &plan->commands, error);
     if (status != BP_OK)
         forget_bindings(&plan->list);
     return status;
@@ -228,7 +302,7 @@ static bp_status collect_times(bp_device *device, const launch_list *list, VkQue
 static bp_status run_with_timestamps(bp_device *device, bp_plan *plan, VkQueryPool timestamps,
                                      command_list *commands, bp_error *error) {
     bp_event done;
-    TRY(record_launches(device, &plan->list, plan->sets, timestamps, commands, error));
+    TRY(record_launches(device, &plan->list, plan->states, timestamps, commands, error));
     TRY(queue_commands(device, commands->buffers, commands->count, &done, error));
     return wait_for_queue(device, done, BP_WAIT_FOREVER, error);
 }

@@ -129,7 +129,7 @@ static bp_status end_buffer(bp_device *device, VkCommandBuffer buffer, bp_error 
 }
 
 static bp_status record_dispatch(bp_device *device, VkCommandBuffer buffer, const launch *call,
-                                 VkDescriptorSet set, bp_error *error) {
+                                 const launch_state *state, bp_error *error) {
     /* Each dimension of a grid is limited, so many groups are spread evenly over all three. */
     const uint32_t *most = device->adapter->properties.limits.maxComputeWorkGroupCount;
     uint32_t all_rows = CEIL_DIV(call->groups, (uint64_t)most[0]);
@@ -142,8 +142,9 @@ static bp_status record_dispatch(bp_device *device, VkCommandBuffer buffer, cons
 
     const vulkan_api *vk = device->vk;
     VkPipelineLayout layout = device->pipeline_layouts[layout_of(&call->key)];
-    vk->CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline_of(call));
-    vk->CmdBindDescriptorSets(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &set, 0, NULL);
+    vk->CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, state->pipeline);
+    vk->CmdBindDescriptorSets(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &state->set, 0,
+                              NULL);
     vk->CmdDispatch(buffer, columns, rows, layers);
     return BP_OK;
 }
@@ -154,7 +155,7 @@ static void write_timestamp(const vulkan_api *vk, VkCommandBuffer buffer, VkQuer
                           (uint32_t)index);
 }
 
-bp_status record_launches(bp_device *device, const launch_list *list, const VkDescriptorSet *sets,
+bp_status record_launches(bp_device *device, const launch_list *list, const launch_state *states,
                           VkQueryPool timestamps, command_list *commands, bp_error *error) {
     const vulkan_api *vk = device->vk;
     const adapter *card = device->adapter;
@@ -186,7 +187,7 @@ bp_status record_launches(bp_device *device, const launch_list *list, const VkDe
             device->barriers++;
         }
 
-        TRY(record_dispatch(device, buffer, call, sets[i], error));
+        TRY(record_dispatch(device, buffer, call, &states[i], error));
         if (timestamps)
             write_timestamp(vk, buffer, timestamps, i + 1);
     }

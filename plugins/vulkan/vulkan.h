@@ -32,6 +32,13 @@ typedef struct {
 /* How many times faster cooperative matrices are taken to multiply. */
 #define MATRIX_SPEEDUP 4
 
+/* What a launch binds. */
+typedef struct {
+    VkDescriptorSet set;
+    VkPipeline pipeline;
+    bool owns_pipeline;
+} launch_state;
+
 /* What a physical device offers, less what the settings turn off. */
 typedef struct {
     VkPhysicalDevice handle;
@@ -170,6 +177,10 @@ bp_status open_pipelines(bp_device *device, bp_error *error);
 void close_pipelines(bp_device *device);
 int layout_of(const kernel_key *key);
 VkPipeline pipeline_of(const launch *call);
+/* The launch's kernel again, for just the arguments in its uniform block. The caller destroys it.
+ */
+bp_status specialize_pipeline(bp_device *device, const launch *call, const void *block,
+                              VkPipeline *pipeline, bp_error *error);
 
 /* plan.c */
 bp_status vulkan_prepare(bp_device *device, const bp_partition *partition, uint32_t flags,
@@ -191,7 +202,7 @@ typedef struct {
 
 /* Replaces what `commands` held. With `timestamps`, writes one at the start, and one after each
  * launch. */
-bp_status record_launches(bp_device *device, const launch_list *list, const VkDescriptorSet *sets,
+bp_status record_launches(bp_device *device, const launch_list *list, const launch_state *states,
                           VkQueryPool timestamps, command_list *commands, bp_error *error);
 void free_commands(bp_device *device, command_list *commands);
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Checks and times a GPU plugin. Run `make gpu-tools` in BUILD first. It needs NumPy.
+# Checks and times a GPU plugin. Run `make gpu-tools` in BUILD first. It needs NumPy and pytest.
 # Usage: gpu.sh BUILD DEVICE MODEL.gguf...
 # The device hip-over-cuda runs the HIP plugin, and its kernels as nvcc builds them, on an NVIDIA card.
 set -eu
@@ -41,6 +41,7 @@ case $device in cuda* | hip*)
             "$backplane" check -q --device "$device"
     ;;
 esac
+BUILD_DIR=$build "$(dirname "$0")/families.py" "$device"
 "$build/tests/soak" "$1" 20000 10000 200 "host.devices=$device"
 
 # A loud model, whose activations pass the range of f16, at the default precision.

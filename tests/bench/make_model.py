@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from earlier_shapes import EARLIER_SHAPES
 from numpy.typing import NDArray
 from recent_shapes import RECENT_SHAPES, Part, Recent
 
@@ -140,7 +141,7 @@ class Tensor(NamedTuple):
     name: str
     sizes: tuple[int, ...]  # Innermost first, as GGUF stores them.
     type: str
-    values: tuple[float, float] = (0.8, 1.2)  # of a vector
+    values: tuple[float, float] = (0.8, 1.2)  # of a vector, or of rates of decay
 
     @property
     def byte_count(self) -> int:
@@ -377,9 +378,9 @@ def write_weights(out: BinaryIO, tensors: list[Tensor], seed: int, ffn_norm_gain
 
     out.write(bytes(padding_after(out.tell())))
     for tensor in tensors:
-        if len(tensor.sizes) == 1:
+        if len(tensor.sizes) == 1 or tensor.name.endswith(".ssm_a"):
             gain = ffn_norm_gain if tensor.name.endswith(".ffn_norm.weight") else 1
-            values = gain * random.uniform(*tensor.values, tensor.sizes[0])
+            values = gain * random.uniform(*tensor.values, math.prod(tensor.sizes))
             out.write(values.astype("<f4").tobytes())
         else:
             write_matrix(out, tensor.byte_count, pools[tensor.type], random)
@@ -390,7 +391,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("shape", choices=[*SHAPES, *RECENT_SHAPES])
+    parser.add_argument("shape", choices=[*SHAPES, *RECENT_SHAPES, *EARLIER_SHAPES])
     parser.add_argument("mix", choices=MIXES)
     parser.add_argument("path")
     parser.add_argument("--seed", type=int, default=1)
@@ -403,7 +404,7 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    shape, mix = (SHAPES | RECENT_SHAPES)[args.shape], MIXES[args.mix]
+    shape, mix = (SHAPES | RECENT_SHAPES | EARLIER_SHAPES)[args.shape], MIXES[args.mix]
     if isinstance(shape, Recent):
         tensors = list(with_scales(recent_tensors(shape, mix)))
     else:

@@ -63,8 +63,9 @@ def qwen35(
     convolved = 2 * 16 * 128 + values
 
     def delta_net() -> Iterator[Part]:
-        # The converter joins these matrices only in a dense model.
-        if experts:
+        # The converter joins these matrices only in a dense model. ik_llama.cpp, which is a peer
+        # for the small ones, reads only the earlier files that have them apart.
+        if experts or width < 2048:
             yield matrix("attn_qkv", width, convolved, kind="sensitive")
             yield matrix("attn_gate", width, values)
             yield matrix("ssm_beta", width, heads[2])

@@ -23,10 +23,10 @@ ROOT = Path(__file__).resolve().parents[2]
 INCLUDES = [f"-I{ROOT}", f"-I{ROOT}/host/include"]
 
 # Products, attention and recurrences, which take nearly all of a model's time.
-HOT = re.compile(r"matvec|tiles|flash|few_rows|attention|head_scan|gated_delta")
+HOT = re.compile(r"matvec|stream|tiles|flash|few_|queries|attention|head_scan|gated_delta")
 
 # The most warps that one of a multiprocessor's four schedulers holds, and the registers they share.
-NVIDIA_WARPS = {"sm_75": 8, "sm_86": 12, "sm_89": 12, "sm_120": 12}
+NVIDIA_WARPS = {"sm_75": 8, "sm_86": 12, "sm_89": 12, "sm_90a": 16, "sm_120": 12}
 NVIDIA_REGISTERS = 512
 NVIDIA_REGISTER_STEP = 8
 
@@ -71,7 +71,13 @@ def compile_cuda(target: str, args: argparse.Namespace) -> Iterator[Kernel]:
     command = [args.nvcc, "-std=c++17", "-O3", "-cubin", f"-arch={target}", "-Xptxas=-v"]
     command += [*INCLUDES, "-o", os.devnull, f"{ROOT}/plugins/cuda/kernels/all.cu"]
 
-    for report in output_of(command).split("Compiling entry function 'kernel_")[1:]:
+    log = output_of(command)
+    # nvcc stops inlining once a kernel is large enough, which costs far more than a spill.
+    called = set(re.findall(r"Function properties for (_Z\w+)", log))
+    if called:
+        sys.exit(f"nvcc didn't inline these for {target}:\n" + "\n".join(sorted(called)))
+
+    for report in log.split("Compiling entry function 'kernel_")[1:]:
         registers = number_in(report, r"Used (\d+) registers")
         taken = registers + -registers % NVIDIA_REGISTER_STEP
         warps = min(NVIDIA_WARPS[target], NVIDIA_REGISTERS // taken)

@@ -136,6 +136,7 @@ typedef struct {
     bool has_mask, has_sinks, has_views;
     bool is_loud;    /* queries beyond f16's range, and a cache near its end */
     bool is_by_head; /* the cache is stored as [heads, pages, rows, size], as the engine's is */
+    bool is_latent;  /* the values are the start of the keys */
     bp_attention_params params;
 } attention_case;
 
@@ -179,7 +180,11 @@ static void build(check_case *c, attention_case a) {
     bp_value q = operand(c, &a, BP_ROLE_INPUT, BP_TYPE_F32, bp_shape3(a.tokens, heads, a.key_size),
                          a.is_loud ? ROW_SIZES(17, 20) : UNIFORM(-3, 3));
     bp_value k = cache_side(c, &a, a.key_type, a.key_size, 2 * cache_size);
-    bp_value v = cache_side(c, &a, a.value_type, a.value_size, cache_size);
+    bp_value v;
+    if (a.is_latent)
+        v = bp_slice(c->graph, k, 3, 0, a.value_size);
+    else
+        v = cache_side(c, &a, a.value_type, a.value_size, cache_size);
     bp_value table = operand(c, &a, BP_ROLE_INPUT, BP_TYPE_I32,
                              bp_shape2(a.sequences, FIRST_PAGE + a.pages_each), WHOLE(0, 0));
     c->adjust = write_sequences;
@@ -341,6 +346,27 @@ static void other_head_attention(check_case *c) {
     build(c, a);
 }
 
+/* The widest heads, with a cache that is long enough to be sliced, or is seen through a window. */
+static void wide_head_attention(check_case *c) {
+    static const struct {
+        uint32_t type;
+        int64_t key_size;
+    } heads[] = {{BP_TYPE_F16, 576}, {BP_TYPE_F16, 512}, {BP_TYPE_Q8_0, 512}};
+    const bool is_prompt = c->index / COUNT_OF(heads) % 2;
+    attention_case a = draw_model_layer(c, 512, true);
+    a.key_type = a.value_type = heads[c->index % COUNT_OF(heads)].type;
+    a.key_size = heads[c->index % COUNT_OF(heads)].key_size;
+    a.is_latent = a.key_size > a.value_size;
+    a.is_by_head = true;
+
+    a.tokens = is_prompt ? 9 : 1;
+    a.cache_heads = a.sequences = 1;
+    a.group = 10;
+    a.pages = a.pages_each = is_prompt ? 5 : 11;
+    a.params.window = c->index < 2 * COUNT_OF(heads) ? 0 : 150;
+    build(c, a);
+}
+
 /* The steps of a server: sequences that all generate, or do so beside slices of prompts. */
 static const struct {
     int64_t sequences, tokens, length;
@@ -372,6 +398,7 @@ const case_family attention_families[] = {
     {"loud_model_attention", loud_model_attention, .rounds = 36},
     {"odd_head_attention", odd_head_attention, .rounds = 2 * COUNT_OF(model_sizes)},
     {"other_head_attention", other_head_attention, .rounds = 3 * COUNT_OF(other_heads)},
+    {"wide_head_attention", wide_head_attention, .rounds = 12},
     {"batch_attention", batch_attention, .rounds = 3 * COUNT_OF(batch_sizes)},
     {0},
 };

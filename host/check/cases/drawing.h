@@ -13,7 +13,7 @@
 /* Each list ends with a null name. */
 extern const case_family elementwise_families[], row_families[], ordering_families[],
     movement_families[], state_space_families[], image_families[], product_families[],
-    attention_families[], chain_families[], extra_type_families[];
+    attention_families[], chain_families[], layer_end_families[], extra_type_families[];
 
 #define UNIFORM(low, high) ((filling){FILL_UNIFORM, low, high})
 #define WHOLE(low, high) ((filling){FILL_WHOLE, (double)(low), (double)(high)})

@@ -2,9 +2,9 @@
 #include "drawing.h"
 
 static const case_family *const lists[] = {
-    elementwise_families, row_families,       ordering_families, movement_families,
-    state_space_families, image_families,     product_families,  attention_families,
-    chain_families,       extra_type_families};
+    elementwise_families, row_families,       ordering_families,  movement_families,
+    state_space_families, image_families,     product_families,   attention_families,
+    chain_families,       layer_end_families, extra_type_families};
 
 const case_family *family_at(uint32_t index) {
     uint32_t passed = 0;

@@ -4,6 +4,7 @@
 #include "speed_limit.h"
 
 #define WARM_UP_STEPS 4
+#define CARD_WARM_UP_NS 300000000
 #define MOST_SEQUENCES 1024
 /* A sequence takes its part of the cache in pages of at most this many tokens. */
 #define PAGE_TOKENS 64
@@ -156,12 +157,24 @@ static void report_test(const bench_state *state, bench_test test) {
     (void)fflush(stdout);
 }
 
+static bool has_a_card(const bp_host *host) {
+    for (uint32_t i = 0; bp_host_device(host, i); i++)
+        if (bp_host_device(host, i)->info->kind == BP_KIND_DISCRETE)
+            return true;
+    return false;
+}
+
 static bp_status run_test(const command_line *line, const bench_state *state, bench_test test,
                           bp_error *error) {
     bench_test warm_up = test;
     warm_up.steps = MIN(test.steps, WARM_UP_STEPS);
     double ignored;
     TRY(time_pass(state, warm_up, &ignored, error));
+
+    /* A card that has idled, as while its kernels were compiled, is slow to raise its clock. */
+    const uint64_t warm_ns = now_ns() + (has_a_card(state->runner.host) ? CARD_WARM_UP_NS : 0);
+    while (now_ns() < warm_ns)
+        TRY(time_pass(state, warm_up, &ignored, error));
 
     for (uint32_t repeat = 0; repeat < state->choices->repeats; repeat++)
         TRY(time_pass(state, test, &state->speeds[repeat], error));

@@ -108,6 +108,8 @@ bp_value join_attention(builder *b, bp_value causal, bp_value of_tiles);
 /* Writes x [tokens, heads, size] to one of the layer's caches, and gives that as attention takes
  * it. A graph of whole texts has no cache, and gets x itself. */
 bp_value write_cache(builder *b, int slot, const char *name, bp_value x);
+/* Likewise, for heads that are `start` and then `end`. */
+bp_value write_cache_in_parts(builder *b, int slot, const char *name, bp_value start, bp_value end);
 /* Likewise, for a cache that is never quantized. */
 bp_value write_float_cache(builder *b, int slot, const char *name, bp_value x);
 /* The same view of a cache that an earlier layer has written. */

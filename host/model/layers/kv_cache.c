@@ -39,31 +39,55 @@ static bp_value view_pages(builder *b, bp_value cache) {
     return bp_transpose(b->graph, bp_reshape(b->graph, cache, paged), 0, 1);
 }
 
-static bp_value write_as(builder *b, int slot, const char *name, uint32_t type, bp_value x) {
+/* [heads, rows, size]. It is made on its first use. */
+static bp_value use_cache(builder *b, int slot, const char *name, uint32_t type, int64_t heads,
+                          int64_t size) {
     network *net = b->net;
-    bp_shape token = bp_graph_shape(b->graph, x);
-    if (!has_failed(b) && token.dim[3] % bp_block_values(type))
+    if (!has_failed(b) && size % bp_block_values(type))
         b->status =
             FAIL(b->error, BP_UNSUPPORTED,
                  "a q8_0 cache needs heads of a multiple of 32 values, but these have %jd; use f16",
-                 (intmax_t)token.dim[3]);
+                 (intmax_t)size);
 
     int kind = page_kind(b);
     const bp_resource *resource = &net->states[STATES_PER_LAYER * b->layer + slot];
     bool is_new = !*resource;
-    bp_shape shape = bp_shape3(token.dim[2], net->options.pages[kind] * PAGE_TOKENS, token.dim[3]);
+    bp_shape shape = bp_shape3(heads, net->options.pages[kind] * PAGE_TOKENS, size);
     bp_value cache = use_state(b, slot, name, type, shape);
     if (is_new && *resource)
         net->paged[net->paged_count++] = (paged_state){*resource, kind};
+    return cache;
+}
 
-    bp_value by_head = bp_transpose(b->graph, x, 1, 2);
-    return view_pages(b, bp_set_rows(b->graph, cache, by_head, b->ends->cache_rows[kind]));
+static bp_value write_rows(builder *b, bp_value cache, bp_value x) {
+    return bp_set_rows(b->graph, cache, bp_transpose(b->graph, x, 1, 2),
+                       b->ends->cache_rows[page_kind(b)]);
+}
+
+static bp_value write_as(builder *b, int slot, const char *name, uint32_t type, bp_value x) {
+    bp_shape token = bp_graph_shape(b->graph, x);
+    bp_value cache = use_cache(b, slot, name, type, token.dim[2], token.dim[3]);
+    return view_pages(b, write_rows(b, cache, x));
 }
 
 bp_value write_cache(builder *b, int slot, const char *name, bp_value x) {
     if (takes_whole_texts(b))
         return view_as_pages(b, x);
     return write_as(b, slot, name, cache_type(&b->net->options), x);
+}
+
+bp_value write_cache_in_parts(builder *b, int slot, const char *name, bp_value start,
+                              bp_value end) {
+    uint32_t type = cache_type(&b->net->options);
+    int64_t seam = features_of(b, start), rest = features_of(b, end);
+    if (takes_whole_texts(b) || seam % bp_block_values(type))
+        return write_cache(b, slot, name, bp_concat(b->graph, start, end, 3));
+
+    int64_t heads = bp_graph_shape(b->graph, start).dim[2];
+    bp_value cache = use_cache(b, slot, name, type, heads, seam + rest);
+    write_rows(b, bp_slice(b->graph, cache, 3, 0, seam), start);
+    write_rows(b, bp_slice(b->graph, cache, 3, seam, rest), end);
+    return view_pages(b, cache);
 }
 
 bp_value write_float_cache(builder *b, int slot, const char *name, bp_value x) {

@@ -22,6 +22,7 @@
 #define SLOT_PARTNER 2  /* holds the second row of the first branch's pairs */
 #define SLOT_RESIDUAL 3 /* the first branch's second addend */
 #define SLOT_CACHE_ROWS 4
+#define SLOT_EXPERT_SHARES 4 /* an indexed product has no cache either */
 #define SLOT_POSITIONS 5
 #define SLOT_EXPERTS 5 /* ids, or routes; an indexed product has no rope */
 #define SLOT_FACTORS 6
@@ -42,8 +43,9 @@
 #define ROUTE_WORDS 3
 
 #define MOST_BRANCHES 3
-#define MOST_SPLITS 32
-#define MOST_COLUMN_SPLITS 16
+#define JOINED_SLICES 8 /* of attention, whose loads are under way together */
+#define MOST_COLUMN_SPLITS 32
+#define JOINED_SPLITS 8    /* whose loads are under way together */
 #define MOST_PASS_TOKENS 4 /* add_side lists them */
 #define PLAIN_PRODUCT_TOKENS 8
 #define PLAIN_PRODUCT_LANES 16
@@ -82,6 +84,10 @@
 #define SLOT_EXPERT_SCALES 2
 #define SLOT_SHARES 3
 #define SLOT_PICKS SLOT_OUT
+
+/* The further slots of aligned_norm, which may also do the sum and the product that follow it. */
+#define SLOT_NORM_ADDEND 2
+#define SLOT_NORM_FACTOR 3
 
 /* Tables of experts' biases that elementwise or weighted_sum adds to its first input, and to its
  * second, with an id for each row. */
@@ -166,6 +172,8 @@ STRUCT(node_arguments) {
     int sorted_run; /* argsort */
     int block_rows; /* cut_queries */
     int end_token;  /* hash_ngrams */
+    int copies_fours;
+    int unused_0, unused_1, unused_2;
 };
 
 /* Products work on pairs of weight rows: neighbours, a rope's partners, or a gate and its up. */
@@ -186,8 +194,28 @@ STRUCT(branch_arguments) {
     int unused_0, unused_1, unused_2;
 };
 
+/* A branch of finish_heads, whose input is [tokens, count, size]. */
+STRUCT(head_arguments) {
+    int count;
+    int size;
+    int crew;       /* threads that share a head */
+    int groups_end; /* among the launch's groups */
+    uint token_stride;
+    uint head_stride;
+    int is_normed;
+    int has_weight;
+    float epsilon;
+    int turns;
+    uint type;          /* of the results */
+    int cache_rows;     /* nonzero if the results go to a cache */
+    uint result_stride; /* between tokens, or between a cache's rows */
+    uint result_head_stride;
+    int unused_0, unused_1;
+};
+
 STRUCT(product_arguments) {
     branch_arguments branches[MOST_BRANCHES];
+    head_arguments heads[MOST_BRANCHES];
     rope_arguments rope;
     int columns;
     int tokens; /* of an indexed product: its output rows */
@@ -207,8 +235,8 @@ STRUCT(product_arguments) {
     uint ids_stride;
     int first_id;      /* as for a node */
     int tile_tokens;   /* or those of a pass */
-    int head_teams;    /* norm_heads */
     int column_splits; /* groups that share a tile */
+    int sums_experts;  /* a token's results are weighed by their shares, and added up */
 };
 
 #endif

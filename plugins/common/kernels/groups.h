@@ -11,6 +11,7 @@
 
 #ifndef HAS_EARLY_START
 #define wait_for_earlier_kernels()
+#define wait_unless_settled(slots)
 #endif
 
 #ifndef afresh

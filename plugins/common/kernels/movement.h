@@ -5,12 +5,17 @@ DEVICE int own_row(int id, int first_id, int rows) {
     return id >= first_id && id - first_id < rows ? id - first_id : -1;
 }
 
-/* Writes one value, or one block. A source row of -1 gives zeros. */
+/* Writes one value, four, or one block. A source row of -1 gives zeros. */
 DEVICE void copy_unit(context k, row_index source, int column, place result) {
     uint from = OPERAND(0).type;
     uint to = OPERAND(SLOT_OUT).type;
 
-    if (from == BP_TYPE_I32 && to == BP_TYPE_I32) {
+    if (NODE.copies_fours != 0) {
+        float4 values = zero_floats();
+        if (source.c >= 0)
+            values = load_weight_four(k, 0, from, row_start(k, 0, source), column);
+        store_aligned_four(result, 0, values);
+    } else if (from == BP_TYPE_I32 && to == BP_TYPE_I32) {
         store_word(result, load_word(element(k, 0, source, column)));
     } else if (!has_blocks(to)) {
         store_plain(to, result, source.c < 0 ? 0.0F : value_at(k, 0, from, source, column));
@@ -29,7 +34,8 @@ DEVICE void run_copy(context k) {
     bool gets = NODE.op == BP_OP_GET_ROWS;
     bool sets = NODE.op == BP_OP_SET_ROWS;
     int rows = sets ? count_rows(k, 0) : count_rows(k, SLOT_OUT);
-    int units = has_blocks(OPERAND(SLOT_OUT).type) ? SIZE(SLOT_OUT, 3) / 32 : SIZE(SLOT_OUT, 3);
+    int step = NODE.copies_fours != 0 ? 4 : 1;
+    int units = SIZE(SLOT_OUT, 3) / (has_blocks(OPERAND(SLOT_OUT).type) ? 32 : step);
 
     GRID_LOOP (i, rows * units) {
         row_index source = sets ? split_row(k, 0, i / units) : split_row(k, SLOT_OUT, i / units);
@@ -43,7 +49,7 @@ DEVICE void run_copy(context k) {
         /* Only a table's first slice writes the zeros for ids that aren't its own. */
         if (target.c < 0 || (source.c < 0 && NODE.first_id != 0))
             continue;
-        copy_unit(k, source, i % units, element(k, SLOT_OUT, target, i % units));
+        copy_unit(k, source, i % units, element(k, SLOT_OUT, target, i % units * step));
     }
 }
 

@@ -77,7 +77,13 @@ DEVICE float4 load_aligned_four(uint type, place row, int i) {
     return widen_four(type, bits.x, bits.y);
 }
 
-/* The same of any contiguous row of floats, with zeros past its end. */
+DEVICE void store_aligned_four(place row, int i, float4 values) {
+    place at = after(row, times(i, 16U));
+    store_pair(at, make_uint2(float_bits(values.x), float_bits(values.y)));
+    store_pair(after(at, 8), make_uint2(float_bits(values.z), float_bits(values.w)));
+}
+
+/* Values 4 * i onward of any contiguous row of floats, with zeros past its end. */
 DEVICE float4 load_plain_four(context k, int slot, uint type, place row, int i) {
     int left = SIZE(slot, 3) - 4 * i;
     if (OPERAND(slot).is_aligned != 0 && left >= 4)

@@ -195,6 +195,10 @@ DEVICE uint encode_byte(uint type, float scaled, float partner) {
     return q4_0_code(scaled) | q4_0_code(partner) << 4;
 }
 
+DEVICE float inverse_of_block_scale(float scale) {
+    return fabsf(scale) > 1e-30F ? 1.0F / scale : 0.0F;
+}
+
 /* One block of Q8_0 or Q4_0. */
 DEVICE void store_block(uint type, place block, group_values values) {
     float extreme = 0.0F;
@@ -203,7 +207,7 @@ DEVICE void store_block(uint type, place block, group_values values) {
             extreme = fabsf(values.at[i]) > fabsf(extreme) ? values.at[i] : extreme;
 
     float scale = type == BP_TYPE_Q8_0 ? fabsf(extreme) / 127.0F : extreme / -8.0F;
-    float inverse = fabsf(scale) > 1e-30F ? 1.0F / scale : 0.0F;
+    float inverse = inverse_of_block_scale(scale);
     store_half(block, float_to_f16(scale));
 
     ROLLED

@@ -7,6 +7,8 @@ plugins_common_libgpu_la_SOURCES += \
 	plugins/common/lowering/lower_attention.c \
 	plugins/common/lowering/lower_nodes.c \
 	plugins/common/lowering/nodes/biases.c \
+	plugins/common/lowering/nodes/heads.c \
+	plugins/common/lowering/nodes/norms.c \
 	plugins/common/lowering/nodes/ranking.c \
 	plugins/common/lowering/nodes/recurrent.c \
 	plugins/common/lowering/lowering.h \

@@ -1,8 +1,5 @@
 #include "fusion.h"
 
-/* A team norms a head; longer rows are better off with a group each. */
-#define LARGEST_HEAD 256
-
 /* A group as it grows. Each take_ function adds a node to it if it can, and says whether it did. */
 typedef struct {
     const fusion_rules *rules;
@@ -61,15 +58,16 @@ static product_branch *sole_source(const matcher *match, uint32_t input) {
     return NULL;
 }
 
-/* Whether a tensor stays the same while the group runs. */
-static bool is_settled(const matcher *match, uint32_t index) {
-    const bp_tensor *tensor = tensor_of(match, index);
-    for (uint32_t n = 0; n < match->group->node_count; n++) {
-        uint32_t written = match->rules->slices[match->first + n].node.output;
-        if (tensor_of(match, written)->base == tensor->base)
+bool stays_the_same(const fusion_rules *rules, uint32_t index, uint32_t first, uint32_t count) {
+    const bp_tensor *tensor = &rules->tensors[index];
+    for (uint32_t n = first; n < first + count; n++)
+        if (rules->tensors[rules->slices[n].node.output].base == tensor->base)
             return false;
-    }
     return tensor->role != BP_ROLE_STATE;
+}
+
+static bool is_settled(const matcher *match, uint32_t index) {
+    return stays_the_same(match->rules, index, match->first, match->group->node_count);
 }
 
 static bool resembles_first_product(const matcher *match, const node_slice *slice) {
@@ -126,7 +124,7 @@ static bool is_plain_addend(const matcher *match, uint32_t index, const bp_tenso
 
 static bool take_addend(matcher *match, const bp_node *add, uint32_t result, uint32_t addend) {
     product_branch *branch = sole_source(match, result);
-    if (!branch || branch->result != result || branch->turns || branch->head_norm)
+    if (!branch || branch->result != result || branch->turns)
         return false;
 
     int count = (branch->addends[0] != 0) + (branch->addends[1] != 0);
@@ -151,32 +149,7 @@ static bool is_split_into_heads(const matcher *match, const bp_tensor *tensor) {
     return bp_tensor_is_contiguous(tensor) && tensor->shape[1] == match->tokens;
 }
 
-static bool take_head_norm(matcher *match, const bp_node *node) {
-    product_branch *branch = sole_source(match, node->input[0]);
-    if (!branch || branch->turns || branch->head_norm)
-        return false;
-
-    const bp_tensor *heads = tensor_of(match, node->input[0]);
-    int64_t head_size = heads->shape[3];
-    if (!is_split_into_heads(match, heads) || head_size % 2 || head_size > LARGEST_HEAD)
-        return false;
-    if (!node->input[1] || !is_settled(match, node->input[1]))
-        return false;
-
-    /* One launch norms the heads of all branches. */
-    for (uint32_t i = 0; i < match->group->branch_count; i++) {
-        const bp_node *other = match->group->branches[i].head_norm;
-        if (other && (other->params.epsilon != node->params.epsilon ||
-                      tensor_of(match, other->output)->shape[3] != head_size))
-            return false;
-    }
-
-    branch->head_norm = node;
-    branch->result = node->output;
-    return true;
-}
-
-static bool are_same_rope(const bp_node *a, const bp_node *b) {
+bool are_same_rope(const bp_node *a, const bp_node *b) {
     return a->input[1] == b->input[1] && a->input[2] == b->input[2] &&
            memcmp(a->params.words, b->params.words, sizeof a->params.words) == 0;
 }
@@ -189,8 +162,6 @@ static bool take_rope(matcher *match, const bp_node *node) {
     const bp_tensor *heads = tensor_of(match, node->input[0]);
     if (!is_split_into_heads(match, heads) || heads->shape[3] != node->params.rope.dims)
         return false;
-    if (branch->head_norm && tensor_of(match, branch->result)->shape[3] != heads->shape[3])
-        return false;
     if (!is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
         return false;
     if (match->group->rope && !are_same_rope(match->group->rope, node))
@@ -202,15 +173,14 @@ static bool take_rope(matcher *match, const bp_node *node) {
     return true;
 }
 
-/* A contiguous [tokens, heads, size] with the first two exchanged. */
-static bool is_by_head(const matcher *match, const bp_tensor *rows) {
+bool is_by_head(const bp_tensor *rows, int64_t tokens) {
     int64_t heads = rows->shape[1];
     int64_t head_bytes = rows->shape[3] * 4;
-    if (rows->shape[0] != 1 || rows->shape[2] != match->tokens)
+    if (rows->shape[0] != 1 || rows->shape[2] != tokens)
         return false;
 
     return (heads == 1 || rows->stride[1] == head_bytes) &&
-           (match->tokens == 1 || rows->stride[2] == heads * head_bytes);
+           (tokens == 1 || rows->stride[2] == heads * head_bytes);
 }
 
 static bool take_store(matcher *match, const node_slice *slice) {
@@ -221,7 +191,7 @@ static bool take_store(matcher *match, const node_slice *slice) {
         return false;
 
     uint32_t ids = node->input[1];
-    if (!is_by_head(match, tensor_of(match, node->input[0])) ||
+    if (!is_by_head(tensor_of(match, node->input[0]), match->tokens) ||
         bp_tensor_rows(tensor_of(match, ids)) != 1 || !is_settled(match, ids))
         return false;
 
@@ -244,7 +214,7 @@ static bool take_gate(matcher *match, const bp_node *node) {
 
     for (int i = 0; i < 2; i++) {
         const product_branch *branch = &group->branches[i];
-        bool is_bare = !branch->addends[0] && !branch->turns && !branch->head_norm;
+        bool is_bare = !branch->addends[0] && !branch->turns;
         if (!is_bare || branch->result != node->input[i] ||
             sole_source(match, node->input[i]) != branch)
             return false;
@@ -259,10 +229,32 @@ static bool take_gate(matcher *match, const bp_node *node) {
     return true;
 }
 
+static bool take_sum(matcher *match, const bp_node *node) {
+    product_group *group = match->group;
+    if (!sole_source(match, node->input[0]) || node->input[0] != group->product->output ||
+        group->product->op != BP_OP_MATMUL_INDEXED || group->branch_count != 1 || group->first_id)
+        return false;
+
+    const bp_tensor *sum = tensor_of(match, node->output);
+    const bp_tensor *addend = tensor_of(match, node->input[2]);
+    if (node->input[2] && (addend->stride[3] != sizeof(float) || addend->shape[3] != sum->shape[3]))
+        return false;
+    if (!bp_tensor_is_contiguous(tensor_of(match, node->input[1])) ||
+        !is_settled(match, node->input[1]) || !is_settled(match, node->input[2]))
+        return false;
+
+    group->sum = node;
+    group->branches[0].addends[0] = node->input[2];
+    group->branches[0].result = node->output;
+    return true;
+}
+
 static bool take_next(matcher *match, const node_slice *slice) {
     const bp_node *node = &slice->node;
-    if (match->group->gate)
+    if (match->group->gate || match->group->sum)
         return false;
+    if (node->op == BP_OP_WEIGHTED_SUM)
+        return !match->group->norm && take_sum(match, node);
     if (is_product(slice->row))
         return take_product(match, slice);
     if (slice->row->is_gate)
@@ -274,7 +266,6 @@ static bool take_next(matcher *match, const node_slice *slice) {
 
     switch (node->op) {
     case BP_OP_ADD: return take_add(match, node);
-    case BP_OP_RMS_NORM: return take_head_norm(match, node);
     case BP_OP_ROPE: return take_rope(match, node);
     case BP_OP_SET_ROWS: return take_store(match, slice);
     default: return false;

@@ -14,7 +14,8 @@ static const uint8_t traits[KERNEL_flash + 1] = {
     [KERNEL_to_halves] = TAKES_PRODUCT,
     [KERNEL_to_codes] = TAKES_PRODUCT,
     [KERNEL_join_tiles] = TAKES_PRODUCT,
-    [KERNEL_norm_heads] = TAKES_PRODUCT,
+    [KERNEL_finish_heads] = TAKES_PRODUCT,
+    [KERNEL_few_pairs] = TAKES_PRODUCT,
     [KERNEL_matvec_codes] = TAKES_PRODUCT | READS_WEIGHTS,
     [KERNEL_matvec_floats] = TAKES_PRODUCT | READS_WEIGHTS,
     [KERNEL_tiles] = TAKES_PRODUCT | READS_WEIGHTS,
@@ -106,8 +107,13 @@ static void size_shared_memory(kernel_key *key) {
         key->shared_words = 2 * (key->threads + 2 * MOST_SHORTLIST + candidates);
     } else if (key->function == KERNEL_pick_experts) {
         key->shared_words = key->threads + 3 * MOST_RANKED;
+    } else if (key->function == KERNEL_merge_splits) {
+        key->shared_words = 2 * key->threads;
+        key->shared_quads = key->threads;
+    } else if (key->function == KERNEL_finish_heads) {
+        key->shared_words = 3 * key->threads;
     } else {
-        key->shared_words = MAX(key->threads, 2 * MOST_SPLITS);
+        key->shared_words = key->threads;
     }
 }
 

@@ -162,3 +162,8 @@ bp_binding locate_tensor(const launch_list *list, uint32_t tensor) {
     found.offset += view->offset;
     return found;
 }
+
+bool is_read_once(const lowering *work, uint32_t result) {
+    const bp_tensor *tensor = tensor_of(work, result);
+    return tensor->base == result && tensor->role == BP_ROLE_SCRATCH && work->readers[result] == 1;
+}

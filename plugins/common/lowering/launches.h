@@ -17,6 +17,7 @@
 #define OWN_ARGUMENTS 40
 
 #define MOST_FLASH_BUILDS 10
+#define MOST_INTEGER_TILES 2
 
 #define KERNEL_NUMBER(name) KERNEL_##name,
 typedef enum { SHARED_KERNELS(KERNEL_NUMBER) KERNEL_matrix_tiles, KERNEL_flash } kernel;
@@ -79,12 +80,13 @@ typedef struct {
 
 /* Only products of one class fuse. */
 typedef enum {
-    CLASS_PLAIN,       /* no fast kernel takes it */
-    CLASS_CODES,       /* few tokens, rounded to 8 bits */
-    CLASS_FLOATS,      /* few tokens, as they are */
-    CLASS_TILES,       /* many tokens, in f32 */
-    CLASS_CODE_TILES,  /* many tokens, rounded to 8 bits */
-    CLASS_MATRIX_TILES /* many tokens, in f16 on tensor cores */
+    CLASS_PLAIN,        /* no fast kernel takes it */
+    CLASS_CODES,        /* few tokens, rounded to 8 bits */
+    CLASS_FLOATS,       /* few tokens, as they are */
+    CLASS_TILES,        /* many tokens, in f32 */
+    CLASS_CODE_TILES,   /* many tokens, rounded to 8 bits */
+    CLASS_MATRIX_TILES, /* many tokens, in f16 on tensor cores */
+    CLASS_INTEGER_TILES /* many tokens, rounded to 8 bits, on tensor cores */
 } product_class;
 
 /* Attention on tensor cores, for one type of cache and size of head. */
@@ -117,12 +119,17 @@ typedef struct {
         uint32_t threads, tokens, pairs, shared_words, shared_quads;
         uint32_t least_tokens; /* if `scale` can make a tile as small as this; otherwise 0 */
     } matrix_tiles;
+    /* Tensor cores for integers, which then run code_tiles. A key's scale is the place here. */
+    struct {
+        uint32_t threads, tokens, pairs, shared_quads;
+    } integer_tiles[MOST_INTEGER_TILES]; /* the smallest first */
     struct {
         flash_build builds[MOST_FLASH_BUILDS]; /* the first that suits is taken */
         bool takes_smaller_heads;              /* than a build's own */
         bool beats_few_rows;                   /* even with most of its rows empty */
     } flash;
 
+    uint32_t forced_tile_tokens; /* for tests; 0 lets the lowering choose */
     /* The most tokens that the matrix-vector kernel takes beside tensor cores; 0 for the usual. */
     uint32_t matvec_tokens;
     /* Null, or these get the first look, and answer BP_UNSUPPORTED before they add anything. The

@@ -3,11 +3,14 @@
 
 /* Beyond this, reading the cache again for each FEW_ROWS costs more than the other kernels. */
 #define MOST_FEW_ROWS 16
+/* Threads that merge the same four values. */
+#define MOST_MERGING_CREW 16
 
 /* An f16 cache with aligned rows, one head size, and no mask. */
 static bool has_f16_rows(const lowering *work, const bp_node *attention) {
     const bp_tensor *queries = tensor_of(work, attention->input[SLOT_QUERIES]);
-    if (attention->input[SLOT_MASK] || !rows_are_aligned(queries))
+    if (attention->input[SLOT_MASK] || !rows_are_aligned(queries) ||
+        !rows_are_aligned(tensor_of(work, attention->output)))
         return false;
 
     for (int slot = SLOT_KEYS; slot <= SLOT_VALUES; slot++) {
@@ -20,7 +23,9 @@ static bool has_f16_rows(const lowering *work, const bp_node *attention) {
 }
 
 bool suits_tensor_cores(const lowering *work, const bp_node *attention) {
-    return attention->precision != BP_PRECISION_F32 && has_f16_rows(work, attention);
+    return attention->precision != BP_PRECISION_F32 && !attention->input[SLOT_MASK] &&
+           rows_are_aligned(tensor_of(work, attention->input[SLOT_QUERIES])) &&
+           rows_are_aligned(tensor_of(work, attention->output));
 }
 
 static int64_t count_tokens(const lowering *work, const bp_node *attention) {
@@ -209,9 +214,7 @@ static bool choose_flash(const lowering *work, const bp_node *node, attention_ch
     const gpu_backend *backend = work->backend;
     const bp_tensor *keys = tensor_of(work, node->input[SLOT_KEYS]);
     const bp_tensor *values = tensor_of(work, node->input[SLOT_VALUES]);
-    if (node->precision == BP_PRECISION_F32 || node->input[SLOT_MASK] ||
-        !rows_are_aligned(tensor_of(work, node->input[SLOT_QUERIES])) || !suits_flash_tiles(keys) ||
-        !suits_flash_tiles(values))
+    if (!suits_tensor_cores(work, node) || !suits_flash_tiles(keys) || !suits_flash_tiles(values))
         return false;
 
     for (int i = 0; i < MOST_FLASH_BUILDS; i++) {
@@ -257,45 +260,49 @@ static bp_status choose_attention(const lowering *work, const bp_node *node,
 
 /* Each slice of the cache leaves a query's values, its largest score and its sum of weights. */
 static int64_t count_partial_bytes(const bp_tensor *out, int64_t splits) {
-    return bp_tensor_rows(out) * splits * (out->shape[3] + 2) * 4;
+    return bp_tensor_rows(out) * splits * ROUND_UP(out->shape[3] + 2, 4) * 4;
 }
 
-/* Enough slices of the cache to fill the device, if their results can be merged. */
-static int choose_splits(const lowering *work, const bp_node *node, int64_t least_keys,
-                         int64_t groups_per_split) {
+int choose_splits(const lowering *work, const bp_node *node, int64_t least_keys, int64_t wanted) {
     const gpu_backend *backend = work->backend;
-    int64_t splits = MIN(2 * (int64_t)backend->processors / groups_per_split, MOST_SPLITS);
-    splits = MIN(splits, CEIL_DIV(most_visible_keys(work, node), least_keys));
-    if (splits <= 1)
-        return 1;
+    int64_t most_bytes = (int64_t)MIN(backend->most_span, backend->processors * MOST_PARTIAL_BYTES);
+    int64_t splits = MIN(wanted, CEIL_DIV(most_visible_keys(work, node), least_keys));
+    splits = MIN(splits, most_bytes / count_partial_bytes(tensor_of(work, node->output), 1));
+    splits = MIN(splits, (int64_t)MOST_MERGING_CREW * JOINED_SLICES);
 
     kernel_key merge = {.function = KERNEL_merge_splits};
-    int64_t partial_bytes = count_partial_bytes(tensor_of(work, node->output), splits);
-    if ((uint64_t)partial_bytes > backend->most_span || !size_plain(backend, &merge))
-        return 1;
-    return (int)splits;
+    return splits > 1 && size_plain(backend, &merge) ? (int)splits : 1;
 }
 
-/* Makes the last launch write partial results, and adds the one that merges them. */
-static bp_status add_merge(lowering *work, uint32_t index, attention_arguments arguments) {
-    const bp_tensor out = *tensor_of(work, node_of(work, index)->output);
-    int64_t partial_bytes = count_partial_bytes(&out, arguments.splits);
-    uint32_t partials;
-    TRY(add_partials(work, partial_bytes, &partials));
-
+bp_status leave_slices(lowering *work, uint32_t index) {
     launch *attention = &work->list->launches[work->list->count - 1];
-    attention->tensors[SLOT_PARTIALS] = partials;
+    const bp_tensor *out = tensor_of(work, node_of(work, index)->output);
+    attention->written |= 1U << SLOT_PARTIALS;
+    return add_partials(work, count_partial_bytes(out, attention->arguments.node.attention.splits),
+                        &attention->tensors[SLOT_PARTIALS]);
+}
+
+bp_status add_merge(lowering *work, uint32_t index) {
+    TRY(leave_slices(work, index));
+    launch *attention = &work->list->launches[work->list->count - 1];
+    const attention_arguments arguments = attention->arguments.node.attention;
+    const uint32_t partials = attention->tensors[SLOT_PARTIALS];
     attention->written = 1U << SLOT_PARTIALS;
 
     kernel_key key = {.function = KERNEL_merge_splits};
     TRY(choose_plain(work, &key));
-    int64_t groups = bp_tensor_rows(&out) * CEIL_DIV(out.shape[3], key.threads);
+    int crew = 1;
+    while (crew * JOINED_SLICES < arguments.splits)
+        crew *= 2;
 
+    const bp_tensor *out = tensor_of(work, node_of(work, index)->output);
+    int64_t threads = bp_tensor_rows(out) * CEIL_DIV(out->shape[3], 4) * crew;
     launch *merge;
-    TRY(add_node_launch(work, key, index, groups, &merge));
+    TRY(add_node_launch(work, key, index, CEIL_DIV(threads, key.threads), &merge));
     merge->arguments.node.attention = arguments;
+    merge->arguments.node.mixer.crew = crew;
     merge->tensors[SLOT_PARTIALS] = partials;
-    merge->bytes = (uint64_t)partial_bytes;
+    merge->bytes = tensor_span(tensor_of(work, partials));
     return BP_OK;
 }
 
@@ -315,11 +322,12 @@ bp_status lower_attention(lowering *work, uint32_t index) {
 
     const bp_tensor *keys = tensor_of(work, node->input[SLOT_KEYS]);
     int64_t blocks = (int64_t)arguments.row_blocks * arguments.value_blocks * keys->shape[1];
-    arguments.splits = choose_splits(work, node, chosen.keys, blocks);
+    arguments.splits =
+        choose_splits(work, node, chosen.keys, 2 * (int64_t)work->backend->processors / blocks);
 
     launch *call;
     TRY(add_attention_launch(work, chosen.key, index, arguments, chosen.rows, &call));
     if (arguments.splits == 1)
         return BP_OK;
-    return add_merge(work, index, arguments);
+    return add_merge(work, index);
 }

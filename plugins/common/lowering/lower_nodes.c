@@ -1,5 +1,4 @@
 /* Chooses the kernel and the grid for a node that runs alone. */
-#include "fusion.h"
 #include "lowering.h"
 
 #define FIRST_SORTED_RUN 128
@@ -13,6 +12,14 @@ int64_t enough_groups(const gpu_backend *backend, int64_t wanted) {
     return MAX(MIN(wanted, filling), CEIL_DIV(wanted, MOST_TURNS));
 }
 
+/* Whether a thread of a copy can take four values at once. */
+static bool copies_fours(const lowering *work, const bp_node *node) {
+    const bp_tensor *x = tensor_of(work, node->input[0]), *y = tensor_of(work, node->output);
+    return x->type != BP_TYPE_I32 && x->stride[3] == bp_block_bytes(x->type) &&
+           y->type == BP_TYPE_F32 && y->stride[3] == sizeof(float) && y->shape[3] % 4 == 0 &&
+           rows_are_aligned(y);
+}
+
 static int64_t count_groups(const lowering *work, const bp_node *node, const kernel_key *key) {
     /* set_rows writes only a few rows of its output. */
     uint32_t written = node->op == BP_OP_SET_ROWS ? node->input[0] : node->output;
@@ -24,6 +31,9 @@ static int64_t count_groups(const lowering *work, const bp_node *node, const ker
     case KERNEL_cumsum:
     case KERNEL_top_k:
     case KERNEL_short_top_k: wanted = bp_tensor_rows(out); break;
+    case KERNEL_copy:
+        wanted = CEIL_DIV(bp_tensor_values(out) / (copies_fours(work, node) ? 4 : 1), key->threads);
+        break;
     case KERNEL_plain_product:
         wanted = CEIL_DIV(bp_tensor_values(out) * PLAIN_PRODUCT_LANES, key->threads);
         break;
@@ -76,8 +86,7 @@ bp_status lower_short_top_k(lowering *work, uint32_t first, uint32_t *taken) {
     TRY(add_node_launch(work, key, first, count_groups(work, node, &key), &call));
     *taken = 1;
 
-    fusion_rules rules = {work->slices, work->slice_count, work->list->tensors, work->readers,
-                          .fuses = work->backend->fuses};
+    fusion_rules rules = rules_of(work);
     uint32_t shares = find_shares(&rules, first);
     if (shares) {
         describe_operand(work, call, 1, shares);
@@ -117,6 +126,8 @@ bp_status lower_node(lowering *work, uint32_t index) {
 
     launch *call;
     TRY(add_node_launch(work, key, index, groups, &call));
+    if (key.function == KERNEL_copy)
+        call->arguments.node.copies_fours = copies_fours(work, node);
     if (multiplies)
         call->multiply_adds =
             (uint64_t)(bp_tensor_values(tensor_of(work, node->output)) * source->shape[3]);

@@ -3,10 +3,12 @@
 #ifndef COMMON_LOWERING_H
 #define COMMON_LOWERING_H
 
-#include "op_table.h"
+#include "fusion.h"
 
 /* The slot of a tensor of partial sums, until scratch is laid out. */
 #define AMONG_PARTIALS UINT32_MAX
+/* The most partial sums that are alive together, for each processor: two of the largest tiles. */
+#define MOST_PARTIAL_BYTES (128 * KIB)
 
 /* One partition on its way to a launch_list. */
 struct lowering {
@@ -26,6 +28,15 @@ static inline const bp_tensor *tensor_of(const lowering *work, uint32_t index) {
 
 static inline const bp_node *node_of(const lowering *work, uint32_t index) {
     return &work->slices[index].node;
+}
+
+static inline fusion_rules rules_of(const lowering *work) {
+    return (fusion_rules){.slices = work->slices,
+                          .slice_count = work->slice_count,
+                          .tensors = work->list->tensors,
+                          .readers = work->readers,
+                          .user = work,
+                          .fuses = work->backend->fuses};
 }
 
 static inline uint32_t class_of_type(uint32_t type) {
@@ -55,6 +66,20 @@ void describe_operand(const lowering *work, launch *call, int slot, uint32_t ten
 
 /* Whether each row starts on 16 bytes. */
 bool rows_are_aligned(const bp_tensor *tensor);
+/* Whether one input is all that reads a node's result. */
+bool is_read_once(const lowering *work, uint32_t result);
+
+/* That of an axis with one index means nothing. */
+static inline bool have_same_strides(const bp_tensor *a, const bp_tensor *b) {
+    for (int axis = 0; axis < BP_RANK; axis++)
+        if (MAX(a->shape[axis], b->shape[axis]) > 1 && a->stride[axis] != b->stride[axis])
+            return false;
+    return true;
+}
+
+static inline bool have_one_shape(const bp_tensor *a, const bp_tensor *b) {
+    return memcmp(a->shape, b->shape, sizeof a->shape) == 0;
+}
 
 /* Kernels (kernel_table.c) --------------------------------------------------------------------- */
 
@@ -82,8 +107,10 @@ bp_status lower_node(lowering *work, uint32_t index);
 /* The grid of a kernel that loops over `wanted` groups' worth of work. */
 int64_t enough_groups(const gpu_backend *backend, int64_t wanted);
 
-/* nodes/biases.c. Takes a run of nodes that fuse, and counts them: none, if it isn't one. */
+/* In nodes/. Each takes a run of nodes that fuse, and counts them: none, if it isn't one. */
 bp_status lower_biased(lowering *work, uint32_t first, uint32_t *taken);
+bp_status lower_heads(lowering *work, uint32_t first, uint32_t *taken);
+bp_status lower_norm(lowering *work, uint32_t first, uint32_t *taken);
 
 /* nodes/recurrent.c */
 bp_status lower_causal_conv(lowering *work, uint32_t index);
@@ -102,7 +129,7 @@ bp_status lay_out_scratch(const lowering *work, bp_needs *needs);
 /* Attention (lower_attention.c) ---------------------------------------------------------------- */
 
 bp_status lower_attention(lowering *work, uint32_t index);
-/* It may round to f16, and has an f16 cache with aligned rows, one head size, and no mask. */
+/* It may round to f16, and has aligned queries and results, and no mask. */
 bool suits_tensor_cores(const lowering *work, const bp_node *attention);
 /* The query rows of the largest sequence, for each cache head, if each other one has a token. */
 int64_t likely_most_rows(const lowering *work, const bp_node *attention);
@@ -112,6 +139,11 @@ attention_arguments describe_attention(const lowering *work, const bp_node *atte
 /* A launch with a group for each block of rows, block of values, cache head and split. */
 bp_status add_attention_launch(lowering *work, kernel_key key, uint32_t index,
                                attention_arguments arguments, int64_t block_rows, launch **added);
+/* As many of the `wanted` slices of the cache as have enough keys, and can be merged. */
+int choose_splits(const lowering *work, const bp_node *node, int64_t least_keys, int64_t wanted);
+/* Gives the last launch room for its slices' results. The second also has them merged. */
+bp_status leave_slices(lowering *work, uint32_t index);
+bp_status add_merge(lowering *work, uint32_t index);
 /* The cache's length is known only on the device, so its capacity decides. */
 int64_t most_visible_keys(const lowering *work, const bp_node *attention);
 

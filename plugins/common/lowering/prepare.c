@@ -1,5 +1,4 @@
 /* Drives the lowering: slices the nodes, chooses and builds their kernels, and lays out scratch. */
-#include "fusion.h"
 #include "lowering.h"
 #include "plugins/common/runtime/partition.h"
 #include "plugins/common/runtime/split_layout.h"
@@ -125,17 +124,13 @@ bp_status judge_launches(const gpu_backend *backend, const bp_partition *partiti
 
 /* Lowers the longest run of nodes from `first` that one kernel takes, and counts them. */
 static bp_status lower_run(lowering *work, uint32_t first, uint32_t *taken) {
-    TRY(lower_products(work, first, taken));
-    if (*taken)
-        return BP_OK;
-
-    TRY(lower_short_top_k(work, first, taken));
-    if (*taken)
-        return BP_OK;
-
-    TRY(lower_biased(work, first, taken));
-    if (*taken)
-        return BP_OK;
+    static bp_status (*const fusions[])(lowering *, uint32_t, uint32_t *) = {
+        lower_products, lower_short_top_k, lower_biased, lower_heads, lower_norm};
+    for (size_t i = 0; i < COUNT_OF(fusions); i++) {
+        TRY(fusions[i](work, first, taken));
+        if (*taken)
+            return BP_OK;
+    }
 
     if (node_of(work, first)->op == BP_OP_PICK_EXPERTS)
         return lower_routing(work, first, taken);

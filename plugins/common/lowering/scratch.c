@@ -2,9 +2,6 @@
 #include "lowering.h"
 #include "support/layout.h"
 
-/* The most partial sums that are alive together, for each processor: two of the largest tiles. */
-#define MOST_PARTIAL_BYTES (128 * KIB)
-
 static void find_lifetimes(const launch_list *list, layout_block *blocks) {
     for (uint32_t step = 0; step < list->count; step++) {
         for (int slot = 0; slot < MOST_SLOTS; slot++) {

@@ -19,7 +19,11 @@ void encode_values(uint32_t type, const float *values, void *row, int64_t count)
  * bytes. Two panels make a strip. A packed tensor's layout number is its count of lanes.
  *
  * Blocks keep GGUF's bits. Where a block is no multiple of four bytes, what is left over is its
- * scale: an f16, or one byte of exponent. These "lone scales" move to the panel's end. */
+ * scale: an f16, or one byte of exponent. These "lone scales" move to the panel's end.
+ *
+ * But Q6_K's bits are regrouped, as joining each code's two parts took most of its time. Each four
+ * groups have three planes of 32 bytes. A plane's bytes hold the whole codes of one group, and
+ * above those, two bits of the fourth group's. */
 #define STRIP_PANELS 2
 #define MOST_LANES 16
 
@@ -38,6 +42,13 @@ DEVICE int lone_position(uint32_t type) {
 /* Where the rest of it starts. */
 DEVICE int words_position(uint32_t type) {
     return tail_position(type) ? 0 : lone_bytes(type);
+}
+
+/* Where a plane of Q6_K starts, in place of the low bits and the high bits of those four groups. */
+DEVICE int plane_position(int first_group, int plane) {
+    if (plane == 2)
+        return high_position(BP_TYPE_Q6_K, first_group);
+    return low_position(BP_TYPE_Q6_K, first_group + plane);
 }
 
 /* For a constant type this is a shift, where bp_block_values would be a call and a division. */

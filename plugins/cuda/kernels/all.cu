@@ -6,6 +6,10 @@
  * reads only what they leave alone. Every kernel calls it, which is what keeps all of them in
  * order. */
 #define wait_for_earlier_kernels() wait_and_release(k.releases_at_once)
+/* Before reading some slots, if those kernels may be writing them. It is given a bit for each. */
+#define wait_unless_settled(slots)                                                                 \
+    if (k.unsettled_slots & (slots))                                                               \
+    wait_for_earlier_kernels()
 static __device__ __forceinline__ void wait_and_release(bool releases_at_once) {
     if (releases_at_once)
         asm volatile("griddepcontrol.launch_dependents;");
@@ -38,12 +42,20 @@ SHARED_KERNEL(extra_code_tiles, TILE_THREADS)
 #include "flash.cuh"
 #include "gemm.cuh"
 
+#if __CUDA_ARCH__ >= 800
+#include "integer_tiles.cuh"
+#endif
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "hopper/copies.cuh"
 #include "hopper/warpgroups.cuh"
 
+#include "hopper/cache_tiles.cuh"
 #include "hopper/few_queries.cuh"
+#include "hopper/many_queries.cuh"
 #include "hopper/panels.cuh"
+#include "hopper/stream_inputs.cuh"
+
 #include "hopper/stream.cuh"
 #include "hopper/warp_tiles.cuh"
 

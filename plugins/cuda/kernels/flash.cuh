@@ -2,70 +2,90 @@
  * little more, so for a wider head several warps lie side by side, each with its own slice of the
  * keys and of the values, and add up their scores through shared memory. */
 
+constexpr float LOG2_E = 1.44269504F;
+
+DEVICE float power_of_two(float exponent) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+    return exponent;
+}
+
 /* What a lane knows of one of its two query rows. */
 struct flash_row {
     query_row query;
-    float scale; /* its f16_row_scale */
-    float largest = LOWEST, total = 0;
+    float scale;                       /* its f16_row_scale */
+    float largest = LOWEST, total = 0; /* the first is in units of ln 2 */
 };
 
-/* Puts this lane's quarter of a query's slice into the upper or the lower rows of each tile. */
-template <int size>
-DEVICE void load_query(context k, flash_row &row, int lower, int first_column,
-                       uint4 (&tiles)[size / 16]) {
-    const place start = row_start(k, SLOT_QUERIES, row_of(0, row.query.token, row.query.head));
+/* This lane's quarter of a query's slice, as the tensor cores take it: for each 16 values, two of
+ * the first eight and two of the second. */
+template <int parts>
+DEVICE void load_query(context k, const query_row &query, int first_column,
+                       float4 (&values)[parts]) {
+    const place start = row_start(k, SLOT_QUERIES, row_of(0, query.token, query.head));
     auto load_two = [&](int column) {
         const bool is_within = column < SIZE(SLOT_QUERIES, 3);
         const float2 two = ((const float2 *)start)[(is_within ? column / 2 : 0) + lane_id() % 4];
         return is_within ? two : float2{};
     };
 
-    float4 values[size / 16];
-    UNROLLED (part, size / 16) {
+    UNROLLED (part, parts) {
         const float2 near = load_two(first_column + 16 * part);
         const float2 far = load_two(first_column + 16 * part + 8);
         values[part] = make_float4(near.x, near.y, far.x, far.y);
     }
+}
 
-    row.scale = scale_query(values);
-    UNROLLED (part, size / 16) {
-        (lower ? tiles[part].y : tiles[part].x) = pack_halves(values[part].x, values[part].y);
-        (lower ? tiles[part].w : tiles[part].z) = pack_halves(values[part].z, values[part].w);
-    }
+/* Returns the slice's f16_row_scale. */
+template <int parts> DEVICE float round_query(float4 (&values)[parts], uint2 (&halves)[parts]) {
+    const float scale = scale_query(values);
+    UNROLLED (part, parts)
+        halves[part] = {pack_halves(values[part].x, values[part].y),
+                        pack_halves(values[part].z, values[part].w)};
+    return scale;
 }
 
 /* Turns a tile's scores for one row into weights, and scales down what was summed before. */
 template <int key_tiles, int value_tiles>
 DEVICE void weigh_scores(context k, flash_row &row, float scale, int lower, int first,
                          float (&scores)[key_tiles][4], float (&sums)[value_tiles][4]) {
+    auto score = [&](int i) -> float & { return scores[i / 2][2 * lower + i % 2]; };
     const bool is_capped = NODE.attention.soft_cap > 0;
     if (is_capped)
         UNROLLED (i, 2 * key_tiles)
-            scores[i / 2][2 * lower + i % 2] =
-                scaled_score(k, scores[i / 2][2 * lower + i % 2] * scale);
-    const float factor = is_capped ? 1 : NODE.attention.scale * scale;
+            score(i) = scaled_score(k, score(i) * scale);
+    const float factor = (is_capped ? 1 : NODE.attention.scale * scale) * LOG2_E;
+    UNROLLED (i, 2 * key_tiles)
+        score(i) *= factor;
+
+    /* A query sees all of most tiles. */
+    const position_range seen = row.query.seen;
+    if (first < seen.start || seen.end - first < 8 * key_tiles)
+        UNROLLED (i, 2 * key_tiles) {
+            const int position = first + i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
+            score(i) = position >= seen.start && position < seen.end ? score(i) : -INFINITY;
+        }
 
     float raised = row.largest;
-    UNROLLED (i, 2 * key_tiles) {
-        int position = first + i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
-        float &score = scores[i / 2][2 * lower + i % 2];
-        score = position >= row.query.seen.start && position < row.query.seen.end ? score * factor
-                                                                                  : -INFINITY;
-        raised = fmaxf(raised, score);
-    }
-
+    UNROLLED (i, 2 * key_tiles)
+        raised = fmaxf(raised, score(i));
     raised = fold_lanes<1, 2>(FOLD_MAX, raised);
-    float carried = __expf(row.largest - raised);
+    const float carried = power_of_two(row.largest - raised);
     row.largest = raised;
     row.total *= carried;
 
     UNROLLED (i, 2 * key_tiles) {
-        float &score = scores[i / 2][2 * lower + i % 2];
-        score = __expf(score - raised);
-        row.total += score;
+        score(i) = power_of_two(score(i) - raised);
+        row.total += score(i);
     }
     UNROLLED (i, 2 * value_tiles)
         sums[i / 2][2 * lower + i % 2] *= carried;
+}
+
+/* The weights of 16 keys, as the first operand of a product. */
+template <int tiles> DEVICE uint4 pack_weights(const float (&weights)[tiles][4], int part) {
+    const float *near = weights[2 * part], *far = weights[2 * part + 1];
+    return {pack_halves(near[0], near[1]), pack_halves(near[2], near[3]),
+            pack_halves(far[0], far[1]), pack_halves(far[2], far[3])};
 }
 
 /* Adds the products of a warp's queries with the keys that quad_at(row, i) finds. They are q8_0's
@@ -118,9 +138,7 @@ template <int size, int key_tiles, int value_tiles>
 DEVICE void add_values(const float (&weights)[key_tiles][4], const uint4 *values,
                        float (&sums)[value_tiles][4]) {
     UNROLLED (part, key_tiles / 2) {
-        const float *near = weights[2 * part], *far = weights[2 * part + 1];
-        const uint4 a = {pack_halves(near[0], near[1]), pack_halves(near[2], near[3]),
-                         pack_halves(far[0], far[1]), pack_halves(far[2], far[3])};
+        const uint4 a = pack_weights(weights, part);
         const uint4 *row = values + (16 * part + lane_id() % 16) * (size / 8 + 1);
         UNROLLED (pair, value_tiles / 2) {
             const uint4 b = load_tiles<true>(row + 2 * pair + lane_id() / 16);
@@ -135,16 +153,17 @@ DEVICE void write_row(context k, const flash_row &row, int lower, int split, int
                       float factor, const float (&sums)[tiles][4]) {
     const query_row &query = row.query;
     const float total = fold_lanes<1, 2>(FOLD_SUM, row.total);
+    const float largest = row.largest / LOG2_E;
     if (!query.is_written)
         return;
 
     const bool is_partial = NODE.attention.splits > 1;
     if (!is_partial)
-        factor *= final_factor(k, query.head, row.largest, total);
+        factor *= final_factor(k, query.head, largest, total);
     float2 *y = (float2 *)(is_partial ? partial_at(k, query.token, query.head, split, 0)
                                       : row_start(k, SLOT_OUT, row_of(0, query.token, query.head)));
     if (is_partial && first_column == 0 && lane_id() % 4 == 0)
-        y[SIZE(SLOT_OUT, 3) / 2] = {row.largest, total};
+        y[SIZE(SLOT_OUT, 3) / 2] = {largest, total};
 
     UNROLLED (tile, tiles)
         if (first_column + 8 * tile < SIZE(SLOT_OUT, 3))
@@ -175,8 +194,14 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
     uint4 queries[key_slice / 16];
     UNROLLED (lower, 2) {
         rows[lower].query = locate_query(k, block, warp_row + lane_id() / 4 + 8 * lower);
-        load_query<key_slice>(k, rows[lower], lower, slice * key_slice, queries);
-        rows[lower].scale *= key_loader.factor;
+        uint2 halves[key_slice / 16];
+        float4 unrounded[key_slice / 16];
+        load_query(k, rows[lower].query, slice * key_slice, unrounded);
+        rows[lower].scale = round_query(unrounded, halves) * key_loader.factor;
+        UNROLLED (part, key_slice / 16) {
+            (lower ? queries[part].y : queries[part].x) = halves[part].x;
+            (lower ? queries[part].w : queries[part].z) = halves[part].y;
+        }
     }
 
     const bool has_rows = block.first_row + warp_row < block.end_row;

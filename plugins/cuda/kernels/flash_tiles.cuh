@@ -5,6 +5,23 @@
 /* Rows are padded by one quad, so that ldmatrix meets no bank twice. */
 template <int size> using tile_row_quads = uint4[size / 8 + 1];
 
+/* A block's scale is an f16, so q8_0's values are within f16's range only as codes over this. */
+constexpr float CODE_DIVISOR = 128;
+
+/* Two of a word's codes, as f16 and over CODE_DIVISOR. `bytes` picks them, for __byte_perm. */
+DEVICE uint shrink_codes(uint word, uint bytes) {
+    /* A byte under 0x64 reads as the f16 1024 + byte, which is 1152 + code. */
+    const uint codes = __byte_perm(word ^ 0x80808080, 0x64646464, bytes);
+    const __half2 shrunk = __hfma2(*(const __half2 *)&codes, __float2half2_rn(1 / CODE_DIVISOR),
+                                   __float2half2_rn(-1152 / CODE_DIVISOR));
+    return *(const uint *)&shrunk;
+}
+
+DEVICE uint multiply_halves(uint a, uint b) {
+    const __half2 product = __hmul2(*(const __half2 *)&a, *(const __half2 *)&b);
+    return *(const uint *)&product;
+}
+
 template <uint type, int size, int keys, int threads> struct tile_loader;
 
 template <int size, int keys, int threads> struct tile_loader<BP_TYPE_F16, size, keys, threads> {
@@ -46,8 +63,7 @@ template <int size, int keys, int threads> struct tile_loader<BP_TYPE_F16, size,
 
 /* A thread takes two blocks of a row, as together they are whole words. */
 template <int size, int keys, int threads> struct tile_loader<BP_TYPE_Q8_0, size, keys, threads> {
-    /* A block's scale is an f16, so its values are within f16's range only as codes over 128. */
-    static constexpr float factor = 128;
+    static constexpr float factor = CODE_DIVISOR;
     static constexpr int pairs = keys * size / 64, passes = (pairs + threads - 1) / threads;
     static constexpr int pair_words = 17;
     uint words[passes][pair_words];
@@ -69,14 +85,8 @@ template <int size, int keys, int threads> struct tile_loader<BP_TYPE_Q8_0, size
                                        bool is_scaled) {
         const int scale_at = 17 * block, codes_at = scale_at + 1 + index;
         const uint scale = __byte_perm(pair[scale_at / 2], 0, scale_at % 2 ? 0x3232 : 0x1010);
-
-        /* A byte under 0x64 reads as the f16 1024 + byte, which is 1152 + code. */
-        const uint codes = __byte_perm(pair[codes_at / 2] ^ 0x80808080, 0x64646464,
-                                       codes_at % 2 ? 0x4342 : 0x4140);
-        const __half2 shrunk = __hfma2(*(const __half2 *)&codes, __float2half2_rn(1 / factor),
-                                       __float2half2_rn(-1152 / factor));
-        const __half2 values = is_scaled ? __hmul2(shrunk, *(const __half2 *)&scale) : shrunk;
-        return *(const uint *)&values;
+        const uint shrunk = shrink_codes(pair[codes_at / 2], codes_at % 2 ? 0x4342 : 0x4140);
+        return is_scaled ? multiply_halves(shrunk, scale) : shrunk;
     }
 
     /* Rounding the keys would show in the softmax, so their codes go into the tile as they are, and

@@ -8,13 +8,34 @@ DEVICE uint4 *chunk_of(uint4 *tile, int row, int chunk) {
     return tile + row * 8 + (chunk ^ (row & 7));
 }
 
-/* A warp sums 32 tokens against half of the rows, which takes fewer loads than a longer shape. */
-DEVICE int first_warp_token() {
-    return THREAD / TEAM / 2 * 32;
+/* A warp sums some blocks of 16 tokens against half of the rows, which takes fewer loads than a
+ * longer shape. */
+DEVICE int first_warp_token(int blocks) {
+    return THREAD / TEAM / 2 * 16 * blocks;
 }
 
 DEVICE int first_warp_row() {
     return THREAD / TEAM % 2 * (GEMM_TILE / 2);
+}
+
+/* Through shared memory, so that a warp finishes neighbouring pairs of one token. */
+template <int tiles>
+DEVICE void finish_sums(context k, token_tile tile, int split, pair_place at,
+                        const float (&sums)[tiles][4]) {
+    constexpr int tile_pairs = GEMM_TILE / 2, blocks = tiles / 8;
+    auto result_at = [&](int token, int pair) -> float2 & {
+        return ((float2 *)shared_memory)[token * tile_pairs + (pair ^ token % 8 * 4)];
+    };
+
+    __syncthreads();
+    UNROLLED (part, tiles)
+        UNROLLED (lower, 2) {
+            const int token = first_warp_token(blocks) + part / 8 * 16 + 8 * lower + lane_id() / 4;
+            result_at(token, first_warp_row() / 2 + part % 8 * 4 + lane_id() % 4) = {
+                sums[part][2 * lower], sums[part][2 * lower + 1]};
+        }
+    __syncthreads();
+    finish_tile(k, tile, split, at, tile_pairs, GEMM_THREADS, result_at);
 }
 
 /* Two threads decode each row, a step early. */
@@ -34,7 +55,7 @@ DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, i
                      8 * share.first_step + THREAD % 8;
 
     auto inputs = [&](int step) { return shared_memory + step % GEMM_STAGES * GEMM_STAGE_QUADS; };
-    auto load_inputs = [&](int step) {
+    auto load_inputs = [&](int step) INLINED {
         UNROLLED (i, 4)
             if (step < steps)
                 start_copy(chunk_of(inputs(step), THREAD / 8 + 32 * i, THREAD % 8),
@@ -42,11 +63,11 @@ DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, i
         end_copy_group();
     };
 
-    auto load_weights = [&](int step) {
+    auto load_weights = [&](int step) INLINED {
         return load_group(type, row, PRODUCT.columns,
                           2 * (share.first_step + min(step, steps - 1)) + own_half);
     };
-    auto store_weights = [&](const weight_group &group, int step) {
+    auto store_weights = [&](const weight_group &group, int step) INLINED {
         const half_group weights = unpack_group<type>(group);
         UNROLLED (i, 4) {
             uint2 near = four_halves<type>(weights, 2 * i),
@@ -73,7 +94,7 @@ DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row, i
         __syncthreads();
         UNROLLED (part, 4) {
             auto tokens = [&](int first) {
-                return load_tiles(chunk_of(x, first_warp_token() + first + lane_id() % 16,
+                return load_tiles(chunk_of(x, first_warp_token(2) + first + lane_id() % 16,
                                            2 * part + lane_id() / 16));
             };
             multiply_by_rows(sums, {tokens(0), tokens(16)}, part,
@@ -110,26 +131,13 @@ template <bool is_extra> DEVICE void matrix_tiles(context k) {
     gemm_tile<type>(k, tile, share, row, prefetched_bytes, sums)
     FOR_TYPE_OF(is_extra, at.branch, GEMM_FOR)
 
-    /* Through shared memory, so that a warp finishes neighbouring pairs of one token. */
-    auto result_at = [&](int token, int pair) -> float2 & {
-        return ((float2 *)shared_memory)[token * tile_pairs + (pair ^ token % 8 * 4)];
-    };
-    auto own_token = [&](int i) { return first_warp_token() + lane_id() / 4 + 8 * i; };
     float scales[4];
     UNROLLED (i, 4)
-        scales[i] = nth_float(row_scales(k, SLOT_X), tile_token(k, tile, own_token(i)));
-
-    __syncthreads();
-    UNROLLED (part, 16)
-        UNROLLED (lower, 2) {
-            const int i = part / 8 * 2 + lower;
-            const int pair = first_warp_row() / 2 + part % 8 * 4 + lane_id() % 4;
-            result_at(own_token(i), pair) = {sums[part][2 * lower] * scales[i],
-                                             sums[part][2 * lower + 1] * scales[i]};
-        }
-    __syncthreads();
-
-    finish_tile(k, tile, share.split, at, tile_pairs, GEMM_THREADS, result_at);
+        scales[i] = nth_float(row_scales(k, SLOT_X),
+                              tile_token(k, tile, first_warp_token(2) + lane_id() / 4 + 8 * i));
+    UNROLLED (i, 64)
+        sums[i / 4][i % 4] *= scales[i / 32 * 2 + i / 2 % 2];
+    finish_sums(k, tile, share.split, at, sums);
 }
 
 /* Only the cards for data centres have shared memory for two groups. Elsewhere, leaving registers

@@ -15,6 +15,9 @@ typedef char *place;
 typedef int64_t extent;
 
 #define DEVICE static __device__ __forceinline__
+/* For lambdas that decode. In a kernel of many types nvcc otherwise stops inlining, even
+ * intrinsics, and the last types run at less than half their speed. */
+#define INLINED __attribute__((always_inline))
 #define WITH_EXTRA_TYPES 1
 #define CONSTANT_HALVES static __device__ const uint16_t
 #define STRUCT(name) struct name

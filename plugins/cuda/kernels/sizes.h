@@ -12,6 +12,12 @@
 #define GEMM_STEP 64  /* columns */
 #define GEMM_STAGE_QUADS (2 * GEMM_TILE * GEMM_STEP / 8)
 
+/* The tokens of the tiles for integers. A stage has those, the weights' codes, and two floats for
+ * each half of a group. */
+#define INTEGER_TILE_SIZES(X) X(64) X(128)
+#define INTEGER_TILE_THREADS (GEMM_THREADS + GEMM_TILE)
+#define INTEGER_STAGE_QUADS(tokens) (7 * (tokens) + (5 + 2) * GEMM_TILE)
+
 /* Flash attention's builds, the smallest first: the cache's type, the most values of a key and of a
  * value, and the groups that a processor should have registers for. */
 // clang-format off
@@ -52,6 +58,7 @@ typedef struct {
         stream_shape stream;
         few_token_shape few_tokens;
         warp_tile_shape tiles;
+        query_shape queries;
     };
 } launch_block;
 

@@ -8,6 +8,13 @@ DEVICE int lane_id() {
     return THREAD % TEAM;
 }
 
+/* Gives the value, but keeps work on it from moving out of a loop, where the results would spill.
+ */
+DEVICE int anew(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 /* Over 2^levels lanes that lie `step` apart: those that hold one row of a tile, or one column. */
 template <int step, int levels> DEVICE float fold_lanes(int how, float value) {
     UNROLLED (level, levels)
@@ -99,6 +106,17 @@ DEVICE void multiply_by_rows(float (&sums)[tiles][4], const uint4 (&a)[blocks], 
 }
 
 #if __CUDA_ARCH__ >= 800
+/* Sums of codes start as its bits, and are then floats that are this much too large. That spares
+ * converting them. */
+constexpr float WHOLE_FLOAT = 12582912.0F;
+
+/* Four codes as signed bytes, with their zero taken off. */
+DEVICE uint centre_codes(uint type, uint codes) {
+    if (!code_zero(type))
+        return codes;
+    return (codes + (0x80 - code_zero(type)) * 0x01010101U) ^ 0x80808080U;
+}
+
 /* `start` + a (16 x 32) times b (32 x 8), of signed bytes. The sums lie as multiply_tiles has them.
  */
 DEVICE uint4 multiply_codes(uint4 a, uint b0, uint b1, uint start) {
@@ -118,6 +136,14 @@ DEVICE uint4 multiply_half_codes(uint a0, uint a1, uint b, uint start) {
         : "=r"(sums.x), "=r"(sums.y), "=r"(sums.z), "=r"(sums.w)
         : "r"(a0), "r"(a1), "r"(b), "r"(start));
     return sums;
+}
+
+/* sum += a (16 x 4) times b (4 x 8), of floats with ten bits of fraction. */
+DEVICE void multiply_short_floats(float (&sum)[4], uint a0, uint a1, uint b) {
+    asm("mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+        "{%0,%1,%2,%3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a0), "r"(a1), "r"(b));
 }
 
 /* sum += a (16 x 8) times b (8 x 8), of floats. The tensor cores take only the upper bits of each,

@@ -40,7 +40,7 @@ template <uint type> DEVICE uint2 four_halves(const half_group &group, int i) {
     }
 
     if (has_float_codes(type)) {
-        auto scale = [&](uint bytes) {
+        auto scale = [&](uint bytes) INLINED {
             const uint pair = fp8_halves(__byte_perm(group.words[i], 0, bytes), 1);
             __half2 value = __hmul2(*(const __half2 *)&pair, group.scales[0]);
             return *(uint *)&value;
@@ -51,7 +51,7 @@ template <uint type> DEVICE uint2 four_halves(const half_group &group, int i) {
     /* A byte under 0x64 reads as the f16 1024 + byte. */
     const __half2 offset =
         __float2half2_rn(1024.0F + (has_signed_codes(type) ? 128 : code_zero(type)));
-    auto decode = [&](uint bytes) {
+    auto decode = [&](uint bytes) INLINED {
         uint pair = __byte_perm(group.words[i], 0x64646464, bytes);
         __half2 value =
             __hfma2(__hsub2(*(__half2 *)&pair, offset), group.scales[i / 4], group.shifts[i / 4]);

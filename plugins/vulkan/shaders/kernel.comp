@@ -9,7 +9,7 @@ layout(constant_id = 8) const int N = 16;
 layout(constant_id = 9) const int K = 16;
 layout(constant_id = 10) const int SUBGROUP_SIZE = 32;
 
-/* Older compilers know only NVIDIA's matrices, which ../translation.c turns into everyone's. It tells
+/* Older compilers know only NVIDIA's matrices, which ../spirv/translation.c turns into everyone's. It tells
  * the three kinds apart by M and N. */
 #define left_matrix fcoopmatNV<16, gl_ScopeSubgroup, M, K>
 #define right_matrix fcoopmatNV<16, gl_ScopeSubgroup, K, N>

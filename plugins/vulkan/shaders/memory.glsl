@@ -14,20 +14,26 @@ struct place {
 /* Drivers take long over code that they then drop, so each access lists only the slots that it meets. */
 #ifdef FOR_PRODUCTS
 #define EACH_SLOT(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9)
-#ifdef ONLY_norm_heads
-#define WORD_SLOTS(X) X(4) X(5) X(6) X(7) X(8)
-#elif defined(ONLY_matrix_tiles)
+#ifdef ONLY_matrix_tiles
 #define WORD_SLOTS(X) X(0) X(3) X(4) X(5) X(6) X(8)
 #else
 #define WORD_SLOTS(X) X(3) X(4) X(5) X(6) X(8)
 #endif
+#ifdef ONLY_finish_heads
+#define QUAD_SLOTS(X) X(7) X(8)
+#else
 #define QUAD_SLOTS(X) X(0) X(1) X(2) X(7)
+#endif
 #define WEIGHT_SLOTS(X) X(2) X(7)
 #define WRITTEN_SLOTS(X) X(9)
 #else
 #define EACH_SLOT(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7)
 #define WORD_SLOTS EACH_SLOT
+#ifdef ONLY_merge_splits
+#define QUAD_SLOTS(X) X(6)
+#else
 #define QUAD_SLOTS WEIGHT_SLOTS
+#endif
 #define WEIGHT_SLOTS(X) X(0) X(1) X(2)
 #if defined(ONLY_causal_conv) || defined(ONLY_channel_scan) || defined(ONLY_head_scan) || defined(ONLY_gated_delta)
 #define WRITTEN_SLOTS(X) X(0) X(7)

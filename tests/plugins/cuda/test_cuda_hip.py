@@ -257,6 +257,25 @@ def test_turing_takes_tensor_cores_only_where_there_are_some(
 
 
 @only_cuda
+@pytest.mark.parametrize(
+    ("name", "choice", "takes_integers"),
+    [
+        ("NVIDIA GeForce RTX 3090", "auto", True),
+        ("NVIDIA GeForce RTX 3090", "no", False),
+        ("NVIDIA A10", "auto", False),
+        ("NVIDIA A10", "yes", True),
+    ],
+)
+def test_a_geforce_reads_prompts_as_integers(plugin, monkeypatch, name, choice, takes_integers):
+    describe_cards(monkeypatch, major=8, minor=6)
+    monkeypatch.setenv("STUB_NAME", name)
+    prompt = ["--ids", ",".join(["5"] * 40), "-n", 1, "--set", f"plugin.cuda.integer_tiles={choice}"]
+    log = run("run", MODELS / "llama-q6_k.gguf", *prompt, "--json", *plugin.options).stderr
+    assert ("launched kernel_integer_tiles" in log) == takes_integers
+    assert ("launched kernel_matrix_tiles" in log) != takes_integers
+
+
+@only_cuda
 @pytest.mark.parametrize(("kib", "percent"), [(100, 72), (164, 50), (228, 50)])
 def test_flash_attention_has_shared_memory_for_two_groups(plugin, monkeypatch, kib, percent):
     describe_cards(monkeypatch, shared_bytes=kib * 1024)

@@ -55,7 +55,9 @@ KERNELS = {
     "join_tiles": "matmul/229 --seed 8",
     "short_top_k": "experts/0",
     "weighted_sum": "weighted_sum/1",
-    "norm_heads": "self_attention/0",
+    "finish_heads": "self_attention/0",
+    "few_pairs": "matmul/0",
+    "aligned_norm": "normed_residual/0",
     "split_rows": "matmul/180",
     "route": "matmul_indexed/1 --seed 23",
 }

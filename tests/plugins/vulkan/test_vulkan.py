@@ -105,6 +105,11 @@ def test_attention_of_few_rows_with_wide_heads(monkeypatch):
     assert_check_passes(result, len(cases))
 
 
+def test_kernels_with_their_arguments_folded_in():
+    cases = sampled("self_attention/5", "experts/5", "cached_heads/0", "normed_residual/0")
+    assert_check_passes(check("--case", ",".join(cases), specialize="always"), len(cases))
+
+
 def test_groups_that_share_a_tile(simulate):
     """A discrete card has more processors than these products have tiles."""
     simulate(discrete=1)

@@ -30,12 +30,20 @@ static bp_value turn_end(builder *b, bp_value heads) {
     return apply_rope(b, end, b->ends->positions);
 }
 
-/* Multiplies each head of x [tokens, heads, size] by a matrix of its own. */
+/* Multiplies each head of x [tokens, heads, size] by a matrix of its own. Those are like experts
+ * that every token picks in order, which is what devices have their fast kernels for. */
 static bp_value multiply_heads(builder *b, bp_value x, bp_value matrices, weight *source) {
-    x = bp_transpose(b->graph, x, 1, 2);
-    sum_squares(b, source, x, 0);
-    x = bp_matmul(b->graph, x, matrices, precision_beside(b, source));
-    return bp_transpose(b->graph, x, 1, 2);
+    const int64_t heads = b->model->attention.heads;
+    int32_t *fresh;
+    bp_value in_order =
+        use_constants(b, "each_head", BP_TYPE_I32, bp_shape1(heads), (void **)&fresh);
+    for (int64_t head = 0; fresh && head < heads; head++)
+        fresh[head] = (int32_t)head;
+
+    const bp_shape picks = bp_shape2(bp_graph_shape(b->graph, x).dim[1], heads);
+    in_order = bp_view(b->graph, in_order, picks, bp_shape4(0, 0, 0, sizeof *fresh), 0);
+    sum_squares(b, source, bp_transpose(b->graph, x, 1, 2), 0);
+    return bp_matmul_indexed(b->graph, x, matrices, in_order, precision_beside(b, source));
 }
 
 static weight_request request_heads(const builder *b, tensor_role role, int64_t first,
@@ -86,18 +94,16 @@ bp_value latent_attention(builder *b, bp_value x) {
     bp_value q = split_heads(b, multiply(b, x, matrix, 0, matrix.rows), sizes->heads);
 
     bp_value normed = inner_norm(b, bp_slice(b->graph, latent, 3, 0, size), TENSOR_LATENT_NORM);
-    latent = bp_concat(b->graph, normed, turn_end(b, latent), 3);
-    bp_value cache = write_cache(b, LATENT_SLOT, "latent_cache", latent);
+    bp_value cache =
+        write_cache_in_parts(b, LATENT_SLOT, "latent_cache", normed, turn_end(b, latent));
+    bp_value turned = turn_end(b, q);
 
     weight *values =
         get_head_matrices(b, request_heads(b, TENSOR_LATENT_VALUES, unturned, sizes->value_size));
     bp_value absorbed = into_latent(b, q, unturned, values);
-    q = bp_concat(b->graph, absorbed, turn_end(b, q), 3);
+    q = bp_concat(b->graph, absorbed, turned, 3);
     bp_value y = attend(b, q, cache, bp_slice(b->graph, cache, 3, 0, size), 0, sizes->key_size);
 
-    /* One token's heads are in order already. */
     y = multiply_heads(b, y, use_weight(b, values), values);
-    if (b->ends->shape.tokens > 1)
-        y = bp_copy(b->graph, y, BP_TYPE_F32);
     return linear(b, keep_needed(b, join_heads(b, y)), TENSOR_ATTENTION_OUTPUT, b->model->width);
 }

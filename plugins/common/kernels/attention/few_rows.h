@@ -50,9 +50,7 @@ DEVICE void join_crews(context k, attention_block block, query_row query, int cr
             sum = add_scaled(sum, weight, quad_floats(CREW_SUMS(row, crew * CREW_LANES, four)));
         }
 
-        ROLLED
-            for (int j = 0; j < 4; j++)
-                store_attended(k, block, query, 4 * four + j, pick_float(sum, j), largest, total);
+        store_attended_four(k, block, query, four, sum, largest, total);
     }
 }
 

@@ -16,10 +16,6 @@ DEVICE float4 weighted_input(context k, place x, int i) {
     return weigh_input(k, load_aligned_four(BP_TYPE_F32, x, i), i);
 }
 
-STRUCT(four_fours) {
-    float4 of[4];
-};
-
 /* The norm's weights, or ones: fours `first`, `first + step` and so on, but none past `last`. With
  * a condition for each, a load would wait for the one before. */
 DEVICE four_fours norm_weights(context k, int first, int step, int last) {

@@ -106,7 +106,8 @@ DEVICE void run_to_codes(context k) {
             sums[second] = scale * factor * part.sum;
         }
 
-        store_pair(after(coded, 32), make_uint2(float_bits(scale * factor), float_bits(sums[0])));
+        store_pair(after(coded, 32),
+                   make_uint2(spare_two_bits(scale * factor), float_bits(sums[0])));
         store_pair(after(coded, 40),
                    make_uint2(float_bits(sums[1]), float_bits(sums[0] + sums[1])));
     }

@@ -182,39 +182,3 @@ DEVICE pair_batch batch_of_one(int token, float2 value) {
 DEVICE void finish_pair(context k, int branch, int expert, int token, int pair, float2 value) {
     finish_pairs(k, branch, expert, pair, batch_of_one(token, value), 1);
 }
-
-/* Norms each head of a product's results, and then finishes its pairs as the product would have.
- * `head_teams` teams take a head of `columns` values. The weight's slot holds the results, a row
- * for each token, and the addend's holds the norm's weights. */
-DEVICE void run_norm_heads(context k) {
-    int size = PRODUCT.columns;
-    int heads = 2 * PRODUCT.pairs / size;
-    int team = GROUP * (THREADS / TEAM) + THREAD / TEAM;
-    int number = team / PRODUCT.head_teams;
-    int token = min(number / heads, PRODUCT.tokens - 1);
-
-    pair_place at = locate_pair(k, number % heads * (size / 2), 1);
-    place x = after(BRANCH_SLOT(SLOT_WEIGHT, at.branch), times(token, BRANCH(at.branch).row_bytes));
-    place weights = BRANCH_SLOT(SLOT_ADDEND, at.branch);
-    wait_for_earlier_kernels();
-
-    float squares = 0.0F;
-    for (int start = THREAD % TEAM; start < size; start += 4 * TEAM)
-        UNROLLED (i, 4) {
-            float value = nth_float(x, 2 * at.pair + min(start + i * TEAM, size - 1));
-            squares += start + i * TEAM < size ? value * value : 0.0F;
-        }
-    float factor = rough_inverse(sqrtf(sum_team(k, squares) / FLOAT(size) + PRODUCT.epsilon));
-
-    /* Teams past the last token had only to take part in that sum. */
-    int pairs = number / heads == token ? size / 2 : 0;
-    int own_pair = team % PRODUCT.head_teams * TEAM + THREAD % TEAM;
-    ROLLED
-        for (int i = own_pair; i < pairs; i += PRODUCT.head_teams * TEAM) {
-            int first = row_of_pair(k, at.branch, at.pair + i, 0);
-            int second = row_of_pair(k, at.branch, at.pair + i, 1);
-            float upper = nth_float(x, first) * factor * nth_float(weights, first - 2 * at.pair);
-            float lower = nth_float(x, second) * factor * nth_float(weights, second - 2 * at.pair);
-            finish_pair(k, at.branch, 0, token, at.pair + i, make_float2(upper, lower));
-        }
-}

@@ -49,6 +49,11 @@ DEVICE float scale_for(uint largest) {
     return bits_float(largest) * (1.0F / 127.0F);
 }
 
+/* Its product with 1.5 * 2^23, which sums of codes may start from, is then exact. */
+DEVICE uint spare_two_bits(float scale) {
+    return float_bits(scale) & ~3U;
+}
+
 DEVICE float inverse_of_scale(float scale) {
     return scale > 1e-30F ? rough_inverse(scale) : 0.0F;
 }

@@ -134,16 +134,17 @@ DEVICE void run_join_tiles(context k) {
     if (token >= PRODUCT.tokens)
         return;
 
-    uint2 parts[MOST_COLUMN_SPLITS];
-    UNROLLED (split, MOST_COLUMN_SPLITS)
-        parts[split] = load_pair(split_sums(k, SLOT_WEIGHT, min(split, PRODUCT.column_splits - 1),
-                                            token, index % PRODUCT.pairs));
-
+    int splits = PRODUCT.column_splits;
     float2 sum = make_float2(0.0F, 0.0F);
-    UNROLLED (split, MOST_COLUMN_SPLITS)
-        sum = split < PRODUCT.column_splits ? make_float2(sum.x + bits_float(parts[split].x),
-                                                          sum.y + bits_float(parts[split].y))
-                                            : sum;
+    for (int first = 0; first < splits; first += JOINED_SPLITS) {
+        uint2 parts[JOINED_SPLITS];
+        UNROLLED (i, JOINED_SPLITS)
+            parts[i] = load_pair(split_sums(k, SLOT_WEIGHT, min(first + i, splits - 1), token,
+                                            index % PRODUCT.pairs));
+        UNROLLED (i, JOINED_SPLITS)
+            if (first + i < splits)
+                sum = make_float2(sum.x + bits_float(parts[i].x), sum.y + bits_float(parts[i].y));
+    }
 
     pair_place at = locate_pair(k, index % PRODUCT.pairs, 1);
     finish_pair(k, at.branch, 0, token, at.pair, sum);

@@ -10,16 +10,6 @@ typedef struct {
     uint32_t unbiased, biased;
 } added_bias;
 
-/* Whether one input is all that reads a node's result. */
-static bool is_read_once(const lowering *work, uint32_t result) {
-    const bp_tensor *tensor = tensor_of(work, result);
-    return tensor->base == result && tensor->role == BP_ROLE_SCRATCH && work->readers[result] == 1;
-}
-
-static bool have_one_shape(const bp_tensor *a, const bp_tensor *b) {
-    return memcmp(a->shape, b->shape, sizeof a->shape) == 0;
-}
-
 /* Whether a view has all the rows of a node's result, in order. */
 static bool has_rows_of(const lowering *work, uint32_t view, uint32_t result) {
     const bp_tensor *seen = tensor_of(work, view), *whole = tensor_of(work, result);

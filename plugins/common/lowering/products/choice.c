@@ -11,14 +11,21 @@
 #define LEAST_MATVEC_THREADS 16
 #define LEAST_GROUP_PAIRS 4
 #define NARROW_TEAM 16
+#define MOST_FEW_PAIR_GROUPS 8 /* for each processor */
 /* Shared memory for a unit of 64 rounded activations: codes, sums and scales. */
 #define UNIT_QUADS 4
 #define UNIT_WORDS 6
 
 /* A group with fewer columns would spend most of its time on storing sums. */
 #define LEAST_SPLIT_COLUMNS 256
+/* Tiles in f32 take far longer over a column. */
+#define LEAST_FLOAT_SPLIT_COLUMNS 64
+/* A group of matrix tiles leaves gaps that a second on its processor fills. With so many columns,
+ * that is worth joining their sums. */
+#define LEAST_PAIRED_COLUMNS 4096
 /* A larger tile is worth splitting its columns this many ways to fill the device. */
 #define SPLITS_FOR_LARGER_TILE 4
+#define DECODING_TOKENS 40
 
 int count_branches(const product_arguments *product) {
     int count = 0;
@@ -95,13 +102,6 @@ static bool can_use_code_matvec(const gpu_backend *backend, const bp_tensor *wei
     return is_usable(backend, &key);
 }
 
-/* A few long rows of floats, such as a router's, would keep only a few processors busy. */
-static bool starves_tiles(const gpu_backend *backend, const bp_tensor *weight, int64_t tokens) {
-    int64_t tiles = CEIL_DIV(tokens, 64) * CEIL_DIV(weight->shape[2], 64);
-    return !has_blocks(weight->type) && weight->shape[1] == 1 && weight->shape[3] >= 1024 &&
-           4 * tiles <= backend->processors;
-}
-
 static int64_t most_matvec_tokens(const gpu_backend *backend, bool has_matrices,
                                   bool shares_passes) {
     if (!has_matrices)
@@ -132,10 +132,11 @@ int class_of_product(const void *user, const bp_node *node) {
         return rounds ? CLASS_CODES : CLASS_FLOATS;
 
     if (has_matrices)
-        return CLASS_MATRIX_TILES;
+        return may_round && backend->integer_tiles[0].threads ? CLASS_INTEGER_TILES
+                                                              : CLASS_MATRIX_TILES;
     if (may_round && can_use_code_tiles(backend, weight))
         return CLASS_CODE_TILES;
-    return starves_tiles(backend, weight, tokens) ? CLASS_PLAIN : CLASS_TILES;
+    return CLASS_TILES;
 }
 
 /* Its kernel ----------------------------------------------------------------------------------- */
@@ -185,6 +186,20 @@ static bool choose_matvec(const gpu_backend *backend, const product_arguments *p
         }
     }
     return false;
+}
+
+/* A router has so few rows that teams would leave most of the device idle, and be long over each.
+ */
+static bool choose_few_pairs(const gpu_backend *backend, const product_arguments *product,
+                             kernel_key *key) {
+    for (int i = 0; i < count_branches(product); i++)
+        if (product->branches[i].type != BP_TYPE_F32)
+            return false;
+
+    key->function = KERNEL_few_pairs;
+    int64_t groups = (int64_t)product->pairs * product->tokens;
+    return groups <= MOST_FEW_PAIR_GROUPS * (int64_t)backend->processors &&
+           size_plain(backend, key);
 }
 
 /* Whether a smaller tile would be no better: this one isn't mostly empty, and fills the device. */
@@ -258,9 +273,37 @@ static bool choose_matrix_tiles(const gpu_backend *backend, const product_argume
     return is_usable(backend, key);
 }
 
+/* The size that should end soonest. A tile's weights take as long to decode as DECODING_TOKENS do
+ * to multiply. */
+static void choose_integer_tiles(const gpu_backend *backend, const product_arguments *product,
+                                 product_choice *chosen) {
+    int64_t least = INT64_MAX;
+    for (uint32_t i = 0; i < MOST_INTEGER_TILES; i++) {
+        int64_t tokens = backend->integer_tiles[i].tokens, pairs = backend->integer_tiles[i].pairs;
+        int64_t tiles = count_pair_tiles(product, pairs) * count_token_tiles(product, tokens);
+        int64_t time = CEIL_DIV(tiles, backend->processors) * (tokens + DECODING_TOKENS);
+        if (backend->forced_tile_tokens)
+            time = tokens != backend->forced_tile_tokens;
+        if (time >= least)
+            continue;
+
+        least = time;
+        chosen->tile_tokens = tokens;
+        chosen->tile_pairs = pairs;
+        chosen->key.function = KERNEL_code_tiles;
+        chosen->key.scale = i;
+        chosen->key.threads = backend->integer_tiles[i].threads;
+        chosen->key.shared_quads = backend->integer_tiles[i].shared_quads;
+    }
+}
+
 bool choose_product_kernel(const gpu_backend *backend, product_class kind,
                            const product_arguments *product, product_choice *chosen) {
     *chosen = (product_choice){.key = {.team = backend->team, .type = product->branches[0].type}};
+    if (kind == CLASS_INTEGER_TILES) {
+        choose_integer_tiles(backend, product, chosen);
+        return true;
+    }
     if (kind == CLASS_MATRIX_TILES)
         return choose_matrix_tiles(backend, product, chosen);
     if (kind == CLASS_CODE_TILES)
@@ -268,6 +311,8 @@ bool choose_product_kernel(const gpu_backend *backend, product_class kind,
     if (kind == CLASS_TILES)
         return choose_tiles(backend, product, KERNEL_tiles, chosen);
 
+    if (kind == CLASS_FLOATS && choose_few_pairs(backend, product, &chosen->key))
+        return true;
     if (kind == CLASS_CODES && choose_matvec(backend, product, KERNEL_matvec_codes, &chosen->key))
         return true;
     return choose_matvec(backend, product, KERNEL_matvec_floats, &chosen->key);
@@ -277,6 +322,9 @@ bool choose_product_kernel(const gpu_backend *backend, product_class kind,
 
 int64_t divide_matvec(const gpu_backend *backend, const kernel_key *key, int64_t all_pairs,
                       product_arguments *product) {
+    if (key->function == KERNEL_few_pairs)
+        return (int64_t)product->pairs * product->tokens;
+
     int64_t passes = CEIL_DIV(product->tokens, (int64_t)key->scale);
     product->tile_tokens = (int)key->scale;
 
@@ -294,23 +342,32 @@ int64_t count_pair_tiles(const product_arguments *product, int64_t tile_pairs) {
     return tiles;
 }
 
+int64_t count_token_tiles(const product_arguments *product, int64_t tile_tokens) {
+    if (!product->experts)
+        return CEIL_DIV(product->tokens, tile_tokens);
+
+    /* An expert's last tile is half full on average. */
+    int64_t experts = MIN(product->experts, product->tokens);
+    return MAX(product->tokens / tile_tokens + experts / 2, experts);
+}
+
 /* How many groups share each tile's columns, where `tiles` alone would leave the device idle. */
 static int choose_column_splits(const gpu_backend *backend, const product_arguments *product,
-                                int64_t tiles) {
+                                kernel function, int64_t tiles) {
     int64_t processors = backend->processors;
-    if (product->experts || 4 * tiles > 3 * processors)
+    bool pairs_up = function == KERNEL_matrix_tiles && product->columns >= LEAST_PAIRED_COLUMNS;
+    if (product->experts || 4 * tiles > (pairs_up ? 4 : 3) * processors)
         return 1;
 
     int64_t splits = MIN(2 * processors / tiles, MOST_COLUMN_SPLITS);
-    splits = MIN(splits, product->columns / LEAST_SPLIT_COLUMNS);
-    if (splits <= 1)
-        return 1;
+    int least_columns = function == KERNEL_tiles ? LEAST_FLOAT_SPLIT_COLUMNS : LEAST_SPLIT_COLUMNS;
+    splits = MIN(splits, product->columns / least_columns);
+
+    uint64_t most_bytes = MIN(backend->most_span, backend->processors * MOST_PARTIAL_BYTES);
+    splits = MIN(splits, (int64_t)most_bytes / ((int64_t)8 * product->tokens * product->pairs));
 
     kernel_key join = {.function = KERNEL_join_tiles};
-    uint64_t partial_bytes = (uint64_t)(8 * splits * product->tokens * product->pairs);
-    if (partial_bytes > backend->most_span || !size_plain(backend, &join))
-        return 1;
-    return (int)splits;
+    return splits > 1 && size_plain(backend, &join) ? (int)splits : 1;
 }
 
 int64_t divide_tiles(const gpu_backend *backend, const product_choice *chosen, int64_t all_pairs,
@@ -318,6 +375,7 @@ int64_t divide_tiles(const gpu_backend *backend, const product_choice *chosen, i
     int64_t tiles = count_pair_tiles(product, chosen->tile_pairs) * product->token_tiles;
     int64_t all_tiles = CEIL_DIV(all_pairs, chosen->tile_pairs) * product->token_tiles;
 
-    product->column_splits = choose_column_splits(backend, product, MAX(all_tiles, tiles));
+    product->column_splits =
+        choose_column_splits(backend, product, chosen->key.function, MAX(all_tiles, tiles));
     return tiles * product->column_splits;
 }

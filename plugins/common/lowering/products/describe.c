@@ -13,7 +13,7 @@ static uint32_t result_of(const product_group *group, const product_branch *bran
 static int64_t result_stride(const product_branch *branch, const bp_tensor *result) {
     if (branch->store)
         return result->stride[2];
-    if (branch->turns || branch->head_norm)
+    if (branch->turns)
         return result->stride[1]; /* it is [tokens, heads, size] */
     return row_step(result);
 }
@@ -88,6 +88,11 @@ static void describe_experts(const lowering *work, const product_group *group, l
     product->experts_used = (int)ids->shape[3];
     product->ids_stride = (uint)ids->stride[2];
     product->first_id = (int)group->first_id;
+
+    if (group->sum) {
+        call->tensors[SLOT_EXPERT_SHARES] = group->sum->input[1];
+        product->sums_experts = 1;
+    }
 }
 
 static void estimate_costs(const lowering *work, const product_group *group, launch *call) {

@@ -82,8 +82,9 @@ static bp_status add_product(lowering *work, const product_group *group, group_p
             return status;
     }
 
+    /* None of the shared kernels adds up the experts' results. */
     product_choice chosen;
-    if (!choose_product_kernel(backend, kind, &call.arguments.product, &chosen))
+    if (group->sum || !choose_product_kernel(backend, kind, &call.arguments.product, &chosen))
         return BP_UNSUPPORTED;
     if (chosen.tile_tokens)
         return add_tiles(work, group, progress, &chosen, &call);
@@ -107,61 +108,6 @@ static bp_status add_joins(lowering *work, group_progress *progress) {
     return BP_OK;
 }
 
-/* The branches of `group` all have a head norm. The kernel finds each one's unnormed results in
- * the slot of its weight, and the norm's weights in that of its addend. */
-static bp_status add_head_norms(lowering *work, const product_group *group, uint32_t first) {
-    kernel_key key = {.function = KERNEL_norm_heads};
-    launch *call;
-    TRY(choose_plain(work, &key));
-    TRY(add_launch(work, key, first + group->node_count - 1, 1, &call));
-
-    describe_group(work, group, call);
-    product_arguments *arguments = &call->arguments.product;
-    call->tensors[SLOT_X] = 0;
-    call->tensors[SLOT_NORM] = 0;
-    call->tensors[SLOT_PARTNER] = 0;
-    arguments->has_residual = 0;
-
-    for (uint32_t i = 0; i < group->branch_count; i++) {
-        const bp_node *norm = group->branches[i].head_norm;
-        arguments->columns = (int)tensor_of(work, norm->output)->shape[3];
-        arguments->epsilon = norm->params.epsilon;
-        arguments->branches[i].has_addend = 0;
-        arguments->branches[i].row_bytes = 4 * (uint)arguments->branches[i].rows;
-        call->tensors[SLOT_WEIGHT + BRANCH_SLOTS * i] = norm->input[0];
-        call->tensors[SLOT_ADDEND + BRANCH_SLOTS * i] = norm->input[1];
-    }
-
-    /* With few heads, what counts is how long one takes. */
-    arguments->head_teams = arguments->tokens <= MOST_PASS_TOKENS ? 2 : 1;
-    int64_t values = 2 * (int64_t)arguments->pairs * arguments->tokens;
-    int64_t teams = values / arguments->columns * arguments->head_teams;
-    call->groups = (uint32_t)CEIL_DIV(teams, key.threads / key.team);
-    call->bytes = 8 * (uint64_t)values;
-    call->multiply_adds = 0;
-    return BP_OK;
-}
-
-/* A head's norm needs all of its rows, so a second launch does that, and whatever follows it. */
-static void separate_head_norms(const lowering *work, const product_group *group,
-                                product_group *products, product_group *norms) {
-    *products = *group;
-    *norms = *group;
-    norms->branch_count = 0;
-
-    for (uint32_t i = 0; i < group->branch_count; i++) {
-        const product_branch *branch = &group->branches[i];
-        if (!branch->head_norm)
-            continue;
-
-        norms->branches[norms->branch_count++] = *branch;
-        products->branches[i] =
-            (product_branch){.weight = branch->weight,
-                             .addends = {branch->addends[0], branch->addends[1]},
-                             .result = tensor_of(work, branch->head_norm->input[0])->base};
-    }
-}
-
 static product_group one_branch(const product_group *group, uint32_t index) {
     product_group alone = *group;
     alone.branches[0] = group->branches[index];
@@ -170,7 +116,7 @@ static product_group one_branch(const product_group *group, uint32_t index) {
 }
 
 static bp_status add_branch_by_branch(lowering *work, const product_group *products,
-                                      const product_group *norms, group_progress *progress) {
+                                      group_progress *progress) {
     bool overlaps = work->backend->overlaps;
     if (overlaps)
         for (uint32_t i = 0; i < products->branch_count; i++)
@@ -185,13 +131,7 @@ static bp_status add_branch_by_branch(lowering *work, const product_group *produ
         if (!overlaps)
             TRY(add_joins(work, progress));
     }
-    TRY(add_joins(work, progress));
-
-    for (uint32_t i = 0; i < norms->branch_count; i++) {
-        product_group alone = one_branch(norms, i);
-        TRY(add_head_norms(work, &alone, progress->first));
-    }
-    return BP_OK;
+    return add_joins(work, progress);
 }
 
 /* Kernels that are compiled ahead hold the floats and basic types together, and the types with
@@ -209,20 +149,14 @@ static bool share_a_kernel(const lowering *work, const product_group *group) {
 
 static bp_status lower_group(lowering *work, const product_group *group, uint32_t first) {
     group_progress progress = {.first = first, .first_product = group->norm ? first + 1 : first};
-    product_group products;
-    product_group norms;
-    separate_head_norms(work, group, &products, &norms);
 
     /* A kernel that is built for one type takes one branch, which keeps its builds few and small.
      */
     if ((work->backend->build || !share_a_kernel(work, group)) && !group->gate)
-        return add_branch_by_branch(work, &products, &norms, &progress);
+        return add_branch_by_branch(work, group, &progress);
 
-    TRY(add_product(work, &products, &progress));
-    TRY(add_joins(work, &progress));
-    if (norms.branch_count)
-        TRY(add_head_norms(work, &norms, first));
-    return BP_OK;
+    TRY(add_product(work, group, &progress));
+    return add_joins(work, &progress);
 }
 
 /* The class of a product vouches for the norm's result, but not for what the norm reads. */
@@ -241,13 +175,9 @@ static bool suits_kernels(const lowering *work, const product_group *group) {
 }
 
 static bp_status try_group(lowering *work, uint32_t first, bool fuses, uint32_t *taken) {
-    fusion_rules rules = {.slices = work->slices,
-                          .slice_count = work->slice_count,
-                          .tensors = work->list->tensors,
-                          .readers = work->readers,
-                          .class_of = class_of_product,
-                          .user = work,
-                          .fuses = fuses};
+    fusion_rules rules = rules_of(work);
+    rules.class_of = class_of_product;
+    rules.fuses = fuses;
     product_group group;
     if (!find_product_group(&rules, first, &group) || !suits_kernels(work, &group))
         return BP_OK;

@@ -2,7 +2,6 @@
 #ifndef COMMON_PRODUCTS_H
 #define COMMON_PRODUCTS_H
 
-#include "plugins/common/lowering/fusion.h"
 #include "plugins/common/lowering/lowering.h"
 
 /* describe.c. Fills in the tensors, arguments and costs of an empty launch. */
@@ -30,6 +29,8 @@ int64_t divide_tiles(const gpu_backend *backend, const product_choice *chosen, i
 int count_branches(const product_arguments *product);
 /* Each branch starts a new tile. */
 int64_t count_pair_tiles(const product_arguments *product, int64_t tile_pairs);
+/* Those that have tokens; an estimate, for experts. */
+int64_t count_token_tiles(const product_arguments *product, int64_t tile_tokens);
 
 /* preludes.c: the launches that get a product's inputs ready ----------------------------------- */
 

@@ -6,7 +6,7 @@
 
 INLINE void unpack_codes(uint32_t type, const char *block, int group, int64_t panel, char *to) {
     UNROLLED (step, GROUP_STEPS) {
-        vuint codes = step_codes(type, block, group, (int)step);
+        vuint codes = step_codes(type, block, true, group, (int)step);
         if (multiplies_signed(type) && Q8_ZERO_POINT)
             codes ^= 0x80808080;
 
@@ -76,7 +76,8 @@ INLINE void add_block(const product_tile *tile, int tokens, uint32_t type, bool 
             else
                 prefetch_next(tile, b * strip_block_bytes(type) + index * share, share);
 
-            strip_group group = {.blocks = blocks, .factors = factors, .index = (int)index};
+            strip_group group = {
+                .blocks = blocks, .factors = factors, .index = (int)index, .is_packed = !in_rows};
             add_group(type, tokens, group, x, b * groups + index, sums);
         }
     }

@@ -61,8 +61,21 @@ INLINE block_header header_of(uint32_t type, const char *block) {
     return header;
 }
 
+/* Of Q6_K as it is packed; see weights.h. */
+INLINE vuint regrouped_codes(const char *block, int group, int step) {
+    const int first = group & ~3;
+#define PLANE(plane) word_at(BP_TYPE_Q6_K, block, plane_position(first, plane) + 4 * step)
+    if (group - first < 3)
+        return PLANE(group - first) & 0x3f3f3f3fU;
+    return (PLANE(0) >> 6 & 0x03030303U) | (PLANE(1) >> 4 & 0x0c0c0c0cU) |
+           (PLANE(2) >> 2 & 0x30303030U);
+}
+
 /* Four codes of each row, a byte each: those from column 4 * step of one group of a block. */
-INLINE vuint step_codes(uint32_t type, const char *block, int group, int step) {
+INLINE vuint step_codes(uint32_t type, const char *block, bool is_packed, int group, int step) {
+    if (type == BP_TYPE_Q6_K && is_packed)
+        return regrouped_codes(block, group, step);
+
     const char *lows = block + low_position(type, group) / 4 * VECTOR_BYTES;
     const char *highs = block + high_position(type, group) / 4 * VECTOR_BYTES;
     vuint high = {0};

@@ -8,13 +8,29 @@
 
 #include "extra_blocks.h"
 
-/* The weights of each entry's two steps. An entry of IQ3 has only the first. */
+/* The weights of each entry's two steps. */
 static uint32_t wide_codebooks[CODEBOOK_ENTRIES][2];
+
+/* An entry of IQ3 has only one step, and so costs twice as much a weight. It is kept in every lane,
+ * so that one instruction both loads it and blends it in. Addresses scale an index by at most
+ * eight, so those of IQ3 are prepared four times too large. */
+#define IQ3_ENTRIES 768
+#define IQ3_INDEX_SHIFT 2
+static vfloat spread_codebooks[IQ3_ENTRIES];
+
+INLINE vfloat *spread_codebook(uint32_t type) {
+    return spread_codebooks + codebook_start(type) - codebook_start(BP_TYPE_IQ3_XXS);
+}
 
 static void widen_codebook(uint32_t type) {
     const int start = codebook_start(type);
     for (int at = start; at < start + codebook_size(type); at++) {
         const vuint entry = (vuint)splat_int(codebooks[at]), none = {0};
+        if (is_iq3(type)) {
+            spread_codebook(type)[at - start] = (vfloat)signed_sizes(type, 0, entry, none);
+            continue;
+        }
+
         for (int step = 0; step < 2; step++) {
             vuint sizes = signed_sizes(type, step, entry, none);
             if (is_iq1(type))
@@ -41,10 +57,21 @@ static void prepare_decoders(void) {
 
 /* `indices` are those of the panel's rows, two apart. Loads that fill a vector need no shuffle. */
 INLINE vfloat spread_entry(uint32_t type, const uint16_t *indices, int64_t row) {
-    const void *entry = wide_codebooks[codebook_start(type) + (int64_t)indices[2 * row]];
+    const int64_t index = indices[2 * row];
     if (is_iq3(type))
-        return (vfloat)_mm256_broadcastd_epi32(_mm_loadu_si32(entry));
+        return *(const vfloat *)((const char *)spread_codebook(type) +
+                                 index * (int64_t)(sizeof(vfloat) >> IQ3_INDEX_SHIFT));
+
+    const void *entry = wide_codebooks[codebook_start(type) + index];
     return (vfloat)_mm256_broadcastq_epi64(_mm_loadl_epi64(entry));
+}
+
+INLINE vuint load_iq3_sizes(uint32_t type, const uint16_t *indices) {
+    vfloat sizes = spread_entry(type, indices, 0);
+#define BLEND_ROW(row) sizes = _mm256_blend_ps(sizes, spread_entry(type, indices, row), 1 << (row));
+    BLEND_ROW(1)
+    BLEND_ROW(2)
+    BLEND_ROW(3) BLEND_ROW(4) BLEND_ROW(5) BLEND_ROW(6) BLEND_ROW(7) return (vuint)sizes;
 }
 
 /* Two lanes from each. */
@@ -55,16 +82,17 @@ INLINE vfloat join_quarters(const vfloat parts[4]) {
 
 /* The weights of one step. Where an entry has two, the compiler shares their loads. */
 INLINE vuint load_sizes(uint32_t type, const uint16_t *indices, int step) {
+    if (is_iq3(type))
+        return load_iq3_sizes(type, indices);
+
     vfloat parts[2][4];
     UNROLLED (i, 4) {
-        const int64_t row = is_iq3(type) ? 2 * i : i + (i & 2);
+        const int64_t row = i + (i & 2);
         parts[0][i] = spread_entry(type, indices, row);
-        parts[1][i] = spread_entry(type, indices, row + (is_iq3(type) ? 1 : 2));
+        parts[1][i] = spread_entry(type, indices, row + 2);
     }
 
     const vfloat first = join_quarters(parts[0]), second = join_quarters(parts[1]);
-    if (is_iq3(type))
-        return (vuint)_mm256_blend_ps(first, second, 0xaa);
     if (step & 1)
         return (vuint)_mm256_shuffle_ps(first, second, 0xdd);
     return (vuint)_mm256_shuffle_ps(first, second, 0x88);
@@ -104,7 +132,9 @@ INLINE void prepare_block(uint32_t type, const panel_block *block) {
         load_group_words(type, block, (int)index, &group);
         UNROLLED (n, group_entries(type))
             if (!(n & pairing_bit(type)))
-                store(index_place(type, block, index, n), (vfloat)indices_of(type, &group, n));
+                store(
+                    index_place(type, block, index, n),
+                    (vfloat)(indices_of(type, &group, n) << (is_iq3(type) ? IQ3_INDEX_SHIFT : 0)));
     }
 }
 

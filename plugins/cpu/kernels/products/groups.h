@@ -36,6 +36,7 @@ typedef struct {
     const char *const *blocks;    /* by panel */
     const block_factors *factors; /* by panel */
     int index;                    /* within those blocks */
+    bool is_packed;               /* rather than just interleaved from rows */
 
     const char *unpacked;
     int64_t wide_offset; /* of its 16-bit activations, within their rows */
@@ -45,7 +46,7 @@ typedef struct {
 INLINE vuint codes_in(uint32_t type, strip_group group, int64_t panel, int step) {
     if (group.is_unpacked)
         return load_words(group.unpacked + unpacked_position(step, panel));
-    return step_codes(type, group.blocks[panel], group.index, step);
+    return step_codes(type, group.blocks[panel], group.is_packed, group.index, step);
 }
 
 INLINE vfloat scale_in(uint32_t type, strip_group group, int64_t panel, int64_t half) {

@@ -5,18 +5,35 @@
  *   scales  a float for each group
  *   sums    of each group's rounded values, in the order 0, 4, 1, 5 and so on
  *
+ * Each of those parts lies beside the same part of seven other rows, so that a warp's load for
+ * eight tokens touches few lines.
+ *
  * The norm's factor is left for the product to apply, so that no group here waits for another. For
  * that, the rows are followed by the sum of the squares of each group's stretch. */
 
-constexpr int CODED_SCALES = CODED_COLUMNS, CODED_SUMS = CODED_SCALES + 32;
+struct coded_place {
+    place start;
+    int row; /* among the eight */
 
-DEVICE place coded_row(context k, int slot, int row) {
-    return slot_start(k, slot) + times(row * k.few_tokens.chunks, CODED_BYTES);
+    __device__ place codes(int two_groups, int lane) const {
+        return start + (two_groups * CODED_ROWS + row) * 64 + 16 * lane;
+    }
+    __device__ place scales() const {
+        return start + CODED_ROWS * CODED_COLUMNS + 32 * row;
+    }
+    __device__ place sums() const {
+        return scales() + 32 * CODED_ROWS;
+    }
+};
+
+DEVICE coded_place locate_coded(context k, int slot, uint row, int chunk) {
+    const int block = row / CODED_ROWS * k.few_tokens.chunks + chunk;
+    return {slot_start(k, slot) + times(block, CODED_ROWS * CODED_BYTES), INT(row % CODED_ROWS)};
 }
 
 DEVICE float *coded_squares(context k, int slot, int row) {
-    const int rows = PRODUCT.tokens / PRODUCT.outputs_per_input;
-    return (float *)coded_row(k, slot, rows) + row * k.few_tokens.stretches;
+    return (float *)locate_coded(k, slot, k.few_tokens.coded_rows, 0).start +
+           row * k.few_tokens.stretches;
 }
 
 /* Four lanes round a group, and a warp a chunk. */
@@ -37,19 +54,18 @@ KERNEL(to_coded_rows, CODED_THREADS, 1) {
     uint largest = largest_size(largest_size(0, values[0]), values[1]);
     largest = float_bits(fold_lanes<1, 2>(FOLD_MAX_BITS, bits_float(largest)));
 
-    /* With two bits to spare, its product with WHOLE_FLOAT is exact. */
-    const float scale = bits_float(float_bits(scale_for(largest)) & ~3U);
+    const float scale = bits_float(spare_two_bits(scale_for(largest)));
     const uint2 codes = {round_to_codes(values[0], inverse_of_scale(scale)),
                          round_to_codes(values[1], inverse_of_scale(scale))};
     const int own_sum = dot_codes(codes.x, 0x01010101U, dot_codes(codes.y, 0x01010101U, 0));
     const float sum = fold_lanes<1, 2>(FOLD_SUM, FLOAT(own_sum));
 
-    const place target = coded_row(k, SLOT_RESULT, row) + chunk * CODED_BYTES;
+    const coded_place target = locate_coded(k, SLOT_RESULT, row, chunk);
     if (is_within)
-        store_pair(target + group / 2 * 64 + 16 * column + group % 2 * 8, codes);
+        store_pair(target.codes(group / 2, column) + group % 2 * 8, codes);
     if (is_within && column == 0) {
-        store_float(target + CODED_SCALES + 4 * group, scale);
-        store_float(target + CODED_SUMS + group % 4 * 8 + group / 4 * 4, scale * sum);
+        store_float(target.scales() + 4 * group, scale);
+        store_float(target.sums() + group % 4 * 8 + group / 4 * 4, scale * sum);
     }
 
     if (!PRODUCT.is_normed)

@@ -20,6 +20,12 @@ DEVICE void arrive_expecting(uint64_t *barrier, int bytes) {
                  : "memory");
 }
 
+/* Arrives once this thread's copies from start_copy have. */
+DEVICE void arrive_after_copies(uint64_t *barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(barrier))
+                 : "memory");
+}
+
 DEVICE void await_barrier(uint64_t *barrier, int parity) {
     asm volatile("{ .reg .pred done;\n"
                  "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"

@@ -6,12 +6,8 @@
  * pairs of rows, whose slabs the copy engine brings into a ring. Nothing is loaded through L1
  * meanwhile, since it answers in order, and would keep a warp waiting behind the weights. */
 
-/* Sums start as its bits, and are then floats that are this much too large. That spares converting
- * them. */
-constexpr float WHOLE_FLOAT = 12582912.0F;
-
-/* Shared memory has each warp's sums for two passes, the totals of all passes, the barriers and the
- * ring. */
+/* Shared memory has each warp's sums for two passes, the totals of all passes, the tokens' factors
+ * from the norm, the barriers and the ring. */
 template <int tiles> DEVICE float *pass_sums(int item, int warp) {
     return (float *)shared_memory + (2 * warp + (item & 1)) * 128 * tiles;
 }
@@ -22,6 +18,10 @@ template <int tiles> DEVICE float *block_totals(context k, int block) {
 
 DEVICE uint64_t *stage_barrier(context k, int stage) {
     return (uint64_t *)((char *)shared_memory + k.few_tokens.ring_start) - 1 - stage;
+}
+
+template <int tiles> DEVICE float *norm_factors(context k) {
+    return block_totals<tiles>(k, k.few_tokens.pairs / 8);
 }
 
 /* The ring ------------------------------------------------------------------------------------- */
@@ -111,17 +111,17 @@ struct coded_chunk {
 DEVICE coded_chunk load_chunk(context k, token_tile tile, int first_token, int chunk) {
     auto chunk_of = [&](int token) {
         const int row = tile_token(k, tile, first_token + token) / PRODUCT.outputs_per_input;
-        return coded_row(k, SLOT_X, row) + chunk * CODED_BYTES;
+        return locate_coded(k, SLOT_X, row, chunk);
     };
 
     coded_chunk x;
-    const place own = chunk_of(lane_id() / 4);
+    const coded_place own = chunk_of(lane_id() / 4);
     UNROLLED (i, 4)
-        x.codes[i] = load_quad(own + 64 * i + lane_id() % 4 * 16);
-    x.sums = *(const float2 *)(own + CODED_SUMS + lane_id() % 4 * 8);
+        x.codes[i] = load_quad(own.codes(i, lane_id() % 4));
+    x.sums = *(const float2 *)(own.sums() + lane_id() % 4 * 8);
 
     UNROLLED (token, 2) {
-        const float4 *scales = (const float4 *)(chunk_of(lane_id() % 4 * 2 + token) + CODED_SCALES);
+        const float4 *scales = (const float4 *)chunk_of(lane_id() % 4 * 2 + token).scales();
         UNROLLED (i, 2)
             x.scales[token][i] = scales[i];
     }
@@ -144,10 +144,9 @@ DEVICE uint4 signed_codes(uint type, const block_header *headers, int group, uin
                           uint4 high) {
     uint words[4];
     UNROLLED (i, 4) {
-        words[i] = codes_of(type, headers[i % 2], group, i / 2 * 4 + lane_id() % 4, word_of(low, i),
-                            word_of(high, i));
-        if (code_zero(type))
-            words[i] = (words[i] + (0x80 - code_zero(type)) * 0x01010101U) ^ 0x80808080U;
+        const uint codes = codes_of(type, headers[i % 2], group, i / 2 * 4 + lane_id() % 4,
+                                    word_of(low, i), word_of(high, i));
+        words[i] = centre_codes(type, codes);
     }
     return {words[0], words[1], words[2], words[3]};
 }
@@ -242,6 +241,18 @@ DEVICE void multiply_chunk(block_place chunk, int row_bytes, const coded_chunk (
     }
 }
 
+DEVICE float coded_norm_factor(context k, int token) {
+    if (!PRODUCT.is_normed)
+        return 1;
+
+    const float *squares = coded_squares(k, SLOT_X, token / PRODUCT.outputs_per_input);
+    float sum = 0;
+    PARTLY_UNROLLED
+        for (int i = 0; i < k.few_tokens.stretches; i++)
+            sum += squares[i];
+    return rsqrtf(__fdividef(sum, FLOAT(PRODUCT.columns)) + PRODUCT.epsilon);
+}
+
 /* The passes ----------------------------------------------------------------------------------- */
 
 /* Adds each crew's sums to its block's totals. Each total has the same thread in every slab. */
@@ -255,9 +266,11 @@ template <int tiles> DEVICE void add_up_pass(context k, int item, int slab, int 
             float &total = block_totals<tiles>(k, pass * shape.crews)[i];
 
             float sum = slab ? total : 0;
-            PARTLY_UNROLLED
-                for (int warp = 0; warp < shape.crew_warps; warp++)
-                    sum += sums[2 * warp * values];
+            ROLLED
+                for (int first = 0; first < shape.crew_warps; first += 8)
+                    UNROLLED (warp, 8)
+                        sum +=
+                            first + warp < shape.crew_warps ? sums[2 * (first + warp) * values] : 0;
             total = sum;
         }
 }
@@ -274,6 +287,8 @@ DEVICE void run_passes(context k, few_token_group group, bool has_waited) {
             fetch_next<type>(k, group, next, stage);
     if (!has_waited)
         wait_for_earlier_kernels();
+    if (THREAD < 8 * tiles)
+        norm_factors<tiles>(k)[THREAD] = coded_norm_factor(k, tile_token(k, group.tile, THREAD));
 
     const int warp = __shfl_sync(0xffffffff, THREAD / TEAM, 0);
     const int crew = warp / shape.crew_warps, in_crew = warp % shape.crew_warps;
@@ -315,27 +330,19 @@ DEVICE void run_passes(context k, few_token_group group, bool has_waited) {
 
 /* Finishing ------------------------------------------------------------------------------------ */
 
-DEVICE float coded_norm_factor(context k, int token) {
-    const float *squares = coded_squares(k, SLOT_X, token / PRODUCT.outputs_per_input);
-    float sum = 0;
-    PARTLY_UNROLLED
-        for (int i = 0; i < k.few_tokens.stretches; i++)
-            sum += squares[i];
-    return rsqrtf(__fdividef(sum, FLOAT(PRODUCT.columns)) + PRODUCT.epsilon);
-}
-
 /* The totals lie as the lanes held them: by eight tokens, then by pair, then by token. */
 template <int tiles>
 DEVICE void finish_few_tokens(context k, token_tile tile, pair_place at, int pairs) {
-    ROLLED
-        for (int i = THREAD; i < pairs * tile.count; i += THREADS) {
-            const int pair = i % pairs, in_tile = i / pairs, token = tile_token(k, tile, in_tile);
-            const float factor = PRODUCT.is_normed ? coded_norm_factor(k, token) : 1;
-            const float2 *totals = (const float2 *)block_totals<tiles>(k, pair / 8);
-            const float2 total = totals[in_tile / 8 * 64 + pair % 8 * 8 + in_tile % 8];
-            finish_pair(k, at.branch, tile.expert, token, at.pair + pair,
-                        {total.x * factor, total.y * factor});
-        }
+    /* A thread keeps to one pair, and finishes its tokens together. */
+    const int sharing = THREADS / pairs;
+    auto result_at = [&](int token, int pair) {
+        const float2 *totals = (const float2 *)block_totals<tiles>(k, pair / 8);
+        const float2 total = totals[token / 8 * 64 + pair % 8 * 8 + token % 8];
+        const float factor = norm_factors<tiles>(k)[token];
+        return float2{total.x * factor, total.y * factor};
+    };
+    if (THREAD < sharing * pairs)
+        finish_tile(k, tile, -1, at, pairs, sharing * pairs, result_at);
 }
 
 template <int tiles, int set> DEVICE void few_tokens(context k) {

@@ -43,7 +43,7 @@ DEVICE bool is_in_set(int set, uint type) {
 
 #define STREAM_WARPS 16
 #define STREAM_THREADS (32 * STREAM_WARPS)
-/* The stretch of a row that one warp takes: of integer codes, of narrow floats, and of f32. */
+/* The stretch of a row that one warp takes: of blocks, of narrow floats, and of f32. */
 #define CHUNK_COLUMNS 2048
 #define CHUNK_FLOAT_COLUMNS 1024
 #define CHUNK_F32_COLUMNS 512
@@ -91,6 +91,7 @@ typedef struct {
 /* A chunk of rounded activations: its codes, and a scale and a sum for each group. */
 #define CODED_COLUMNS 256
 #define CODED_BYTES (CODED_COLUMNS + 64)
+#define CODED_ROWS 8 /* whose chunks are interleaved */
 #define CODED_THREADS 256
 
 DEVICE bool suits_few_tokens(uint type) {
@@ -101,19 +102,42 @@ DEVICE bool suits_few_tokens(uint type) {
 typedef struct {
     int chunks, slabs; /* of a row */
     int stretches;     /* of a row, for each of which to_coded_rows has a group */
+    int coded_rows;    /* a multiple of CODED_ROWS */
     int crews, crew_warps;
     int pairs;                                /* of a group */
     int totals_start, ring_start, ring_bytes; /* in shared memory */
 } few_token_shape;
 
+/* Attention's builds, the smallest first: the cache's type, and the values of a key and of a value.
+ * Where those two differ, few queries need the values to be the start of the keys. */
+// clang-format off
+#define MANY_QUERY_BUILDS(X) \
+    X(F16, 64, 64) X(F16, 128, 128) X(F16, 256, 256) X(F16, 512, 512) X(F16, 576, 512)
+#define FEW_QUERY_BUILDS(X) \
+    MANY_QUERY_BUILDS(X) X(F16, 80, 80) X(F16, 96, 96) \
+    X(Q8_0, 64, 64) X(Q8_0, 128, 128) X(Q8_0, 256, 256) X(Q8_0, 512, 512)
+// clang-format on
+#define MOST_HOPPER_BUILDS 11 /* of one kernel */
+
 #define FEW_QUERIES 8
 #define FEW_QUERY_WARPS 8
-#define FEW_QUERY_KEYS (16 * FEW_QUERY_WARPS)
-/* A second round costs less than joining two slices. */
-#define LEAST_SLICE_KEYS (2 * FEW_QUERY_KEYS)
-/* A warp's shared memory: eight queries, 16 keys and their values; in the end, its slice. */
-#define FEW_QUERY_WARP_QUADS(size) (5 * (size))
-/* A slice's values for one query, then its largest score and its sum of weights. */
-#define SLICE_FLOATS(size) ((size) + 4)
+#define FEW_QUERY_KEYS(size) ((size) <= 128 ? 128 : (size) <= 256 ? 64 : 32)
+#define FEW_QUERY_ROW_BYTES(type, size) ((type) == BP_TYPE_F16 ? 2 * (size) : (size) / 32 * 34)
+#define FEW_QUERY_TILE_BYTES(type, size)                                                           \
+    (FEW_QUERY_KEYS(size) * FEW_QUERY_ROW_BYTES(type, size) + 16 * FEW_QUERY_WARPS)
+/* But for latent attention, the ring fits in half of a multiprocessor. */
+#define FEW_QUERY_STAGES(type, size) ((type) == BP_TYPE_F16 && (size) > 64 ? 3 : 5)
+#define FEW_QUERY_EXCHANGE_BYTES 6480
+
+#define MANY_QUERY_THREADS 384
+#define MANY_QUERY_ROWS(value_size) ((value_size) > 256 ? 64 : 128)
+#define MANY_QUERY_KEYS(key_size) ((key_size) > 128 ? 64 : 128)
+#define MANY_QUERY_STAGES(value_size) ((value_size) > 256 ? 2 : 4)
+#define MANY_QUERY_RUN 64 /* keys, that must lie in one page */
+
+typedef struct {
+    int values_are_keys;
+    int is_merged_later; /* by merge_splits */
+} query_shape;
 
 #endif

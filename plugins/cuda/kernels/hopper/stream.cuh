@@ -1,11 +1,14 @@
 /* Products of one token at a time. Each warp streams its chunk of some pairs of rows through a ring
  * of its own, and keeps that chunk's activations in registers. A group takes half a multiprocessor,
- * so the next kernel's rings fill while this one runs. */
+ * so the next kernel's rings fill while this one runs.
+ *
+ * Where it also adds up a token's experts, each chunk is a whole row of another expert. */
 
 /* An item is a pair's chunks, each as a short row in the split layout. It comes in up to four
  * pieces, the payloads and then the tails, and the first lanes fetch one each. */
 struct stream_warp {
-    int chunk, columns; /* which chunk, and how wide it is */
+    int chunk, first_column, columns;
+    float share; /* of its expert, where those are added up */
     int items, stages, stage_bytes, item_bytes;
     char *ring;
     uint64_t *barriers;
@@ -16,8 +19,9 @@ struct stream_warp {
 };
 
 DEVICE void find_pieces(context k, const stream_branch &shape, int branch, stream_warp &warp) {
-    const int payload_start = warp.chunk * shape.chunk_payload;
-    const int tails_start = warp.chunk * shape.chunk_tails;
+    const int in_row = PRODUCT.sums_experts ? 0 : warp.chunk;
+    const int payload_start = in_row * shape.chunk_payload;
+    const int tails_start = in_row * shape.chunk_tails;
     const int payload = min(shape.chunk_payload, shape.row_payload - payload_start);
     const int tails = min(shape.chunk_tails, shape.row_tails - tails_start);
     warp.stage_bytes = 2 * (shape.chunk_payload + shape.chunk_tails);
@@ -79,55 +83,6 @@ template <typename Dot> DEVICE float2 sum_items(const stream_warp &warp, Dot dot
     return kept;
 }
 
-/* Shared memory starts with the codes, as in rounded.h, and their scales. */
-DEVICE uint4 *rounded_codes(context k, int group, int second) {
-    return shared_memory + INPUT_INDEX(1, group, second);
-}
-DEVICE float *rounded_scale(context k, int group) {
-    return (float *)(shared_memory + 4 * INPUT_UNITS) + group;
-}
-
-/* Four lanes round a group, and the loads of several turns are under way together. */
-template <int turns, bool is_weighted> DEVICE float round_input(context k, place x) {
-    float squares = 0;
-    for (int start = 0; start < 8 * INPUT_UNITS; start += turns * STREAM_THREADS) {
-        float4 values[turns][2], weights[2];
-        UNROLLED (turn, turns)
-            UNROLLED (i, 2) {
-                int four = 2 * (start + turn * STREAM_THREADS + THREAD) + i;
-                bool inside = 4 * four < PRODUCT.columns;
-                values[turn][i] = inside ? ((const float4 *)x)[four] : float4{};
-                if (is_weighted)
-                    weights[i] = ((const float4 *)slot_start(k, SLOT_NORM))[inside ? four : 0];
-            }
-
-        UNROLLED (turn, turns) {
-            const int eighth = start + turn * STREAM_THREADS + THREAD;
-            if (eighth - lane_id() >= 8 * INPUT_UNITS)
-                break;
-            uint largest = 0;
-            UNROLLED (i, 2) {
-                float4 &v = values[turn][i];
-                squares = add_dot(squares, v, v);
-                if (is_weighted)
-                    v = multiply_floats(v, weights[i]);
-                largest = largest_size(largest, v);
-            }
-
-            UNROLLED (level, 2)
-                largest = max(largest, lane_xor(largest, 1 << level));
-            const float scale = scale_for(largest), inverse = inverse_of_scale(scale);
-            if (eighth < 8 * INPUT_UNITS) {
-                ((uint2 *)rounded_codes(k, eighth / 4, eighth / 2 % 2))[eighth % 2] = {
-                    round_to_codes(values[turn][0], inverse),
-                    round_to_codes(values[turn][1], inverse)};
-                *rounded_scale(k, eighth / 4) = scale;
-            }
-        }
-    }
-    return squares;
-}
-
 /* Lanes past the chunk's end repeat its last unit, with a scale of zero. In a short chunk, a lane
  * takes only one of the two rows. */
 template <uint type> DEVICE float2 stream_blocks(context k, const stream_warp &warp) {
@@ -137,8 +92,8 @@ template <uint type> DEVICE float2 stream_blocks(context k, const stream_warp &w
 
     input_group x[2];
     UNROLLED (side, 2) {
-        int group = warp.chunk * (CHUNK_COLUMNS / 32) + group_of_unit(type, unit, side);
-        x[side].scale = unit == wanted ? *rounded_scale(k, group) : 0;
+        int group = warp.first_column / 32 + group_of_unit(type, unit, side);
+        x[side].scale = unit == wanted ? *rounded_scale(k, group) * warp.share : 0;
         UNROLLED (second, 2) {
             x[side].codes[second] = *rounded_codes(k, group, second);
             int sum = 0;
@@ -148,29 +103,59 @@ template <uint type> DEVICE float2 stream_blocks(context k, const stream_warp &w
         }
     }
 
-    auto dot_row = [&](place row) {
+    auto dot_row = [&](place row) INLINED {
         weight_group first = load_group(type, row, warp.columns, group_of_unit(type, unit, 0));
         weight_group second = second_group(type, first, row, warp.columns, unit);
         float sum = dot_quantized(type, decode_group(type, first, 0), 0, x[0], 0);
         return dot_quantized(type, decode_group(type, second, 1), 1, x[1], sum);
     };
 
-    return sum_items(warp, [&](place upper, place lower) {
+    return sum_items(warp, [&](place upper, place lower) INLINED {
         if (is_short)
             return dot_row(lane_id() & 1 ? lower : upper);
         return trade_with_neighbour({dot_row(upper), dot_row(lower)});
     });
 }
 
-/* Adds the products of a row's four weights. `row` is an item's, whose scales follow its codes. */
-template <uint type> DEVICE float add_four(float sum, float4 x, place row, int columns, int four) {
-    if (!has_float_codes(type))
-        return add_dot(sum, x, load_aligned_four(type, row, four));
+/* A block of FP8 is the work of four lanes, and the tensor cores add up eight blocks of both rows
+ * side by side: each meets all eight blocks' activations, and only its own products are kept. */
+DEVICE float2 stream_fp8(context k, const stream_warp &warp) {
+    constexpr int turns = CHUNK_COLUMNS / 16 / TEAM;
+    const int own = lane_id() / 4;
 
-    const uint codes = ((const uint *)row)[four];
-    const float4 small = {fp8_real(codes, 0), fp8_real(codes, 1), fp8_real(codes, 2),
-                          fp8_real(codes, 3)};
-    return sum + ((const float *)(row + columns))[four / 16] * add_dot(0, x, small);
+    /* The activations stay in shared memory, as the registers have no room for them. */
+    return sum_items(warp, [&](place upper, place lower) {
+        const int last = anew(warp.columns / 16 - 1);
+        float2 sums = {};
+        UNROLLED (turn, turns) {
+            const int quad = min(turn * TEAM + lane_id(), last);
+            const uint4 first = ((const uint4 *)upper)[quad], second = ((const uint4 *)lower)[quad];
+            const int in_row = warp.first_column / 16 + quad;
+            const uint4 x[2] = {*narrowed_halves(k, 2 * in_row),
+                                *narrowed_halves(k, 2 * in_row + 1)};
+            float products[4] = {};
+            UNROLLED (i, 4) {
+                const uint a = word_of(first, i), b = word_of(second, i);
+                multiply_tiles(
+                    products,
+                    {fp8_halves(a, 0), fp8_halves(b, 0), fp8_halves(a, 1), fp8_halves(b, 1)},
+                    word_of(x[i / 2], 2 * i), word_of(x[i / 2], 2 * i + 1));
+            }
+
+            /* A row's scales follow its codes. */
+            const int block = 4 * (last + 1) + quad / 4;
+            if (quad == turn * TEAM + lane_id() && lane_id() % 4 == own / 2) {
+                const float scale = *narrowed_scale(k, in_row / 4);
+                sums.x +=
+                    (own % 2 ? products[1] : products[0]) * scale * ((const float *)upper)[block];
+                sums.y +=
+                    (own % 2 ? products[3] : products[2]) * scale * ((const float *)lower)[block];
+            }
+        }
+
+        /* fp8_halves gives values that are this much too small. */
+        return trade_with_neighbour(sums) * 256;
+    });
 }
 
 /* Neighbouring lanes take neighbouring fours. Any other order makes loading the activations, which
@@ -182,27 +167,27 @@ DEVICE float2 stream_floats(context k, const stream_warp &warp, place input, flo
     float4 x[fours];
     auto own_four = [&](int i) { return min(i * TEAM + lane_id(), warp.columns / 4 - 1); };
     UNROLLED (i, fours)
-        x[i] = load_aligned_four(BP_TYPE_F32, input, warp.chunk * fours * TEAM + own_four(i));
+        x[i] = load_aligned_four(BP_TYPE_F32, input, warp.first_column / 4 + own_four(i));
     UNROLLED (i, fours) {
         x[i] = own_four(i) == i * TEAM + lane_id() ? x[i] : float4{};
         squares = add_dot(squares, x[i], x[i]);
-        x[i] = weigh_input(k, x[i], warp.chunk * fours * TEAM + own_four(i));
+        x[i] = weigh_input(k, x[i], warp.first_column / 4 + own_four(i));
     }
 
-    return sum_items(warp, [&](place upper, place lower) {
+    return sum_items(warp, [&](place upper, place lower) INLINED {
         float2 sums = {};
         UNROLLED (i, fours)
-            sums = {add_four<type>(sums.x, x[i], upper, warp.columns, own_four(i)),
-                    add_four<type>(sums.y, x[i], lower, warp.columns, own_four(i))};
-
-        /* fp8_real gives values that are this much too small. */
-        return trade_with_neighbour(sums) * (has_float_codes(type) ? 256 : 1);
+            sums = {add_dot(sums.x, x[i], load_aligned_four(type, upper, own_four(i))),
+                    add_dot(sums.y, x[i], load_aligned_four(type, lower, own_four(i)))};
+        return trade_with_neighbour(sums);
     });
 }
 
 template <uint type>
 DEVICE float2 stream_type(context k, const stream_warp &warp, place input, float &squares) {
-    if (has_integer_codes(type))
+    if (has_float_codes(type))
+        return stream_fp8(k, warp);
+    if (has_blocks(type))
         return stream_blocks<type>(k, warp);
     return stream_floats<type>(k, warp, input, squares);
 }
@@ -248,7 +233,8 @@ template <int set> DEVICE void stream(context k) {
     stream_warp warp = {own_warp % shape.chunks};
     warp.stages = shape.stages;
     warp.row_bytes = BRANCH(branch).row_bytes;
-    warp.columns = min(shape.chunk_columns, PRODUCT.columns - warp.chunk * shape.chunk_columns);
+    warp.first_column = warp.chunk * shape.chunk_columns;
+    warp.columns = min(shape.chunk_columns, PRODUCT.columns - warp.first_column);
     warp.items = crew < shape.crews ? (pairs - crew + shape.crews - 1) / shape.crews : 0;
     warp.ring = ring_of(own_warp);
     warp.barriers =
@@ -267,11 +253,12 @@ template <int set> DEVICE void stream(context k) {
     find_pieces(k, shape, branch, warp);
 
     /* Each of the activations and the weights is taken before the wait, if it is ready by then. */
-    const bool rounds = has_integer_codes(BRANCH(branch).type);
+    const bool rounds = has_blocks(BRANCH(branch).type);
     const bool has_input = are_settled(k, 1U << SLOT_X | 1U << SLOT_NORM);
     const bool has_weights =
         are_settled(k, 1U << SLOT_PARTNER | 1U << (SLOT_WEIGHT + BRANCH_SLOTS * branch) |
                            (PRODUCT.experts ? 1U << SLOT_EXPERTS : 0));
+    const int pick = PRODUCT.sums_experts ? token * shape.chunks + warp.chunk : token;
     int expert = 0;
     float squares = 0;
     ROLLED
@@ -279,12 +266,12 @@ template <int set> DEVICE void stream(context k) {
             if (has_waited)
                 wait_for_earlier_kernels();
             if (rounds && has_input != has_waited)
-                squares = PRODUCT.has_norm_weight ? round_input<1, true>(k, x)
-                                                  : round_input<4, false>(k, x);
+                squares = PRODUCT.has_norm_weight ? round_input<set, 1, true>(k, x)
+                                                  : round_input<set, 4, false>(k, x);
 
             if (has_weights == has_waited)
                 continue;
-            expert = expert_of(k, token);
+            expert = expert_of(k, pick);
             warp.piece_source += times(max(expert, 0), BRANCH(branch).expert_bytes);
             for (int stage = 0; stage < min(warp.stages, warp.items); stage++) {
                 /* A burst would hold up the loads of the kernel that is running. */
@@ -296,6 +283,11 @@ template <int set> DEVICE void stream(context k) {
 
     if (THREAD < pairs)
         prefetch_terms(k, branch, token, first_pair + THREAD);
+    warp.share = 1;
+    if (PRODUCT.sums_experts) {
+        warp.share = expert < 0 ? 0 : nth_float(slot_start(k, SLOT_EXPERT_SHARES), pick);
+        expert = 0;
+    }
     __syncthreads();
 
     float2 sums = {};

@@ -1,6 +1,6 @@
 /* Chains of ops that plugins like to fuse. Some also keep a value from the middle, which a careless
  * fusion would never write. A case's variant is its weight type. */
-#include "drawing.h"
+#include "host/check/cases/drawing.h"
 
 typedef struct {
     check_case *c;
@@ -238,7 +238,8 @@ static void experts(check_case *c) {
     bp_value up = middle(&state, project_by_expert(&state, x, ids));
 
     x = project_by_expert(&state, bp_binary(graph, BP_OP_SWIGLU, gate, up), ids);
-    bp_graph_output(graph, bp_weighted_sum(graph, x, shares, 0));
+    bp_value residual = c->index % 2 ? activations(&state) : 0;
+    bp_graph_output(graph, bp_weighted_sum(graph, x, shares, residual));
 }
 
 static bp_value combine_somehow(check_case *c, bp_value a, bp_value b) {

@@ -1,20 +1,10 @@
 /* The two extensions of SPIR-V for cooperative matrices match instruction for instruction. The
  * later one only adds a matrix's use to its type, gives a layout as a number rather than a truth
  * value, and can multiply element by element. shaders/kernel.comp has the shaders' side of this. */
-#include "matrices.h"
+#include "spirv.h"
 
-enum { BOUND_WORD = 3, HEADER_WORDS = 5 };
-
+/* The instructions of the two extensions. */
 enum {
-    OP_EXTENSION = 10,
-    OP_CAPABILITY = 17,
-    OP_TYPE_INT = 21,
-    OP_CONSTANT_TRUE = 41,
-    OP_CONSTANT = 43,
-    OP_DECORATE = 71,
-    OP_MULTIPLY = 133,
-    OP_DIVIDE = 136,
-
     OP_MATRIX_TYPE = 4456,
     OP_MATRIX_LOAD = 4457,
     OP_MATRIX_STORE = 4458,
@@ -26,7 +16,7 @@ enum {
     OP_OLD_PRODUCT = 5361
 };
 
-enum { OLD_CAPABILITY = 5357, MATRIX_CAPABILITY = 6022, DECORATION_SPEC_ID = 1 };
+enum { OLD_CAPABILITY = 5357, MATRIX_CAPABILITY = 6022 };
 
 /* With their zero bytes, both names take seven words. */
 #define OLD_NAME "SPV_NV_cooperative_matrix"
@@ -38,7 +28,6 @@ enum { M_CONSTANT = 7, N_CONSTANT = 8 };
 /* The translation adds a constant for each of the numbers 0 to 2, which serve as both of these. */
 enum { USE_LEFT, USE_RIGHT, USE_SUM, ADDED_CONSTANTS };
 enum { LAYOUT_BY_ROWS, LAYOUT_BY_COLUMNS };
-#define CONSTANT_WORDS 4
 
 /* What is known of an id. */
 typedef enum { ID_OTHER, ID_TRUE, ID_M, ID_N, ID_MATRIX_TYPE } id_kind;
@@ -51,10 +40,6 @@ typedef struct {
     uint32_t first_added; /* the id of the constant 0 */
     bool has_constants;
 } translation;
-
-static uint32_t first_word(uint32_t op, uint32_t length) {
-    return length << 16 | op;
-}
 
 static void add_constants(translation *work, uint32_t integer_type) {
     for (uint32_t value = 0; value < ADDED_CONSTANTS; value++) {
