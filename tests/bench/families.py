@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
-from formats import write_folder  # noqa: E402
-from helpers import distance, fixture, run_json, split_rows  # noqa: E402
-from recent_families import PROMPT, STRIDE, family  # noqa: E402
+from formats import write_folder  # type: ignore[import-not-found]
+from helpers import distance, fixture, run_json, split_rows  # type: ignore[import-not-found]
+from recent_families import PROMPT, STRIDE, family  # type: ignore[import-not-found]
 
 JUDGED = fixture("recent.json")
 LENGTH = 70
@@ -23,7 +23,7 @@ TOLERANCE = 1e-3
 
 def largest_error(name: str, device: str, options: list[str]) -> float:
     exact = split_rows(JUDGED[name]["transformers"][str(LENGTH)], 1)[0]
-    errors = []
+    errors: list[float] = []
     with tempfile.TemporaryDirectory() as scratch:
         model = write_folder(f"{scratch}/model", *family(name, JUDGED[name]["tensors"]))
         ids, row = ",".join(map(str, PROMPT[:LENGTH])), Path(scratch, "row.bin")

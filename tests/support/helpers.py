@@ -36,9 +36,15 @@ SOFTWARE_CASES = ",".join(
 # The GPU plugins share their decoders, and the list above runs each basic type's in every kernel.
 # So further runs take only rows, and the product of one token, of most types.
 SHARED_TYPES = "bf16 q4_0 q4_1 q5_0 q5_1 q2_k q3_k q5_k iq4_nl iq4_xs mxfp4"
+# They also leave out the longest prompts and most wide heads, which take minutes, and have no
+# kernel of their own there.
+LONG_CASES = [f"{kind}model_attention/{at}" for kind in ("", "loud_") for at in (7, 15, 23, 31)]
+LONG_CASES += ["odd_head_attention/7", "odd_head_attention/15"]
+LONG_CASES += [f"wide_head_attention/{at}" for at in range(2, 12)]
 CASES_OF_FEW_TYPES = ",".join(
     [
         SOFTWARE_CASES,
+        *(f"^{name}" for name in LONG_CASES),
         *(f"^{name}" for name in SHARED_TYPES.split()),
         "get_rows",
         *(f"matmul/{index}" for index in range(16)),

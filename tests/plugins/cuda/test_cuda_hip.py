@@ -269,7 +269,14 @@ def test_turing_takes_tensor_cores_only_where_there_are_some(
 def test_a_geforce_reads_prompts_as_integers(plugin, monkeypatch, name, choice, takes_integers):
     describe_cards(monkeypatch, major=8, minor=6)
     monkeypatch.setenv("STUB_NAME", name)
-    prompt = ["--ids", ",".join(["5"] * 40), "-n", 1, "--set", f"plugin.cuda.integer_tiles={choice}"]
+    prompt = [
+        "--ids",
+        ",".join(["5"] * 40),
+        "-n",
+        1,
+        "--set",
+        f"plugin.cuda.integer_tiles={choice}",
+    ]
     log = run("run", MODELS / "llama-q6_k.gguf", *prompt, "--json", *plugin.options).stderr
     assert ("launched kernel_integer_tiles" in log) == takes_integers
     assert ("launched kernel_matrix_tiles" in log) != takes_integers

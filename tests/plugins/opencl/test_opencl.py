@@ -88,10 +88,7 @@ def test_check(shared_cache):
         assert_check_passes(check("--case", "contract"), 10)
         return
 
-    # It also takes minutes over the longest prompts, which have no kernel of their own.
-    longest = [f"^{kind}model_attention/{at}" for kind in ("", "loud_") for at in (7, 15, 23, 31)]
-    longest += ["^odd_head_attention/7", "^odd_head_attention/15"]
-    assert_check_passes(check("--case", ",".join([CASES_OF_FEW_TYPES, *longest])), 900)
+    assert_check_passes(check("--case", CASES_OF_FEW_TYPES), 900)
 
 
 def test_logits_match_the_cpu_and_arguments_are_set_once(shared_cache):
