@@ -125,7 +125,8 @@ static size_t find_twin(const launch_list *list, size_t index) {
         if (list->launches[i].built != list->launches[index].built)
             continue;
         const launch_block other = block_of(list, &list->launches[i]);
-        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the very bits are folded
+        /* The very bits are folded. */
+        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c)
         if (memcmp(&block, &other, sizeof block) == 0)
             return i;
     }

@@ -82,7 +82,7 @@ static void learn_from(known_id *ids, const uint32_t *instruction) {
     case OP_CONSTANT: ids[instruction[2]].definition = instruction; break;
 
     case OP_VARIABLE:
-        if (instruction[3] == STORAGE_UNIFORM)
+        if (instruction[3] == STORAGE_UNIFORM && ids[instruction[1]].definition)
             ids[instruction[2]].part.type = ids[instruction[1]].definition[3];
         break;
     case OP_LOAD: ids[instruction[2]].part = ids[instruction[3]].part; break;
