@@ -1,7 +1,8 @@
 /* Stands in for libcuda.so.1: two cards on which every call succeeds and nothing runs. The call
  * named by STUB_FAILS returns STUB_CODE, STUB_VERSION is the driver's version. STUB_NAME is the
- * cards' name, STUB_CLOCK_KHZ their clocks, and STUB_ATTRIBUTE_N any other attribute. With
- * STUB_TELLS, it prints how contexts and kernels are used. */
+ * cards' name, STUB_CLOCK_KHZ their clocks, and STUB_ATTRIBUTE_N any other attribute.
+ * STUB_ARCHITECTURE is the kernels' target. With STUB_TELLS, it prints how contexts and kernels are
+ * used. */
 #include "plugins/cuda/driver.h"
 
 enum { CARDS = 2, NAME_BYTES = 32, UUID_BYTES = 16 };
@@ -69,6 +70,8 @@ static void describe_cards(const char *call, void *result, void *second, void *t
         memset(result, as_number(second) + 1, UUID_BYTES);
     else if (is(call, "attribute"))
         *(int *)result = value_of_attribute(as_number(second));
+    else if (is(call, "function_attribute") && as_number(second) == FUNCTION_SOURCE_ARCHITECTURE)
+        *(int *)result = number_in("STUB_ARCHITECTURE", 0);
     else if (is(call, "total_memory") || is(call, "free_memory"))
         *(size_t *)result = GIB;
 }

@@ -268,6 +268,7 @@ def test_turing_takes_tensor_cores_only_where_there_are_some(
 )
 def test_a_geforce_reads_prompts_as_integers(plugin, monkeypatch, name, choice, takes_integers):
     describe_cards(monkeypatch, major=8, minor=6)
+    monkeypatch.setenv("STUB_ARCHITECTURE", "86")
     monkeypatch.setenv("STUB_NAME", name)
     prompt = [
         "--ids",
