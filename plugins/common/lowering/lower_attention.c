@@ -265,7 +265,7 @@ static int64_t count_partial_bytes(const bp_tensor *out, int64_t splits) {
 
 int choose_splits(const lowering *work, const bp_node *node, int64_t least_keys, int64_t wanted) {
     const gpu_backend *backend = work->backend;
-    int64_t most_bytes = (int64_t)MIN(backend->most_span, backend->processors * MOST_PARTIAL_BYTES);
+    int64_t most_bytes = room_for_partials(backend);
     int64_t splits = MIN(wanted, CEIL_DIV(most_visible_keys(work, node), least_keys));
     splits = MIN(splits, most_bytes / count_partial_bytes(tensor_of(work, node->output), 1));
     splits = MIN(splits, (int64_t)MOST_MERGING_CREW * JOINED_SLICES);

@@ -30,6 +30,11 @@ static inline const bp_node *node_of(const lowering *work, uint32_t index) {
     return &work->slices[index].node;
 }
 
+/* The most that one launch's partial sums may take. */
+static inline int64_t room_for_partials(const gpu_backend *backend) {
+    return (int64_t)MIN(backend->most_span, backend->processors * MOST_PARTIAL_BYTES);
+}
+
 static inline fusion_rules rules_of(const lowering *work) {
     return (fusion_rules){.slices = work->slices,
                           .slice_count = work->slice_count,

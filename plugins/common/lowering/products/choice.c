@@ -363,8 +363,8 @@ static int choose_column_splits(const gpu_backend *backend, const product_argume
     int least_columns = function == KERNEL_tiles ? LEAST_FLOAT_SPLIT_COLUMNS : LEAST_SPLIT_COLUMNS;
     splits = MIN(splits, product->columns / least_columns);
 
-    uint64_t most_bytes = MIN(backend->most_span, backend->processors * MOST_PARTIAL_BYTES);
-    splits = MIN(splits, (int64_t)most_bytes / ((int64_t)8 * product->tokens * product->pairs));
+    int64_t split_bytes = (int64_t)8 * product->tokens * product->pairs;
+    splits = MIN(splits, room_for_partials(backend) / split_bytes);
 
     kernel_key join = {.function = KERNEL_join_tiles};
     return splits > 1 && size_plain(backend, &join) ? (int)splits : 1;
