@@ -24,6 +24,7 @@ typedef struct {
     bp_resource matrices[MATRICES];
     bp_graph *graph;
     bp_value output;
+    bp_error error; /* of the thread that runs it */
 } chain;
 
 static bp_status read_numbers(void *user, uint64_t offset, uint64_t bytes, void *target,
@@ -103,12 +104,12 @@ static uint32_t pack(const chain *net, uint64_t budget_ns) {
 /* Places, and then runs between slices of packing. Null if all went well. */
 static void *live_through_packing(void *argument) {
     chain *net = argument;
-    if (bp_session_place(net->session, &net->graph, 1, NULL) != BP_OK)
+    if (bp_session_place(net->session, &net->graph, 1, &net->error) != BP_OK)
         return net;
 
     for (uint32_t remaining = 1; remaining;) {
-        if (bp_graph_run(net->graph, NULL) != BP_OK ||
-            bp_session_pack(net->session, 20000, &remaining, NULL) != BP_OK)
+        if (bp_graph_run(net->graph, &net->error) != BP_OK ||
+            bp_session_pack(net->session, 20000, &remaining, &net->error) != BP_OK)
             return net;
     }
     return NULL;
@@ -126,7 +127,10 @@ static void assert_threads_read_once(const float *mapped, const char *const *set
         void *failed[SESSIONS];
         for (int i = 0; i < SESSIONS; i++)
             pthread_join(threads[i], &failed[i]);
-        assert_true(all_zero((const void *)failed, sizeof failed));
+        for (int i = 0; i < SESSIONS; i++) {
+            if (failed[i])
+                fail_msg("session %d: %s", i, nets[i].error.message);
+        }
 
         close_chains(host, nets, devices);
         assert_int_equal(bytes_read, MATRICES * MATRIX_BYTES);
@@ -245,6 +249,32 @@ TEST(a_load_that_fails_falls_to_the_session_that_waits) {
     close_chains(host, nets, "mock:0");
 }
 
+static bp_status run_the_waiter(void) {
+    return bp_graph_run(waiting_chain->graph, NULL);
+}
+
+TEST(a_weight_counts_once_while_it_is_packed) {
+    bp_host *host;
+    chain nets[2];
+    /* Room for two sessions that share nothing, but not for a matrix more. */
+    assert_ok(start_host(SETTINGS("host.devices=cpu", "device.cpu.memory=1750 KiB"), &host));
+    for (int i = 0; i < 2; i++)
+        open_chain(&nets[i], host, NULL, numbers);
+    assert_runs_right(&nets[0], "cpu:0");
+
+    waiting_chain = &nets[1];
+    before_read = run_the_waiter;
+    uint32_t remaining;
+    bp_session_pack(nets[0].session, UINT64_MAX, &remaining, NULL);
+    assert_int_equal(bp_session_usage(nets[1].session, 0)->weight_bytes, MATRICES * MATRIX_BYTES);
+
+    for (int i = 0; i < 2; i++) {
+        assert_runs_right(&nets[i], "cpu:0");
+        close_chain(&nets[i]);
+    }
+    stop_host(host);
+}
+
 static bp_status cancel_a_waiter(void) {
     bp_session_cancel(waiting_chain->session);
     assert_int_equal(bp_graph_run(waiting_chain->graph, NULL), BP_CANCELLED);
@@ -334,6 +364,7 @@ int main(void) {
         cmocka_unit_test(only_equal_identities_share),
         cmocka_unit_test(no_session_reads_the_mapping_of_another),
         cmocka_unit_test(a_load_that_fails_falls_to_the_session_that_waits),
+        cmocka_unit_test(a_weight_counts_once_while_it_is_packed),
         cmocka_unit_test(a_session_that_waits_can_be_cancelled),
         cmocka_unit_test(a_session_with_no_room_beside_the_copies_lets_them_go),
         cmocka_unit_test(each_session_survives_the_loss_of_the_shared_device),

@@ -91,14 +91,27 @@ void drop_copy(bp_host *host, counted_copy *copy) {
     free(copy);
 }
 
+uint64_t waive_charge(counted_copy *import) {
+    slab *memory = import->on_device;
+    uint64_t bytes = memory->charged_bytes;
+    device_charge(memory->device, -(int64_t)bytes);
+    memory->charged_bytes = 0;
+    return bytes;
+}
+
+void restore_charge(counted_copy *import, uint64_t bytes) {
+    if (import->successor)
+        return;
+
+    device_charge(import->on_device->device, (int64_t)bytes);
+    import->on_device->charged_bytes += bytes;
+}
+
 void supersede_copy(bp_host *host, counted_copy *import, counted_copy *fresh) {
     if (import->users > 1 && !import->successor) {
         import->successor = hold_copy(fresh);
         __atomic_add_fetch(&host->superseded_count, 1, __ATOMIC_RELAXED);
-
-        slab *memory = import->on_device;
-        device_charge(memory->device, -(int64_t)memory->charged_bytes);
-        memory->charged_bytes = 0;
+        waive_charge(import);
     }
     drop_copy(host, import);
 }

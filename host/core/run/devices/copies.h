@@ -71,6 +71,11 @@ void drop_copy(bp_host *host, counted_copy *copy);
 /* Frees a slab if no copy is in it. */
 void free_if_vacant(slab *memory);
 
+/* Stops counting an import against the budget, and returns what it was charged. */
+uint64_t waive_charge(counted_copy *import);
+/* Takes the last back, unless another user has replaced the import meanwhile. */
+void restore_charge(counted_copy *import, uint64_t bytes);
+
 /* Drops an import for a filled copy that replaces it. Its other users will find that copy as its
  * successor, and it stops counting against the budget, as they are about to let it go too. */
 void supersede_copy(bp_host *host, counted_copy *import, counted_copy *fresh);

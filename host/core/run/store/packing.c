@@ -25,9 +25,11 @@ static bp_status make_packed_copy(tensor_store *store, size_t index, bp_error *e
     packed.packing = packed.later_packing;
     packed.later_packing = (bp_packing){0};
 
+    /* Other sessions plan meanwhile, and mustn't find the weight counted twice. */
     counted_copy *fresh;
     host_lock_budgets(host);
     bp_status status = allocate_copy(store, &packed, &fresh, error);
+    uint64_t waived_bytes = status == BP_OK ? waive_charge(store->copies[index]) : 0;
     host_unlock_budgets(host);
     TRY(status);
 
@@ -41,6 +43,7 @@ static bp_status make_packed_copy(tensor_store *store, size_t index, bp_error *e
 
     host_lock_budgets(host);
     drop_copy(host, fresh);
+    restore_charge(store->copies[index], waived_bytes);
     host_unlock_budgets(host);
     return status;
 }
