@@ -91,12 +91,21 @@ typedef struct {
     uint64_t offset, bytes; /* of the data, within the header */
 } model_key;
 
+/* A table of FP8 whose rows are only looked up, and needn't be whole blocks of fp8_64. It is held
+ * as q8_0 with scales of 1, and its rows are padded to that type's blocks. A value is then its code
+ * less 128, and whoever looks it up must decode it. */
+typedef struct {
+    int64_t columns; /* before the padding; 0 for any other tensor */
+    float scale;
+} fp8_rows;
+
 typedef struct {
     bp_tensor_report report; /* owns the name */
     uint32_t type;
     char type_name[24]; /* what the report points to */
     uint32_t file;      /* an index into the model's files */
     uint64_t offset;
+    fp8_rows fp8;
 } model_tensor;
 
 /* How many callers are between hold_files and release_files. */

@@ -48,6 +48,7 @@ struct weight {
     uint32_t stored_type;
     bp_shape shape;
     folder_changes changes;
+    fp8_rows fp8;
     const float *values; /* instead of parts, for one that is worked out from settings */
     weight_piece pieces[MOST_PIECES];
     /* State [matrices, columns + 1], if the network keeps it: for each column the sum of its

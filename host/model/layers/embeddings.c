@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "builder.h"
+#include "support/half.h"
 
 /* The mixer has the first two. Attention with an indexer needs all four, and so can't read n-grams.
  */
@@ -106,6 +107,23 @@ static bp_value use_hash(builder *b, const ngram_hash *hash) {
     return constants;
 }
 
+/* Looks each code of the rows up among the 256 values that it can stand for. */
+static bp_value decode_fp8(builder *b, bp_value rows, fp8_rows form) {
+    char name[48];
+    format_into(name, sizeof name, "blk.%jd.ngram_values", (intmax_t)b->layer);
+    float *fresh;
+    bp_value values = use_constants(b, name, BP_TYPE_F32, bp_shape2(256, 1), (void **)&fresh);
+
+    /* E4M3 is f16 with fewer bits, and an exponent whose bias is less by 8. */
+    for (uint32_t code = 0; fresh && code < 256; code++)
+        fresh[code] = 256 * f16_to_float((code & 128) << 8 | (code & 127) << 7) * form.scale;
+
+    const int64_t count = bp_graph_shape(b->graph, rows).dim[2] * form.columns;
+    bp_value codes = bp_scale(b->graph, bp_slice(b->graph, rows, 3, 0, form.columns), 1, 128);
+    codes = bp_reshape(b->graph, bp_copy(b->graph, codes, BP_TYPE_I32), bp_shape1(count));
+    return bp_get_rows(b->graph, values, codes);
+}
+
 static bp_value look_up_ngrams(builder *b) {
     const ngrams_description *ngrams = &b->model->ngrams;
     const ngram_hash *hash = ngrams->hashes;
@@ -126,6 +144,8 @@ static bp_value look_up_ngrams(builder *b) {
     bp_value rows = bp_hash_ngrams(b->graph, recent, use_hash(b, hash), (int32_t)ngrams->end_token);
     rows = bp_reshape(b->graph, rows, bp_shape1(tokens * ngrams->heads));
     bp_value x = bp_get_rows(b->graph, use_weight(b, table), rows);
+    if (table && table->fp8.columns)
+        x = decode_fp8(b, x, table->fp8);
     return bp_reshape(b->graph, x, bp_shape2(tokens, ngrams->heads * ngrams->head_size));
 }
 

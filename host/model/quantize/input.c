@@ -6,14 +6,19 @@
 #include "host/model/text/text.h"
 #include "quantize.h"
 
+static bp_status refuse_type(const bp_model *model, const char *tensor, const char *type,
+                             bp_error *error) {
+    return FAIL(error, BP_UNSUPPORTED,
+                "%s: the tensor %s has the type %s, which isn't supported; start from the "
+                "model's f16 or bf16 version",
+                model->path, tensor, type);
+}
+
 static bp_status check_tensor_types(const bp_model *model, bp_error *error) {
     for (size_t i = 0; i < model->tensor_count; i++) {
         const model_tensor *tensor = &model->tensors[i];
-        if (!bp_block_values(tensor->type))
-            return FAIL(error, BP_UNSUPPORTED,
-                        "%s: the tensor %s has the type %s, which isn't supported; start from the "
-                        "model's f16 or bf16 version",
-                        model->path, tensor->report.name, tensor->report.type_name);
+        if (!bp_block_values(tensor->type) || tensor->fp8.columns)
+            return refuse_type(model, tensor->report.name, tensor->report.type_name, error);
     }
     return BP_OK;
 }
@@ -69,8 +74,12 @@ static bp_status list_folder(model_input *input, bp_error *error) {
     input->tensors.items = NEW_ARRAY(output_tensor, folder->weight_count);
     if (!input->tensors.items)
         return NO_MEMORY(error);
-    for (size_t i = 0; i < folder->weight_count; i++)
-        add_output_tensor(&input->tensors, folder->weights[i]->name, folder->weights[i]);
+    for (size_t i = 0; i < folder->weight_count; i++) {
+        const weight *source = folder->weights[i];
+        if (source->fp8.columns)
+            return refuse_type(input->model, source->name, "f8_e4m3", error);
+        add_output_tensor(&input->tensors, source->name, source);
+    }
     return BP_OK;
 }
 

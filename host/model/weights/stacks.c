@@ -161,6 +161,15 @@ static short_text shard_name(const weight_table *table, weight_request request, 
 bp_status find_sharded_table(weight_table *table, weight_request request, weight **found,
                              bp_error *error) {
     const model_tensor *first = locate(table, shard_name(table, request, 0));
+    const model_tensor *stored = first ? first : locate(table, stored_name(table, request));
+    if (stored && stored->fp8.columns && stored->fp8.columns != request.columns)
+        return FAIL(
+            error, BP_INVALID,
+            "the rows of the tensor %s have %jd values, but the model's settings call for %jd",
+            stored->report.name, (intmax_t)stored->fp8.columns, (intmax_t)request.columns);
+    if (stored && stored->fp8.columns)
+        request.columns = stored->report.shape.dim[3];
+
     if (!first || known_weight(table, request))
         return find_weight(table, request, found, error);
 

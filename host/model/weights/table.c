@@ -98,6 +98,7 @@ void set_part(const weight_table *table, weight *whole, size_t index, const mode
               int64_t skipped_bytes) {
     whole->type = tensor->type;
     whole->stored_type = tensor->type;
+    whole->fp8 = tensor->fp8;
     whole->parts[index] =
         (stored_part){&table->files->files[tensor->file], tensor->offset + (uint64_t)skipped_bytes};
 }

@@ -53,7 +53,7 @@ bp_status find_experts(weight_table *table, weight_request request, int64_t coun
  * them already transposed, if the changes ask for that. */
 bp_status find_head_matrices(weight_table *table, weight_request request, int64_t heads,
                              weight **found, bp_error *error);
-/* A table that a folder may keep in shards. */
+/* A table that a folder may keep in shards. It may be in FP8: see fp8_rows. */
 bp_status find_sharded_table(weight_table *table, weight_request request, weight **found,
                              bp_error *error);
 /* Makes the request's weight of those `rows` of another matrix, for find_weight to give. */

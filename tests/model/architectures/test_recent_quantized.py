@@ -5,20 +5,19 @@ Each must give what the same values give as floats, which test_recent.py holds t
 
 import math
 import random
+from pathlib import Path
 
-from formats import Tensor, floats, random_tensor, write_folder
-from helpers import distance, fixture, logits_of, run
-from recent_families import PROMPT, family
+import pytest
+from formats import Tensor, floats, gguf_bytes, random_tensor, write_folder
+from helpers import distance, error_of, logits_of, run, run_json
+from recent_families import PROMPT
+from recent_files import converters_file, parts_of
 
 FP4_VALUES = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 
 
 def logits(model):
     return logits_of(model, PROMPT[:20], "--precision", "f32")
-
-
-def seeded(name):
-    return family(name, fixture("recent.json")[name]["tensors"])
 
 
 def mxfp4_experts(rng, experts, inputs, outputs):
@@ -38,7 +37,7 @@ def mxfp4_experts(rng, experts, inputs, outputs):
 
 
 def test_gpt_oss_in_mxfp4():
-    config, tokenizer, wide = seeded("gpt-oss")
+    config, tokenizer, wide = parts_of("gpt-oss")
     packed, rng = dict(wide), random.Random(1)
     for name in [name for name in wide if name.endswith("_proj")]:
         parts = mxfp4_experts(rng, *packed.pop(name).shape)
@@ -53,7 +52,7 @@ def test_gpt_oss_in_mxfp4():
 
 
 def test_latent_attention_in_fp8():
-    config, tokenizer, wide = seeded("deepseek3")
+    config, tokenizer, wide = parts_of("deepseek3")
     config["kv_lora_rank"] = 128
     packed, rng = dict(wide), random.Random(1)
     for layer in range(3):
@@ -81,26 +80,52 @@ def fp8_value(code):
     return -size if code >> 7 else size
 
 
-def round_to_bf16(value):
-    fraction, exponent = math.frexp(value)
-    return math.ldexp(round(fraction * 256), exponent - 8)
-
-
-def test_table_of_ngrams_in_fp8():
-    """Its shards have one scale between them, and rows that aren't whole blocks."""
-    config, tokenizer, wide = seeded("qwen4exp")
-    packed, rng, scale = dict(wide), random.Random(1), 173 / 2**15
+def with_fp8_table(name, scale):
+    """A model's tensors with a random table in FP8, and with the same values as floats."""
+    config, tokenizer, wide = parts_of(name)
+    packed, rng = dict(wide), random.Random(1)
     numbers = [code for code in range(256) if code % 128 != 127]
-    for name in [name for name in wide if ".shard_" in name]:
-        shape = wide[name].shape
+    for key in [key for key in wide if ".shard_" in key]:
+        shape = wide[key].shape
         codes = bytes(rng.choices(numbers, k=math.prod(shape)))
-        values = [round_to_bf16(fp8_value(code) * scale) for code in codes]
-        wide[name] = Tensor("f32", shape, floats("f32", values))
-        packed[name] = Tensor("f8_e4m3", shape, codes)
-
-    table = "model.layers.0.ple.ple_embedding.ngram_embedding"
-    packed[f"{table}.weight_scale"] = Tensor("bf16", (1,), floats("bf16", [scale]))
+        wide[key] = Tensor("f32", shape, floats("f32", [fp8_value(code) * scale for code in codes]))
+        packed[key] = Tensor("f8_e4m3", shape, codes)
+        table = key.partition(".shard_")[0]
+        packed[f"{table}.weight_scale"] = Tensor("bf16", (1,), floats("bf16", [scale]))
 
     exact = logits(write_folder("wide", config, tokenizer, wide))
     config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
-    assert distance(logits(write_folder("m", config, tokenizer, packed, shards=3)), exact) < 2e-5
+    return (config, tokenizer, packed), exact
+
+
+@pytest.mark.parametrize("name", ["qwen4exp", "qwen4moe"])
+def test_table_of_ngrams_in_fp8(name):
+    """Its shards have one scale between them, and rows that aren't whole blocks."""
+    parts, exact = with_fp8_table(name, 173 / 2**15)
+    assert distance(logits(write_folder("m", *parts, shards=3)), exact) < 2e-5
+    assert "f8_e4m3" in error_of("quantize", "m", "m.gguf", "q8_0")
+
+
+def test_table_of_ngrams_in_fp8_in_a_gguf_file():
+    (_, _, packed), exact = with_fp8_table("qwen4exp", 173 / 2**15)
+    keys, tensors = converters_file("qwen4exp")
+    codes = b"".join(packed[key].data for key in sorted(packed) if ".shard_" in key)
+    table = "per_layer_token_embd"
+    tensors[f"{table}.weight"] = Tensor("f8_e4m3", tensors[f"{table}.weight"].shape, codes)
+    tensors[f"{table}.scale"] = Tensor("f32", (1,), floats("f32", [173 / 2**15]))
+
+    Path("m.gguf").write_bytes(gguf_bytes(keys, tensors))
+    assert distance(logits("m.gguf"), exact) < 2e-5
+    assert "f8_e4m3" in error_of("quantize", "m.gguf", "again.gguf", "q8_0")
+
+
+def test_a_table_of_ngrams_in_fp8_is_not_widened():
+    config, tokenizer, tensors = parts_of("qwen4exp")
+    table = "model.layers.0.ple.ple_embedding.ngram_embedding"
+    tensors[f"{table}.shard_0.weight"] = Tensor("f8_e4m3", (100, 160), bytes(16000))
+    tensors[f"{table}.weight_scale"] = Tensor("f32", (1,), floats("f32", [1]))
+
+    listed = run_json("inspect", write_folder("m", config, tokenizer, tensors))["tensors"]
+    (shard,) = [tensor for tensor in listed if tensor["name"] == f"{table}.shard_0.weight"]
+    assert (shard["type"], shard["bytes"]) == ("f8_e4m3", 17000)
+    assert "have 160 values, but" in error_of("run", "m", "--ids", 1)

@@ -132,11 +132,14 @@ bp_status add_assembly(tensor_search *search, const model_tensor *codes, const c
     list->items[list->count++] = parts;
 
     model_tensor *added = &search->added[search->added_count++];
-    *added = (model_tensor){
-        .type = parts.type, .file = (uint32_t)search->model->file_count, .offset = parts.offset};
+    *added = (model_tensor){.type = parts.type,
+                            .fp8 = parts.fp8,
+                            .file = (uint32_t)search->model->file_count,
+                            .offset = parts.offset};
     added->report.name = name;
     added->report.shape = bp_shape3(parts.matrices, parts.rows, parts.columns);
     added->report.bytes = parts.bytes;
-    format_into(added->type_name, sizeof added->type_name, "%s", bp_type_name(parts.type));
+    format_into(added->type_name, sizeof added->type_name, "%s",
+                parts.fp8.columns ? "f8_e4m3" : bp_type_name(parts.type));
     return BP_OK;
 }

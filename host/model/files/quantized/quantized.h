@@ -1,7 +1,6 @@
 /* Quantized checkpoints keep a matrix in several tensors: its codes, its scales, and sometimes its
  * zero points. When a model opens, each such set becomes one tensor of a block type, whose bytes
- * are assembled as they are read. No code or scale changes its value on the way, except that
- * a table of n-grams in FP8 becomes bf16.
+ * are assembled as they are read. No code or scale changes its value on the way.
  *
  * readers.h declares what the rest of files/ calls. This header is for this folder. */
 #ifndef MODEL_FILES_QUANTIZED_H
@@ -65,6 +64,7 @@ struct assembly {
     code_layout layout;
     int bits;
     bool is_biased; /* a byte of 128 stands for 0 */
+    fp8_rows fp8;   /* if these are set, there are no scales */
 
     source_tensor scales;
     scale_tile tile;
@@ -111,7 +111,9 @@ bp_status take_scales(tensor_search *search, const model_tensor *scales, const s
 bp_status add_assembly(tensor_search *search, const model_tensor *codes, const char *old_suffix,
                        const char *suffix, assembly parts);
 
-/* reading.c. Lists the columns group by group. Fails unless all groups are of the tile's size. */
+/* reading.c */
+bp_status read_first_float(const source_tensor *source, float *value, bp_error *error);
+/* Lists the columns group by group. Fails unless all groups are of the tile's size. */
 bp_status order_columns(const assembly *parts, int32_t *order, bp_error *error);
 
 #endif

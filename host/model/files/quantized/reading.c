@@ -64,6 +64,13 @@ static float float_at(uint32_t type, const uint8_t *bytes) {
     return type == BP_TYPE_F16 ? f16_to_float(bits) : bf16_to_float(bits);
 }
 
+bp_status read_first_float(const source_tensor *source, float *value, bp_error *error) {
+    uint8_t bytes[sizeof(float)];
+    TRY(read_exactly(source->file, source->offset, (uint64_t)element_bytes(source), bytes, error));
+    *value = float_at(source->type, bytes);
+    return BP_OK;
+}
+
 /* The order of columns ----------------------------------------------------------------------- */
 
 static bp_status sort_by_group(const assembly *parts, const int32_t *groups, int64_t *filled,
@@ -108,7 +115,6 @@ typedef struct {
     grid scales, zeros, unit;
     int32_t *order;
     uint8_t *sorted, *blocks; /* one row of each */
-    uint16_t widened[256];    /* by code, if they become bf16 */
 } band;
 
 static bool is_by_column(const assembly *parts) {
@@ -118,6 +124,8 @@ static bool is_by_column(const assembly *parts) {
 static int64_t code_bytes(const assembly *parts) {
     if (parts->layout == CODES_IN_NVFP4)
         return bp_row_bytes(BP_TYPE_NVFP4, parts->columns);
+    if (parts->fp8.columns)
+        return parts->fp8.columns;
     return parts->columns * parts->bits / 8;
 }
 
@@ -204,16 +212,6 @@ static bp_status read_factors(band *rows, bp_error *error) {
     return read_grid(&parts->zeros, rows->matrix, &rows->zeros, error);
 }
 
-/* E4M3 is f16 with fewer bits, and an exponent whose bias is less by 8. */
-static void widen_codes(band *rows) {
-    const float scale = float_at(rows->parts->scales.type, rows->scales.bytes);
-    for (uint32_t code = 0; code < COUNT_OF(rows->widened); code++) {
-        float value = 256 * f16_to_float((code & 128) << 8 | (code & 127) << 7);
-        uint32_t bits = bits_of_float(value * scale);
-        rows->widened[code] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-    }
-}
-
 // NOLINTBEGIN(clang-analyzer-optin.portability.UnixAPI): no assembly that is read has empty rows
 static bp_status read_band(band *rows, bp_error *error) {
     const assembly *parts = rows->parts;
@@ -232,10 +230,7 @@ static bp_status read_band(band *rows, bp_error *error) {
         return BP_OK;
 
     TRY(read_codes(rows, error));
-    TRY(read_factors(rows, error));
-    if (parts->type == BP_TYPE_BF16)
-        widen_codes(rows);
-    return BP_OK;
+    return read_factors(rows, error);
 }
 
 // NOLINTEND(clang-analyzer-optin.portability.UnixAPI)
@@ -350,6 +345,16 @@ static bool write_block(const band *rows, int64_t row, int64_t column, const uin
     return true;
 }
 
+static void write_fp8_row(const assembly *parts, const uint8_t *codes, uint8_t *blocks) {
+    const uint16_t one = (uint16_t)float_to_f16(1);
+    const int64_t values = bp_block_values(parts->type);
+    for (int64_t first = 0; first < parts->columns; first += values) {
+        blocks = mempcpy(blocks, &one, sizeof one);
+        for (int64_t column = first; column < first + values; column++)
+            *blocks++ = column < parts->fp8.columns ? codes[column] ^ 128 : 0;
+    }
+}
+
 static bp_status write_row(const band *rows, int64_t row, uint8_t *blocks, bp_error *error) {
     const assembly *parts = rows->parts;
     if (parts->type == BP_TYPE_I32) {
@@ -358,9 +363,8 @@ static bp_status write_row(const band *rows, int64_t row, uint8_t *blocks, bp_er
     }
 
     const uint8_t *codes = codes_of_row(rows, row);
-    if (parts->type == BP_TYPE_BF16) {
-        for (int64_t i = 0; i < parts->columns; i++)
-            memcpy(blocks + 2 * i, &rows->widened[codes[i]], 2);
+    if (parts->fp8.columns) {
+        write_fp8_row(parts, codes, blocks);
         return BP_OK;
     }
 

@@ -224,25 +224,33 @@ static bp_status add_bytes(tensor_search *search, const model_tensor *codes,
     return add_assembly(search, codes, "", "", parts);
 }
 
-/* The one scale that all shards of a table have. Null if the tensor is no such shard. */
+/* The one scale of a folder's table of n-grams, which all its shards share. Null if the tensor is
+ * no such table. */
 static const model_tensor *find_table_scale(const tensor_search *search,
                                             const model_tensor *codes) {
-    const char *shard = strstr(codes->report.name, ".shard_");
-    if (!shard || !has_dtype(codes, "f8_e4m3"))
+    const char *table = strstr(codes->report.name, ".ngram_embedding.");
+    if (!table || !has_dtype(codes, "f8_e4m3"))
         return NULL;
-    return find_sibling(search, codes, shard, ".weight_scale");
+
+    const model_tensor *scale = find_sibling(search, codes, table, ".ngram_embedding.weight_scale");
+    return scale && scale->report.bytes <= sizeof(float) ? scale : NULL;
 }
 
-/* The rows of Qwen 4's table of n-grams have 160 values, which aren't whole blocks. They become
- * bf16, as they do when Transformers looks them up. */
-static bp_status add_table_shard(tensor_search *search, const model_tensor *codes,
-                                 const model_tensor *scale) {
+/* The rows of Qwen 4's table of n-grams have 160 values. `scale` may be null. */
+static bp_status add_fp8_table(tensor_search *search, const model_tensor *codes,
+                               const model_tensor *scale) {
     assembly parts;
     TRY(start_assembly(search, codes, 1, 8, &parts));
-    TRY(require_floats(search, scale));
-    TRY(take_scales(search, scale, &(scale_tile){0, 0}, 1, &parts));
+    parts.type = BP_TYPE_Q8_0;
+    parts.fp8 = (fp8_rows){.columns = parts.columns, .scale = 1};
+    parts.columns = ROUND_UP(parts.columns, bp_block_values(parts.type));
 
-    parts.type = BP_TYPE_BF16;
+    if (scale) {
+        TRY(require_floats(search, scale));
+        const source_tensor source = take_tensor(search, scale);
+        TRY(check_part(search, scale, bp_shape1(1), element_bytes(&source)));
+        TRY(read_first_float(&source, &parts.fp8.scale, search->error));
+    }
     return add_assembly(search, codes, "", "", parts);
 }
 
@@ -312,7 +320,7 @@ static bp_status examine_scaled(tensor_search *search, const model_tensor *tenso
 
     scales = find_table_scale(search, tensor);
     if (scales)
-        return add_table_shard(search, tensor, scales);
+        return add_fp8_table(search, tensor, scales);
 
     scales = find_sibling(search, tensor, "", "_scale_inv");
     if (has_dtype(tensor, "u8") && find_sibling(search, tensor, "", "_scale_2")) {
@@ -338,6 +346,9 @@ static bp_status examine_gguf(tensor_search *search, const model_tensor *codes) 
     const bool is_fp8 = codes->type == GGUF_TYPE_FP8;
     if (!is_fp8 && !(codes->type == BP_TYPE_NVFP4 && unit))
         return BP_OK;
+    if (is_fp8 && starts_with(search->model->architecture, "qwen4") &&
+        ends_with(codes->report.name, "_token_embd.weight"))
+        return add_fp8_table(search, codes, unit);
 
     const int64_t *dim = codes->report.shape.dim;
     assembly parts = {.type = is_fp8 ? BP_TYPE_FP8_64 : BP_TYPE_NVFP4_64,
