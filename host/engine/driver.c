@@ -26,6 +26,7 @@ static void drop_ended_requests(bp_engine *engine) {
         job *next = TAILQ_NEXT(each, link);
         if (have_events_ended(&request_of(each)->events)) {
             leave_seat(&request_of(each)->drafted);
+            request_of(each)->ring->is_taken = false;
             remove_job(&engine->planner, each);
             let_go(request_of(each));
         }

@@ -36,6 +36,7 @@ bp_status open_job(bp_request *request, bp_error *error) {
     text->lookback = PAGE_TOKENS;
     text->adapter = request->adapter;
 
+    request->ring = take_ring(runner->rings, request->engine->report.sequences);
     request->scheduled.may_reuse = !(request->flags & BP_REQUEST_NO_REUSE);
     set_marks(&request->scheduled, runner->setup.options.tokenizer);
     return BP_OK;
@@ -44,6 +45,8 @@ bp_status open_job(bp_request *request, bp_error *error) {
 void begin_part(bp_request *request, step_part *part) {
     part->scale = shortlist_scale(request->sampler);
     part->images = request->images.in_prompt.count ? &request->images : NULL;
+    part->ring = request->ring;
+    part->awaits_guesses = request->has_model_guesses && !request->engine->small;
     if (request->first_step_ns)
         return;
 

@@ -1,14 +1,15 @@
 /* Gives the requests that are generating as many guesses as are likely to pay. */
 #include "request.h"
 
-/* A smaller model guesses until it has a record of so many tries. Even if it then doesn't pay, it
- * guesses once in so many steps, as that may change. */
+/* A smaller model, or the predictor, guesses until it has a record of so many tries. Even if it
+ * then doesn't pay, it guesses once in so many steps, as that may change. */
 #define FIRST_TRIES 4
 #define PROBING_STEPS 32
 /* Beyond reading its weights, a guess costs this share of a step. A card has a fixed cost for each
  * kernel, which a small model feels most. */
 #define CPU_DRAFT_OVERHEAD 0.03F
 #define CARD_DRAFT_OVERHEAD 0.12F
+#define PREDICTOR_OVERHEAD 0.02F
 
 static bp_status check_vocabularies(const bp_engine *engine, const bp_engine *smaller,
                                     bp_error *error) {
@@ -54,12 +55,23 @@ static float active_bytes(const model_runner *runner) {
     return bytes * (0.05F + 0.95F * (float)experts->used / (float)experts->count);
 }
 
-/* Texts share the smaller model's steps. */
+/* The predictor is one layer, and has its own product with the matrix that gives the logits. */
+static float share_of_predictor(const model_runner *runner) {
+    float output_bytes = (float)runner->net.output_bytes;
+    return output_bytes / active_bytes(runner) + 1 / (float)(runner->model.layer_count + 1);
+}
+
+/* Texts share the runs that make their guesses. */
 static float cost_of_drafting(const bp_engine *engine) {
     const model_runner *runner = engine->runner;
-    float overhead = runner->placed.uses_cpu ? CPU_DRAFT_OVERHEAD : CARD_DRAFT_OVERHEAD;
-    float share = active_bytes(runner->setup.options.drafter->runner) / active_bytes(runner);
-    return (share + overhead) / (float)engine->planner.job_count;
+    float cost;
+    if (engine->small) {
+        cost = active_bytes(runner->setup.options.drafter->runner) / active_bytes(runner);
+        cost += runner->placed.uses_cpu ? CPU_DRAFT_OVERHEAD : CARD_DRAFT_OVERHEAD;
+    } else {
+        cost = share_of_predictor(runner) + PREDICTOR_OVERHEAD;
+    }
+    return cost / (float)engine->planner.job_count;
 }
 
 /* The last token of a reply is never computed, and a guess mustn't change the text's regime. */
@@ -72,6 +84,12 @@ static uint32_t room_for_guesses(const bp_request *request) {
 
     uint32_t short_length = engine->planner.limits.short_length;
     return length <= short_length ? MIN(room, short_length - length) : room;
+}
+
+/* A recurrent state can only return to the start of a step. */
+static uint32_t count_redone(const bp_request *request) {
+    const cached_text *text = &request->scheduled.text;
+    return request->engine->runner->cache.slots.count ? text->length - text->computed : 0;
 }
 
 /* No tokens, unless every request is past its prompt: otherwise the step has none to spare. */
@@ -88,14 +106,17 @@ static step_outlook outlook_without_guesses(const bp_engine *engine) {
     return step;
 }
 
-/* Gives the number of guesses that the smaller model should make, if that beats `step`, which has
- * those of lookup. `before` has neither. */
+/* Gives the number of guesses that the smaller model or the predictor should make, if that beats
+ * `step`, which has those of lookup. `before` has neither. */
 static uint32_t weigh_drafter(bp_request *request, step_costs costs, step_outlook before,
                               step_outlook *step) {
     const bp_engine *engine = request->engine;
     drafted_text *drafted = &request->drafted;
-    guess_offer offer = offer_draft(engine->small, drafted, request->scheduled.text.length,
-                                    room_for_guesses(request), cost_of_drafting(engine));
+    uint32_t room = room_for_guesses(request);
+    if (engine->small)
+        room = MIN(room, room_in_drafter(engine->small, request->scheduled.text.length));
+    guess_offer offer = offer_draft(drafted, room, cost_of_drafting(engine));
+    offer.redone = count_redone(request);
 
     step_outlook after;
     uint32_t count = weigh_offer(costs, before, &offer, &after);
@@ -113,7 +134,7 @@ static uint32_t weigh_drafter(bp_request *request, step_costs costs, step_outloo
     return count;
 }
 
-/* Writes the guesses of lookup, or gives an order for the smaller model's. */
+/* Writes the guesses of lookup, or gives an order for a model's. */
 static draft_order choose_guesses(bp_request *request, step_costs costs, step_outlook *step) {
     const bp_engine *engine = request->engine;
     cached_text *text = &request->scheduled.text;
@@ -121,10 +142,11 @@ static draft_order choose_guesses(bp_request *request, step_costs costs, step_ou
 
     search_text(&request->lookup, text->tokens, text->length);
     guess_offer offer = offer_lookup(&request->lookup, room_for_guesses(request));
+    offer.redone = count_redone(request);
     uint32_t looked_up = weigh_offer(costs, before, &offer, step);
 
     draft_order order = {.text = &request->drafted, .tokens = text->tokens, .length = text->length};
-    if (engine->small)
+    if (engine->small || engine->runner->net.has_predictor)
         order.count = weigh_drafter(request, costs, before, step);
 
     request->has_model_guesses = order.count != 0;
@@ -145,8 +167,10 @@ void make_guesses(bp_engine *engine) {
     job *each;
     TAILQ_FOREACH (each, &engine->planner.jobs, link) {
         draft_order order = choose_guesses((bp_request *)each, costs, &step);
-        if (order.count)
+        if (order.count && engine->small)
             engine->draft_orders[order_count++] = order;
+        else if (order.count)
+            each->guesses = order.count; /* the predictor writes them, once they have pages */
     }
     if (!order_count)
         return;

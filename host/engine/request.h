@@ -29,7 +29,9 @@ struct bp_request {
     uint64_t started_ns, first_step_ns, first_token_ns;
     text_lookup lookup;
     drafted_text drafted;
-    bool has_model_guesses; /* its guesses in this step are the smaller model's */
+    state_ring *ring;
+    bool has_model_guesses; /* its guesses in this step are the smaller model's, or the predictor's
+                             */
 };
 
 /* requests.c */

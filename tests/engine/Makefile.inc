@@ -35,6 +35,7 @@ tests_sequences_CPPFLAGS = $(test_cppflags)
 tests_sequences_LDADD = lib/libbackplane-model.la $(test_libs)
 
 include tests/engine/constraints/Makefile.inc
+include tests/engine/drafts/Makefile.inc
 include tests/engine/embedding/Makefile.inc
 include tests/engine/replies/Makefile.inc
 include tests/engine/sampling/Makefile.inc

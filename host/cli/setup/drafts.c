@@ -6,6 +6,8 @@
 #define DRAFT_CACHE_TOKENS 32768
 
 uint32_t draft_flags(const char *choice) {
+    if (choice && strcmp(choice, "lookup") == 0)
+        return BP_ENGINE_NO_PREDICTOR;
     return choice && strcmp(choice, "none") == 0 ? BP_ENGINE_NO_DRAFTS : 0;
 }
 

@@ -11,10 +11,12 @@ typedef struct {
     uint32_t rows; /* the last so many of them get results */
     /* The last so many of them lie past the text's end, and may be wrong. See settle_guesses. */
     uint32_t guesses;
-    float scale; /* for the shortlist op */
-    void *owner; /* for whoever planned the step */
+    bool awaits_guesses; /* whoever runs the step first has the model's predictor write them */
+    float scale;         /* for the shortlist op */
+    void *owner;         /* for whoever planned the step */
 
     const struct request_images *images; /* of its text; null if that has none */
+    struct state_ring *ring; /* of its text's last hidden states; null if it keeps none */
 
     uint32_t first_row; /* among the results; set by whoever runs the step */
 

@@ -55,10 +55,12 @@ void leave_seat(drafted_text *text) {
     text->seat = NULL;
 }
 
-guess_offer offer_draft(const drafter *small, const drafted_text *text, uint32_t length,
-                        uint32_t most, float cost) {
-    uint32_t room = small->about->length - MIN(length, small->about->length);
-    guess_offer offer = {.count = MIN(most, room), .cost = cost};
+uint32_t room_in_drafter(const drafter *small, uint32_t length) {
+    return small->about->length - MIN(length, small->about->length);
+}
+
+guess_offer offer_draft(const drafted_text *text, uint32_t count, float cost) {
+    guess_offer offer = {.count = count, .cost = cost};
     for (uint32_t i = 0; i < offer.count; i++)
         offer.chances[i] = chance_of_hit(text->record, EXPECTED_CHANCE);
     return offer;

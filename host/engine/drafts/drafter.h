@@ -31,9 +31,10 @@ typedef struct {
     uint32_t count; /* wanted; on return, made */
 } draft_order;
 
-/* `cost` is that of one guess. The offer is empty if the smaller model can't hold the text. */
-guess_offer offer_draft(const drafter *small, const drafted_text *text, uint32_t length,
-                        uint32_t most, float cost);
+/* The tokens that the smaller model can hold after a text of that length. */
+uint32_t room_in_drafter(const drafter *small, uint32_t length);
+/* `cost` is that of one guess. A model's own predictor makes the same kind of offer. */
+guess_offer offer_draft(const drafted_text *text, uint32_t count, float cost);
 /* Fills the orders side by side. One whose text the smaller model is far behind in gets nothing,
  * and only has another batch of that read. */
 void write_drafts(drafter *small, draft_order *orders, uint32_t count, uint32_t vocabulary_size);

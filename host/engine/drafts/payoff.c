@@ -41,6 +41,10 @@ uint32_t weigh_offer(step_costs costs, step_outlook step, const guess_offer *off
 
     float chance = 1;
     for (uint32_t count = 1; count <= offer->count && step.tokens < step.most_tokens; count++) {
+        float first_wrong = chance * (1 - offer->chances[count - 1]);
+        if (offer->redone)
+            step.drafting += first_wrong * (float)(offer->redone + count - 1) * costs.per_token;
+
         chance *= offer->chances[count - 1];
         step.yield += chance;
         step.drafting += offer->cost;

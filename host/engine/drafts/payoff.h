@@ -36,7 +36,7 @@ step_costs estimate_costs(bool uses_cpu, bool has_experts);
 typedef struct {
     uint32_t tokens, most_tokens;
     float yield;    /* the tokens that it is expected to generate */
-    float drafting; /* the time that its guesses take to make */
+    float drafting; /* the time that its guesses take to make, and are expected to waste */
 } step_outlook;
 
 /* A row of guesses that could be added to it. */
@@ -44,6 +44,8 @@ typedef struct {
     uint32_t count;
     float chances[MOST_GUESSES]; /* that each is right, if those before it are */
     float cost;                  /* of making one */
+    uint32_t
+        redone; /* tokens before them that a wrong one loses too; 0 unless the text is recurrent */
 } guess_offer;
 
 /* How many of the guesses give the most tokens for the time. `after` gets the step with them. */

@@ -29,7 +29,8 @@ bp_status preview_runner(model_runner *runner, bp_preview **preview, bp_error *e
 
 typedef struct {
     bool fits;
-    bool streams;       /* some weights cross to a device at each run */
+    bool streams; /* some weights cross to a device at each run */
+    uint32_t partitions;
     double cost;        /* a prompt token's time, times a generated one's */
     uint64_t placement; /* a hash of each device's bytes of weights, and of the graphs' cuts */
 } outlook;
@@ -40,6 +41,7 @@ static void add_graph(outlook *seen, const bp_preview *preview, uint32_t graph) 
         const bp_partition_report *partition = bp_preview_partition(preview, graph, i);
         total_ns += (double)partition->estimated_ns;
         seen->placement = hash_bytes(seen->placement, partition->device, strlen(partition->device));
+        seen->partitions++;
         seen->streams |= partition->streamed_bytes != 0;
     }
     seen->cost *= total_ns;
@@ -76,6 +78,7 @@ typedef struct {
     runner_setup setup;
     uint32_t trained_length;
     uint32_t cache_tokens;
+    bool may_have_predictor;
 } wishes;
 
 /* Fills in the defaults for a cache of this size. */
@@ -182,8 +185,9 @@ static bp_engine_options choose_options(wishes wished, model_runner *least) {
 
 static bp_status check_options(const bp_engine_options *options, const model_description *model,
                                bp_error *error) {
-    if (options->flags & ~(uint32_t)(BP_ENGINE_NO_MMAP | BP_ENGINE_ALL_LOGITS |
-                                     BP_ENGINE_NO_DRAFTS | BP_ENGINE_IMAGES) ||
+    if (options->flags &
+            ~(uint32_t)(BP_ENGINE_NO_MMAP | BP_ENGINE_ALL_LOGITS | BP_ENGINE_NO_DRAFTS |
+                        BP_ENGINE_IMAGES | BP_ENGINE_NO_PREDICTOR) ||
         options->activations > BP_ACTIVATIONS_Q8 || options->cache > BP_CACHE_Q8_0)
         return FAIL(error, BP_UNSUPPORTED, "the options use values of a newer Backplane");
 
@@ -223,6 +227,7 @@ static bp_status gather_wishes(runner_setup setup, wishes *wished, bp_error *err
     if (status == BP_OK)
         status = check_options(&setup.options, &model, error);
     uint32_t trained_length = (uint32_t)MIN(model.trained_length, MOST_CACHE_TOKENS);
+    bool may_have_predictor = model.may_have_predictor;
     free_description(&model);
     TRY(status);
 
@@ -230,7 +235,8 @@ static bp_status gather_wishes(runner_setup setup, wishes *wished, bp_error *err
     if (setup.is_for_context && !setup.options.length)
         setup.options.length = MIN(trained_length, USUAL_LENGTH);
 
-    *wished = (wishes){setup, trained_length, wish_for_cache(&setup.options, trained_length)};
+    *wished = (wishes){setup, trained_length, wish_for_cache(&setup.options, trained_length),
+                       may_have_predictor};
     return BP_OK;
 }
 
@@ -243,17 +249,49 @@ static uint32_t least_cache(const wishes *wished) {
     return MIN(wished->trained_length, USUAL_LENGTH);
 }
 
+/* Guesses aren't worth another device, or streaming. */
+static bool has_room_for_predictor(model_runner *with, model_runner *without) {
+    if (!with->setup.host)
+        return true;
+
+    outlook seen = look_at(with), plain = look_at(without);
+    return seen.fits && seen.partitions <= plain.partitions && seen.streams <= plain.streams;
+}
+
+/* Opens a runner with the least cache. A model is whole without its predictor, so one that is
+ * damaged or has no room is struck from the wishes. */
+static bp_status open_least_runner(wishes *wished, model_runner **runner, bp_error *error) {
+    runner_setup setup = wished->setup;
+    setup.options = options_for(wished, least_cache(wished));
+    bp_status status = open_settled_runner(setup, runner, error);
+    if (!wished->may_have_predictor || status == BP_OUT_OF_MEMORY ||
+        (status == BP_OK && !(*runner)->net.has_predictor))
+        return status;
+
+    model_runner *with = *runner;
+    setup.options.flags |= BP_ENGINE_NO_PREDICTOR;
+    status = open_settled_runner(setup, runner, error);
+    if (status == BP_OK && with && has_room_for_predictor(with, *runner)) {
+        close_runner(*runner);
+        *runner = with;
+        return BP_OK;
+    }
+
+    close_runner(with);
+    wished->setup.options.flags |= BP_ENGINE_NO_PREDICTOR;
+    return status;
+}
+
 bp_status open_runner(runner_setup setup, model_runner **runner, bp_error *error) {
     *runner = NULL;
     wishes wished;
     TRY(gather_wishes(setup, &wished, error));
 
-    setup.options = options_for(&wished, least_cache(&wished));
-    TRY(open_settled_runner(setup, runner, error));
+    TRY(open_least_runner(&wished, runner, error));
     if (!setup.host)
         return BP_OK;
 
-    bp_engine_options first = setup.options;
+    bp_engine_options first = (*runner)->setup.options;
     setup.options = choose_options(wished, *runner);
     if (setup.options.cache_tokens == first.cache_tokens && setup.options.batch == first.batch)
         return BP_OK;

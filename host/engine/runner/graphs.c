@@ -117,6 +117,22 @@ bp_status find_graph(model_runner *runner, graph_shape shape, network_graph **gr
     return BP_OK;
 }
 
+bp_status ready_graph(model_runner *runner, step_plan *step, graph_shape shape,
+                      network_graph **graph, bp_error *error) {
+    TRY(find_graph(runner, shape, graph, error));
+    fill_inputs(&runner->inputs, step, shape);
+    if (runner->net.has_predictor)
+        fill_state_rows(&runner->inputs, step, shape, runner->setup.options.sequences);
+    return fill_images(runner, step, shape, error);
+}
+
+bp_status find_predicting_graph(model_runner *runner, network_graph **graph, bp_error *error) {
+    graph_shape shape = shape_for_one_token(runner, GIVES_LOGITS);
+    shape.predicts = 1;
+    shape.is_adapted = 0;
+    return find_graph(runner, shape, graph, error);
+}
+
 bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_GRAPHS],
                              uint32_t *count, bp_error *error) {
     const bp_engine_options *options = &runner->setup.options;
@@ -139,6 +155,11 @@ bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_
         graphs[*count] = ends->graph;
     }
 
+    if (runner->net.has_predictor) {
+        network_graph *ends;
+        TRY(find_predicting_graph(runner, &ends, error));
+        graphs[(*count)++] = ends->graph;
+    }
     if (runner->copier.graph)
         graphs[(*count)++] = runner->copier.graph;
     if (largest.has_images)

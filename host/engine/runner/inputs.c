@@ -12,8 +12,11 @@ bp_status allocate_inputs(step_inputs *inputs, graph_shape largest, bp_error *er
     inputs->scales = NEW_ARRAY(float, largest.tokens);
     inputs->adapters = NEW_ARRAY(int32_t, largest.tokens);
     inputs->wanted_adapters = NEW_ARRAY(int32_t, largest.tokens);
+    inputs->earlier_states = NEW_ARRAY(int32_t, largest.tokens);
+    inputs->own_states = NEW_ARRAY(int32_t, largest.tokens);
     if (!inputs->ids || !inputs->positions || !inputs->runs || !inputs->wanted || !inputs->scales ||
-        !inputs->adapters || !inputs->wanted_adapters)
+        !inputs->adapters || !inputs->wanted_adapters || !inputs->earlier_states ||
+        !inputs->own_states)
         return NO_MEMORY(error);
 
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
@@ -34,6 +37,8 @@ void free_inputs(step_inputs *inputs) {
     free(inputs->scales);
     free(inputs->adapters);
     free(inputs->wanted_adapters);
+    free(inputs->earlier_states);
+    free(inputs->own_states);
     for (int kind = 0; kind < PAGE_KINDS; kind++) {
         free(inputs->cache_rows[kind]);
         free(inputs->page_tables[kind]);
@@ -64,6 +69,10 @@ bp_status bind_inputs(const step_inputs *inputs, const network_graph *ends, bp_e
     if (ends->adapters) {
         TRY(bind_matrix(graph, ends->adapters, inputs->adapters, error));
         TRY(bind_matrix(graph, ends->wanted_adapters, inputs->wanted_adapters, error));
+    }
+    if (ends->own_states) {
+        TRY(bind_matrix(graph, ends->earlier_states, inputs->earlier_states, error));
+        TRY(bind_matrix(graph, ends->own_states, inputs->own_states, error));
     }
     if (!ends->rope_factors)
         return BP_OK;

@@ -10,6 +10,7 @@ typedef struct {
     int32_t *cache_rows[PAGE_KINDS], *page_tables[PAGE_KINDS];
     int32_t *runs, *wanted, *wanted_tables[PAGE_KINDS];
     int32_t *adapters, *wanted_adapters;
+    int32_t *earlier_states, *own_states;
     float *scales;
     float rope_factors[MOST_ROPE_PAIRS];
     int32_t copied_from[PAGE_KINDS][PAGE_TOKENS], copied_to[PAGE_KINDS][PAGE_TOKENS];

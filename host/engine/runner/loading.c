@@ -4,7 +4,7 @@
 
 void note_lost_device(model_runner *runner) {
     const network *net = &runner->net;
-    for (int64_t i = 0; i < STATES_PER_LAYER * runner->model.layer_count; i++)
+    for (int64_t i = 0; i < STATES_PER_LAYER * (runner->model.layer_count + 1); i++)
         if (net->states[i] && bp_session_lost_state(net->session, net->states[i]))
             forget_all(&runner->cache);
 

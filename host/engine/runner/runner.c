@@ -10,13 +10,21 @@
 #define LEAST_REMEMBERED 32
 #define REMEMBERED_PER_SEQUENCE 4
 
-/* With more tokens than these, a step has no time to spare for guesses. Each takes a row of logits.
- */
+/* Each takes a row of logits. */
 static uint32_t count_guessing_tokens(const runner_setup *setup) {
     const bp_engine_options *options = &setup->options;
     if (setup->is_for_context || options->flags & BP_ENGINE_NO_DRAFTS)
         return 0;
-    return MIN(options->batch, options->sequences == 1 ? 16 : 32);
+    return MIN(options->batch, options->sequences == 1 ? 16 : MOST_GUESSING_TOKENS);
+}
+
+/* As rings.h lays them out. 0 if no predictor is wanted. */
+static int64_t count_predictor_states(const runner_setup *setup) {
+    const bp_engine_options *options = &setup->options;
+    if (count_guessing_tokens(setup) < 2 || options->drafter ||
+        options->flags & (BP_ENGINE_NO_PREDICTOR | BP_ENGINE_ALL_LOGITS))
+        return 0;
+    return (int64_t)options->sequences * RING_ROWS + most_step_tokens(setup);
 }
 
 static uint64_t count_snapshots(const runner_setup *setup, uint64_t texts) {
@@ -71,6 +79,7 @@ static bp_status open_its_network(model_runner *runner, bp_error *error) {
                                    .cache = options->cache,
                                    .sums_squares = runner->setup.sums_squares,
                                    .maps_weights = !(options->flags & BP_ENGINE_NO_MMAP),
+                                   .predictor_states = count_predictor_states(&runner->setup),
                                    .images = image_rules_of(&runner->setup),
                                    .adapters = {options->adapters, options->adapter_count}};
     return open_network(&runner->net, runner->setup.files, &runner->model, for_network,
@@ -92,10 +101,13 @@ static bp_status set_up(model_runner *runner, bp_error *error) {
     /* Building a graph checks every weight and adapter. */
     network_graph *single;
     TRY(find_graph(runner, shape_for_one_token(runner, GIVES_LOGITS), &single, error));
+    if (runner->net.has_predictor)
+        TRY(find_predicting_graph(runner, &single, error));
 
+    runner->rings = NEW_ARRAY(state_ring, options->sequences);
     runner->shortlists = NEW_ARRAY(float, runner->net.options.kept_rows *SHORTLIST_FLOATS);
     runner->fetched_row = NEW_ARRAY(float, runner->net.vocabulary_size);
-    if (!runner->shortlists || !runner->fetched_row)
+    if (!runner->rings || !runner->shortlists || !runner->fetched_row)
         return NO_MEMORY(error);
 
     if (runner->setup.is_for_context || !runner->net.paged_count)
@@ -133,6 +145,7 @@ void close_runner(model_runner *runner) {
     close_cache(&runner->cache);
 
     free_inputs(&runner->inputs);
+    free(runner->rings);
     free(runner->shortlists);
     free(runner->fetched_row);
     free(runner);

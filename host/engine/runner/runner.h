@@ -8,6 +8,7 @@
 #include "host/engine/images/images.h"
 #include "host/model/architectures/architectures.h"
 #include "inputs.h"
+#include "rings.h"
 
 /* The tokens that a text is expected to have, where nothing says otherwise. */
 #define USUAL_LENGTH 4096
@@ -53,6 +54,7 @@ typedef struct {
     text_cache cache;
     placement_state placed;
     uint32_t guessing_tokens; /* the most in a step that has guesses; 0 without drafts */
+    state_ring *rings;        /* one for each sequence */
 
     kept_graph graphs[MOST_GRAPHS];
     uint64_t graph_uses;
@@ -98,9 +100,16 @@ graph_shape shape_for_one_token(const model_runner *runner, uint32_t results);
 bp_status find_graph(model_runner *runner, graph_shape shape, network_graph **graph,
                      bp_error *error);
 
-#define MOST_PLACED_GRAPHS 5
+/* The one for a single token, of a network that has a predictor. */
+bp_status find_predicting_graph(model_runner *runner, network_graph **graph, bp_error *error);
+/* Finds the graph, and describes the step to it. */
+bp_status ready_graph(model_runner *runner, step_plan *step, graph_shape shape,
+                      network_graph **graph, bp_error *error);
+
+#define MOST_PLACED_GRAPHS 6
 /* The graphs that decide where things go: for a whole batch, for one token, and where there are
- * such, for one token of each sequence, for copying pages and for encoding images. */
+ * such, for one token of each sequence, for the predictor, for copying pages and for encoding
+ * images. */
 bp_status find_placed_graphs(model_runner *runner, bp_graph *graphs[MOST_PLACED_GRAPHS],
                              uint32_t *count, bp_error *error);
 
@@ -138,6 +147,11 @@ bool is_cpu(const bp_host *host, const char *name);
 bp_status load_runner(model_runner *runner, bp_error *error);
 /* After BP_DEVICE_LOST: the weights must be placed again, and the cache may be empty. */
 void note_lost_device(model_runner *runner);
+
+/* predictions.c */
+
+/* Writes the guesses of the parts that await them, once their pages have been copied. */
+bp_status predict_guesses(model_runner *runner, const step_plan *step, bp_error *error);
 
 /* steps.c */
 

@@ -73,12 +73,11 @@ static bp_status compute(model_runner *runner, step_plan *step, uint32_t wanted,
     for (uint32_t i = 0; i < step->part_count; i++)
         if (fill_copier(&runner->inputs, &step->parts[i]))
             TRY(bp_graph_submit(runner->copier.graph, error));
+    TRY(predict_guesses(runner, step, error));
 
     network_graph *ends;
     graph_shape shape = choose_shape(runner, step, choose_results(runner, step, wanted));
-    TRY(find_graph(runner, shape, &ends, error));
-    fill_inputs(&runner->inputs, step, shape);
-    TRY(fill_images(runner, step, shape, error));
+    TRY(ready_graph(runner, step, shape, &ends, error));
 
     /* The next slice of a prompt can start on one device while this one is on another. */
     if (!step->rows)

@@ -24,6 +24,7 @@ static bp_status read_layers(const settings *from, const family_defaults *defaul
 
     TRY(read_decoder_sizes(from, &defaults->decoder, model));
     TRY(read_prediction_layers(from, 1, model));
+    allow_predictor(from, model);
     return read_activation(from, "hidden_act", ACTIVATION_SILU, model);
 }
 

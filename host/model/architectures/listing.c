@@ -62,9 +62,32 @@ static bp_status list_keys(const bp_model *folder, gguf_listing *listing, bp_err
     return add_sampling_keys(folder, listing->description.trained_length, listing->keys, error);
 }
 
-static bp_status list_weights(const bp_model *folder, gguf_listing *listing, bp_error *error) {
+/* GGUF counts the predictor among the layers. */
+static bp_status add_predictor_keys(gguf_listing *listing, bp_error *error) {
+    const model_description *model = &listing->description;
+    json_t *settings = json_pack("{sIsi}", "block_count", (json_int_t)model->layer_count + 1,
+                                 "nextn_predict_layers", 1);
+    if (!settings)
+        return NO_MEMORY(error);
+    bp_status status = add_settings(listing, settings, error);
+    json_decref(settings);
+    TRY(status);
+
+    char name[160];
+    format_into(name, sizeof name, "%s.attention.recurrent_layers", model->gguf_architecture);
+    json_t *recurrent = json_object_get(listing->keys, name);
+    if (recurrent && json_array_append_new(recurrent, json_false()) != 0)
+        return NO_MEMORY(error);
+    return BP_OK;
+}
+
+static bp_status list_weights(const bp_model *folder, bool with_predictor, gguf_listing *listing,
+                              bp_error *error) {
     network *net = &listing->network;
-    network_options options = {.pages[FULL_PAGES] = 1, .slots = 1, .is_for_gguf = true};
+    network_options options = {.pages[FULL_PAGES] = 1,
+                               .slots = 1,
+                               .is_for_gguf = true,
+                               .predictor_states = with_predictor};
     TRY(open_network(net, folder, &listing->description, options, NULL, error));
 
     network_graph built;
@@ -75,6 +98,13 @@ static bp_status list_weights(const bp_model *folder, gguf_listing *listing, bp_
     TRY(build_graph(net, shape, &built, error));
     bp_graph_destroy(built.graph);
 
+    if (net->has_predictor) {
+        shape.predicts = 1;
+        TRY(build_graph(net, shape, &built, error));
+        bp_graph_destroy(built.graph);
+        TRY(add_predictor_keys(listing, error));
+    }
+
     listing->vocabulary_size = net->vocabulary_size;
     listing->weights = net->weights.weights;
     listing->weight_count = net->weights.count;
@@ -84,7 +114,17 @@ static bp_status list_weights(const bp_model *folder, gguf_listing *listing, bp_
 bp_status list_as_gguf(const bp_model *folder, gguf_listing *listing, bp_error *error) {
     *listing = (gguf_listing){0};
     TRY(list_keys(folder, listing, error));
-    return list_weights(folder, listing, error);
+
+    /* GGUF joins two matrices of a predictor with streams side by side, which no weight can. */
+    const model_description *model = &listing->description;
+    bool with_predictor = model->embedding.task == BP_TASK_GENERATE && !model->streams.count;
+    bp_status status = list_weights(folder, with_predictor, listing, error);
+    if (status == BP_OK || status == BP_OUT_OF_MEMORY || !listing->network.has_predictor)
+        return status;
+
+    /* A model is whole without its predictor. */
+    close_network(&listing->network);
+    return list_weights(folder, false, listing, error);
 }
 
 void free_listing(gguf_listing *listing) {

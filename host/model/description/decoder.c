@@ -32,7 +32,7 @@ bp_status read_layer_count(const settings *from, const char *folder_key, int64_t
         return FAIL(from->error, BP_INVALID, "it claims %jd layers, past the limit of %d",
                     (intmax_t)count, MOST_TENSORS);
 
-    model->layers = NEW_ARRAY(layer_description, count);
+    model->layers = NEW_ARRAY(layer_description, count + 1); /* the last for a predictor */
     if (!model->layers)
         return NO_MEMORY(from->error);
     model->layer_count = count;
@@ -110,6 +110,13 @@ bp_status read_prediction_layers(const settings *from, int64_t fallback, model_d
         return FAIL(from->error, BP_INVALID, "the setting %s leaves no layer to run", gguf_key);
     model->layer_count -= model->prediction_layers;
     return BP_OK;
+}
+
+void allow_predictor(const settings *from, model_description *model) {
+    bool is_apart = !from->is_gguf && model->layout->keeps_predictor_apart;
+    model->may_have_predictor = is_apart || model->prediction_layers;
+    if (model->experts.count)
+        model->layers[model->layer_count].feed_forward = FEED_FORWARD_EXPERTS;
 }
 
 /* The names in one row stand for the same formula. */

@@ -220,7 +220,9 @@ typedef struct {
 
     int64_t layer_count;
     layer_description *layers; /* on the heap */
-    int64_t prediction_layers; /* these follow the others, guess further tokens, and aren't run */
+    /* These follow the others, and guess further tokens. The first is the predictor. */
+    int64_t prediction_layers;
+    bool may_have_predictor; /* if the files hold one, `layers[layer_count]` describes it */
     int64_t width;
     int64_t trained_length;
 

@@ -34,6 +34,8 @@ bp_status read_decoder_sizes(const settings *from, const decoder_defaults *defau
                              model_description *model);
 /* Sets aside the layers that predict further tokens. GGUF counts them among the others. */
 bp_status read_prediction_layers(const settings *from, int64_t fallback, model_description *model);
+/* After that, and the experts: for a family whose predictor is one more layer of attention. */
+void allow_predictor(const settings *from, model_description *model);
 /* Refuses any activation but `expected`. */
 bp_status read_activation(const settings *from, const char *folder_key, activation_kind expected,
                           model_description *model);

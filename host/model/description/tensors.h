@@ -127,6 +127,16 @@ typedef enum {
     TENSOR_NGRAM_QUERY_NORM,
     TENSOR_NGRAM_CONVOLUTION_NORM,
     TENSOR_NGRAM_CONVOLUTION,
+    /* What the predictor has beyond an ordinary layer. */
+    TENSOR_PREDICTOR_TOKEN_NORM,
+    TENSOR_PREDICTOR_STATE_NORM,
+    TENSOR_PREDICTOR_INPUT,       /* it takes the token's embedding, and then the state before it */
+    TENSOR_PREDICTOR_TOKEN_INPUT, /* the same in two matrices */
+    TENSOR_PREDICTOR_STATE_INPUT,
+    TENSOR_PREDICTOR_OUTPUT_NORM,
+    TENSOR_PREDICTOR_STREAMS_NORM,
+    TENSOR_PREDICTOR_STREAMS_DOWN,
+    TENSOR_PREDICTOR_STREAMS_UP,
     TENSOR_ROLE_COUNT
 } tensor_role;
 
@@ -145,8 +155,9 @@ typedef struct {
     renaming renamings[4];
     /* A folder's experts are [inputs, outputs], and the gate's outputs alternate with up's. */
     bool interleaves_experts;
-    bool transposes;        /* a folder keeps the layers' matrices as [inputs, outputs] */
-    bool centres_norms;     /* a folder keeps a norm's weights less 1 */
+    bool transposes;            /* a folder keeps the layers' matrices as [inputs, outputs] */
+    bool centres_norms;         /* a folder keeps a norm's weights less 1 */
+    bool keeps_predictor_apart; /* a folder has it under "mtp.", and not after the last layer */
     const char *unused[12]; /* shell patterns for tensors, of either format, that needn't be run */
 } tensor_layout;
 

@@ -23,5 +23,6 @@ host_libmodel_la_SOURCES += \
 	host/model/layers/mixers/short_convolution.c \
 	host/model/layers/mixers/state_space.c \
 	host/model/layers/network.c \
+	host/model/layers/predictor.c \
 	host/model/layers/streams.c \
 	host/model/layers/texts.c

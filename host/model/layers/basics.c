@@ -156,7 +156,8 @@ bp_value convolve_tokens(builder *b, int slot, bp_value x, weight_request filter
 
 bp_value keep_needed(builder *b, bp_value x) {
     graph_shape shape = b->ends->shape;
-    if (b->layer < b->model->layer_count - 1 || shape.rows == shape.tokens || b->has_only_wanted)
+    int64_t last_layer = b->model->layer_count - (b->net->has_predictor ? 0 : 1);
+    if (b->layer < last_layer || shape.rows == shape.tokens || b->has_only_wanted)
         return x;
     return bp_get_rows(b->graph, x, b->ends->wanted);
 }

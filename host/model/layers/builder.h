@@ -75,7 +75,7 @@ bp_value convolve_with(builder *b, int slot, bp_value x, bp_value taps, bp_value
 /* The same, with a filter of the model's that has `width` taps. */
 bp_value convolve_tokens(builder *b, int slot, bp_value x, weight_request filter, int64_t width,
                          bp_conv_params params);
-/* In the last layer, drops the tokens that get no results. */
+/* In the last layer, which may be the predictor, drops the tokens that get no results. */
 bp_value keep_needed(builder *b, bp_value x);
 
 /* adapting.c. Each gives `y` as it is, unless the graph is adapted. */
@@ -134,6 +134,19 @@ bp_value state_space(builder *b, bp_value x);
 bp_value mamba2(builder *b, bp_value x);
 bp_value delta_net(builder *b, bp_value x);
 bp_value short_convolution(builder *b, bp_value x);
+/* These only write the layer's cache. */
+void cache_attention(builder *b, bp_value x);
+void cache_latent_attention(builder *b, bp_value x);
+
+/* predictor.c. `embedded` is what embed gave, and a state is what follows the last layer: normed,
+ * or else the streams. */
+
+bool files_hold_predictor(const network *net);
+/* For a graph of the model's own layers, which gives `states` for all its tokens. */
+void fill_predictors_cache(builder *b, bp_value embedded, bp_value states);
+/* For a graph that predicts: what its one layer takes, and what comes of that layer's result. */
+bp_value enter_predictor(builder *b, bp_value embedded);
+bp_value leave_predictor(builder *b, bp_value x);
 
 /* feed_forward.c */
 
@@ -169,7 +182,7 @@ bp_value apply_head(builder *b, bp_value x);
 
 /* streams.c. The streams are [tokens, count * width]. */
 
-typedef enum { BEFORE_MIXER, BEFORE_FEED_FORWARD, BEFORE_LOGITS } stream_reader;
+typedef enum { BEFORE_MIXER, BEFORE_FEED_FORWARD, BEFORE_LOGITS, BEFORE_GUESSES } stream_reader;
 
 typedef struct {
     bp_value mix;   /* the part's input, which needs no norm */

@@ -46,6 +46,8 @@ typedef struct {
     bool maps_weights;   /* devices may use them where they are mapped */
     bool is_for_gguf;    /* weights are wanted as GGUF holds them, and nothing will run */
     bool sums_squares;   /* of each matrix's inputs, padding too; see weight.squares */
+    /* Hidden states that are kept for the predictor; 0 to do without one. See network_graph. */
+    int64_t predictor_states;
     adapter_list adapters;
     const image_rules *images; /* null for a model that can't see */
 } network_options;
@@ -62,14 +64,17 @@ typedef struct {
     bp_session *session;
     weight_table weights;
     adapter_table adapters;
-    tensor_role output;      /* the matrix that gives the logits */
-    bp_resource *states;     /* STATES_PER_LAYER for each layer; 0 where there is none */
+    tensor_role output; /* the matrix that gives the logits */
+    bool has_predictor;
+    bp_resource *states;     /* STATES_PER_LAYER for each layer, and the predictor; 0 for none */
+    bp_resource kept_states; /* [predictor_states, features] */
     bp_resource kept_logits; /* [kept_rows, vocabulary], once a graph gives shortlists */
 
     /* These are known once a graph is built. */
     paged_state *paged; /* those of the states that are a KV cache */
     size_t paged_count;
     int64_t vocabulary_size;
+    uint64_t output_bytes; /* of the matrix that gives the logits */
 } network;
 
 /* GIVES_POOLED comes alone, and is for models that don't generate. Such a graph takes whole texts
@@ -86,6 +91,7 @@ typedef struct {
     uint32_t results;     /* GIVES_* */
     uint32_t is_adapted;  /* some token has an adapter; 0 or 1 */
     uint32_t has_images;  /* some token is an image's; 0 or 1 */
+    uint32_t predicts;    /* it runs the predictor, and none of the model's own layers; 0 or 1 */
 } graph_shape;
 
 /* The queries of a text's row in a table: all, all but the last reach_of_windows, or those last. */
@@ -126,6 +132,10 @@ typedef struct {
     bp_value scales;       /* the shortlist op's */
     bp_value rope_factors; /* only with LongRoPE; see read_longrope_factors */
 
+    /* Rows of the network's kept_states, or -1; 0 without a predictor. One has the hidden state
+     * before each token. The other gets each token's own or, from the predictor, each row's. */
+    bp_value earlier_states, own_states;
+
     text_inputs texts;
     image_ends images; /* zeros unless the shape has images */
 
@@ -147,8 +157,8 @@ bp_status open_network(network *net, const bp_model *files, const model_descript
                        network_options options, bp_host *host, bp_error *error);
 void close_network(network *net);
 
-/* Also finds and checks every weight. The caller destroys built->graph, which is null after a
- * failure. */
+/* Also finds and checks every weight, so a graph that predicts can't be the first. The caller
+ * destroys built->graph, which is null after a failure. */
 bp_status build_graph(network *net, graph_shape shape, network_graph *built, bp_error *error);
 /* Likewise, once a graph has been built that has a KV cache. */
 bp_status build_page_copier(const network *net, page_copier *built, bp_error *error);

@@ -8,11 +8,13 @@ bp_status open_network(network *net, const bp_model *files, const model_descript
     TRY(choose_output(&net->weights, model->may_tie_output, options.is_for_gguf, &net->output,
                       error));
 
+    net->weights.predictor_layer = model->layer_count;
+    net->has_predictor = options.predictor_states && files_hold_predictor(net);
     excuse_layers(&net->weights, model->layer_count, model->prediction_layers);
     TRY(open_adapter_table(&net->adapters, &net->weights, options.adapters, error));
 
-    net->states = NEW_ARRAY(bp_resource, STATES_PER_LAYER * model->layer_count);
-    net->paged = NEW_ARRAY(paged_state, STATES_PER_LAYER * model->layer_count);
+    net->states = NEW_ARRAY(bp_resource, STATES_PER_LAYER * (model->layer_count + 1));
+    net->paged = NEW_ARRAY(paged_state, STATES_PER_LAYER * (model->layer_count + 1));
     if (!net->states || !net->paged)
         return NO_MEMORY(error);
     return bp_session_create(host, &net->session, error);
@@ -126,8 +128,18 @@ static bp_value add_layer_to_streams(builder *b, bp_value streams) {
     return write_streams(b, streams, in.gates, y);
 }
 
+/* The predictor needs every token's state, so only after it are any dropped. */
+static bp_value pass_predictor(builder *b, bp_value embedded, bp_value states) {
+    if (!b->net->has_predictor)
+        return states;
+
+    fill_predictors_cache(b, embedded, states);
+    return keep_needed(b, states);
+}
+
 /* Gives the last hidden state, normed. */
-static bp_value add_layers(builder *b, bp_value x) {
+static bp_value add_layers(builder *b, bp_value embedded) {
+    bp_value x = embedded;
     if (b->model->norms_residuals) {
         for (b->layer = 0; b->layer < b->model->layer_count && !has_failed(b); b->layer++)
             x = add_parts_and_norm(b, x);
@@ -137,18 +149,29 @@ static bp_value add_layers(builder *b, bp_value x) {
     if (!b->model->streams.count) {
         for (b->layer = 0; b->layer < b->model->layer_count && !has_failed(b); b->layer++)
             x = add_deep_rows(b, add_layer(b, x));
-        return norm(b, x, TENSOR_OUTPUT_NORM);
+        return pass_predictor(b, embedded, norm(b, x, TENSOR_OUTPUT_NORM));
     }
 
     x = spread_streams(b, x);
     for (b->layer = 0; b->layer < b->model->layer_count && !has_failed(b); b->layer++)
         x = add_layer_to_streams(b, x);
-    return read_streams(b, x, BEFORE_LOGITS).mix;
+    return read_streams(b, pass_predictor(b, embedded, x), BEFORE_LOGITS).mix;
+}
+
+static bp_value add_predictor(builder *b, bp_value embedded) {
+    bp_value x = enter_predictor(b, embedded);
+    x = b->model->streams.count ? add_layer_to_streams(b, x) : add_layer(b, x);
+    return leave_predictor(b, x);
 }
 
 static bp_value project_logits(builder *b, bp_value x) {
     int64_t count = b->net->vocabulary_size;
-    x = multiply(b, x, (weight_request){.role = b->net->output, .rows = count}, 0, count);
+    weight_request matrix = {.role = b->net->output, .rows = count};
+    x = multiply(b, x, matrix, 0, count);
+    const weight *output = get_weight(b, matrix);
+    if (output)
+        b->net->output_bytes = weight_bytes(output);
+
     x = add_bias(b, x, (weight_request){.role = TENSOR_OUTPUT, .rows = count}, 0);
     x = scale_by(b, x, b->model->logit_scale);
 
@@ -218,6 +241,11 @@ static void add_inputs(const network *net, network_graph *ends) {
     ends->wanted = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.rows));
     ends->scales = bp_graph_input(graph, BP_TYPE_F32, bp_shape1(shape.rows));
 
+    if (net->has_predictor) {
+        uint32_t states = shape.predicts ? shape.rows : shape.tokens;
+        ends->earlier_states = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(shape.tokens));
+        ends->own_states = bp_graph_input(graph, BP_TYPE_I32, bp_shape1(states));
+    }
     if (shape.has_images)
         add_image_inputs(net, ends);
     if (shape.is_adapted) {
@@ -235,7 +263,8 @@ static bp_status add_nodes(network *net, network_graph *ends, bp_error *error) {
     builder b = {.net = net, .model = model, .graph = ends->graph, .ends = ends, .error = error};
 
     b.positions = ends->positions;
-    add_results(&b, add_layers(&b, embed(&b)), ends);
+    bp_value x = embed(&b);
+    add_results(&b, ends->shape.predicts ? add_predictor(&b, x) : add_layers(&b, x), ends);
 
     TRY(b.status);
     TRY(bp_graph_status(b.graph, error));

@@ -14,6 +14,8 @@ static const stream_roles readers[] = {
                              TENSOR_FEED_FORWARD_STREAMS_DOWN_WRITE},
     [BEFORE_LOGITS] = {TENSOR_OUTPUT_STREAMS_NORM, TENSOR_OUTPUT_STREAMS_DOWN,
                        .up = TENSOR_OUTPUT_STREAMS_UP},
+    [BEFORE_GUESSES] = {TENSOR_PREDICTOR_STREAMS_NORM, TENSOR_PREDICTOR_STREAMS_DOWN,
+                        .up = TENSOR_PREDICTOR_STREAMS_UP},
 };
 
 bp_value spread_streams(builder *b, bp_value x) {
@@ -49,7 +51,7 @@ stream_reading read_streams(builder *b, bp_value streams, stream_reader reader) 
 
     stream_reading reading = {0};
     weight_request down = {.role = roles->down, .rows = rank};
-    if (reader != BEFORE_LOGITS) {
+    if (roles->write) {
         down.joined = (joined_tensor){roles->down_write, 0, rank + count};
         weight_request write = {.role = roles->write, .rows = count, .joined = down.joined};
         write.joined.first = rank;

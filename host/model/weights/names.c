@@ -142,6 +142,19 @@ static const role_names roles[TENSOR_ROLE_COUNT] = {
     [TENSOR_NGRAM_QUERY_NORM] = {"ple_norm_query", .folder = "ple.norm_query"},
     [TENSOR_NGRAM_CONVOLUTION_NORM] = {"ple_norm_conv", .folder = "ple.norm_conv"},
     [TENSOR_NGRAM_CONVOLUTION] = {"ple_conv1d", .folder = "ple.conv1d"},
+
+    [TENSOR_PREDICTOR_TOKEN_NORM] = {"nextn.enorm", .folder = "enorm"},
+    [TENSOR_PREDICTOR_STATE_NORM] = {"nextn.hnorm", .folder = "hnorm"},
+    [TENSOR_PREDICTOR_INPUT] = {"nextn.eh_proj", .folder = "eh_proj"},
+    [TENSOR_PREDICTOR_TOKEN_INPUT] = {"nextn.e_proj", .folder = "fc_embedding"},
+    [TENSOR_PREDICTOR_STATE_INPUT] = {"nextn.h_proj", .folder = "fc_hidden"},
+    [TENSOR_PREDICTOR_OUTPUT_NORM] = {"nextn.shared_head_norm", .folder = "shared_head.norm"},
+    [TENSOR_PREDICTOR_STREAMS_NORM] = {"nextn.hc_head_norm",
+                                       .folder = "hyper_connection_mixer.hc_norm"},
+    [TENSOR_PREDICTOR_STREAMS_DOWN] = {"nextn.hc_head_down",
+                                       .folder = "hyper_connection_mixer.input_mix_weight_down"},
+    [TENSOR_PREDICTOR_STREAMS_UP] = {"nextn.hc_head_up",
+                                     .folder = "hyper_connection_mixer.input_mix_weight_up"},
 };
 
 bool is_global(tensor_role role) {
@@ -156,7 +169,22 @@ const char *layer_prefix(const weight_table *table) {
     return is_folder(table) ? folder_layer_prefix(table->layout) : "blk.";
 }
 
-static short_text join_name(weight_request request, const char *prefix, const char *stem) {
+static short_text number_layer(const char *prefix, int64_t layer) {
+    short_text start;
+    format_into(start.text, sizeof start.text, "%s%jd.", prefix, (intmax_t)layer);
+    return start;
+}
+
+/* What the names of a layer's tensors start with in a folder. */
+static short_text folder_start(const weight_table *table, weight_request request) {
+    if (!table->layout->keeps_predictor_apart || request.layer != table->predictor_layer)
+        return number_layer(folder_layer_prefix(table->layout), request.layer);
+    if (request.role >= TENSOR_PREDICTOR_TOKEN_NORM)
+        return (short_text){"mtp."};
+    return (short_text){"mtp.layers.0."};
+}
+
+static short_text join_name(weight_request request, short_text start, const char *stem) {
     const role_names *role = &roles[request.role];
     const char *suffix = request.is_bias ? ".bias" : ".weight";
     if (role->is_bare)
@@ -166,8 +194,7 @@ static short_text join_name(weight_request request, const char *prefix, const ch
     if (stem && role->is_global)
         format_into(name.text, sizeof name.text, "%s%s", stem, suffix);
     else if (stem)
-        format_into(name.text, sizeof name.text, "%s%jd.%s%s", prefix, (intmax_t)request.layer,
-                    stem, suffix);
+        format_into(name.text, sizeof name.text, "%s%s%s", start.text, stem, suffix);
     return name;
 }
 
@@ -177,7 +204,8 @@ short_text gguf_name(const weight_table *table, weight_request request) {
         request.role = TENSOR_LAYER_EMBEDDINGS;
 
     const char *stem = table->layout->gguf_names[request.role];
-    return join_name(request, "blk.", stem ? stem : roles[request.role].gguf);
+    return join_name(request, number_layer("blk.", request.layer),
+                     stem ? stem : roles[request.role].gguf);
 }
 
 static const char *folder_stem(const weight_table *table, tensor_role role) {
@@ -189,7 +217,7 @@ static const char *folder_stem(const weight_table *table, tensor_role role) {
 short_text stored_name(const weight_table *table, weight_request request) {
     if (!is_folder(table))
         return gguf_name(table, request);
-    return join_name(request, layer_prefix(table), folder_stem(table, request.role));
+    return join_name(request, folder_start(table, request), folder_stem(table, request.role));
 }
 
 static const char *experts_prefix(const weight_table *table) {
@@ -201,8 +229,8 @@ short_text stacked_name(const weight_table *table, weight_request request) {
         return gguf_name(table, request);
 
     short_text name;
-    format_into(name.text, sizeof name.text, "%s%jd.%s%s%s", layer_prefix(table),
-                (intmax_t)request.layer, experts_prefix(table), folder_stem(table, request.role),
+    format_into(name.text, sizeof name.text, "%s%s%s%s", folder_start(table, request).text,
+                experts_prefix(table), folder_stem(table, request.role),
                 request.is_bias ? "_bias" : "");
     return name;
 }
@@ -211,7 +239,7 @@ short_text expert_name(const weight_table *table, weight_request request, size_t
     short_text stem;
     format_into(stem.text, sizeof stem.text, "%s%zu.%s", experts_prefix(table), expert,
                 folder_stem(table, request.role));
-    return join_name(request, layer_prefix(table), stem.text);
+    return join_name(request, folder_start(table, request), stem.text);
 }
 
 static short_text older_name(const tensor_layout *layout, short_text name) {
@@ -266,8 +294,8 @@ const model_tensor *locate(const weight_table *table, short_text name) {
 
 const json_t *find_by_folder_name(const weight_table *table, weight_request request,
                                   const json_t *index) {
-    const char *prefix = folder_layer_prefix(table->layout);
-    short_text name = join_name(request, prefix, folder_stem(table, request.role));
+    short_text name =
+        join_name(request, folder_start(table, request), folder_stem(table, request.role));
     return try_spellings(table->layout, name, find_in_index, index);
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     json_t *index; /* from a weight's name to its place in `weights` */
     bool *is_used; /* for each of the files' tensors */
     bool embedding_is_stored_as_output;
+    int64_t predictor_layer; /* its number, which follows those of the model's own layers */
 } weight_table;
 
 /* A tensor that some files store in place of several weights. */

@@ -17,12 +17,15 @@ typedef struct bp_engine bp_engine;
 enum {
     BP_ENGINE_NO_MMAP = 1,    /* never use weights where they are mapped */
     BP_ENGINE_ALL_LOGITS = 2, /* set memory aside for a row of logits for each token of a batch */
-    /* Requests get one token a step. Otherwise the engine guesses later ones from the text so far,
-     * as far as that pays, and checks them in the same step. Only rounding tells the two apart. */
+    /* Requests get one token a step. Otherwise the engine guesses later ones, as far as that pays,
+     * and checks them in the same step. Only rounding tells the two apart. */
     BP_ENGINE_NO_DRAFTS = 4,
     /* Load the image encoder with the model, and fail if there is none. Otherwise it is loaded for
      * the first image, into whatever memory is left. */
-    BP_ENGINE_IMAGES = 8
+    BP_ENGINE_IMAGES = 8,
+    /* Guess from the text alone. Otherwise a model's layer for multi-token prediction is used too,
+     * if it fits and there is no drafter. */
+    BP_ENGINE_NO_PREDICTOR = 16
 };
 
 /* A zero takes the default. A default "fits" if it pushes no weight to a slower device. */

@@ -39,6 +39,10 @@ bp_status read_qwen35_experts(const settings *from, int64_t count, int64_t used,
     .layout.names[TENSOR_SHARED_GATE] = "mlp.shared_expert.gate_proj",                             \
     .layout.names[TENSOR_SHARED_UP] = "mlp.shared_expert.up_proj",                                 \
     .layout.names[TENSOR_SHARED_DOWN] = "mlp.shared_expert.down_proj",                             \
+    .layout.names[TENSOR_PREDICTOR_TOKEN_NORM] = "pre_fc_norm_embedding",                          \
+    .layout.names[TENSOR_PREDICTOR_STATE_NORM] = "pre_fc_norm_hidden",                             \
+    .layout.names[TENSOR_PREDICTOR_INPUT] = "fc",                                                  \
+    .layout.names[TENSOR_PREDICTOR_OUTPUT_NORM] = "norm", .layout.keeps_predictor_apart = true,    \
     .layout.gguf_names[TENSOR_FEED_FORWARD_NORM] = "post_attention_norm",                          \
     .layout.centres_norms = true,                                                                  \
     .layout.unused = {"*visual.*", "mtp.*", "model.mtp.*", "*.ple_embedding.layer_multipliers",    \

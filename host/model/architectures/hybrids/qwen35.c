@@ -73,6 +73,7 @@ bp_status read_qwen35_layers(const settings *from, const decoder_defaults *defau
                              const rope_rules *rope, model_description *model) {
     TRY(read_decoder_sizes(from, defaults, model));
     TRY(read_prediction_layers(from, 0, model));
+    allow_predictor(from, model);
     TRY(read_delta_net(from, &model->delta_net));
     TRY(read_mixers(from, model));
     TRY(note_layer_list(from, GGUF_RECURRENT, recurrent_item, model));

@@ -12,7 +12,8 @@ typedef struct {
 
 typedef struct {
     int64_t heads, kv_heads, key_size, value_size;
-    int64_t queries; /* rows of Q's matrix */
+    int64_t queries;    /* rows of Q's matrix */
+    bool skips_queries; /* only the cache is wanted */
 } layer_sizes;
 
 static const layer_description *this_layer(const builder *b) {
@@ -52,7 +53,9 @@ static void excuse_keys_and_values(builder *b) {
 }
 
 static projections project_separately(builder *b, bp_value x, const layer_sizes *sizes) {
-    projections out = {.q = project_for_rope(b, x, TENSOR_Q, sizes->queries)};
+    projections out = {0};
+    if (!sizes->skips_queries)
+        out.q = project_for_rope(b, x, TENSOR_Q, sizes->queries);
     if (this_layer(b)->shares_cache) {
         excuse_keys_and_values(b);
         return out;
@@ -81,7 +84,9 @@ static projections project_jointly(builder *b, bp_value x, const layer_sizes *si
     int64_t values = sizes->kv_heads * sizes->value_size;
     weight_request joined = {.role = TENSOR_QKV, .rows = queries + keys + values};
 
-    projections out = {.q = project_part(b, x, joined, TENSOR_Q, 0, queries)};
+    projections out = {0};
+    if (!sizes->skips_queries)
+        out.q = project_part(b, x, joined, TENSOR_Q, 0, queries);
     if (this_layer(b)->shares_cache)
         return out;
 
@@ -107,8 +112,9 @@ static projections project(builder *b, bp_value x, const layer_sizes *sizes) {
     else
         out = project_separately(b, x, sizes);
 
-    out.q = split_heads(b, out.q, sizes->heads);
-    if (b->model->attention.is_gated) {
+    if (out.q)
+        out.q = split_heads(b, out.q, sizes->heads);
+    if (out.q && b->model->attention.is_gated) {
         out.gate = bp_slice(b->graph, out.q, 3, sizes->key_size, sizes->key_size);
         out.q = bp_slice(b->graph, out.q, 3, 0, sizes->key_size);
     }
@@ -218,12 +224,13 @@ bp_value attend(builder *b, bp_value q, bp_value keys, bp_value values, bp_value
 
 static projections norm_and_turn(builder *b, projections heads) {
     const attention_description *sizes = &b->model->attention;
-    if (sizes->norms_heads)
+    if (sizes->norms_heads && heads.q)
         heads.q = rms_norm(b, heads.q, TENSOR_Q_NORM, sizes->query_norm_factor);
     if (sizes->norms_heads && heads.k)
         heads.k = rms_norm(b, heads.k, TENSOR_K_NORM, 0);
 
-    heads.q = apply_rope(b, heads.q, b->positions);
+    if (heads.q)
+        heads.q = apply_rope(b, heads.q, b->positions);
     if (heads.k)
         heads.k = apply_rope(b, heads.k, b->positions);
     return heads;
@@ -256,4 +263,12 @@ bp_value attention(builder *b, bp_value x) {
     if (heads.gate)
         y = bp_binary(b->graph, BP_OP_GLU, heads.gate, y);
     return linear(b, keep_needed(b, join_heads(b, y)), TENSOR_ATTENTION_OUTPUT, b->model->width);
+}
+
+void cache_attention(builder *b, bp_value x) {
+    layer_sizes sizes = sizes_of_layer(b);
+    sizes.skips_queries = true;
+    add_to_cache(b, norm_and_turn(b, project(b, x, &sizes)));
+    if (b->model->attention.indexer.heads)
+        cache_block_keys(b, x);
 }

@@ -78,6 +78,16 @@ static bp_value project_latent(builder *b, bp_value x) {
     return split_heads(b, add_bias(b, y, ending_in_rope(b, TENSOR_LATENT, 1, size, 1), 0), 1);
 }
 
+static bp_value write_latent(builder *b, bp_value latent) {
+    int64_t size = b->model->attention.latent.size;
+    bp_value normed = inner_norm(b, bp_slice(b->graph, latent, 3, 0, size), TENSOR_LATENT_NORM);
+    return write_cache_in_parts(b, LATENT_SLOT, "latent_cache", normed, turn_end(b, latent));
+}
+
+void cache_latent_attention(builder *b, bp_value x) {
+    write_latent(b, project_latent(b, x));
+}
+
 bp_value latent_attention(builder *b, bp_value x) {
     const attention_description *sizes = &b->model->attention;
     int64_t size = sizes->latent.size, unturned = sizes->key_size - b->model->rope.main.dims;
@@ -93,9 +103,7 @@ bp_value latent_attention(builder *b, bp_value x) {
         ending_in_rope(b, query_role, sizes->heads, unturned, features_of(b, x));
     bp_value q = split_heads(b, multiply(b, x, matrix, 0, matrix.rows), sizes->heads);
 
-    bp_value normed = inner_norm(b, bp_slice(b->graph, latent, 3, 0, size), TENSOR_LATENT_NORM);
-    bp_value cache =
-        write_cache_in_parts(b, LATENT_SLOT, "latent_cache", normed, turn_end(b, latent));
+    bp_value cache = write_latent(b, latent);
     bp_value turned = turn_end(b, q);
 
     weight *values =

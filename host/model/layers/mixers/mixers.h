@@ -12,5 +12,7 @@ bp_value attend(builder *b, bp_value q, bp_value keys, bp_value values, bp_value
                 int64_t key_size);
 /* The mask that leaves attention only the blocks that the indexer picks. */
 bp_value index_blocks(builder *b, bp_value x);
+/* The part of that which writes the indexer's cache. */
+void cache_block_keys(builder *b, bp_value x);
 
 #endif
