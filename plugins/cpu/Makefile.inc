@@ -87,7 +87,7 @@ plugins_cpu_libplain_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS)
 if CPU_X86
 avx512_flags = -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -DBUILD_AVX512
 avx2_flags = -mavx2 -mfma -mf16c -DBUILD_AVX2
-cpu_levels = plugins/cpu/libavx2.la plugins/cpu/libvnni.la plugins/cpu/libavx512.la plugins/cpu/libbf16.la
+cpu_levels = plugins/cpu/libavx2.la plugins/cpu/libvnni.la plugins/cpu/libavx512.la plugins/cpu/libextensions.la
 plugins_cpu_libcpu_la_CPPFLAGS += -DWITH_X86_KERNELS
 plugins_cpu_libavx2_la_SOURCES = $(cpu_kernel_sources)
 plugins_cpu_libavx2_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx2_flags)
@@ -95,19 +95,20 @@ plugins_cpu_libvnni_la_SOURCES = $(cpu_kernel_sources)
 plugins_cpu_libvnni_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx2_flags) -DBUILD_VNNI
 plugins_cpu_libavx512_la_SOURCES = $(cpu_kernel_sources)
 plugins_cpu_libavx512_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx512_flags)
-plugins_cpu_libbf16_la_SOURCES = plugins/cpu/kernels/products/bf16.c
-plugins_cpu_libbf16_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx512_flags) -mavx512bf16
+plugins_cpu_libextensions_la_SOURCES = plugins/cpu/kernels/extensions/amx.c \
+	plugins/cpu/kernels/extensions/amx_tiles.h plugins/cpu/kernels/extensions/bf16.c
+plugins_cpu_libextensions_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(avx512_flags) -mavx512bf16
 endif
 
 if CPU_ARM
-cpu_levels = plugins/cpu/libneon.la
+cpu_levels = plugins/cpu/libneon.la plugins/cpu/libi8mm.la
 plugins_cpu_libcpu_la_CPPFLAGS += -DWITH_ARM_KERNELS
 plugins_cpu_libneon_la_SOURCES = $(cpu_kernel_sources)
-plugins_cpu_libneon_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) $(neon_flags)
+plugins_cpu_libneon_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) -march=armv8.2-a+dotprod -DBUILD_NEON
+plugins_cpu_libi8mm_la_SOURCES = plugins/cpu/kernels/extensions/i8mm.c
+plugins_cpu_libi8mm_la_CFLAGS = $(AM_CFLAGS) $(KERNEL_CFLAGS) -march=armv8.2-a+dotprod+i8mm -DBUILD_NEON
 endif
 
 noinst_LTLIBRARIES += $(cpu_levels)
 plugins_cpu_libcpu_la_LIBADD += $(cpu_levels)
 endif
-
-neon_flags = -march=armv8.2-a+dotprod -DBUILD_NEON

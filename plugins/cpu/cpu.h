@@ -17,7 +17,9 @@ typedef enum {
     LEVEL_AVX2_VNNI,
     LEVEL_AVX512,
     LEVEL_AVX512_BF16,
-    LEVEL_NEON
+    LEVEL_AMX,
+    LEVEL_NEON,
+    LEVEL_NEON_I8MM
 } cpu_level;
 typedef enum { PACK_AUTO, PACK_YES, PACK_NO } pack_choice;
 

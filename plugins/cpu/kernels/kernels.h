@@ -1,5 +1,6 @@
 /* The inner loops. This folder and those below it are compiled once for each level (instruction
- * set), over the vectors of simd/simd.h, and each build fills one cpu_kernels. */
+ * set), over the vectors of simd/simd.h, and each build fills one cpu_kernels. But a file of
+ * extensions/ is compiled for one level only, and adds to its table. */
 #ifndef CPU_KERNELS_H
 #define CPU_KERNELS_H
 
@@ -52,7 +53,7 @@ typedef struct {
     int rows; /* of the strip that are real */
     int tokens;
     /* Activations and results, by token. An odd count above 1 is followed by a repeat of its last.
-     */
+     * A run that is longer than these shows only its start. */
     const void *x[MOST_TILE_TOKENS];
     float *y[MOST_TILE_TOKENS];
 } product_tile;
@@ -62,11 +63,30 @@ typedef void product_kernel(const product_tile *tile);
 /* Unpacking a strip gives each code a byte or two, and each scale a float. Many tokens then share
  * the work of decoding it. */
 typedef struct {
-    void (*unpack)(int64_t columns, const char *strip, char *unpacked); /* null if it never pays */
-    int64_t least_tokens;                                               /* from which it does */
+    void (*unpack)(int64_t columns, const char *strip, char *unpacked); /* null for floats */
+    int64_t least_tokens;                                               /* from which it pays */
     int64_t group_bytes; /* of one group of a whole strip */
     bool is_wide;        /* codes take 16 bits, and so must the activations' */
+
+    /* For a matrix_unit, whose kernels aren't compiled for each type. products/dots.h has more. */
+    int64_t packed_bytes; /* of that group before it is unpacked */
+    int halves;           /* the parts of a group that have a scale of their own: 1 or 2 */
+    bool has_offsets, has_biases, has_float_dots;
 } unpacking;
+
+/* Instructions that multiply small matrices. They take an unpacked strip and a run of consecutive
+ * tokens, and give the very bits that the level's own kernels would. */
+typedef struct {
+    int tokens; /* in a tile, which must be full */
+    void (*multiply)(const unpacking *form, const product_tile *tile);
+
+    /* For a unit that has layouts of its own; otherwise zeros. The first reorders an unpacked strip
+     * in place. The second copies the first or the second of a pair of tokens into their `pair`,
+     * which follows the blocks of the first, and has `pair_bytes` for each group. */
+    void (*arrange)(const unpacking *form, int64_t columns, char *unpacked);
+    void (*pair_up)(const activation_block *blocks, int64_t groups, int64_t which, void *pair);
+    int64_t pair_bytes;
+} matrix_unit;
 
 /* The product for one type of weight. Float types take floats, and the others activation_blocks. */
 typedef struct {
@@ -181,6 +201,7 @@ typedef struct {
     weight_kernels (*for_weights)(uint32_t type);
     /* BF16 weights times bf16 activations, padded to an even count. Null at most levels. */
     product_kernel *product_bf16;
+    const matrix_unit *matrices; /* likewise */
     panel_packer *pack_panel;
     void (*round_activations)(const block_extras *extras, const float *x, int64_t count,
                               activation_block *blocks);
@@ -223,5 +244,6 @@ typedef struct {
 extern const cpu_kernels kernels_plain, kernels_avx2, kernels_avx2_vnni, kernels_avx512,
     kernels_neon;
 product_kernel product_bf16_avx512;
+extern const matrix_unit matrices_amx, matrices_i8mm;
 
 #endif

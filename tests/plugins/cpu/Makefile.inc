@@ -21,3 +21,8 @@ tests_paged_attention_LDADD = $(test_libs)
 EXTRA_PROGRAMS += tests/attention
 tests_attention_SOURCES = tests/bench/attention.c
 tests_attention_LDADD = lib/libbackplane.la support/libsupport.la
+
+check_LTLIBRARIES += tests/cpu-amx.la
+tests_cpu_amx_la_SOURCES = tests/plugins/cpu/emulated_amx.c
+tests_cpu_amx_la_LIBADD = plugins/cpu/libcpu.la
+tests_cpu_amx_la_LDFLAGS = $(AM_LDFLAGS) $(test_plugin_flags) -Wl,--wrap=choose_kernels

@@ -8,7 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import CPU, REMOTE, SANITIZED, SOURCE, assert_check_passes, needs, run
+from helpers import (
+    BUILD,
+    CPU,
+    LONG_CASES,
+    MODELS,
+    REMOTE,
+    SANITIZED,
+    SOURCE,
+    assert_check_passes,
+    logits_of,
+    needs,
+    run,
+)
 
 X86 = platform.machine() == "x86_64"
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
@@ -20,11 +32,15 @@ X86_LEVELS = {
     "avx2-vnni": "avx_vnni",
     "avx512": "avx512_vnni",
     "avx512-bf16": "avx512_bf16",
+    "amx": "amx_int8",
 }
-ARM_LEVELS = {"plain": None, "neon": "asimddp"}
+ARM_LEVELS = {"plain": None, "neon": "asimddp", "neon-i8mm": "i8mm"}
 LEVELS = X86_LEVELS if X86 else ARM_LEVELS
 
 SAMPLE = ["--case", "matmul_exact,matmul_indexed,norm,self_attention,tangle"]
+
+# Each type with enough tokens to be unpacked, or to go to a matrix unit.
+PROMPTS = ["--case", "matmul_exact,matmul_extreme,extra_prompt,extra_mix"]
 
 
 def assert_all_pass(level, *options, through=(), at_least):
@@ -51,7 +67,14 @@ def test_each_level(level):
 
     # Each with other sizes, and with a number of threads that cuts the work differently.
     place = list(LEVELS).index(level)
-    options = ["--set", f"plugin.cpu.level={level}", "--seed", place, "-t", [2, 3, 2, 1, 7][place]]
+    options = [
+        "--set",
+        f"plugin.cpu.level={level}",
+        "--seed",
+        place,
+        "-t",
+        [2, 3, 2, 1, 7, 2][place],
+    ]
 
     # The levels are one body of code, so the sanitizers see every case only at the highest.
     has_higher = any(flag in FLAGS for flag in list(LEVELS.values())[place + 1 :])
@@ -61,12 +84,25 @@ def test_each_level(level):
         assert_all_pass(level, *options, through=through, at_least=1200)
 
 
+def test_amx_in_emulation():
+    plugin = BUILD / "tests/.libs/cpu-amx.so"
+    result = run("check", "--json", "--plugin", plugin, "--set", "plugin.cpu.level=amx", *PROMPTS)
+    assert "(emulated amx," in result.stderr
+    assert_check_passes(result, 180)
+
+    def logits_at(level):
+        settings = ["--set", f"host.plugin_path={plugin}", "--set", f"plugin.cpu.level={level}"]
+        return logits_of(MODELS / "llama-q4_k.gguf", range(70), *settings)
+
+    assert logits_at("amx") == logits_at("plain")
+
+
 def sources(*patterns):
     return {path for pattern in patterns for path in SOURCE.glob(pattern)}
 
 
 def compile_for_arm(output, files, *flags):
-    command = ["aarch64-linux-gnu-gcc", "-std=c11", "-O2", "-fPIC", "-Wall", "-Wextra", "-Werror"]
+    command = ["aarch64-linux-gnu-gcc", "-std=c11", "-O1", "-fPIC", "-Wall", "-Wextra", "-Werror"]
     command += ["-D_GNU_SOURCE", '-DPACKAGE_VERSION="0"', '-DSYSCONFDIR="/etc"']
     command += ["-DWITH_ARM_KERNELS", f"-I{SOURCE}", f"-I{SOURCE}/host/include"]
     subprocess.run([*command, *sorted(files), *flags, "-o", output], check=True)
@@ -75,24 +111,25 @@ def compile_for_arm(output, files, *flags):
 def build_for_arm(folder):
     """Builds cpu.so, and a worker to isolate it in."""
     kernels = sources("plugins/cpu/kernels/**/*.c")
-    portable = kernels - sources("plugins/cpu/kernels/**/bf16.c")
+    portable = kernels - sources("plugins/cpu/kernels/extensions/*.c")
     rest = sources("plugins/cpu/**/*.c", "plugins/common/runtime/partition.c", "support/*.c")
     rest -= kernels
     worker = sources("tests/cross/*.c", "host/core/**/*.c", "support/*.c")
     worker |= sources("plugins/remote/protocol/*.c", "plugins/remote/server/*.c")
     worker |= sources("plugins/remote/worker/main.c", "plugins/remote/worker/rings.c")
 
-    neon, plain = folder / "neon.o", folder / "plain.o"
+    i8mm = sources("plugins/cpu/kernels/extensions/i8mm.c")
+    levels = {
+        "neon.o": (portable, "-march=armv8.2-a+dotprod", "-DBUILD_NEON"),
+        "i8mm.o": (i8mm, "-march=armv8.2-a+dotprod+i8mm", "-DBUILD_NEON", "-O2"),
+        "plain.o": (portable,),
+    }
     with ThreadPoolExecutor() as pool:
-        neon_flags = ["-march=armv8.2-a+dotprod", "-DBUILD_NEON"]
-        jobs = [
-            pool.submit(compile_for_arm, neon, portable, "-r", *neon_flags),
-            pool.submit(compile_for_arm, plain, portable, "-r"),
-            pool.submit(compile_for_arm, folder / "worker", worker, "-lm"),
-        ]
+        jobs = [pool.submit(compile_for_arm, folder / name, *levels[name], "-r") for name in levels]
+        jobs.append(pool.submit(compile_for_arm, folder / "worker", worker, "-lm"))
     for job in jobs:
         job.result()
-    compile_for_arm(folder / "cpu.so", rest, "-shared", neon, plain, "-lm")
+    compile_for_arm(folder / "cpu.so", rest, "-shared", *(folder / name for name in levels), "-lm")
 
 
 # qemu can't give a sanitizer its shadow memory, and the plain build covers these.
@@ -117,7 +154,16 @@ if X86 and not SANITIZED:
     @pytest.mark.xdist_group("arm")
     @pytest.mark.parametrize(
         ("processor", "level", "cases", "at_least"),
-        [("max", "neon", [], 1200), ("cortex-a53", "plain", ["--case", "self_attention"], 32)],
+        [
+            (
+                "max,sve=off,pauth=off",
+                "neon-i8mm",
+                ["--case", ",".join(f"^{name}" for name in LONG_CASES)],
+                1200,
+            ),
+            ("neoverse-n1", "neon", PROMPTS, 180),
+            ("cortex-a53", "plain", ["--case", "self_attention"], 32),
+        ],
     )
     def test_arm(arm_build, processor, level, cases, at_least, monkeypatch):
         """Only an isolated plugin is emulated, so the reference runs at full speed."""

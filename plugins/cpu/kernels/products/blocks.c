@@ -210,11 +210,10 @@ weight_kernels LEVEL(for_blocks)(uint32_t type) {
     if (type >= COUNT_OF(by_type) || !by_type[type].multiply)
         return (weight_kernels){0};
 
-    weight_kernels found = {.multiply = by_type[type].multiply, .extras = extras_for(type)};
+    weight_kernels found = {by_type[type].multiply, extras_for(type), unpacking_for(type)};
+    found.unpacks.unpack = by_type[type].unpacks.unpack;
+    found.unpacks.least_tokens = INT64_MAX;
     if (gains_from_unpacking(type))
-        found.unpacks = (unpacking){.unpack = by_type[type].unpacks.unpack,
-                                    .least_tokens = least_tiles_to_unpack(type) * TILE_TOKENS,
-                                    .group_bytes = unpacked_group_bytes(type),
-                                    .is_wide = unpacks_wide(type)};
+        found.unpacks.least_tokens = least_tiles_to_unpack(type) * TILE_TOKENS;
     return found;
 }

@@ -23,9 +23,6 @@ INLINE vuint move_bits(vuint bits, int from, int to) {
 
 #include "plugins/common/kernels/codes.h"
 
-/* A step is the four codes that a word holds. */
-#define GROUP_STEPS (GROUP_VALUES / 4)
-
 /* The word at a byte position of each row's block, as GGUF counts positions. */
 INLINE vuint word_at(uint32_t type, const char *block, int64_t position) {
     return load_words(block + ((position - words_position(type)) >> 2) * VECTOR_BYTES);

@@ -10,12 +10,6 @@
 
 /* Unpacked strips ---------------------------------------------------------------------------- */
 
-/* An unpacked group is rows of vectors, one for each panel: its codes, then its scales, and then
- * its offsets. */
-INLINE int64_t unpacked_position(int64_t row, int64_t panel) {
-    return (row * STRIP_PANELS + panel) * VECTOR_BYTES;
-}
-
 INLINE int64_t first_scale_row(uint32_t type) {
     return unpacks_wide(type) ? 2 * GROUP_STEPS : GROUP_STEPS;
 }
@@ -136,6 +130,17 @@ INLINE void add_group(uint32_t type, int tokens, strip_group group,
 /* Of one block of each of a strip's rows. Prefetching keeps pace with these. */
 INLINE int64_t strip_block_bytes(uint32_t type) {
     return (int64_t)block_bytes(type) * STRIP_PANELS * LANES;
+}
+
+/* All but the function, and when it pays. */
+INLINE unpacking unpacking_for(uint32_t type) {
+    return (unpacking){.group_bytes = unpacked_group_bytes(type),
+                       .is_wide = unpacks_wide(type),
+                       .packed_bytes = strip_block_bytes(type) / block_groups(type),
+                       .halves = group_halves(type),
+                       .has_offsets = has_minimum(type),
+                       .has_biases = zero_point(type) != 0,
+                       .has_float_dots = has_float_dots(type)};
 }
 
 INLINE block_extras extras_for(uint32_t type) {

@@ -216,9 +216,8 @@ weight_kernels LEVEL(for_extra_types)(uint32_t type) {
         return (weight_kernels){.multiply = LEVEL(product_fp8)};
 
     prepare_decoders();
-    weight_kernels found = {
-        .extras = extras_for(type),
-        .unpacks = {.least_tokens = 2 * TILE_TOKENS, .group_bytes = unpacked_group_bytes(type)}};
+    weight_kernels found = {.extras = extras_for(type), .unpacks = unpacking_for(type)};
+    found.unpacks.least_tokens = 2 * TILE_TOKENS;
 
 #define KERNELS_CASE(unused, name, ...)                                                            \
     case BP_TYPE_##name:                                                                           \

@@ -11,6 +11,14 @@
 #define EACH_TOKEN(t) UNROLLED (t, tokens)
 
 #define LINE_BYTES 64
+/* A step is the four codes that a word holds. */
+#define GROUP_STEPS (GROUP_VALUES / 4)
+
+/* An unpacked group is rows of vectors, one for each panel: its codes, then its scales, and then
+ * its offsets. */
+INLINE int64_t unpacked_position(int64_t row, int64_t panel) {
+    return (row * STRIP_PANELS + panel) * VECTOR_BYTES;
+}
 
 /* Calls body(tile, tokens, type) with a constant count of tokens: 1, or an even one. */
 #define WITH_CONSTANT_TOKENS(body, tile, type)                                                     \
@@ -51,6 +59,15 @@ INLINE void prefetch_lines(const prefetching *ahead, int64_t at, int64_t bytes) 
     COMPILER_BARRIER();
 }
 
+/* Asks for the tile's share of what goes with `bytes` of this strip, after `done`. */
+INLINE void prefetch_share(const prefetching *ahead, int64_t done, int64_t bytes) {
+    uint64_t at = (uint64_t)done * ahead->share / 2 / WHOLE_SHARE;
+    uint64_t end = at + (uint64_t)bytes * ahead->share / 2 / WHOLE_SHARE;
+    for (; at <= end; at += LINE_BYTES)
+        prefetch_streams(ahead, (int64_t)at);
+    COMPILER_BARRIER();
+}
+
 /* Asks for weights at the pace at which this strip is read: `bytes` of it, after `done`. */
 INLINE void prefetch_next(const product_tile *tile, int64_t done, int64_t bytes) {
     const prefetching *ahead = &tile->ahead;
@@ -62,12 +79,7 @@ INLINE void prefetch_next(const product_tile *tile, int64_t done, int64_t bytes)
         prefetch_lines(ahead, LEAD_BYTES && at >= ahead->turn ? at + ahead->jump : at, bytes);
         return;
     }
-
-    uint64_t at = (uint64_t)done * ahead->share / 2 / WHOLE_SHARE;
-    uint64_t end = at + (uint64_t)bytes * ahead->share / 2 / WHOLE_SHARE;
-    for (; at <= end; at += LINE_BYTES)
-        prefetch_streams(ahead, (int64_t)at);
-    COMPILER_BARRIER();
+    prefetch_share(ahead, done, bytes);
 }
 
 /* The same for a strip that is still rows. Its one tile asks for all of the next strip, and is too

@@ -8,6 +8,8 @@
 #define WEIGHT_BYTES_PER_CHUNK (2048 * 1024)
 /* Up to so many tiles of tokens, memory sets the pace, and each chunk starts by waiting for it. */
 #define FEW_TILES 4
+/* With fewer tokens, a matrix unit doesn't repay unpacking. */
+#define LEAST_MATRIX_TOKENS 24
 
 static void use_rounded_activations(product *job, weight_kernels offered, int64_t columns,
                                     int64_t outputs) {
@@ -16,10 +18,22 @@ static void use_rounded_activations(product *job, weight_kernels offered, int64_
     job->extras = offered.extras;
     job->x_row_bytes = groups * (int64_t)sizeof(activation_block);
 
+    /* An odd number of cache lines keeps the rows of a tile out of each other's sets. */
+    if (job->matrices) {
+        job->x_row_bytes = ROUND_UP(job->x_row_bytes + groups * job->matrices->pair_bytes, 64) | 64;
+        offered.unpacks.least_tokens = MIN(offered.unpacks.least_tokens, LEAST_MATRIX_TOKENS);
+    }
+
     if (outputs >= offered.unpacks.least_tokens)
         job->unpacks = offered.unpacks;
     if (job->unpacks.is_wide)
         job->x_row_bytes += groups * WIDE_BLOCK_BYTES;
+}
+
+/* The tokens of an expert lie scattered, and those of a batch may start in the middle of a pair. */
+static bool suits_matrices(const lowering *state, const product *job, int64_t outputs) {
+    return state->node->op == BP_OP_MATMUL && job->matrix_tokens == outputs &&
+           outputs >= LEAST_MATRIX_TOKENS;
 }
 
 static void choose_kernel(const lowering *state, product *job) {
@@ -34,7 +48,10 @@ static void choose_kernel(const lowering *state, product *job) {
     job->x_row_bytes = columns * (int64_t)sizeof(float);
 
     if (has_integer_codes(weight->type) && may_round) {
-        use_rounded_activations(job, offered, columns, bp_tensor_rows(output_tensor(state)));
+        const int64_t outputs = bp_tensor_rows(output_tensor(state));
+        if (suits_matrices(state, job, outputs))
+            job->matrices = kernels->matrices;
+        use_rounded_activations(job, offered, columns, outputs);
     } else if (has_integer_codes(weight->type)) {
         job->kernel = kernels->for_weights(BP_TYPE_F32).multiply;
         job->expands = true;
@@ -63,7 +80,8 @@ static void choose_chunks(const lowering *state, int64_t matrices, product *job)
 
     /* Blocks hold whole tiles, so a token is in the same size of tile however they are cut. */
     int64_t blocks = CEIL_DIV(tokens, most_tokens_per_chunk(job, weight));
-    job->tokens_per_chunk = ROUND_UP(CEIL_DIV(tokens, blocks), kernels->tile_tokens);
+    int64_t tile_tokens = job->matrices ? job->matrices->tokens : kernels->tile_tokens;
+    job->tokens_per_chunk = ROUND_UP(CEIL_DIV(tokens, blocks), tile_tokens);
     job->token_blocks = CEIL_DIV(tokens, job->tokens_per_chunk);
 
     int64_t strips = CEIL_DIV(weight->shape[2], strip_rows(kernels));
@@ -117,8 +135,8 @@ static bool is_already_prepared(const lowering *state, const product *job) {
     /* State may have been written since. */
     if (input_tensor(state, PRODUCT_X)->role == BP_ROLE_STATE)
         return false;
-    return earlier->form == job->form && earlier->x_row_bytes == job->x_row_bytes &&
-           has_extras(&earlier->extras, &job->extras);
+    return earlier->form == job->form && earlier->matrices == job->matrices &&
+           earlier->x_row_bytes == job->x_row_bytes && has_extras(&earlier->extras, &job->extras);
 }
 
 static bp_status add_preparation(lowering *state, const product *job, bp_error *error) {

@@ -16,6 +16,7 @@ typedef struct product {
     product_kernel *kernel;
     bool expands;      /* blocks are decoded to f32 first, as the precision forbids 8 bits */
     unpacking unpacks; /* zeros unless there are enough tokens */
+    const matrix_unit *matrices; /* likewise null */
 
     uint32_t x; /* the tensor */
     activation_form form;

@@ -24,6 +24,11 @@ void prepare_activations(const task *work) {
         kernels->round_activations(&job->extras, nth_row(x, row), x.shape[3], blocks);
         if (job->unpacks.is_wide)
             kernels->widen_activations(blocks, x.shape[3]);
+        if (job->matrices && job->matrices->pair_up) {
+            const int64_t groups = x.shape[3] / GROUP_VALUES;
+            activation_block *first = (activation_block *)(prepared - row % 2 * job->x_row_bytes);
+            job->matrices->pair_up(blocks, groups, row % 2, first + groups);
+        }
     }
 }
 
@@ -164,10 +169,19 @@ static prefetching fetch_ahead(fetch_rule rule, const char *strip, bool has_next
 
 /* Chunks ------------------------------------------------------------------------------------- */
 
-/* Points the tile at its tokens, which follow `done` others of the set. `y` is where the strip's
- * results lie in the first row of the output. */
-static void choose_tokens(const task *work, const token_set *set, int64_t done, float *y,
-                          int64_t y_step, product_tile *tile) {
+/* What the tiles of one strip share. */
+typedef struct {
+    fetch_rule fetching;
+    const char *source; /* the strip where it is stored */
+    bool has_next;
+    char *unpacked; /* room for that, or null */
+    float *y;       /* where its results lie in the first row of the output */
+    int64_t y_step;
+} strip_pass;
+
+/* Points the tile at its tokens, which follow `done` others of the set. */
+static void choose_tokens(const task *work, const token_set *set, int64_t done,
+                          const strip_pass *pass, product_tile *tile) {
     tile->tokens = (int)MIN(set->count - done, work->kernels->tile_tokens);
 
     for (int t = 0; t < ROUND_UP(tile->tokens, 2); t++) {
@@ -175,10 +189,47 @@ static void choose_tokens(const task *work, const token_set *set, int64_t done, 
         int64_t output = set->list ? set->list[index] : set->first + index;
         int64_t input = set->outputs_per_input > 1 ? output / set->outputs_per_input : output;
         tile->x[t] = activation_row(work, input);
-        tile->y[t] = y + output * y_step;
+        tile->y[t] = pass->y + output * pass->y_step;
 
         __builtin_prefetch(tile->y[t], 1);
         __builtin_prefetch(tile->y[t] + tile->rows - 1, 1);
+    }
+}
+
+/* Gives the tokens that it has done, which are whole tiles of the matrix unit's. */
+static int64_t multiply_by_matrices(const task *work, const token_set *set, strip_pass pass,
+                                    product_tile tile) {
+    const product *job = work->detail;
+    const matrix_unit *unit = job->matrices;
+    if (unit->arrange)
+        unit->arrange(&job->unpacks, tile.columns, pass.unpacked);
+
+    int64_t done = 0;
+    tile.unpacked = pass.unpacked;
+    for (; done + unit->tokens <= set->count; done += unit->tokens) {
+        choose_tokens(work, set, done, &pass, &tile);
+        tile.ahead = fetch_ahead(pass.fetching, pass.source, pass.has_next, done, unit->tokens);
+        unit->multiply(&job->unpacks, &tile);
+    }
+    return done;
+}
+
+static void multiply_strip(const task *work, const token_set *set, strip_pass pass,
+                           product_tile *tile) {
+    const product *job = work->detail;
+    if (pass.unpacked)
+        job->unpacks.unpack(tile->columns, tile->strip, pass.unpacked);
+
+    int64_t done = 0;
+    if (pass.unpacked && job->matrices)
+        done = multiply_by_matrices(work, set, pass, *tile);
+
+    /* A unit that rearranges the strip leaves no full tile. */
+    for (; done < set->count; done += tile->tokens) {
+        choose_tokens(work, set, done, &pass, tile);
+        tile->unpacked = tile->tokens == work->kernels->tile_tokens ? pass.unpacked : NULL;
+        tile->ahead = fetch_ahead(pass.fetching, pass.source, pass.has_next, done, tile->tokens);
+        job->kernel(tile);
     }
 }
 
@@ -191,29 +242,22 @@ void multiply_strips(const task *work, const char *matrix, int64_t strip_group, 
     const int64_t end = MIN(start + job->strips_per_chunk * height, rows);
     float *y = (float *)output_of(work).data;
 
-    char *unpacked = NULL;
+    strip_pass pass = {.fetching = choose_fetching(work, weight, set.count), .y_step = rows};
     if (job->unpacks.unpack && set.count >= job->unpacks.least_tokens)
-        unpacked = work->own + job->unpacked_offset;
+        pass.unpacked = work->own + job->unpacked_offset;
 
-    const fetch_rule fetching = choose_fetching(work, weight, set.count);
-    const char *source = matrix + start / work->kernels->lanes * fetching.half_bytes;
-    fetch_first_strip(fetching, source,
+    pass.source = matrix + start / work->kernels->lanes * pass.fetching.half_bytes;
+    fetch_first_strip(pass.fetching, pass.source,
                       MIN(end - start, height) * bp_row_bytes(weight->type, columns));
 
     for (int64_t row = start; row < end; row += height) {
         product_tile tile = {.columns = columns, .rows = (int)MIN(end - row, height)};
         stage_strip(work, weight, matrix, row, set.count, &tile);
-        if (unpacked)
-            job->unpacks.unpack(columns, tile.strip, unpacked);
 
-        bool has_next = row + 2 * height <= end;
-        for (int64_t done = 0; done < set.count; done += tile.tokens) {
-            choose_tokens(work, &set, done, y + row, rows, &tile);
-            tile.unpacked = tile.tokens == work->kernels->tile_tokens ? unpacked : NULL;
-            tile.ahead = fetch_ahead(fetching, source, has_next, done, tile.tokens);
-            job->kernel(&tile);
-        }
-        source += 2 * fetching.half_bytes;
+        pass.has_next = row + 2 * height <= end;
+        pass.y = y + row;
+        multiply_strip(work, &set, pass, &tile);
+        pass.source += 2 * pass.fetching.half_bytes;
     }
 }
 

@@ -1,6 +1,6 @@
 /* BF16 weights times bf16 activations through AVX512-BF16, which takes two columns an instruction.
- * Only this file is compiled for that extension. */
-#include "tile.h"
+ */
+#include "plugins/cpu/kernels/products/tile.h"
 
 INLINE void pair_product(const product_tile *tile, int tokens, uint32_t type) {
     const int64_t panel_size = panel_bytes(type, tile->columns, LANES);
