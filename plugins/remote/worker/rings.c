@@ -26,8 +26,9 @@ static size_t bytes_ready(const ring_channel *line, direction way) {
 
 /* False if the other side has gone. */
 static bool sleep_until_rung(ring_channel *line, direction way, uint64_t timeout_ns) {
-    /* It looks again after raising the flag, or it could miss a change made just before. */
-    line->outgoing->writer_sleeps = true;
+    /* It looks again after raising the flag, or it could miss a change made just before. A store
+     * should do, but where qemu emulates Arm, that look can overtake one. */
+    atomic_exchange(&line->outgoing->writer_sleeps, true);
     bool has_rung = !bytes_ready(line, way) && await_readable(line->bell, timeout_ns);
     line->outgoing->writer_sleeps = false;
     if (!has_rung)
