@@ -1,11 +1,19 @@
 /* matmul, matmul_indexed and attention. */
 #include "dense.h"
 
+/* With a single sum, each addition would wait for the last. */
 static double dot(const double *x, const double *y, int64_t count) {
-    double sum = 0;
-    EACH (i, count)
-        sum += x[i] * y[i];
-    return sum;
+    double sums[4] = {0};
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        sums[0] += x[i] * y[i];
+        sums[1] += x[i + 1] * y[i + 1];
+        sums[2] += x[i + 2] * y[i + 2];
+        sums[3] += x[i + 3] * y[i + 3];
+    }
+    for (; i < count; i++)
+        sums[0] += x[i] * y[i];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 /* y = x times the matrix [a, b] of `weight`, transposed. */

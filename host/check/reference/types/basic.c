@@ -8,6 +8,14 @@
 /* Bits after the point. The exponent has the rest of 15. */
 enum { F16_FRACTION = 10, BF16_FRACTION = 7 };
 
+/* ldexp would take a fifth of a check's time. The exponent is within a double's normal range. */
+static double power_of_two(int exponent) {
+    const uint64_t bits = (uint64_t)(exponent + 1023) << 52;
+    double power;
+    memcpy(&power, &bits, sizeof power);
+    return power;
+}
+
 static double read_16_bits(const uint8_t *bytes, int fraction_bits) {
     const int top = (1 << (15 - fraction_bits)) - 1, bias = top / 2;
     int bits = bytes[0] | bytes[1] << 8;
@@ -18,9 +26,9 @@ static double read_16_bits(const uint8_t *bytes, int fraction_bits) {
     if (exponent == top)
         size = fraction ? NAN : INFINITY;
     else if (exponent == 0)
-        size = ldexp(fraction, 1 - bias - fraction_bits);
+        size = fraction * power_of_two(1 - bias - fraction_bits);
     else
-        size = ldexp((1 << fraction_bits) + fraction, exponent - bias - fraction_bits);
+        size = ((1 << fraction_bits) + fraction) * power_of_two(exponent - bias - fraction_bits);
     return bits >> 15 ? -size : size;
 }
 
@@ -35,7 +43,7 @@ static void write_16_bits(double value, int fraction_bits, uint8_t *bytes) {
     } else if (isfinite(value)) {
         /* The leading 1 of a normal number carries into the exponent. */
         int exponent = MAX(ilogb(value) + bias, 1);
-        int digits = (int)rint(ldexp(fabs(value), fraction_bits + bias - exponent));
+        int digits = (int)rint(fabs(value) * power_of_two(fraction_bits + bias - exponent));
         bits = MIN((exponent - 1) * (1 << fraction_bits) + digits, infinity);
     }
 
