@@ -23,7 +23,7 @@ tests/hip/libamdhip64.so.7: tests/plugins/cuda/hip_over_cuda.c plugins/cuda/driv
 	$(AM_V_CC)$(MKDIR_P) tests/hip && $(CC) $(AM_CPPFLAGS) $(HIP_CPPFLAGS) -shared -fPIC -o $@ \
 	  $(srcdir)/tests/plugins/cuda/hip_over_cuda.c $(srcdir)/plugins/common/runtime/library.c \
 	  $(srcdir)/support/util.c -ldl
-tests/hip/kernels.fatbin: plugins/hip/kernels.hip $(gpu_kernel_files)
+tests/hip/kernels.fatbin: $(hip_kernel_files) $(gpu_kernel_files)
 	$(AM_V_GEN)$(MKDIR_P) tests/hip && $(nvcc_fatbin) -x cu -o $@ $(srcdir)/plugins/hip/kernels.hip
 CLEANFILES += $(gpu_tools)
 

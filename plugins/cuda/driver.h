@@ -179,12 +179,22 @@ static inline int find_extra_kernel(const driver_calls *driver, void *module, ke
     return find_kernel_function(driver, module, name, &kernels->for_extra_types[function]);
 }
 
-/* These are compiled only for some of the cards that have an instruction for dot products. */
-static inline bool find_code_tiles(const driver_calls *driver, void *module,
-                                   card_kernels *kernels) {
-    return !find_kernel_function(driver, module, kernel_name(KERNEL_code_tiles),
-                                 &kernels->functions[KERNEL_code_tiles]) &&
-           !find_extra_kernel(driver, module, KERNEL_code_tiles, kernels);
+/* For tiles that are compiled only for some cards. */
+static inline bool find_optional_tiles(const driver_calls *driver, void *module, kernel function,
+                                       card_kernels *kernels) {
+    return !find_kernel_function(driver, module, kernel_name(function),
+                                 &kernels->functions[function]) &&
+           !find_extra_kernel(driver, module, function, kernels);
+}
+
+static inline void describe_matrix_tiles(uint32_t shared_quads, gpu_backend *backend) {
+    backend->matrix_tiles.threads = GEMM_THREADS;
+    backend->matrix_tiles.tokens = GEMM_TILE;
+    backend->matrix_tiles.pairs = GEMM_TILE / 2;
+    backend->matrix_tiles.shared_quads = shared_quads;
+
+    /* The tiles come in only one size, so they need more tokens than usual to pay off. */
+    backend->matvec_tokens = 6 * MOST_PASS_TOKENS;
 }
 
 /* Each vendor's file defines the rest: nvidia.c, or ../hip/amd.c. */

@@ -146,15 +146,9 @@ static int add_integer_tiles(const driver_calls *driver, void *module, card_kern
 }
 
 static void describe_kernels(int architecture, gpu_backend *backend) {
-    /* The tiles come in only one size, so they need more tokens than usual to pay off. */
-    backend->matvec_tokens = 6 * MOST_PASS_TOKENS;
-    backend->matvec_groups = 1;
-
     uint32_t stages = architecture >= AMPERE ? 3 : 2;
-    backend->matrix_tiles.threads = GEMM_THREADS;
-    backend->matrix_tiles.tokens = GEMM_TILE;
-    backend->matrix_tiles.pairs = GEMM_TILE / 2;
-    backend->matrix_tiles.shared_quads = stages * GEMM_STAGE_QUADS;
+    describe_matrix_tiles(stages * GEMM_STAGE_QUADS, backend);
+    backend->matvec_groups = 1;
 
 #define FLASH_ROW(type, key_size, value_size, groups)                                              \
     {BP_TYPE_##type,                                                                               \
@@ -224,8 +218,8 @@ static int widen_share_of_flash(const driver_calls *driver, const card_facts *fa
 int add_vendor_kernels(const driver_calls *driver, void *module, const card_facts *facts,
                        card_kernels *kernels, gpu_backend *backend) {
     if (facts->best_kernels < KERNELS_MATRICES) {
-        backend->has_dot =
-            facts->best_kernels == KERNELS_DOT && find_code_tiles(driver, module, kernels);
+        backend->has_dot = facts->best_kernels == KERNELS_DOT &&
+                           find_optional_tiles(driver, module, KERNEL_code_tiles, kernels);
         backend->matvec_groups = 1;
         return 0;
     }

@@ -1,4 +1,5 @@
-EXTRA_DIST += plugins/hip/kernels.hip
+hip_kernel_files = plugins/hip/kernels.hip plugins/hip/matrix_cores.cuh plugins/hip/matrix_tiles.cuh
+EXTRA_DIST += $(hip_kernel_files)
 
 if PLUGIN_HIP
 plugin_LTLIBRARIES += plugins/hip.la
@@ -10,7 +11,7 @@ plugins_hip_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 hipcc_code = HIP_PLATFORM=amd $(HIPCC) -std=c++17 -O3 --genco $(HIP_OFFLOAD) -I$(srcdir) \
 	-I$(srcdir)/host/include $(HIPCCFLAGS)
 $(plugins_hip_la_OBJECTS): plugins/hip/kernels.hsaco
-plugins/hip/kernels.hsaco: plugins/hip/kernels.hip $(gpu_kernel_files) plugins/hip/targets
+plugins/hip/kernels.hsaco: $(hip_kernel_files) $(gpu_kernel_files) plugins/hip/targets
 	$(AM_V_GEN)$(hipcc_code) -o $@ $(srcdir)/plugins/hip/kernels.hip
 plugins/hip/targets: config.status
 	$(AM_V_at)$(MKDIR_P) plugins/hip && echo '$(hipcc_code)' >$@.new && \

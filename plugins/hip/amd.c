@@ -222,6 +222,15 @@ static int count_transfers(const card_facts *facts) {
     return has_gddr6 && !facts->is_integrated ? 16 : 2;
 }
 
+/* CDNA, and RDNA from the third generation on. */
+static bool has_matrix_cores(const char *target) {
+    static const char *const families[] = {"gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12"};
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        if (starts_with(target, families[i]))
+            return true;
+    return false;
+}
+
 card_facts describe_card(const driver_calls *driver, int handle) {
     card_facts facts = {.best_kernels = KERNELS_DOT};
     driver->attribute(&facts.processors, hipDeviceAttributeMultiprocessorCount, handle);
@@ -231,6 +240,8 @@ card_facts describe_card(const driver_calls *driver, int handle) {
     driver->attribute(&facts.is_integrated, hipDeviceAttributeIntegrated, handle);
     read_target(handle, &facts);
     facts.transfers = count_transfers(&facts);
+    if (has_matrix_cores(facts.target))
+        facts.best_kernels = KERNELS_MATRICES;
 
     /* Dot products of four, on the 64 lanes of a compute unit. RDNA's processors are pairs of
      * those. */
@@ -245,8 +256,13 @@ card_facts describe_card(const driver_calls *driver, int handle) {
 
 int add_vendor_kernels(const driver_calls *driver, void *module, const card_facts *facts,
                        card_kernels *kernels, gpu_backend *backend) {
-    backend->has_dot =
-        facts->best_kernels == KERNELS_DOT && find_code_tiles(driver, module, kernels);
+    backend->has_dot = facts->best_kernels >= KERNELS_DOT &&
+                       find_optional_tiles(driver, module, KERNEL_code_tiles, kernels);
     backend->matvec_groups = 2;
+    if (facts->best_kernels < KERNELS_MATRICES ||
+        !find_optional_tiles(driver, module, KERNEL_matrix_tiles, kernels))
+        return 0;
+
+    describe_matrix_tiles(2 * GEMM_TILE * WAVE_ROW_QUADS, backend);
     return 0;
 }

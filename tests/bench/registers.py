@@ -30,7 +30,16 @@ NVIDIA_WARPS = {"sm_75": 8, "sm_86": 12, "sm_89": 12, "sm_90a": 16, "sm_120": 12
 NVIDIA_REGISTERS = 512
 NVIDIA_REGISTER_STEP = 8
 
-HIP_TARGETS = ["gfx1030", "gfx1100", "gfx1201"]
+HIP_TARGETS = ["gfx90a", "gfx1030", "gfx1100", "gfx1201"]
+# Debian 12's HIP headers make each barrier call a function that later device libraries lack. Those
+# calls would cost half of the registers, so this spells the barrier as later headers do.
+HIP_SOURCE = """
+#include <hip/hip_runtime.h>
+#define FENCE(order) __builtin_amdgcn_fence(order, "workgroup")
+#define __syncthreads() \\
+    (FENCE(__ATOMIC_RELEASE), __builtin_amdgcn_s_barrier(), FENCE(__ATOMIC_ACQUIRE))
+#include "plugins/hip/kernels.hip"
+"""
 RADEONS = ["navi21", "navi31"]
 # Every thread of these has the same registers, so their occupancy doesn't depend on the kernel.
 INTEL_GPUS = ["tgl", "dg2", "bmg"]
@@ -88,10 +97,19 @@ def compile_cuda(target: str, args: argparse.Namespace) -> Iterator[Kernel]:
 def compile_hip(target: str, args: argparse.Namespace) -> Iterator[Kernel]:
     command = [*args.clang.split(), "-x", "hip", "-std=c++17", "-O3", f"--offload-arch={target}"]
     command += ["--cuda-device-only", "-S", "-Rpass-analysis=kernel-resource-usage"]
-    command += [*INCLUDES, "-o", os.devnull, f"{ROOT}/plugins/hip/kernels.hip"]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        source, assembly = Path(scratch) / "kernels.hip", Path(scratch) / "kernels.s"
+        source.write_text(HIP_SOURCE)
+        log = output_of([*command, *INCLUDES, "-o", str(assembly), str(source)])
+        parts = re.split(r"^kernel_(\w+):", assembly.read_text(), flags=re.M)
+
+    for name, code in zip(parts[1::2], parts[2::2], strict=True):
+        if HOT.search(name) and "s_swappc" in code:
+            sys.exit(f"{name} for {target} calls a function that wasn't inlined")
 
     # Scalar registers spill into the lanes of vector ones, and so never reach memory.
-    for report in output_of(command).split("Function Name: kernel_")[1:]:
+    for report in log.split("Function Name: kernel_")[1:]:
         yield Kernel(
             report.split()[0],
             number_in(report, r" VGPRs: (\d+)"),

@@ -102,6 +102,13 @@ DEVICE float2 sine_cosine(float angle) {
     sincosf(angle, &sine, &cosine);
     return make_float2(sine, cosine);
 }
+#define rough_inverse(x) __fdividef(1, x)
+/* NVIDIA's own are good to 5e-7 within one turn. The two constants add up to 2 pi. */
+DEVICE float2 rough_sine_cosine(float angle) {
+    float turns = rintf(angle * 0.15915494F);
+    angle = fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle));
+    return make_float2(__sinf(angle), __cosf(angle));
+}
 
 #define HAS_SHUFFLES 1
 #ifdef __HIP__
@@ -126,13 +133,6 @@ DEVICE uint look_up_bytes(uint a, uint b, uint c, uint d, uint indices) {
 #define dot_codes(a, b, sum) __builtin_amdgcn_sudot4(true, INT(a), true, INT(b), sum, false)
 #endif
 #else
-#define rough_inverse(x) __fdividef(1, x)
-/* The hardware's own are good to 5e-7 within one turn. The two constants add up to 2 pi. */
-DEVICE float2 rough_sine_cosine(float angle) {
-    float turns = rintf(angle * 0.15915494F);
-    angle = fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle));
-    return make_float2(__sinf(angle), __cosf(angle));
-}
 #define MOST_FINISHED 8
 #define FLIPS_AS_IT_MASKS true
 #define lane_xor(value, mask) __shfl_xor_sync(0xffffffff, value, mask)

@@ -11,6 +11,8 @@
 #define GEMM_TILE 128 /* tokens, and weight rows */
 #define GEMM_STEP 64  /* columns */
 #define GEMM_STAGE_QUADS (2 * GEMM_TILE * GEMM_STEP / 8)
+/* On AMD's matrix cores, a staged row has a quad of padding, so that loads meet no bank twice. */
+#define WAVE_ROW_QUADS (GEMM_STEP / 8 + 1)
 
 /* The tokens of the tiles for integers. A stage has those, the weights' codes, and two floats for
  * each half of a group. */

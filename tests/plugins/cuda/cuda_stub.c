@@ -107,8 +107,9 @@ static int answer(const char *call, void *first, void *second, void *third) {
     return 0;
 }
 
+/* tests/plugins/hip/emulation/card.c replaces some. */
 #define DEFINE_CALL(ours, theirs, parameters)                                                      \
-    int theirs(void *first, void *second, void *third) {                                           \
+    __attribute__((weak)) int theirs(void *first, void *second, void *third) {                     \
         return answer(#ours, first, second, third);                                                \
     }
 DRIVER_CALLS(DEFINE_CALL)

@@ -1,60 +1,21 @@
 """Loading and error paths of the CUDA and HIP plugins, over a stub driver."""
 
 import json
-import os
 import re
-import subprocess
-from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 from helpers import (
-    BUILD,
     MODELS,
     SOURCE,
     build_library,
-    built_plugin,
     error_of,
-    needs,
     run,
     run_json,
     soak,
-    with_plugin,
 )
+from stub_drivers import build_hip_over_cuda, build_without_kernels, hip_plugin
 
 pytestmark = pytest.mark.xdist_group("stub drivers")
-
-
-class Plugin(NamedTuple):
-    name: str
-    file: Path
-
-    @property
-    def options(self):
-        return with_plugin(self.name, self.file)
-
-
-def make_variable(name):
-    makefile = (BUILD / "Makefile").read_text().replace("\\\n", " ")
-    return re.search(rf"^{name} =(.*)", makefile, re.M)[1].split()
-
-
-def build_without_kernels(name, sources, flags, folder):
-    """The stub runs no kernels. So where the build has none, the plugin's C is tested without."""
-    if built_plugin(name).exists():
-        return Plugin(name, built_plugin(name))
-
-    for image in ("cuda/kernels.fatbin", "hip/kernels.hsaco"):
-        path = folder / "plugins" / image
-        path.parent.mkdir(parents=True)
-        path.write_text("__CLANG_OFFLOAD_BUNDLE__")
-
-    common = ["-shared", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE", '-DTARGETS="nothing"']
-    includes = [f"-I{SOURCE}", f"-I{SOURCE}/host/include"]
-    inputs = [*sources, BUILD / "plugins/common/.libs/libgpu.a", "-lm"]
-    command = ["cc", *common, *flags, *includes, *inputs, "-o", f"{name}.so"]
-    subprocess.run(command, cwd=folder, check=True)
-    return Plugin(name, folder / f"{name}.so")
 
 
 @pytest.fixture(scope="module")
@@ -64,19 +25,9 @@ def cuda(tmp_path_factory):
     return build_without_kernels("cuda", sources, ["-DTOOLKIT_MAJOR=12"], folder)
 
 
-def hip_flags():
-    return ["-D__HIP_PLATFORM_AMD__", *make_variable("HIP_CPPFLAGS")]
-
-
 @pytest.fixture(scope="module")
 def hip(tmp_path_factory):
-    include = ["cc", "-E", *hip_flags(), "-include", "hip/hip_runtime_api.h", "-x", "c", os.devnull]
-    needs(subprocess.run(include, capture_output=True).returncode == 0, "the HIP headers")
-
-    shared = [SOURCE / name for name in make_variable("gpu_sources") if name.endswith(".c")]
-    sources = [*shared, *SOURCE.glob("plugins/hip/*.c")]
-    folder = tmp_path_factory.mktemp("hip")
-    return build_without_kernels("hip", sources, ["-DFOR_HIP", *hip_flags()], folder)
+    return hip_plugin(tmp_path_factory.mktemp("hip"))
 
 
 # The quick tier does without AMD's headers.
@@ -90,8 +41,7 @@ def stub_folder(plugin, tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
     build_library(folder / "libcuda.so.1", "tests/plugins/cuda/cuda_stub.c")
     if plugin.name == "hip":
-        sources = ["tests/plugins/cuda/hip_over_cuda.c", "plugins/common/runtime/library.c"]
-        build_library(folder / "libamdhip64.so.7", *sources, flags=hip_flags())
+        build_hip_over_cuda(folder)
     return folder
 
 
