@@ -4,7 +4,9 @@
 
 #include "files.h"
 
-#define MOST_PIECES 3
+/* A weight may hold three matrices, and each of those may be cut to fit a device. */
+#define MOST_CUTS 8
+#define MOST_PIECES (3 * MOST_CUTS)
 
 /* Deals out runs of `size` values, which are stored group by group, so that the first run of every
  * group comes first, then the second of every group, and so on. The `first` values before them stay
@@ -35,7 +37,8 @@ typedef struct {
 
 typedef struct weight weight;
 
-/* Rows that a session knows as one weight. It is the `user` of that weight's source. */
+/* Rows, or experts, that a session knows as one weight. It is the `user` of that weight's source.
+ */
 typedef struct {
     const weight *whole;
     uint64_t offset, bytes;
@@ -67,6 +70,11 @@ const model_tensor *find_column_order(const bp_model *model, const weight *matri
 /* Where a matrix had a value before `paired_head` or `dealt` moved it to `place`. */
 int64_t place_before_changes(const folder_changes *changes, int64_t columns, int64_t place);
 uint64_t weight_bytes(const weight *whole);
+/* What it can be cut between: the matrices of a stack, or else its rows. */
+static inline int64_t count_units(const weight *whole) {
+    return whole->shape.dim[whole->shape.dim[1] > 1 ? 1 : 2];
+}
+
 /* Null unless the file holds it in one run, just as it is wanted. See hold_files. */
 const uint8_t *mapped_weight(const weight *whole);
 /* Any thread may call it. Fails if a file has changed. With paired heads, read whole rows only. */

@@ -7,9 +7,10 @@ host_libmodel_la_SOURCES += \
 	host/model/layers/basics.c \
 	host/model/layers/builder.c \
 	host/model/layers/builder.h \
+	host/model/layers/cutting.c \
 	host/model/layers/embeddings.c \
-	host/model/layers/experts.c \
-	host/model/layers/feed_forward.c \
+	host/model/layers/feed_forward/dense.c \
+	host/model/layers/feed_forward/experts.c \
 	host/model/layers/importance.c \
 	host/model/layers/images.c \
 	host/model/layers/kv_cache.c \

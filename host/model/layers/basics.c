@@ -77,8 +77,7 @@ bp_value multiply(builder *b, bp_value x, weight_request matrix, int64_t first, 
     weight *whole = get_weight(b, matrix);
     sum_squares(b, whole, x, 0);
     bp_value ordered = in_order_of_columns(b, x, whole);
-    bp_value rows = use_rows(b, whole, first, count);
-    bp_value y = bp_matmul(b->graph, ordered, rows, precision_beside(b, whole));
+    bp_value y = multiply_pieces(b, ordered, whole, first, count);
     return adapt_product(b, x, y, matrix, first);
 }
 

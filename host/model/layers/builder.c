@@ -78,10 +78,10 @@ static void page_out(void *user) {
     (void)madvise((void *)(start - lead), lead + piece->bytes, MADV_DONTNEED);
 }
 
-static bp_status add_piece(const network *net, weight *whole, weight_piece *piece, int64_t rows,
+static bp_status add_piece(const network *net, weight *whole, weight_piece *piece, int64_t units,
                            bp_error *error) {
     char name[sizeof whole->name + 16];
-    if (rows == whole->shape.dim[2])
+    if (units == count_units(whole))
         format_into(name, sizeof name, "%s", whole->name);
     else
         format_into(name, sizeof name, "%s, part %d", whole->name,
@@ -94,30 +94,31 @@ static bp_status add_piece(const network *net, weight *whole, weight_piece *piec
                         .owner = net->weights.files,
                         .key = hash_bytes(piece->offset, whole->name, strlen(whole->name))};
 
+    bp_shape shape = whole->shape;
+    shape.dim[shape.dim[1] > 1 ? 1 : 2] = units;
+
     /* Vectors aren't used in place: they are small, and copies of them are aligned. */
-    if (net->options.maps_weights && mapped_weight(whole) && rows > 1) {
+    if (net->options.maps_weights && mapped_weight(whole) && shape.dim[2] > 1) {
         source.data = mapped_weight(whole) + piece->offset;
         source.page_out = page_out;
     }
 
-    bp_shape shape = whole->shape;
-    shape.dim[2] = rows;
     return bp_session_add_weight(net->session, name, whole->type, shape, &source, &piece->resource,
                                  error);
 }
 
-bp_value use_rows(builder *b, weight *whole, int64_t first, int64_t count) {
+bp_value use_units(builder *b, weight *whole, int64_t first, int64_t count) {
     if (!whole || has_failed(b))
         return 0;
 
-    uint64_t row_bytes = (uint64_t)bp_row_bytes(whole->type, whole->shape.dim[3]);
-    uint64_t offset = (uint64_t)first * row_bytes;
+    uint64_t unit_bytes = weight_bytes(whole) / (uint64_t)MAX(count_units(whole), 1);
+    uint64_t offset = (uint64_t)first * unit_bytes;
     weight_piece *piece = whole->pieces;
     while (piece->resource && piece->offset != offset && piece < whole->pieces + MOST_PIECES - 1)
         piece++;
 
     if (!piece->resource) {
-        uint64_t bytes = (uint64_t)(whole->shape.dim[1] * count) * row_bytes;
+        uint64_t bytes = (uint64_t)count * unit_bytes;
         *piece = (weight_piece){.whole = whole, .offset = offset, .bytes = bytes};
         b->status = add_piece(b->net, whole, piece, count, b->error);
     }
@@ -127,7 +128,7 @@ bp_value use_rows(builder *b, weight *whole, int64_t first, int64_t count) {
 bp_value use_weight(builder *b, weight *whole) {
     if (!whole)
         return 0;
-    return use_rows(b, whole, 0, whole->shape.dim[2]);
+    return use_units(b, whole, 0, count_units(whole));
 }
 
 bp_value use_floats(builder *b, weight_request request, int64_t rows, int64_t columns) {

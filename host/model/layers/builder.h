@@ -35,8 +35,8 @@ weight *get_head_matrices(builder *b, weight_request request);
 weight *get_sharded_table(builder *b, weight_request request);
 /* Gives 0 for null. */
 bp_value use_weight(builder *b, weight *whole);
-/* Some rows as a weight of their own, so that devices pack and fuse them like any other. */
-bp_value use_rows(builder *b, weight *whole, int64_t first, int64_t count);
+/* Some units as a weight of their own, so that devices pack and fuse them like any other. */
+bp_value use_units(builder *b, weight *whole, int64_t first, int64_t count);
 /* A small weight, widened to f32. */
 bp_value use_floats(builder *b, weight_request request, int64_t rows, int64_t columns);
 /* Rows that are no part of the model. See find_constants. */
@@ -77,6 +77,14 @@ bp_value convolve_tokens(builder *b, int slot, bp_value x, weight_request filter
                          bp_conv_params params);
 /* In the last layer, which may be the predictor, drops the tokens that get no results. */
 bp_value keep_needed(builder *b, bp_value x);
+
+/* cutting.c. The weights may be null. */
+
+uint64_t find_largest_piece(const bp_host *host);
+/* By `count` of the matrix's rows, from `first` on. */
+bp_value multiply_pieces(builder *b, bp_value x, weight *matrix, int64_t first, int64_t count);
+bp_value look_up_rows(builder *b, weight *table, bp_value ids);
+bp_value multiply_by_experts(builder *b, bp_value x, weight *stack, bp_value chosen);
 
 /* adapting.c. Each gives `y` as it is, unless the graph is adapted. */
 
@@ -148,7 +156,7 @@ void fill_predictors_cache(builder *b, bp_value embedded, bp_value states);
 bp_value enter_predictor(builder *b, bp_value embedded);
 bp_value leave_predictor(builder *b, bp_value x);
 
-/* feed_forward.c */
+/* feed_forward/dense.c */
 
 bp_value activate_by(builder *b, bp_value x, activation_kind activation);
 /* Both take the model's. */
@@ -159,7 +167,7 @@ bp_value plain_feed_forward(builder *b, bp_value x);
 /* The sigmoid of `share` weighs its result, unless that is 0. */
 bp_value shared_expert(builder *b, bp_value x, bp_value share);
 
-/* experts.c. Both apply the norms themselves. */
+/* feed_forward/experts.c. Both apply the norms themselves. */
 
 /* Adds the experts' results to `addend`, which may be 0. */
 bp_value mix_experts(builder *b, bp_value x, bp_value addend);

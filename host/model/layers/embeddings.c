@@ -9,17 +9,16 @@
  */
 enum { RECENT_TOKENS_SLOT = 2, NGRAM_CONVOLUTION_SLOT };
 
-static bp_value use_table(builder *b, tensor_role role, int64_t rows, int64_t columns) {
-    weight_request table = {.role = role, .rows = rows, .columns = columns};
-    return use_weight(b, get_weight(b, table));
+static weight *get_table(builder *b, tensor_role role, int64_t columns) {
+    return get_weight(b, (weight_request){.role = role, .columns = columns});
 }
 
 /* Gives [tokens, layers * size]. */
 static bp_value embed_for_layers(builder *b, bp_value x) {
     const model_description *model = b->model;
     int64_t size = model->layer_input_size, layers = model->layer_count;
-    bp_value table = use_table(b, TENSOR_LAYER_EMBEDDINGS, 0, layers * size);
-    bp_value own = scale_by(b, bp_get_rows(b->graph, table, b->ends->ids), sqrtf((float)size));
+    weight *table = get_table(b, TENSOR_LAYER_EMBEDDINGS, layers * size);
+    bp_value own = scale_by(b, look_up_rows(b, table, b->ends->ids), sqrtf((float)size));
 
     x = linear(b, x, TENSOR_LAYER_PROJECTIONS, layers * size);
     x = split_heads(b, scale_by(b, x, 1 / sqrtf((float)model->width)), layers);
@@ -40,15 +39,15 @@ static bp_value add_position(builder *b, bp_value x) {
 
 bp_value embed(builder *b) {
     const model_description *model = b->model;
-    bp_value table = use_table(b, TENSOR_EMBEDDING, 0, model->width);
+    weight *table = get_table(b, TENSOR_EMBEDDING, model->width);
     if (table)
-        b->net->vocabulary_size = bp_graph_shape(b->graph, table).dim[2];
+        b->net->vocabulary_size = table->shape.dim[2];
 
-    bp_value x = adapt_embedding(b, bp_get_rows(b->graph, table, b->ends->ids));
+    bp_value x = adapt_embedding(b, look_up_rows(b, table, b->ends->ids));
     x = embed_images(b, scale_by(b, x, model->embedding_scale));
     if (model->token_types) {
-        table = use_table(b, TENSOR_TOKEN_TYPES, 0, model->width);
-        x = add(b, x, bp_get_rows(b->graph, table, b->ends->texts.types));
+        table = get_table(b, TENSOR_TOKEN_TYPES, model->width);
+        x = add(b, x, look_up_rows(b, table, b->ends->texts.types));
     }
     if (model->has_learned_positions)
         x = add_position(b, x);
@@ -143,7 +142,7 @@ static bp_value look_up_ngrams(builder *b) {
     bp_value recent = recent_tokens(b);
     bp_value rows = bp_hash_ngrams(b->graph, recent, use_hash(b, hash), (int32_t)ngrams->end_token);
     rows = bp_reshape(b->graph, rows, bp_shape1(tokens * ngrams->heads));
-    bp_value x = bp_get_rows(b->graph, use_weight(b, table), rows);
+    bp_value x = look_up_rows(b, table, rows);
     if (table && table->fp8.columns)
         x = decode_fp8(b, x, table->fp8);
     return bp_reshape(b->graph, x, bp_shape2(tokens, ngrams->heads * ngrams->head_size));

@@ -64,7 +64,8 @@ typedef struct {
     bp_session *session;
     weight_table weights;
     adapter_table adapters;
-    tensor_role output; /* the matrix that gives the logits */
+    tensor_role output;     /* the matrix that gives the logits */
+    uint64_t largest_piece; /* of a weight, in bytes */
     bool has_predictor;
     bp_resource *states;     /* STATES_PER_LAYER for each layer, and the predictor; 0 for none */
     bp_resource kept_states; /* [predictor_states, features] */

@@ -3,7 +3,7 @@
 
 bp_status open_network(network *net, const bp_model *files, const model_description *model,
                        network_options options, bp_host *host, bp_error *error) {
-    *net = (network){.model = model, .options = options};
+    *net = (network){.model = model, .options = options, .largest_piece = find_largest_piece(host)};
     TRY(open_weight_table(&net->weights, files, model->layout, error));
     TRY(choose_output(&net->weights, model->may_tie_output, options.is_for_gguf, &net->output,
                       error));
@@ -200,8 +200,7 @@ static bp_value shortlist(builder *b, bp_value logits) {
 static void keep_tied_layout(builder *b, bp_value x) {
     weight *table = get_weight(b, (weight_request){.role = TENSOR_EMBEDDING});
     bp_value one_row = bp_slice(b->graph, x, 2, 0, 1);
-    bp_graph_output(b->graph,
-                    bp_matmul(b->graph, one_row, use_weight(b, table), precision_beside(b, table)));
+    bp_graph_output(b->graph, multiply_pieces(b, one_row, table, 0, b->net->vocabulary_size));
 }
 
 static void add_results(builder *b, bp_value x, network_graph *ends) {

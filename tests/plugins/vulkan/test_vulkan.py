@@ -152,10 +152,10 @@ def test_ops_are_cut_to_fit_a_binding(simulate, cases):
     assert_check_passes(check("--case", cases), 1)
 
 
-def test_a_weight_larger_than_an_allocation_goes_elsewhere(simulate):
+def test_a_weight_larger_than_an_allocation_is_cut(simulate):
     simulate(allocation=65536)
     result = generate(*options(), *in_this_order("vulkan", "cpu"))
-    assert json.loads(result.stdout)["devices"] == ["vulkan:0", "cpu:0"]
+    assert json.loads(result.stdout)["devices"] == ["vulkan:0"]
     assert ids_of(result) == ids_of(generate())
 
 

@@ -67,6 +67,8 @@ static bp_status apply_settings(host_device *device, settings *all, bp_error *er
 
     uint64_t max_allocation = (uint64_t)settings_find(all, section, "max_allocation")->number;
     device->max_allocation = tighter_limit(max_allocation, device->info.max_allocation);
+    if (max_allocation)
+        device->info.max_allocation = device->max_allocation;
 
     uint64_t memory = (uint64_t)settings_find(all, section, "memory")->number;
     device->budget_is_set = memory || device->info.memory_limit;

@@ -76,14 +76,15 @@ typedef struct bp_file_report {
 } bp_file_report;
 
 typedef struct bp_device_report {
-    const char *name;           /* as in "cuda:0" or "rank1/cuda:0" */
-    const char *plugin;         /* as in "cuda" or "rank1/cuda" */
-    const char *reason;         /* why it is or isn't used */
-    const bp_device_info *info; /* as its plugin described it, but for what a trial found */
-    uint32_t preference;        /* its place among the devices in use, from 1; 0 if it isn't used */
-    uint64_t memory_cap;        /* the most bytes that settings let it take; 0 if they don't say */
-    const char *trial;          /* what its trial found, for people; empty if it had none */
-    uint32_t is_measured;       /* 1 if the memory_rate and compute_rate of `info` are a trial's */
+    const char *name;   /* as in "cuda:0" or "rank1/cuda:0" */
+    const char *plugin; /* as in "cuda" or "rank1/cuda" */
+    const char *reason; /* why it is or isn't used */
+    const bp_device_info
+        *info; /* as its plugin described it, but for a trial's rates and settings' caps */
+    uint32_t preference;  /* its place among the devices in use, from 1; 0 if it isn't used */
+    uint64_t memory_cap;  /* the most bytes that settings let it take; 0 if they don't say */
+    const char *trial;    /* what its trial found, for people; empty if it had none */
+    uint32_t is_measured; /* 1 if the memory_rate and compute_rate of `info` are a trial's */
     uint32_t reserved;
 } bp_device_report;
 

@@ -4,7 +4,7 @@
  */
 #include <math.h>
 
-#include "builder.h"
+#include "host/model/layers/builder.h"
 
 /* Both are [tokens, used]. */
 typedef struct {
@@ -59,8 +59,7 @@ static bp_value multiply_chosen(builder *b, bp_value x, bp_value chosen, tensor_
     weight *matrices = get_experts(
         b, (weight_request){.role = role, .rows = outputs, .columns = features_of(b, x)});
     sum_squares(b, matrices, x, chosen);
-    return bp_matmul_indexed(b->graph, x, use_weight(b, matrices), chosen,
-                             precision_beside(b, matrices));
+    return multiply_by_experts(b, x, matrices, chosen);
 }
 
 static bp_value add_chosen_biases(builder *b, bp_value y, bp_value chosen, tensor_role role) {

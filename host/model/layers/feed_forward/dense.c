@@ -1,5 +1,5 @@
 /* The feed-forward part of a layer, plain or gated, and the shared expert, which is one too. */
-#include "builder.h"
+#include "host/model/layers/builder.h"
 
 static const struct {
     uint32_t plain, gated;
