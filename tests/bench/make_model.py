@@ -387,6 +387,18 @@ def write_weights(out: BinaryIO, tensors: list[Tensor], seed: int, ffn_norm_gain
         out.write(bytes(padding_after(out.tell())))
 
 
+def write_model(
+    path: str, name: str, shape: Shape | Recent, mix: Mix, seed: int = 1, ffn_norm_gain: float = 1
+) -> None:
+    if isinstance(shape, Recent):
+        tensors = list(with_scales(recent_tensors(shape, mix)))
+    else:
+        tensors = list(with_scales(model_tensors(shape, mix)))
+    with open(path, "wb") as out:
+        write_header(out, model_metadata(name, shape, mix), tensors)
+        write_weights(out, tensors, seed, ffn_norm_gain)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -404,14 +416,8 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    shape, mix = (SHAPES | RECENT_SHAPES | EARLIER_SHAPES)[args.shape], MIXES[args.mix]
-    if isinstance(shape, Recent):
-        tensors = list(with_scales(recent_tensors(shape, mix)))
-    else:
-        tensors = list(with_scales(model_tensors(shape, mix)))
-    with open(args.path, "wb") as out:
-        write_header(out, model_metadata(args.shape, shape, mix), tensors)
-        write_weights(out, tensors, args.seed, args.ffn_norm_gain)
+    shape = (SHAPES | RECENT_SHAPES | EARLIER_SHAPES)[args.shape]
+    write_model(args.path, args.shape, shape, MIXES[args.mix], args.seed, args.ffn_norm_gain)
 
 
 if __name__ == "__main__":
