@@ -31,14 +31,20 @@ def text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{words}</text>'
 
 
+def open_picture(width: int, height: int, title: str) -> list[str]:
+    return [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img"'
+        f' font-family="sans-serif" font-size="13" fill="{INK}">',
+        f"<title>{title}</title>",
+        f'<rect width="{width}" height="{height}" fill="white"/>',
+    ]
+
+
 def draw(rows: list[Row]) -> str:
     width, height = LABELS + BARS + NOTES, ROW * (len(rows) + 2)
     unit = BARS / max(row.ratio for row in rows)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img"'
-        f' font-family="sans-serif" font-size="13" fill="{INK}">',
-        "<title>Backplane's speed as a multiple of the best peer's</title>",
-        f'<rect width="{width}" height="{height}" fill="white"/>',
+        *open_picture(width, height, "Backplane's speed as a multiple of the best peer's"),
         text(10, ROW - 6, "q4_k_m, with random weights"),
         text(LABELS + unit, ROW - 6, "best peer", "middle"),
         text(width - 10, ROW - 6, "tokens a second", "end"),
