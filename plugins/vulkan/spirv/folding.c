@@ -19,14 +19,6 @@ typedef struct {
     block_part part;
 } known_id;
 
-static uint32_t op_of(const uint32_t *instruction) {
-    return instruction ? instruction[0] & 0xffff : 0;
-}
-
-static uint32_t length_of(const uint32_t *instruction) {
-    return instruction[0] >> 16;
-}
-
 /* Every member of a struct in a block has an offset. */
 static uint32_t offset_of_member(const known_id *ids, uint32_t type, uint32_t member) {
     const uint32_t *at = ids[type].members;

@@ -34,6 +34,14 @@ static inline uint32_t first_word(uint32_t op, uint32_t length) {
     return length << 16 | op;
 }
 
+static inline uint32_t op_of(const uint32_t *instruction) {
+    return instruction ? instruction[0] & 0xffff : 0;
+}
+
+static inline uint32_t length_of(const uint32_t *instruction) {
+    return instruction[0] >> 16;
+}
+
 /* Both give a copy for the caller to free, and its `count` of words; null if memory ran out. */
 
 /* From NVIDIA's cooperative matrices to everyone's. */

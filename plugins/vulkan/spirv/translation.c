@@ -82,9 +82,9 @@ static void note_decoration(const translation *work, const uint32_t *instruction
 
 /* Rewrites the instruction that was copied last. */
 static void translate(translation *work, uint32_t *instruction) {
-    uint32_t length = instruction[0] >> 16;
+    uint32_t length = length_of(instruction);
 
-    switch (instruction[0] & 0xffff) {
+    switch (op_of(instruction)) {
     case OP_CAPABILITY:
         if (instruction[1] == OLD_CAPABILITY)
             instruction[1] = MATRIX_CAPABILITY;
@@ -133,10 +133,10 @@ uint32_t *translate_matrices(const uint32_t *words, size_t *count) {
 
     memcpy(work.words, words, HEADER_WORDS * sizeof *words);
     work.words[BOUND_WORD] += ADDED_CONSTANTS;
-    for (size_t at = HEADER_WORDS; at < *count; at += words[at] >> 16) {
+    for (size_t at = HEADER_WORDS; at < *count; at += length_of(&words[at])) {
         uint32_t *copy = work.words + work.count;
-        memcpy(copy, &words[at], (words[at] >> 16) * sizeof *words);
-        work.count += words[at] >> 16;
+        memcpy(copy, &words[at], length_of(&words[at]) * sizeof *words);
+        work.count += length_of(&words[at]);
         translate(&work, copy);
     }
 

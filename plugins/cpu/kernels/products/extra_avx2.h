@@ -68,10 +68,15 @@ INLINE vfloat spread_entry(uint32_t type, const uint16_t *indices, int64_t row) 
 
 INLINE vuint load_iq3_sizes(uint32_t type, const uint16_t *indices) {
     vfloat sizes = spread_entry(type, indices, 0);
-#define BLEND_ROW(row) sizes = _mm256_blend_ps(sizes, spread_entry(type, indices, row), 1 << (row));
-    BLEND_ROW(1)
-    BLEND_ROW(2)
-    BLEND_ROW(3) BLEND_ROW(4) BLEND_ROW(5) BLEND_ROW(6) BLEND_ROW(7) return (vuint)sizes;
+#define BLEND_ROW(row) sizes = _mm256_blend_ps(sizes, spread_entry(type, indices, row), 1 << (row))
+    BLEND_ROW(1);
+    BLEND_ROW(2);
+    BLEND_ROW(3);
+    BLEND_ROW(4);
+    BLEND_ROW(5);
+    BLEND_ROW(6);
+    BLEND_ROW(7);
+    return (vuint)sizes;
 }
 
 /* Two lanes from each. */
