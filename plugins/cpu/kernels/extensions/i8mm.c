@@ -133,7 +133,7 @@ static void multiply(const unpacking *form, const product_tile *tile) {
     const int wanted = (form->halves - 1) | form->has_offsets << 1 | form->has_biases << 2;
     UNROLLED (bits, 8)
         if (bits == wanted)
-            multiply_as(form, (dot_form){1 + (bits & 1), bits & 2, bits & 4}, tile);
+            multiply_as(form, (dot_form){bits & 1 ? 2 : 1, bits & 2, bits & 4}, tile);
 }
 
 const matrix_unit matrices_i8mm = {.tokens = TILE_TOKENS,
