@@ -56,9 +56,13 @@ def test_a_paste_is_one_message(newline):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_the_chat_alone_and_restores_the_terminal(how):
+    def heed():
+        """Under `nohup` the chat would inherit that it ignores the signal."""
+        signal.signal(how, signal.SIG_DFL)
+
     with (
         subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0) as neighbour,
-        chat_at_prompt(process_group=neighbour.pid) as (process, ours),
+        chat_at_prompt(process_group=neighbour.pid, preexec_fn=heed) as (process, ours),
     ):
         assert not is_line_mode(ours)
         process.send_signal(how)
