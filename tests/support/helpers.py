@@ -58,9 +58,10 @@ def sampled(*variants):
 
 
 def environment():
-    # A sanitizer's finding must not pass for one of the program's own failures.
+    # A sanitizer's finding must not pass for one of the program's own failures. The quarantine is
+    # ample for tiny models, and spares the page faults of the usual 256 MB.
     sanitizers = {
-        "ASAN_OPTIONS": "exitcode=99:handle_sigill=1",
+        "ASAN_OPTIONS": "exitcode=99:handle_sigill=1:quarantine_size_mb=32",
         "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99",
     }
     libraries = f"{BUILD}/lib/.libs:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")

@@ -4,7 +4,14 @@
 
 #include "tests/support/harness.h"
 
-enum { MOST_ROWS = 24, COLUMNS = 64, STEPS = 40, RUNS = 4, SEEDS = 300, MOST_MOCKS = 3 };
+enum { MOST_ROWS = 24, COLUMNS = 64, STEPS = 40, RUNS = 4, MOST_MOCKS = 3 };
+
+/* ThreadSanitizer makes the mock's arithmetic many times slower. */
+#ifdef __SANITIZE_THREAD__
+enum { SEEDS = 100 };
+#else
+enum { SEEDS = 300 };
+#endif
 
 static float numbers[COLUMNS * COLUMNS + STEPS];
 

@@ -140,7 +140,9 @@ if X86 and not SANITIZED:
     def test_an_older_processor_gets_what_it_can_run(processor, level):
         needs(shutil.which("qemu-x86_64"), "qemu-user")
         through = ("qemu-x86_64", "-cpu", processor)
-        assert_all_pass(level, "-t", 2, "--case", "self_attention", through=through, at_least=32)
+        # The levels themselves run natively. This looks only for a stray newer instruction.
+        cases = ",".join(f"self_attention/{index}" for index in range(0, 48, 5))
+        assert_all_pass(level, "-t", 2, "--case", cases, through=through, at_least=10)
 
     @pytest.fixture(scope="module")
     def arm_build(tmp_path_factory):
