@@ -9,7 +9,7 @@ plugins_hip_la_LIBADD = plugins/common/libgpu.la
 plugins_hip_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 
 hipcc_code = HIP_PLATFORM=amd $(HIPCC) -std=c++17 -O3 --genco $(HIP_OFFLOAD) -I$(srcdir) \
-	-I$(srcdir)/host/include $(HIPCCFLAGS)
+	-I$(srcdir)/host/include $(WERROR) $(HIPCCFLAGS)
 $(plugins_hip_la_OBJECTS): plugins/hip/kernels.hsaco
 plugins/hip/kernels.hsaco: $(hip_kernel_files) $(gpu_kernel_files) plugins/hip/targets
 	$(AM_V_GEN)$(hipcc_code) -o $@ $(srcdir)/plugins/hip/kernels.hip

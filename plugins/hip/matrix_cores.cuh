@@ -6,15 +6,15 @@
 
 #if defined(__GFX11__)
 #define WAVE_LANES 32
-#define LANE_COLUMNS 16
+#define FRAGMENT_COLUMNS 16
 #define multiply_fragments __builtin_amdgcn_wmma_f32_16x16x16_f16_w32
 #elif defined(__gfx1200__) || defined(__gfx1201__)
 #define WAVE_LANES 32
-#define LANE_COLUMNS 8
+#define FRAGMENT_COLUMNS 8
 #define multiply_fragments __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12
 #elif defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define WAVE_LANES 64
-#define LANE_COLUMNS 4
+#define FRAGMENT_COLUMNS 4
 #define multiply_fragments(a, b, sums) __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, sums, 0, 0, 0)
 #endif
 
@@ -22,7 +22,7 @@
 #define HAS_MATRIX_CORES 1
 #define LANE_SUMS (16 * 16 / WAVE_LANES)
 
-typedef _Float16 half_fragment __attribute__((vector_size(2 * LANE_COLUMNS)));
+typedef _Float16 half_fragment __attribute__((vector_size(2 * FRAGMENT_COLUMNS)));
 typedef float sum_fragment __attribute__((vector_size(4 * LANE_SUMS)));
 
 /* Which 16 lanes of its wave a thread is among. */
@@ -42,7 +42,7 @@ DEVICE half_fragment load_fragment(const uint4 *columns) {
 
 /* The token, of the 16, that one of a lane's sums is for. */
 DEVICE int token_of_sum(int index) {
-    if (LANE_COLUMNS == 16)
+    if (FRAGMENT_COLUMNS == 16)
         return 2 * index + lane_set();
     return LANE_SUMS * lane_set() + index;
 }
