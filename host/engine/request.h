@@ -30,8 +30,7 @@ struct bp_request {
     text_lookup lookup;
     drafted_text drafted;
     state_ring *ring;
-    bool has_model_guesses; /* its guesses in this step are the smaller model's, or the predictor's
-                             */
+    bool has_model_guesses; /* its guesses in this step are a model's, not lookup's */
 };
 
 /* requests.c */

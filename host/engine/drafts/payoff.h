@@ -44,8 +44,8 @@ typedef struct {
     uint32_t count;
     float chances[MOST_GUESSES]; /* that each is right, if those before it are */
     float cost;                  /* of making one */
-    uint32_t
-        redone; /* tokens before them that a wrong one loses too; 0 unless the text is recurrent */
+    /* The tokens before them that a wrong one loses too; 0 unless the text is recurrent. */
+    uint32_t redone;
 } guess_offer;
 
 /* How many of the guesses give the most tokens for the time. `after` gets the step with them. */
