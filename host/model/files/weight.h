@@ -70,9 +70,18 @@ const model_tensor *find_column_order(const bp_model *model, const weight *matri
 /* Where a matrix had a value before `paired_head` or `dealt` moved it to `place`. */
 int64_t place_before_changes(const folder_changes *changes, int64_t columns, int64_t place);
 uint64_t weight_bytes(const weight *whole);
-/* What it can be cut between: the matrices of a stack, or else its rows. */
+
+/* A weight can be cut between its units: the matrices of a stack, or else its rows. */
+static inline int axis_of_units(const weight *whole) {
+    return whole->shape.dim[1] > 1 ? 1 : 2;
+}
+
 static inline int64_t count_units(const weight *whole) {
-    return whole->shape.dim[whole->shape.dim[1] > 1 ? 1 : 2];
+    return whole->shape.dim[axis_of_units(whole)];
+}
+
+static inline uint64_t bytes_of_unit(const weight *whole) {
+    return weight_bytes(whole) / (uint64_t)MAX(count_units(whole), 1);
 }
 
 /* Null unless the file holds it in one run, just as it is wanted. See hold_files. */

@@ -95,7 +95,7 @@ static bp_status add_piece(const network *net, weight *whole, weight_piece *piec
                         .key = hash_bytes(piece->offset, whole->name, strlen(whole->name))};
 
     bp_shape shape = whole->shape;
-    shape.dim[shape.dim[1] > 1 ? 1 : 2] = units;
+    shape.dim[axis_of_units(whole)] = units;
 
     /* Vectors aren't used in place: they are small, and copies of them are aligned. */
     if (net->options.maps_weights && mapped_weight(whole) && shape.dim[2] > 1) {
@@ -111,7 +111,7 @@ bp_value use_units(builder *b, weight *whole, int64_t first, int64_t count) {
     if (!whole || has_failed(b))
         return 0;
 
-    uint64_t unit_bytes = weight_bytes(whole) / (uint64_t)MAX(count_units(whole), 1);
+    uint64_t unit_bytes = bytes_of_unit(whole);
     uint64_t offset = (uint64_t)first * unit_bytes;
     weight_piece *piece = whole->pieces;
     while (piece->resource && piece->offset != offset && piece < whole->pieces + MOST_PIECES - 1)

@@ -23,8 +23,7 @@ static int64_t units_per_piece(const builder *b, const weight *whole, int64_t co
     if (!whole || !count)
         return count;
 
-    const uint64_t unit_bytes = weight_bytes(whole) / (uint64_t)count_units(whole);
-    const uint64_t fitting = b->net->largest_piece / unit_bytes;
+    const uint64_t fitting = b->net->largest_piece / bytes_of_unit(whole);
     if (fitting >= (uint64_t)count || fitting * MOST_CUTS < (uint64_t)count)
         return count;
 
