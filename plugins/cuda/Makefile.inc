@@ -23,6 +23,7 @@ cuda_kernel_files = \
 	plugins/cuda/kernels/hopper/panels.cuh \
 	plugins/cuda/kernels/hopper/stream.cuh \
 	plugins/cuda/kernels/hopper/stream_inputs.cuh \
+	plugins/cuda/kernels/hopper/stream_picks.cuh \
 	plugins/cuda/kernels/hopper/warp_tiles.cuh \
 	plugins/cuda/kernels/hopper/warpgroups.cuh \
 	plugins/cuda/kernels/integer_tiles.cuh \
@@ -35,7 +36,8 @@ nvcc_fatbin = $(NVCC) -std=c++17 -O3 --fatbin --threads 0 $(CUDA_GENCODE) -I$(sr
 if PLUGIN_CUDA
 plugin_LTLIBRARIES += plugins/cuda.la
 plugins_cuda_la_SOURCES = $(gpu_sources) plugins/cuda/few_tokens.c plugins/cuda/hopper.c \
-	plugins/cuda/hopper.h plugins/cuda/hopper_attention.c plugins/cuda/nvidia.c
+	plugins/cuda/hopper.h plugins/cuda/hopper_attention.c plugins/cuda/hopper_picks.c \
+	plugins/cuda/nvidia.c
 plugins_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) -DTOOLKIT_MAJOR=$(CUDA_MAJOR) \
 	-DTARGETS='"$(CUDA_TARGETS)"'
 plugins_cuda_la_LIBADD = plugins/common/libgpu.la

@@ -160,8 +160,10 @@ typedef struct {
     void *functions[KERNEL_stream];
     void *for_extra_types[KERNEL_flash]; /* of the fast products */
     void *hopper[MOST_FUNCTIONS - KERNEL_stream]
-                [MOST_HOPPER_BUILDS];           /* by a key's function and type */
-    void *integer_tiles[2][MOST_INTEGER_TILES]; /* for the basic types, and the extra ones */
+                [MOST_HOPPER_BUILDS]; /* by a key's function and type */
+    /* NVIDIA's tiles, for the basic types and for the extra ones. The smallest comes first. */
+    void *matrix_tiles[2][GEMM_SIZES];
+    void *integer_tiles[2][MOST_INTEGER_TILES];
     bool starts_early; /* the card can start a kernel while the one before it ends */
 } card_kernels;
 
@@ -193,7 +195,7 @@ static inline void describe_matrix_tiles(uint32_t shared_quads, gpu_backend *bac
     backend->matrix_tiles.pairs = GEMM_TILE / 2;
     backend->matrix_tiles.shared_quads = shared_quads;
 
-    /* The tiles come in only one size, so they need more tokens than usual to pay off. */
+    /* Even the smallest tiles are large, so they need more tokens than usual to pay off. */
     backend->matvec_tokens = 6 * MOST_PASS_TOKENS;
 }
 

@@ -7,8 +7,8 @@
 /* On average, for each expert. With fewer, most experts stream their weights for one token. */
 #define LEAST_EXPERT_TOKENS 2
 #define MOST_EXPERT_TOKENS 12
-/* Of a group, whose totals wait in shared memory. */
-#define MOST_PAIRS 128
+/* With an expert's rows no longer than this, starting and ending take much of a group's time. */
+#define SHORT_ROW_COLUMNS 1024
 #define BLOCK_PAIRS 8
 /* Each row of a pass has a lane to fetch it. */
 #define MOST_CREWS (FETCHING_WARPS * TEAM_THREADS / (2 * BLOCK_PAIRS))
@@ -28,7 +28,9 @@ bool takes_few_tokens(const product_arguments *product) {
 
 /* The fewest pairs for each group that take no more waves of groups than the most would. */
 static int choose_pairs(const product_arguments *product, int64_t places, int pass_pairs) {
-    int most = MOST_PAIRS / pass_pairs * pass_pairs;
+    int most = FEW_TOKEN_PAIRS / pass_pairs * pass_pairs;
+    if (product->experts && product->columns <= SHORT_ROW_COLUMNS)
+        return 2 * most;
     if (product->experts)
         return most;
 

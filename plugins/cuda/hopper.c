@@ -3,14 +3,11 @@
 
 #include "plugins/common/lowering/products/products.h"
 
-/* The driver keeps 1 KiB for each group, so one of each of these fills a multiprocessor's 228 KiB.
- * Kernels that stream take them in turn, which leaves none room for two groups in one place. */
-#define LARGER_HALF_BYTES (113 * 1024 + 128)
-#define SMALLER_HALF_BYTES (113 * 1024 - 128)
 #define MOST_STAGES 8
 /* Every token streams the weights for itself, though all but the first find them in L2. */
 #define ALWAYS_STREAMED_TOKENS 2
 #define MOST_STREAMED_TOKENS 8
+#define MOST_ROUTER_TOKENS 24
 /* Starting and finishing tiles takes as long as decoding this many weights into them. */
 #define TILE_OVERHEAD_WEIGHTS (5 << 20)
 #define MOST_TILE_SPLITS 8
@@ -88,9 +85,13 @@ static int count_rounded_bytes(const product_arguments *product) {
     return ROUND_UP(unit_bytes * CEIL_DIV(product->columns, 64), 16);
 }
 
+static int find_barriers(const product_arguments *product, bool rounds) {
+    int pick_bytes = product->experts ? MOST_STREAM_PICKS * (int)sizeof(expert_pick) : 0;
+    return (rounds ? count_rounded_bytes(product) : 0) + pick_bytes;
+}
+
 static bool shape_stream(const product_arguments *product, bool rounds, stream_shape *shape) {
-    if (rounds)
-        shape->barriers_start = count_rounded_bytes(product);
+    shape->barriers_start = find_barriers(product, rounds);
 
     for (int i = 0; i < count_branches(product); i++) {
         uint32_t type = product->branches[i].type;
@@ -188,7 +189,7 @@ static bool join_experts(product_arguments *product, stream_shape *shape) {
     product->columns *= used;
     product->x_stride *= (uint)used;
     product->tokens /= used;
-    shape->barriers_start = count_rounded_bytes(product);
+    shape->barriers_start = find_barriers(product, true);
     return shape_rings(shape->barriers_start, branch);
 }
 
@@ -204,14 +205,19 @@ static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t 
     int64_t groups = (int64_t)groups_per_token * product->tokens;
 
     /* Tokens that wait for room would read the weights from memory again. */
-    if (!product->experts && product->tokens > ALWAYS_STREAMED_TOKENS && groups > 2 * processors)
+    bool is_crowded = groups > 2 * processors || product->tokens > MOST_ROUTER_TOKENS;
+    if (!product->experts && product->tokens > ALWAYS_STREAMED_TOKENS && is_crowded)
         return BP_UNSUPPORTED;
 
     product->groups_per_pass = groups_per_token;
     memcpy(call->own, &shape, sizeof shape);
     kernel_key key = hopper_key(KERNEL_stream, STREAM_THREADS, take_half(work, groups));
     key.type = choose_type_set(work, product);
-    return add_described(work, key, index, groups, call);
+    TRY(add_described(work, key, index, groups, call));
+
+    if (product->sums_experts)
+        move_choice_into_streams(work);
+    return BP_OK;
 }
 
 /* Tiles: products of more tokens --------------------------------------------------------------- */
@@ -426,6 +432,9 @@ int add_hopper_kernels(const driver_calls *driver, void *module, card_kernels *k
     /* The shared kernels for fast products, which follow these, need their L1 cache too. */
     for (int i = 0; i < KERNEL_matvec_codes && !code; i++)
         code = share_with_streams(driver, kernels->functions[i]);
+    if (!code)
+        code = driver->set_function_attribute(kernels->functions[KERNEL_merge_splits],
+                                              FUNCTION_MOST_SHARED_BYTES, SMALLER_HALF_BYTES);
     if (code)
         return code;
 

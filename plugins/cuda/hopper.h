@@ -5,6 +5,10 @@
 #include "driver.h"
 
 #define MOST_SHARED_BYTES (224 * 1024)
+/* The driver keeps 1 KiB for each group, so one of each of these fills a multiprocessor's 228 KiB.
+ * Kernels that stream take them in turn, which leaves none room for two groups in one place. */
+#define LARGER_HALF_BYTES (113 * 1024 + 128)
+#define SMALLER_HALF_BYTES (113 * 1024 - 128)
 
 static inline kernel_key hopper_key(int function, uint32_t threads, int64_t shared_bytes) {
     return (kernel_key){.function = (kernel)function,
@@ -16,6 +20,9 @@ static inline kernel_key hopper_key(int function, uint32_t threads, int64_t shar
 bool takes_few_tokens(const product_arguments *product);
 bp_status add_few_tokens(lowering *work, launch *call, uint32_t type_set, uint32_t first,
                          uint32_t index);
+
+/* hopper_picks.c, after the launch that adds up a token's experts. */
+void move_choice_into_streams(lowering *work);
 
 /* hopper_attention.c, for gpu_backend. */
 bp_status add_hopper_attention(lowering *work, uint32_t index);

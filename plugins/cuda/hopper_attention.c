@@ -6,6 +6,7 @@
 #define MOST_FEW_QUERY_ROWS 64
 /* The most values of a query's slices that one group joins sooner than a further kernel would. */
 #define MOST_JOINED_VALUES 2048
+#define SHORT_SLICE_TILES 2
 #define FEW_QUERY_PIECE 16 /* keys, at most */
 /* Of a slice. A second tile costs less than merging many rows. */
 #define LEAST_MANY_QUERY_TILES 2
@@ -66,6 +67,25 @@ static bool suits_few_queries(const cache_layout *cache, const attention_build *
            has_close_rows(keys, row_bytes) && has_close_rows(values, row_bytes);
 }
 
+/* Where the slices that one group can join are short, more would only add a launch. */
+static int64_t spare_merging(const lowering *work, const bp_node *node,
+                             const attention_build *build, int64_t wanted_splits) {
+    int64_t most_joined = MOST_JOINED_VALUES / build->value_size;
+    int64_t short_keys = (int64_t)SHORT_SLICE_TILES * FEW_QUERY_KEYS(build->key_size);
+    if (most_visible_keys(work, node) <= most_joined * short_keys)
+        return MIN(wanted_splits, most_joined);
+    return wanted_splits;
+}
+
+/* Shared memory is handed out in one piece. A streaming kernel that started beside a smaller group
+ * would lie across the middle, and leave the next one no room. So these take a whole half too. */
+static void take_whole_half(const lowering *work, launch *call) {
+    uint32_t half_quads = (SMALLER_HALF_BYTES - 4 * call->key.shared_words) / 16;
+    bool has_one_token = tensor_of(work, call->tensors[SLOT_QUERIES])->shape[1] == 1;
+    if (has_one_token && call->groups <= 2 * work->backend->processors)
+        call->key.shared_quads = MAX(call->key.shared_quads, half_quads);
+}
+
 static bp_status add_few_queries(lowering *work, uint32_t index, const cache_layout *cache,
                                  const attention_build *build) {
     attention_arguments attention = describe_attention(work, cache->node, FEW_QUERIES);
@@ -75,20 +95,27 @@ static bp_status add_few_queries(lowering *work, uint32_t index, const cache_lay
     int64_t groups = MIN(
         (shared_bytes <= MOST_SHARED_BYTES / 2 ? 2 : 1) * work->backend->processors, MOST_MEETINGS);
     attention.value_blocks = 1;
-    attention.splits = choose_splits(work, cache->node, FEW_QUERY_KEYS(build->key_size),
-                                     groups / count_blocks(cache, &attention));
+    int64_t splits =
+        spare_merging(work, cache->node, build, groups / count_blocks(cache, &attention));
+    attention.splits = choose_splits(work, cache->node, FEW_QUERY_KEYS(build->key_size), splits);
 
     kernel_key key = hopper_key(KERNEL_few_queries, TEAM_THREADS * FEW_QUERY_WARPS, shared_bytes);
     key.type = (uint32_t)(build - few_query_builds);
     launch *call;
     TRY(add_attention_launch(work, key, index, attention, FEW_QUERIES, &call));
+    take_whole_half(work, call);
     if (attention.splits == 1)
         return BP_OK;
 
     query_shape shape = {.is_merged_later =
                              attention.splits * build->value_size > MOST_JOINED_VALUES};
     memcpy(call->own, &shape, sizeof shape);
-    return shape.is_merged_later ? add_merge(work, index) : leave_slices(work, index);
+    if (!shape.is_merged_later)
+        return leave_slices(work, index);
+
+    TRY(add_merge(work, index));
+    take_whole_half(work, &work->list->launches[work->list->count - 1]);
+    return BP_OK;
 }
 
 /* Many queries --------------------------------------------------------------------------------- */

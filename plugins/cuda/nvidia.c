@@ -102,18 +102,53 @@ card_facts describe_card(const driver_calls *driver, int handle) {
     return facts;
 }
 
-static int find_tensor_core_kernels(const driver_calls *driver, void *module,
-                                    card_kernels *kernels) {
+static int find_flash_kernels(const driver_calls *driver, void *module, card_kernels *kernels) {
 #define FLASH_NAME(type, key_size, ...) "flash_" #type "_" #key_size,
-    static const char *const names[] = {"matrix_tiles", FLASH_BUILDS(FLASH_NAME)};
-    _Static_assert(KERNEL_matrix_tiles + COUNT_OF(names) == KERNEL_matvec_passes,
-                   "each has a place");
+    static const char *const names[MOST_FLASH_BUILDS] = {FLASH_BUILDS(FLASH_NAME)};
 
-    int code = find_extra_kernel(driver, module, KERNEL_matrix_tiles, kernels);
+    int code = 0;
     for (size_t i = 0; i < COUNT_OF(names) && !code; i++)
-        code = find_kernel_function(driver, module, names[i],
-                                    &kernels->functions[KERNEL_matrix_tiles + i]);
+        code =
+            find_kernel_function(driver, module, names[i], &kernels->functions[KERNEL_flash + i]);
     return code;
+}
+
+/* Finds one size of tile, for the basic types and for the extra ones, and gives it its room. */
+static int find_tiles(const driver_calls *driver, void *module, const char *family, uint32_t tokens,
+                      uint32_t quads, void **basic, void **extra) {
+    int code = 0;
+    for (int is_extra = 0; is_extra < 2 && !code; is_extra++) {
+        void **function = is_extra ? extra : basic;
+        char name[48];
+        format_into(name, sizeof name, "%s%s_%u", is_extra ? "extra_" : "", family, tokens);
+        code = find_kernel_function(driver, module, name, function);
+        if (!code)
+            code = driver->set_function_attribute(*function, FUNCTION_MOST_SHARED_BYTES,
+                                                  QUAD_BYTES * (int)quads);
+    }
+    return code;
+}
+
+static int add_matrix_tiles(const driver_calls *driver, void *module, int architecture,
+                            card_kernels *kernels, gpu_backend *backend) {
+    uint32_t row_quads = (architecture >= AMPERE ? 3 : 2) * GEMM_ROW_QUADS;
+    describe_matrix_tiles(GEMM_TILE * row_quads, backend);
+    backend->matrix_tiles.least_tokens = LEAST_GEMM_TOKENS;
+    backend->matrix_tiles.token_quads = row_quads;
+    backend->matrix_tiles.lone_tokens = GEMM_TILE;
+
+    for (int i = 0; i < GEMM_SIZES; i++) {
+        uint32_t tokens = LEAST_GEMM_TOKENS << i;
+        int code =
+            find_tiles(driver, module, "matrix_tiles", tokens, (GEMM_TILE + tokens) * row_quads,
+                       &kernels->matrix_tiles[0][i], &kernels->matrix_tiles[1][i]);
+
+        /* Only the cards for data centres have the largest, and the shared memory for it. */
+        if (code)
+            return tokens > GEMM_TILE ? 0 : code;
+        backend->matrix_tiles.tokens = tokens;
+    }
+    return 0;
 }
 
 static int add_integer_tiles(const driver_calls *driver, void *module, card_kernels *kernels,
@@ -122,7 +157,7 @@ static int add_integer_tiles(const driver_calls *driver, void *module, card_kern
     static const uint32_t sizes[MOST_INTEGER_TILES] = {INTEGER_TILE_SIZES(TILE_TOKENS)};
 
     int code = 0;
-    for (int i = 0; i < MOST_INTEGER_TILES; i++) {
+    for (int i = 0; i < MOST_INTEGER_TILES && !code; i++) {
         /* Two stages, or else the results. */
         uint32_t result_quads = sizes[i] * GEMM_TILE / 4;
         uint32_t quads = MAX(2 * INTEGER_STAGE_QUADS(sizes[i]), result_quads);
@@ -130,26 +165,13 @@ static int add_integer_tiles(const driver_calls *driver, void *module, card_kern
         backend->integer_tiles[i].tokens = sizes[i];
         backend->integer_tiles[i].pairs = GEMM_TILE / 2;
         backend->integer_tiles[i].shared_quads = quads;
-
-        for (int is_extra = 0; is_extra < 2 && !code; is_extra++) {
-            void **function = &kernels->integer_tiles[is_extra][i];
-            char name[48];
-            format_into(name, sizeof name, "%sinteger_tiles_%u", is_extra ? "extra_" : "",
-                        sizes[i]);
-            code = find_kernel_function(driver, module, name, function);
-            if (!code)
-                code = driver->set_function_attribute(*function, FUNCTION_MOST_SHARED_BYTES,
-                                                      QUAD_BYTES * (int)quads);
-        }
+        code = find_tiles(driver, module, "integer_tiles", sizes[i], quads,
+                          &kernels->integer_tiles[0][i], &kernels->integer_tiles[1][i]);
     }
     return code;
 }
 
-static void describe_kernels(int architecture, gpu_backend *backend) {
-    uint32_t stages = architecture >= AMPERE ? 3 : 2;
-    describe_matrix_tiles(stages * GEMM_STAGE_QUADS, backend);
-    backend->matvec_groups = 1;
-
+static void describe_flash(gpu_backend *backend) {
 #define FLASH_ROW(type, key_size, value_size, groups)                                              \
     {BP_TYPE_##type,                                                                               \
      key_size,                                                                                     \
@@ -167,21 +189,12 @@ static void describe_kernels(int architecture, gpu_backend *backend) {
 /* A processor divides its fast memory between cache and shared memory, and must run empty before it
  * can divide it anew. So all kernels ask for the same division, but for the tiles, which need more.
  */
-static int divide_shared_memory(const driver_calls *driver, void *const *functions, int count,
-                                const gpu_backend *backend) {
-    int tile_bytes = QUAD_BYTES * (int)backend->matrix_tiles.shared_quads;
+static int divide_shared_memory(const driver_calls *driver, void *const *functions, int count) {
     int code = 0;
-    for (int i = 0; i < count && !code; i++) {
-        void *function = functions[i];
-        if (!function)
-            continue;
-
-        if (i == KERNEL_matrix_tiles)
-            code = driver->set_function_attribute(function, FUNCTION_MOST_SHARED_BYTES, tile_bytes);
-        else
-            code = driver->set_function_attribute(function, FUNCTION_SHARED_CARVEOUT,
+    for (int i = 0; i < count && !code; i++)
+        if (functions[i])
+            code = driver->set_function_attribute(functions[i], FUNCTION_SHARED_CARVEOUT,
                                                   SHARED_MEMORY_PERCENT);
-    }
     return code;
 }
 
@@ -217,30 +230,32 @@ static int widen_share_of_flash(const driver_calls *driver, const card_facts *fa
 
 int add_vendor_kernels(const driver_calls *driver, void *module, const card_facts *facts,
                        card_kernels *kernels, gpu_backend *backend) {
+    backend->matvec_groups = 1;
     if (facts->best_kernels < KERNELS_MATRICES) {
         backend->has_dot = facts->best_kernels == KERNELS_DOT &&
                            find_optional_tiles(driver, module, KERNEL_code_tiles, kernels);
-        backend->matvec_groups = 1;
         return 0;
     }
 
-    int code = find_tensor_core_kernels(driver, module, kernels);
+    int code = find_flash_kernels(driver, module, kernels);
     if (code)
         return code;
 
     /* What the kernels can do depends on their own target, which may be older than the card. */
     int architecture = 0;
     code = driver->function_attribute(&architecture, FUNCTION_SOURCE_ARCHITECTURE,
-                                      kernels->functions[KERNEL_matrix_tiles]);
+                                      kernels->functions[KERNEL_flash]);
     if (code)
         return code;
     kernels->starts_early = architecture >= HOPPER && facts->best_kernels == KERNELS_LATEST;
-    describe_kernels(architecture, backend);
+    describe_flash(backend);
     make_room_for_flash(driver, kernels, backend);
 
-    code = divide_shared_memory(driver, kernels->functions, KERNEL_stream, backend);
+    code = add_matrix_tiles(driver, module, architecture, kernels, backend);
     if (!code)
-        code = divide_shared_memory(driver, kernels->for_extra_types, KERNEL_flash, backend);
+        code = divide_shared_memory(driver, kernels->functions, KERNEL_stream);
+    if (!code)
+        code = divide_shared_memory(driver, kernels->for_extra_types, KERNEL_flash);
     if (!code)
         code = widen_share_of_flash(driver, facts, kernels);
     if (!code && architecture >= AMPERE && facts->prefers_integers)

@@ -77,6 +77,8 @@ static void *function_for(const bp_device *device, const kernel_key *key) {
 
     if (key->function == KERNEL_code_tiles && device->backend.integer_tiles[0].threads)
         return device->kernels.integer_tiles[is_extra_type(key->type)][key->scale];
+    if (key->function == KERNEL_matrix_tiles && key->scale)
+        return device->kernels.matrix_tiles[is_extra_type(key->type)][key->scale / 2];
     if (is_extra_type(key->type))
         return device->kernels.for_extra_types[key->function];
 

@@ -12,6 +12,8 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +21,6 @@ from make_model import MIXES, SHAPES, write_model
 
 # A real vocabulary would outweigh so few layers.
 VOCABULARY = 8192
-TRIES = 3
 
 
 class Cell(NamedTuple):
@@ -81,42 +82,61 @@ def output_of(*command: object) -> str:
     ).stdout
 
 
-def sizes_of(cell: Cell, args: argparse.Namespace) -> list[object]:
-    lengths = (cell.tokens, 0) if cell.tokens > 1 else (0, args.generate)
-    return ["-p", lengths[0], "-n", lengths[1], "-d", cell.depth, "-r", args.repeats]
+def setting_of(cell: Cell) -> tuple[Cell, bool]:
+    """Cells that agree in this are timed together, as starting a program takes the most time."""
+    return cell._replace(tokens=1, sequences=1), cell.sequences > 1
 
 
-def time_ours(cell: Cell, model: Path, args: argparse.Namespace) -> float:
-    options = ["--device", args.device, "-t", args.threads, "--cache-type", cell.cache]
-    if cell.sequences > 1:
-        options += ["--sequences", cell.sequences]
-
-    output = output_of(args.backplane, "bench", model, "--json", *sizes_of(cell, args), *options)
-    return float(json.loads(output)["results"][-1]["tokens_per_second"])
+def listed(numbers: Iterable[int]) -> str:
+    return ",".join(map(str, numbers)) or "0"
 
 
-def time_peer(cell: Cell, model: Path, args: argparse.Namespace) -> float:
-    options = ["-m", model, "-t", args.threads, "-ctk", cell.cache, "-ctv", cell.cache]
+def time_ours(cells: list[Cell], model: Path, args: argparse.Namespace) -> dict[Cell, float]:
+    def bench(*sizes: object) -> list[float]:
+        options = ["--device", args.device, "-t", args.threads, "--cache-type", cells[0].cache]
+        options += ["-d", cells[0].depth, "-r", args.repeats]
+        output = output_of(args.backplane, "bench", model, "--json", *sizes, *options)
+        return [row["tokens_per_second"] for row in json.loads(output)["results"]]
+
+    if cells[0].sequences > 1:
+        counts = listed(cell.sequences for cell in cells)
+        speeds = bench("-p", 0, "-n", args.generate, "--sequences", counts)
+        return dict(zip(cells, speeds, strict=True))
+    if cells[0].tokens == 1:
+        prompt, generating = bench("-p", cells[1].tokens, "-n", args.generate)
+        return dict(zip(cells, [generating, prompt], strict=True))
+    return {cell: bench("-p", cell.tokens, "-n", 0)[0] for cell in cells}
+
+
+def time_peer(cells: list[Cell], model: Path, args: argparse.Namespace) -> dict[Cell, float]:
+    first = cells[0]
+    options = ["-m", model, "-t", args.threads, "-ctk", first.cache, "-ctv", first.cache]
     options += ["-fa", "on", "-ngl", 0 if args.device == "cpu" else 99]
-    if cell.sequences == 1:
-        output = output_of(args.peer / "llama-bench", "-o", "json", *sizes_of(cell, args), *options)
-        return float(max(json.loads(output)[0]["samples_ts"]))
+    if first.sequences == 1:
+        options += ["-p", listed(cell.tokens for cell in cells if cell.tokens > 1)]
+        options += ["-n", args.generate if first.tokens == 1 else 0]
+        options += ["-d", first.depth, "-r", args.repeats, "-o", "json"]
+        rows = json.loads(output_of(args.peer / "llama-bench", *options))
+        return {first._replace(tokens=row["n_prompt"] or 1): max(row["samples_ts"]) for row in rows}
 
-    options += ["-npp", cell.depth, "-ntg", args.generate, "-npl", cell.sequences]
-    options += ["-c", 256 * cell.sequences * ((cell.depth + args.generate) // 256 + 1)]
+    options += ["-npp", first.depth, "-ntg", args.generate]
+    options += ["-npl", listed(cell.sequences for cell in cells)]
+    options += ["-c", 256 * cells[-1].sequences * ((first.depth + args.generate) // 256 + 1)]
     output = output_of(args.peer / "llama-batched-bench", "--output-format", "jsonl", *options)
     rows = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-    return float(rows[-1]["speed_tg"])
+    return {first._replace(sequences=row["pl"]): row["speed_tg"] for row in rows}
 
 
-def compare(cell: Cell, model: Path, args: argparse.Namespace) -> tuple[float, float]:
-    ours = theirs = 0.0
-    for _ in range(TRIES):
-        ours = max(ours, time_ours(cell, model, args))
-        theirs = max(theirs, time_peer(cell, model, args))
-        if ours >= theirs:
+def compare(
+    cells: list[Cell], model: Path, args: argparse.Namespace
+) -> dict[Cell, tuple[float, float]]:
+    best = dict.fromkeys(cells, (0.0, 0.0))
+    for _ in range(args.tries):
+        ours, theirs = time_ours(cells, model, args), time_peer(cells, model, args)
+        best = {c: (max(best[c][0], ours[c]), max(best[c][1], theirs[c])) for c in cells}
+        if all(our_best >= their_best for our_best, their_best in best.values()):
             break
-    return ours, theirs
+    return best
 
 
 def describe(cell: Cell) -> str:
@@ -139,6 +159,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--most-sequences", type=int, default=256)
     parser.add_argument("--generate", type=int, default=32)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--tries", type=int, default=3, help="for a cell that seems behind")
     parser.add_argument("--threads", type=int, default=2)
     return parser.parse_args()
 
@@ -146,15 +167,17 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     axes = list_axes(args.deepest, args.most_sequences)
+    runs = [list(run) for name in args.axes for _, run in groupby(axes[name], setting_of)]
     behind = 0
 
     print(f"{'tokens a second':<56}{'Backplane':>12}{'llama.cpp':>12}")
     with tempfile.TemporaryDirectory() as scratch:
-        for cell in (cell for name in args.axes for cell in axes[name]):
-            ours, theirs = compare(cell, make_model(cell, args, Path(scratch)), args)
-            verdict = f"{ours / theirs:6.2f}x{' BEHIND' if ours < theirs else ''}"
-            print(f"{describe(cell):<56}{ours:12.1f}{theirs:12.1f}{verdict}", flush=True)
-            behind += ours < theirs
+        for cells in runs:
+            model = make_model(cells[0], args, Path(scratch))
+            for cell, (ours, theirs) in compare(cells, model, args).items():
+                verdict = f"{ours / theirs:6.2f}x{' BEHIND' if ours < theirs else ''}"
+                print(f"{describe(cell):<56}{ours:12.1f}{theirs:12.1f}{verdict}", flush=True)
+                behind += ours < theirs
 
     if behind:
         sys.exit(f"{behind} of the cells are behind")

@@ -126,6 +126,21 @@ static void matmul_indexed(check_case *c) {
                   tolerance_for(precision));
 }
 
+/* A few tokens each, for experts with many short rows, as a layer's last product has. */
+static void tall_experts(check_case *c) {
+    enum { EXPERTS = 3, USED = 2, COLUMNS = 256 };
+    static const uint32_t types[] = {BP_TYPE_Q4_K, BP_TYPE_Q6_K, BP_TYPE_Q8_0};
+    const int64_t tokens = c->index % 2 ? 14 : 5, rows = PICK_FROM(c, 290, 601);
+
+    bp_value weights = whole_tensor(c, BP_ROLE_WEIGHT, types[c->index % COUNT_OF(types)],
+                                    bp_shape3(EXPERTS, rows, COLUMNS), weight_filling(COLUMNS));
+    bp_value x = whole_input(c, bp_shape3(tokens, USED, COLUMNS), UNIFORM(-1, 1));
+    bp_value ids =
+        whole_tensor(c, BP_ROLE_INPUT, BP_TYPE_I32, bp_shape2(tokens, USED), WHOLE(0, EXPERTS - 1));
+    expect_output(c, bp_matmul_indexed(c->graph, x, weights, ids, BP_PRECISION_Q8),
+                  tolerance_for(BP_PRECISION_Q8));
+}
+
 /* An embedding table that is also the output matrix must serve both in one layout. */
 static void tied_table(check_case *c) {
     int64_t columns = pick_columns(c);
@@ -203,6 +218,7 @@ const case_family product_families[] = {
     {"matmul_large", matmul_large, COUNT_OF(large_sizes), count_weight_types},
     {"matmul_batched", matmul_batched, 3, count_weight_types},
     {"matmul_indexed", matmul_indexed, 4, count_weight_types},
+    {"tall_experts", tall_experts, 4, NULL},
     {"tied_table", tied_table, 2, count_weight_types},
     {"loud_matmul", loud_matmul, COUNT_OF(loud_sizes), count_weight_types},
     {"loud_long_rows", loud_long_rows, 1, count_first_types},

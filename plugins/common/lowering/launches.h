@@ -118,6 +118,8 @@ typedef struct {
     struct {
         uint32_t threads, tokens, pairs, shared_words, shared_quads;
         uint32_t least_tokens; /* if `scale` can make a tile as small as this; otherwise 0 */
+        uint32_t token_quads;  /* further shared memory for each token */
+        uint32_t lone_tokens;  /* from which a group takes a whole processor; 0 if none does */
     } matrix_tiles;
     /* Tensor cores for integers, which then run code_tiles. A key's scale is the place here. */
     struct {

@@ -55,6 +55,7 @@ SHARED_KERNEL(extra_code_tiles, TILE_THREADS)
 #include "hopper/many_queries.cuh"
 #include "hopper/panels.cuh"
 #include "hopper/stream_inputs.cuh"
+#include "hopper/stream_picks.cuh"
 
 #include "hopper/stream.cuh"
 #include "hopper/warp_tiles.cuh"

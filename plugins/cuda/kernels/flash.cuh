@@ -171,6 +171,20 @@ DEVICE void write_row(context k, const flash_row &row, int lower, int split, int
                                                               sums[tile][2 * lower + 1] * factor};
 }
 
+/* With few queries, a group would spend most of its time on waiting for one tile after another. */
+template <uint type> DEVICE void prefetch_cache(context k, const attention_block &block) {
+    const int position = block.keys.start + THREAD;
+    if (block.first_row == block.end_row || position >= block.keys.end)
+        return;
+
+    const row_index at = cache_row(k, block, position);
+    UNROLLED (side, 2) {
+        const int bytes = FEW_QUERY_ROW_BYTES(type, SIZE(SLOT_KEYS + side, 3));
+        for (int offset = 0; offset < bytes && at.a >= 0; offset += 128)
+            prefetch_to_l2(row_start(k, SLOT_KEYS + side, at) + offset);
+    }
+}
+
 template <uint type, int key_size, int value_size> DEVICE void flash(context k) {
     constexpr int across = FLASH_WARPS_ACROSS(value_size), tile_keys = FLASH_KEYS(value_size);
     constexpr int key_slice = key_size / across, value_slice = value_size / across;
@@ -181,8 +195,11 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
     tile_loader<type, key_size, tile_keys, FLASH_THREADS(value_size)> key_loader;
     tile_loader<type, value_size, tile_keys, FLASH_THREADS(value_size)> value_loader;
 
-    wait_for_earlier_kernels();
+    wait_unless_settled(1U << SLOT_SEQUENCES);
     const attention_block block = locate_attention(k, FLASH_ROWS(value_size), tile_keys, 0);
+    if (block.end_row - block.first_row <= 16)
+        prefetch_cache<type>(k, block);
+    wait_for_earlier_kernels();
     if (block.first_row == block.end_row)
         return;
     if (block.keys.start < block.keys.end)

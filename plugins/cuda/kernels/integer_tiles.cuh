@@ -3,8 +3,6 @@
  * each group's sums are scaled afterwards. The tile and the warps that sum it lie as in
  * gemm.cuh. Four further warps fill one stage of shared memory while those sum the other. */
 
-constexpr int PREFETCHED_STEPS = 8;
-
 /* A step of two groups in shared memory. Rows are an odd number of quads apart, so that ldmatrix
  * meets no bank twice. */
 template <int tokens> struct integer_stage {
@@ -78,13 +76,7 @@ DEVICE void fill_stages(context k, token_tile tile, tile_share share, pair_place
                     start_copy(&stage.inputs[(pass * GEMM_TILE + own) / 2][2 * i + own % 2],
                                inputs[pass] + step * step_quads + 2 * i, true);
             end_copy_group();
-
-            /* A step is over sooner than memory answers. */
-            const int ahead =
-                (share.first_step + step + PREFETCHED_STEPS) * 2 * payload_bytes(type) >>
-                log2_groups(type);
-            if (step + PREFETCHED_STEPS < share.steps)
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(row + ahead));
+            prefetch_later_step<type>(row, share, step);
 
             const weight_group now[2] = {coming[0], coming[1]};
             load_step(step + 1);
@@ -117,6 +109,9 @@ DEVICE void add_group(const Stage &stage, int group, float (&sums)[tiles][4]) {
     }
 
     UNROLLED (pair, 4) {
+        /* Or the compiler starts so many products that their results spill. */
+        if (pair == 2)
+            __syncwarp();
         const int first_row = first_warp_row() + 16 * pair;
         const uint4 w = load_tiles(&stage.codes[first_row + lane_id() % 8 + lane_id() / 16 * 8]
                                                [2 * group + lane_id() / 8 % 2]);
@@ -202,7 +197,11 @@ template <int tokens, bool is_extra> DEVICE void integer_tiles(context k) {
         sum_stages<true>(share.steps, has_minimum(type), sums);
     else
         sum_stages<false>(share.steps, has_minimum(type), sums);
-    finish_sums(k, tile, share.split, at, sums);
+
+    /* The sums leave no registers to keep the tile's place in. */
+    const int number = anew(share.number);
+    finish_sums(k, locate_tokens(k, number), share.split,
+                locate_tile_pairs(k, number, GEMM_TILE / 2), sums);
 }
 
 #define INTEGER_TILE_KERNELS(tokens)                                                               \

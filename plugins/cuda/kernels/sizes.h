@@ -8,9 +8,12 @@
 #define MOST_MATVEC_THREADS 512
 
 #define GEMM_THREADS 256
-#define GEMM_TILE 128 /* tokens, and weight rows */
+#define GEMM_TILE 128 /* weight rows, and usually tokens */
 #define GEMM_STEP 64  /* columns */
-#define GEMM_STAGE_QUADS (2 * GEMM_TILE * GEMM_STEP / 8)
+#define GEMM_ROW_QUADS (GEMM_STEP / 8)
+/* NVIDIA's tiles have this many tokens, or twice or four times as many. */
+#define LEAST_GEMM_TOKENS 64
+#define GEMM_SIZES 3
 /* On AMD's matrix cores, a staged row has a quad of padding, so that loads meet no bank twice. */
 #define WAVE_ROW_QUADS (GEMM_STEP / 8 + 1)
 

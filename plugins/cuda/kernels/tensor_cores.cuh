@@ -36,6 +36,10 @@ template <int count> DEVICE float scale_query(float4 (&values)[count]) {
     return scale;
 }
 
+DEVICE void prefetch_to_l2(const void *line) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
 /* 16 bytes into shared memory; zeros, and no read, unless `wanted`. */
 DEVICE void start_copy(void *to, const void *from, bool wanted) {
 #if __CUDA_ARCH__ >= 800

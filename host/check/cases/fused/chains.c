@@ -7,6 +7,7 @@ typedef struct {
     bp_graph *graph;
     uint32_t type, precision;
     int64_t tokens, width;
+    int64_t experts, used;
     bool keeps_middles;
 } chain;
 
@@ -14,6 +15,15 @@ typedef struct {
  */
 static const int64_t token_counts[] = {1, 3, 37};
 #define ROUNDED_ROUNDS COUNT_OF(token_counts)
+
+/* Each of two products in a row adds its own error. A gate also multiplies the error of one product
+ * by the value of another, so single values stray further than their average does. */
+static void allow_for_chain(const chain *state, bool is_gated) {
+    check_case *c = state->c;
+    c->allowed = tolerance_for(state->precision);
+    c->allowed.worst *= is_gated ? 5 : 2;
+    c->allowed.overall *= 2;
+}
 
 static chain start_chain(check_case *c, bool is_gated) {
     chain state = {.c = c,
@@ -33,11 +43,7 @@ static chain start_chain(check_case *c, bool is_gated) {
         state.tokens = PICK_FROM(c, 1, 37);
     }
 
-    /* Each of two products in a row adds its own error. A gate also multiplies the error of one
-     * product by the value of another, so single values stray further than their average does. */
-    c->allowed = tolerance_for(state.precision);
-    c->allowed.worst *= is_gated ? 5 : 2;
-    c->allowed.overall *= 2;
+    allow_for_chain(&state, is_gated);
     return state;
 }
 
@@ -202,8 +208,6 @@ static void self_attention(check_case *c) {
     bp_graph_output(graph, bp_binary(graph, BP_OP_ADD, x, h));
 }
 
-enum { EXPERTS = 5, USED = 2 };
-
 /* The weight of each chosen expert. Models take the softmax before choosing, or after. */
 static bp_value expert_shares(const chain *state, bp_value scores, bp_value ids) {
     bp_graph *graph = state->graph;
@@ -211,35 +215,58 @@ static bp_value expert_shares(const chain *state, bp_value scores, bp_value ids)
     if (softmax_comes_first)
         scores = bp_unary(graph, BP_OP_SOFTMAX, scores);
 
-    bp_value table = bp_reshape(graph, scores, bp_shape3(state->tokens, EXPERTS, 1));
+    bp_value table = bp_reshape(graph, scores, bp_shape3(state->tokens, state->experts, 1));
     bp_value shares = middle(state, bp_get_rows(graph, table, ids));
-    shares = bp_reshape(graph, shares, bp_shape2(state->tokens, USED));
+    shares = bp_reshape(graph, shares, bp_shape2(state->tokens, state->used));
     if (softmax_comes_first)
         return shares;
     return bp_unary(graph, BP_OP_SOFTMAX, shares);
 }
 
 static bp_value project_by_expert(const chain *state, bp_value x, bp_value ids) {
-    bp_value weights = matrices(state, state->type, EXPERTS, state->width, state->width);
+    bp_value weights = matrices(state, state->type, state->experts, state->width, state->width);
     return bp_matmul_indexed(state->graph, x, weights, ids, state->precision);
+}
+
+static void mix_experts(const chain *state, bp_value scores) {
+    bp_graph *graph = state->graph;
+    bp_value ids = bp_top_k(graph, scores, (uint32_t)state->used);
+    bp_value shares = expert_shares(state, scores, ids);
+
+    bp_value x = bp_reshape(graph, activations(state), bp_shape3(state->tokens, 1, state->width));
+    x = normed(state, x);
+    bp_value gate = middle(state, project_by_expert(state, x, ids));
+    bp_value up = middle(state, project_by_expert(state, x, ids));
+
+    x = project_by_expert(state, bp_binary(graph, BP_OP_SWIGLU, gate, up), ids);
+    bp_value residual = state->c->index % 2 ? activations(state) : 0;
+    bp_graph_output(graph, bp_weighted_sum(graph, x, shares, residual));
 }
 
 /* The router's scores are an input: a rounded product could choose other experts, and rightly. */
 static void experts(check_case *c) {
     chain state = start_chain(c, true);
-    bp_graph *graph = c->graph;
-    bp_value scores = whole_input(c, bp_shape2(state.tokens, EXPERTS), UNIFORM(-2, 2));
-    bp_value ids = bp_top_k(graph, scores, USED);
-    bp_value shares = expert_shares(&state, scores, ids);
+    state.experts = 5;
+    state.used = 2;
+    mix_experts(&state, whole_input(c, bp_shape2(state.tokens, state.experts), UNIFORM(-2, 2)));
+}
 
-    bp_value x = bp_reshape(graph, activations(&state), bp_shape3(state.tokens, 1, state.width));
-    x = normed(&state, x);
-    bp_value gate = middle(&state, project_by_expert(&state, x, ids));
-    bp_value up = middle(&state, project_by_expert(&state, x, ids));
+/* Scores that only the partition sees, so that the products may choose their own experts. They are
+ * whole numbers, and so have ties. */
+static void many_experts(check_case *c) {
+    static const int64_t counts[] = {8, 61, 128, 130};
+    chain state = {.c = c,
+                   .graph = c->graph,
+                   .type = c->index % 2 ? BP_TYPE_Q4_0 : BP_TYPE_Q8_0,
+                   .precision = BP_PRECISION_Q8,
+                   .tokens = c->index < COUNT_OF(counts) ? 1 : 3,
+                   .width = 64,
+                   .experts = counts[c->index % COUNT_OF(counts)],
+                   .used = PICK_FROM(c, 3, 8)};
+    allow_for_chain(&state, true);
 
-    x = project_by_expert(&state, bp_binary(graph, BP_OP_SWIGLU, gate, up), ids);
-    bp_value residual = c->index % 2 ? activations(&state) : 0;
-    bp_graph_output(graph, bp_weighted_sum(graph, x, shares, residual));
+    bp_value scores = whole_input(c, bp_shape2(state.tokens, state.experts), WHOLE(-20, 20));
+    mix_experts(&state, bp_scale(c->graph, scores, 0.25F, 0));
 }
 
 static bp_value combine_somehow(check_case *c, bp_value a, bp_value b) {
@@ -275,6 +302,7 @@ const case_family chain_families[] = {
     {"feed_forward", feed_forward, ROUNDED_ROUNDS + 1, count_weight_types},
     {"self_attention", self_attention, ROUNDED_ROUNDS, count_weight_types},
     {"experts", experts, ROUNDED_ROUNDS + 1, count_weight_types},
+    {"many_experts", many_experts, 8, NULL},
     {"loud_feed_forward", loud_feed_forward, ROUNDED_ROUNDS, count_weight_types},
     {"tangle", tangle, 12, NULL},
     {0},

@@ -3,12 +3,20 @@
  * the activations is enough. */
 
 #ifdef HAS_EARLY_START
-/* How far each row is prefetched ahead: all teams together then hold a fraction of L2. */
+/* How far each team prefetches ahead, in each of its two streams of rows. All teams together then
+ * hold a fraction of L2. */
 #define PREFETCH_BYTES 3072
 
-DEVICE void prefetch_pair(context k, pair_place at, int expert) {
-    if (at.branch < BRANCHES && THREAD % TEAM < 2 && BRANCH(at.branch).row_bytes != 0U)
-        prefetch_weights(weight_row(k, at.branch, expert, at.pair, THREAD % TEAM),
+DEVICE int rounds_ahead(context k) {
+    return max(min(INT(UINT(PREFETCH_BYTES) / max(BRANCH(0).row_bytes, 1U)), TEAM / 2), 1);
+}
+
+/* Asks for `count` of a team's pairs, which are `teams` apart. */
+DEVICE void prefetch_pairs(context k, int first, int teams, int count, int expert) {
+    int lane = THREAD % TEAM;
+    pair_place at = locate_pair(k, first + lane / 2 * teams, 1);
+    if (at.branch < BRANCHES && lane < 2 * count && BRANCH(at.branch).row_bytes != 0U)
+        prefetch_weights(weight_row(k, at.branch, expert, at.pair, lane % 2),
                          min(INT(BRANCH(at.branch).row_bytes), PREFETCH_BYTES));
 }
 #endif
@@ -209,13 +217,15 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
     int first = THREAD / TEAM * groups + GROUP - pass * groups;
     int lane = THREAD % TEAM;
     pair_place at = locate_pair(k, first, 1);
+
+    wait_unless_settled(PRODUCT.experts != 0 ? 1U << SLOT_EXPERTS : 0U);
+    int expert = expert_of(k, first_token);
 #ifdef HAS_EARLY_START
-    if (PRODUCT.experts == 0)
-        prefetch_pair(k, at, 0);
+    int ahead = rounds_ahead(k);
+    prefetch_pairs(k, first, teams, ahead, expert);
 #endif
 
     wait_for_earlier_kernels();
-    int expert = expert_of(k, first_token);
     pair_rows rows = rows_of_pair(k, at, expert);
     pair_work work;
 #if defined(LOADS_AHEAD) && defined(ONLY_matvec_codes)
@@ -235,7 +245,7 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
             pair_place next = locate_pair(k, first + (start + index + 1) * teams, 1);
             pair_rows next_rows = rows_of_pair(k, next, expert);
 #ifdef HAS_EARLY_START
-            prefetch_pair(k, next, expert);
+            prefetch_pairs(k, first + (start + index + ahead) * teams, teams, 1, expert);
 #endif
 
             UNROLLED (t, MOST_PASS_TOKENS)

@@ -25,7 +25,11 @@
 #define LEAST_PAIRED_COLUMNS 4096
 /* A larger tile is worth splitting its columns this many ways to fill the device. */
 #define SPLITS_FOR_LARGER_TILE 4
+/* A tile's weights take as long to decode as this many tokens do to multiply. */
 #define DECODING_TOKENS 40
+/* Starting and finishing a tile take as long as this many of its columns. */
+#define FINISHING_COLUMNS 640
+#define JOINING_TIME 150000 /* see estimate_matrix_tiles */
 
 int count_branches(const product_arguments *product) {
     int count = 0;
@@ -61,6 +65,11 @@ static void size_matvec(const gpu_backend *backend, kernel_key *key, int64_t col
     /* Short rows, such as an expert's last, would leave half of a wide team idle. */
     if (backend->build && token_units <= NARROW_TEAM)
         key->team = MIN(key->team, NARROW_TEAM);
+}
+
+static int64_t count_teams(const gpu_backend *backend) {
+    int64_t groups = (int64_t)backend->processors * backend->matvec_groups;
+    return groups * (backend->matvec_threads / backend->team);
 }
 
 /* The class of a product ----------------------------------------------------------------------- */
@@ -113,6 +122,13 @@ static int64_t most_matvec_tokens(const gpu_backend *backend, bool has_matrices,
     return shares_passes ? most : MIN(most, MOST_LONE_TOKENS_BESIDE_MATRICES);
 }
 
+/* A router's tiles would be few and slow, so it keeps to passes while each pair of each pass has a
+ * team to itself. */
+static bool is_small_router(const gpu_backend *backend, const bp_tensor *weight, int64_t tokens) {
+    int64_t jobs = CEIL_DIV(weight->shape[2], 2) * CEIL_DIV(tokens, MOST_PASS_TOKENS);
+    return weight->type == BP_TYPE_F32 && weight->shape[1] == 1 && jobs <= count_teams(backend);
+}
+
 int class_of_product(const void *user, const bp_node *node) {
     const lowering *work = user;
     const gpu_backend *backend = work->backend;
@@ -128,7 +144,8 @@ int class_of_product(const void *user, const bp_node *node) {
     int64_t tokens = bp_tensor_rows(tensor_of(work, node->output));
     bool has_few_tokens =
         tokens / weight->shape[1] <= most_matvec_tokens(backend, has_matrices, shares_passes);
-    if (has_few_tokens || weight->shape[3] % 32 != 0)
+    if (has_few_tokens || weight->shape[3] % 32 != 0 ||
+        (shares_passes && is_small_router(backend, weight, tokens)))
         return rounds ? CLASS_CODES : CLASS_FLOATS;
 
     if (has_matrices)
@@ -146,9 +163,7 @@ static bool rounding_outweighs_reading(const gpu_backend *backend,
                                        const product_arguments *product) {
     uint32_t type = product->branches[0].type;
     bool has_plain_nibbles = type == BP_TYPE_Q4_0 || type == BP_TYPE_Q4_1 || type == BP_TYPE_Q4_K;
-    int64_t groups = (int64_t)backend->processors * backend->matvec_groups;
-    int64_t teams = groups * (backend->matvec_threads / backend->team);
-    return product->tokens == 2 && has_plain_nibbles && product->pairs <= teams;
+    return product->tokens == 2 && has_plain_nibbles && product->pairs <= count_teams(backend);
 }
 
 static bool can_share_passes(const gpu_backend *backend, const product_arguments *product,
@@ -249,32 +264,85 @@ static bool choose_tiles(const gpu_backend *backend, const product_arguments *pr
     return found;
 }
 
+/* How many groups share each tile's columns, where `tiles` alone would leave the device idle. */
+static int choose_column_splits(const gpu_backend *backend, const product_arguments *product,
+                                kernel function, int64_t tile_tokens, int64_t tiles) {
+    int64_t processors = backend->processors;
+    bool has_matrices = function == KERNEL_matrix_tiles;
+    bool pairs_up = has_matrices && product->columns >= LEAST_PAIRED_COLUMNS;
+    if (product->experts || 4 * tiles > (pairs_up ? 4 : 3) * processors)
+        return 1;
+
+    int64_t lone_tokens = backend->matrix_tiles.lone_tokens;
+    bool is_alone = has_matrices && lone_tokens && tile_tokens >= lone_tokens;
+    int64_t splits = MIN((is_alone ? 1 : 2) * processors / tiles, MOST_COLUMN_SPLITS);
+    int least_columns = function == KERNEL_tiles ? LEAST_FLOAT_SPLIT_COLUMNS : LEAST_SPLIT_COLUMNS;
+    splits = MIN(splits, product->columns / least_columns);
+
+    int64_t split_bytes = (int64_t)8 * product->tokens * product->pairs;
+    splits = MIN(splits, room_for_partials(backend) / split_bytes);
+
+    kernel_key join = {.function = KERNEL_join_tiles};
+    return splits > 1 && size_plain(backend, &join) ? (int)splits : 1;
+}
+
+/* In the time that a processor takes over one token and one column of a tile. */
+static int64_t estimate_matrix_tiles(const gpu_backend *backend, const product_arguments *product,
+                                     int64_t size) {
+    int64_t tiles =
+        count_pair_tiles(product, backend->matrix_tiles.pairs) * count_token_tiles(product, size);
+    int splits = choose_column_splits(backend, product, KERNEL_matrix_tiles, size, tiles);
+    int64_t waves = CEIL_DIV(tiles * splits, backend->processors);
+
+    int64_t time =
+        waves * (product->columns / splits + FINISHING_COLUMNS) * (size + DECODING_TOKENS);
+    return splits > 1 ? time + JOINING_TIME : time;
+}
+
+static int64_t choose_matrix_tile_tokens(const gpu_backend *backend,
+                                         const product_arguments *product) {
+    int64_t size = backend->matrix_tiles.tokens, least = backend->matrix_tiles.least_tokens;
+    if (!least)
+        return size;
+    if (backend->forced_tile_tokens)
+        return MIN(MAX(backend->forced_tile_tokens, least), size);
+
+    /* Groups that have a processor to themselves run in waves, whose last may be mostly empty. */
+    if (backend->matrix_tiles.lone_tokens && !product->experts) {
+        for (int64_t smaller = size / 2; smaller >= least; smaller /= 2)
+            if (estimate_matrix_tiles(backend, product, smaller) <
+                estimate_matrix_tiles(backend, product, size))
+                size = smaller;
+        return size;
+    }
+
+    /* Some experts get many more tokens than the average. */
+    int64_t tokens = product->tokens;
+    if (product->experts)
+        tokens = 2 * tokens / product->experts;
+
+    while (size / 2 >= MAX(least, tokens))
+        size /= 2;
+    return size;
+}
+
 static bool choose_matrix_tiles(const gpu_backend *backend, const product_arguments *product,
                                 product_choice *chosen) {
+    chosen->tile_tokens = choose_matrix_tile_tokens(backend, product);
+    chosen->tile_pairs = backend->matrix_tiles.pairs;
+
     kernel_key *key = &chosen->key;
     key->function = KERNEL_matrix_tiles;
     key->threads = backend->matrix_tiles.threads;
     key->shared_words = backend->matrix_tiles.shared_words;
-    key->shared_quads = backend->matrix_tiles.shared_quads;
-    chosen->tile_tokens = backend->matrix_tiles.tokens;
-    chosen->tile_pairs = backend->matrix_tiles.pairs;
-
-    int64_t least = backend->matrix_tiles.least_tokens;
-    if (least) {
-        /* Some experts get many more tokens than the average. */
-        int64_t tokens = product->tokens;
-        if (product->experts)
-            tokens = 2 * tokens / product->experts;
-
-        while (chosen->tile_tokens / 2 >= MAX(least, tokens))
-            chosen->tile_tokens /= 2;
-        key->scale = (uint32_t)(chosen->tile_tokens / least);
-    }
+    key->shared_quads = backend->matrix_tiles.shared_quads +
+                        (uint32_t)chosen->tile_tokens * backend->matrix_tiles.token_quads;
+    if (backend->matrix_tiles.least_tokens)
+        key->scale = (uint32_t)chosen->tile_tokens / backend->matrix_tiles.least_tokens;
     return is_usable(backend, key);
 }
 
-/* The size that should end soonest. A tile's weights take as long to decode as DECODING_TOKENS do
- * to multiply. */
+/* The size that should end soonest. */
 static void choose_integer_tiles(const gpu_backend *backend, const product_arguments *product,
                                  product_choice *chosen) {
     int64_t least = INT64_MAX;
@@ -351,31 +419,12 @@ int64_t count_token_tiles(const product_arguments *product, int64_t tile_tokens)
     return MAX(product->tokens / tile_tokens + experts / 2, experts);
 }
 
-/* How many groups share each tile's columns, where `tiles` alone would leave the device idle. */
-static int choose_column_splits(const gpu_backend *backend, const product_arguments *product,
-                                kernel function, int64_t tiles) {
-    int64_t processors = backend->processors;
-    bool pairs_up = function == KERNEL_matrix_tiles && product->columns >= LEAST_PAIRED_COLUMNS;
-    if (product->experts || 4 * tiles > (pairs_up ? 4 : 3) * processors)
-        return 1;
-
-    int64_t splits = MIN(2 * processors / tiles, MOST_COLUMN_SPLITS);
-    int least_columns = function == KERNEL_tiles ? LEAST_FLOAT_SPLIT_COLUMNS : LEAST_SPLIT_COLUMNS;
-    splits = MIN(splits, product->columns / least_columns);
-
-    int64_t split_bytes = (int64_t)8 * product->tokens * product->pairs;
-    splits = MIN(splits, room_for_partials(backend) / split_bytes);
-
-    kernel_key join = {.function = KERNEL_join_tiles};
-    return splits > 1 && size_plain(backend, &join) ? (int)splits : 1;
-}
-
 int64_t divide_tiles(const gpu_backend *backend, const product_choice *chosen, int64_t all_pairs,
                      product_arguments *product) {
     int64_t tiles = count_pair_tiles(product, chosen->tile_pairs) * product->token_tiles;
     int64_t all_tiles = CEIL_DIV(all_pairs, chosen->tile_pairs) * product->token_tiles;
 
-    product->column_splits =
-        choose_column_splits(backend, product, chosen->key.function, MAX(all_tiles, tiles));
+    product->column_splits = choose_column_splits(backend, product, chosen->key.function,
+                                                  chosen->tile_tokens, MAX(all_tiles, tiles));
     return tiles * product->column_splits;
 }

@@ -333,16 +333,21 @@ DEVICE void run_passes(context k, few_token_group group, bool has_waited) {
 /* The totals lie as the lanes held them: by eight tokens, then by pair, then by token. */
 template <int tiles>
 DEVICE void finish_few_tokens(context k, token_tile tile, pair_place at, int pairs) {
-    /* A thread keeps to one pair, and finishes its tokens together. */
-    const int sharing = THREADS / pairs;
-    auto result_at = [&](int token, int pair) {
-        const float2 *totals = (const float2 *)block_totals<tiles>(k, pair / 8);
-        const float2 total = totals[token / 8 * 64 + pair % 8 * 8 + token % 8];
-        const float factor = norm_factors<tiles>(k)[token];
-        return float2{total.x * factor, total.y * factor};
-    };
-    if (THREAD < sharing * pairs)
-        finish_tile(k, tile, -1, at, pairs, sharing * pairs, result_at);
+    ROLLED
+        for (int first = 0; first < pairs; first += FEW_TOKEN_PAIRS) {
+            auto result_at = [&](int token, int pair) {
+                const float2 *totals = (const float2 *)block_totals<tiles>(k, (first + pair) / 8);
+                const float2 total = totals[token / 8 * 64 + pair % 8 * 8 + token % 8];
+                const float factor = norm_factors<tiles>(k)[token];
+                return float2{total.x * factor, total.y * factor};
+            };
+
+            /* A thread keeps to one pair, and finishes its tokens together. */
+            const int count = min(pairs - first, FEW_TOKEN_PAIRS);
+            const int threads = THREADS / count * count;
+            if (THREAD < threads)
+                finish_tile(k, tile, -1, {at.branch, at.pair + first}, count, threads, result_at);
+        }
 }
 
 template <int tiles, int set> DEVICE void few_tokens(context k) {

@@ -67,7 +67,18 @@ typedef struct {
 typedef struct {
     stream_branch branches[MOST_BRANCHES];
     int barriers_start;
+    int picks_experts; /* from the router's scores, which are then in the slot of the ids */
 } stream_shape;
+
+/* The most experts that a group can choose among, and that it can choose. */
+#define MOST_STREAM_EXPERTS 128
+#define MOST_STREAM_PICKS STREAM_WARPS
+
+/* Those of a token lie in shared memory, before the barriers. */
+typedef struct {
+    int expert;
+    float score;
+} expert_pick;
 
 #define WARP_TILE_THREADS 256
 #define WARP_TILE_PAIRS 64
@@ -86,6 +97,7 @@ typedef struct {
 } warp_tile_shape;
 
 #define FEW_TOKEN_WARPS 16
+#define FEW_TOKEN_PAIRS 128 /* the usual most of a group, and the most that it finishes at once */
 #define FETCHING_WARPS 4
 #define FEW_TOKEN_STAGES 8 /* at most */
 /* A chunk of rounded activations: its codes, and a scale and a sum for each group. */

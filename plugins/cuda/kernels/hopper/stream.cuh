@@ -194,7 +194,8 @@ DEVICE float2 stream_type(context k, const stream_warp &warp, place input, float
 
 /* So that finishing the pair waits for no memory. */
 DEVICE void prefetch_terms(context k, int branch, int token, int pair) {
-    const int row = row_of_pair(k, branch, pair, 0);
+    /* Other warps wait for this, so it finds only the line, and divides nothing. */
+    const int row = PRODUCT.gate ? pair : 2 * pair;
     if (BRANCH(branch).has_addend)
         prefetch_line(BRANCH_SLOT(SLOT_ADDEND, branch) +
                       times(token, BRANCH(branch).addend_stride) + 4 * row);
@@ -203,7 +204,8 @@ DEVICE void prefetch_terms(context k, int branch, int token, int pair) {
     if (BRANCH(branch).turns)
         prefetch_line(slot_start(k, SLOT_POSITIONS) + 4 * token);
     if (BRANCH(branch).turns && PRODUCT.rope.has_factors)
-        prefetch_line(slot_start(k, SLOT_FACTORS) + 4 * (pair % PRODUCT.rope.pairs));
+        prefetch_line(slot_start(k, SLOT_FACTORS) +
+                      4 * min((pair & 3) * 32, PRODUCT.rope.pairs - 1));
 }
 
 template <int set> DEVICE void stream(context k) {
@@ -271,21 +273,21 @@ template <int set> DEVICE void stream(context k) {
 
             if (has_weights == has_waited)
                 continue;
-            expert = expert_of(k, pick);
+            expert = find_expert(k, pick);
             warp.piece_source += times(max(expert, 0), BRANCH(branch).expert_bytes);
             for (int stage = 0; stage < min(warp.stages, warp.items); stage++) {
-                /* A burst would hold up the loads of the kernel that is running. */
-                if (stage && !has_waited)
+                /* A burst of long rows would hold up the loads of the kernel that is running. */
+                if (stage && !has_waited && !PRODUCT.sums_experts)
                     await_barrier(warp.barriers + stage - 1, 0);
                 fetch_item(warp, stage, stage);
             }
         }
 
     if (THREAD < pairs)
-        prefetch_terms(k, branch, token, first_pair + THREAD);
+        prefetch_terms(k, anew(branch), token, first_pair + THREAD);
     warp.share = 1;
     if (PRODUCT.sums_experts) {
-        warp.share = expert < 0 ? 0 : nth_float(slot_start(k, SLOT_EXPERT_SHARES), pick);
+        warp.share = expert < 0 ? 0 : find_share(k, pick, warp.chunk);
         expert = 0;
     }
     __syncthreads();
