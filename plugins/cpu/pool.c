@@ -16,9 +16,11 @@
 #define TRIAL_NS 20000000U
 /* Steps longer than this still gain from a worker that loses its core now and then. */
 #define SHORT_STEP_NS 1000000U
-#define SHORTEST_REST_NS 50000000U
-#define LONGEST_REST_NS 1600000000U
-#define NAP_NS 10000000U
+/* A worker that stays out looks at the steps after each rest, and at its core after some of them. A
+ * rest outlasts a token's longest step, that of its logits. */
+#define REST_NS 250000000U
+#define MOST_RESTS 8
+#define NAP_NS 25000000U
 
 /* A worker's time in jobs, since it last judged. */
 typedef struct {
@@ -32,14 +34,15 @@ typedef struct {
     pthread_t thread;
 
     trial recent;
-    long disk_waits;  /* its major page faults, when it last judged */
-    uint64_t rest_ns; /* how long it will stay out after a bad trial */
+    long disk_waits; /* its major page faults, when it last judged */
 } worker;
 
 /* Each hot counter has cache lines of its own. */
 struct cpu_pool {
     _Alignas(128) atomic_uint_fast64_t next;     /* chunk to draw */
     _Alignas(128) atomic_uint_fast64_t finished; /* chunks */
+
+    _Alignas(128) atomic_uint_fast64_t steps_passed; /* by the caller, in all jobs */
 
     _Alignas(128) atomic_uint_fast64_t generation; /* odd while a job is open */
     atomic_uint inside;                            /* workers that may be reading the job */
@@ -97,8 +100,9 @@ static void draw_chunks(cpu_pool *pool, const pool_job *job, uint32_t thread) {
         if (chunk >= end)
             return;
 
-        while (chunk >= end_of(&job->steps[index]))
-            index++;
+        for (; chunk >= end_of(&job->steps[index]); index++)
+            if (thread == 0)
+                atomic_fetch_add_explicit(&pool->steps_passed, 1, memory_order_relaxed);
         const pool_step *step = &job->steps[index];
         if (known_finished < step->waits_for)
             known_finished = wait_for_chunks(pool, step->waits_for);
@@ -179,20 +183,36 @@ static bool was_crowded_out(worker *self) {
            ended.running_ns < ended.steps * SHORT_STEP_NS;
 }
 
+/* It finds that out with no chunk in hand, and so holds nobody up. */
+static bool has_core_to_itself(void) {
+    const uint64_t start_ns = now_ns(), start_running_ns = running_ns();
+    while (now_ns() - start_ns < TRIAL_NS)
+        relax(0);
+    return running_ns() - start_running_ns > (now_ns() - start_ns) / 5 * 4;
+}
+
+/* False as soon as the steps are long, as a prompt's are, or have ended. The caller too has only
+ * part of a core, which is why they may seem a few times longer than they are. */
+static bool rest_through_short_steps(cpu_pool *pool, uint32_t rests) {
+    for (uint32_t i = 0; i < rests; i++) {
+        const uint64_t before = atomic_load(&pool->steps_passed), end_ns = now_ns() + REST_NS;
+        while (now_ns() < end_ns && !atomic_load(&pool->stopping))
+            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+
+        if (atomic_load(&pool->steps_passed) - before < REST_NS / (4 * SHORT_STEP_NS))
+            return false;
+    }
+    return true;
+}
+
 /* The others draw its chunks meanwhile, so no result changes. */
 static void rest_if_crowded_out(worker *self) {
-    if (self->recent.elapsed_ns < TRIAL_NS)
+    if (self->recent.elapsed_ns < TRIAL_NS || !was_crowded_out(self))
         return;
-    if (!was_crowded_out(self)) {
-        self->rest_ns /= 4;
-        return;
-    }
 
-    /* One bad trial may be a passing thing, so the first rest is none. */
-    const uint64_t end_ns = now_ns() + self->rest_ns;
-    self->rest_ns = MIN(MAX(4 * self->rest_ns, SHORTEST_REST_NS), LONGEST_REST_NS);
-    while (now_ns() < end_ns && !atomic_load(&self->pool->stopping))
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    uint32_t rests = 1;
+    while (!has_core_to_itself() && rest_through_short_steps(self->pool, rests))
+        rests = MIN(2 * rests, MOST_RESTS);
 }
 
 static void *worker_main(void *argument) {

@@ -2,8 +2,8 @@
  *
  * There are no barriers. Threads draw chunk numbers from one counter, and a chunk starts once as
  * many chunks have finished as its step waits for. So a thread that is asleep or descheduled holds
- * nobody up unless it has a chunk in hand. A worker to which that keeps happening stays out for a
- * while. */
+ * nobody up unless it has a chunk in hand. A worker to which that keeps happening stays out until
+ * its core is free, or the steps are long. */
 #ifndef CPU_POOL_H
 #define CPU_POOL_H
 

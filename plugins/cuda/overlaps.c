@@ -9,17 +9,6 @@ static bool launches_kernel(const launch_list *list, int function) {
     return false;
 }
 
-/* Whether some tiles are small enough for several groups to share a processor. */
-static bool has_small_tiles(const launch_list *list) {
-    for (size_t i = 0; i < list->count; i++) {
-        const launch *call = &list->launches[i];
-        if (call->key.function == KERNEL_matrix_tiles &&
-            call->arguments.product.tile_tokens < GEMM_TILE)
-            return true;
-    }
-    return launches_kernel(list, KERNEL_code_tiles);
-}
-
 static bool is_indexed_product(const launch *call) {
     int function = (int)call->key.function;
     return (function == KERNEL_stream || function == KERNEL_matvec_codes) &&
@@ -48,18 +37,18 @@ bp_status plan_overlaps(const launch_list *list, launch_overlap **overlaps, bp_e
         return NO_MEMORY(error);
     }
 
-    /* Small tiles that start early crowd onto the first processors to fall free. Large ones can't,
-     * provided that the kernels between them don't run far ahead. */
-    bool tiles_would_crowd = has_small_tiles(list);
-    bool has_large_tiles =
-        launches_kernel(list, KERNEL_to_panels) || launches_kernel(list, KERNEL_matrix_tiles);
+    /* Tiles that start early crowd onto the first processors to fall free. Hopper's tiles are too
+     * large to do so, provided that the kernels between them don't run far ahead. */
+    bool tiles_would_crowd =
+        launches_kernel(list, KERNEL_matrix_tiles) || launches_kernel(list, KERNEL_code_tiles);
+    bool has_hopper_tiles = launches_kernel(list, KERNEL_to_panels);
 
     size_t surely_ended = 0;
     for (size_t i = 0; i < list->count; i++) {
         const launch *call = &list->launches[i];
         launch_overlap *overlap = &(*overlaps)[i];
         overlap->starts_early = i > 0 && !tiles_would_crowd;
-        overlap->releases_at_once = !has_large_tiles && lets_next_run_ahead(list, i);
+        overlap->releases_at_once = !has_hopper_tiles && lets_next_run_ahead(list, i);
 
         for (int slot = 0; slot < MOST_SLOTS; slot++)
             if (settled_after[base_in_slot(list, call, slot)] > surely_ended)

@@ -25,11 +25,13 @@
 #define LEAST_PAIRED_COLUMNS 4096
 /* A larger tile is worth splitting its columns this many ways to fill the device. */
 #define SPLITS_FOR_LARGER_TILE 4
-/* A tile's weights take as long to decode as this many tokens do to multiply. */
+/* A tile's weights take as long to decode as this many tokens do to multiply: to integers, and to
+ * f16. */
 #define DECODING_TOKENS 40
+#define F16_DECODING_TOKENS 112
 /* Starting and finishing a tile take as long as this many of its columns. */
 #define FINISHING_COLUMNS 640
-#define JOINING_TIME 150000 /* see estimate_matrix_tiles */
+#define JOINING_TIME 120000 /* see estimate_matrix_tiles */
 
 int count_branches(const product_arguments *product) {
     int count = 0;
@@ -295,7 +297,7 @@ static int64_t estimate_matrix_tiles(const gpu_backend *backend, const product_a
     int64_t waves = CEIL_DIV(tiles * splits, backend->processors);
 
     int64_t time =
-        waves * (product->columns / splits + FINISHING_COLUMNS) * (size + DECODING_TOKENS);
+        waves * (product->columns / splits + FINISHING_COLUMNS) * (size + F16_DECODING_TOKENS);
     return splits > 1 ? time + JOINING_TIME : time;
 }
 
