@@ -25,7 +25,7 @@ static uint32_t choose_type_set(const lowering *work, const product_arguments *p
     if (work->list->count) {
         const kernel_key *before = &work->list->launches[work->list->count - 1].key;
         if (before->function == (kernel)KERNEL_stream && before->type != BASIC_TYPES &&
-            has_all_types((int)before->type, product))
+            before->type != DENSE_K_TYPES && has_all_types((int)before->type, product))
             return before->type;
     }
 
@@ -36,6 +36,18 @@ static uint32_t choose_type_set(const lowering *work, const product_arguments *p
 }
 
 /* Streaming: products of a few tokens ---------------------------------------------------------- */
+
+/* A model with experts keeps to the one build for all of its products. */
+static uint32_t choose_stream_build(const lowering *work, const product_arguments *product) {
+    uint32_t set = choose_type_set(work, product);
+    if (set != K_TYPES || !has_blocks(product->branches[0].type))
+        return set;
+
+    for (uint32_t i = 0; i < work->slice_count; i++)
+        if (node_of(work, i)->op == BP_OP_MATMUL_INDEXED)
+            return set;
+    return DENSE_K_TYPES;
+}
 
 /* Cuts a row into a chunk for each warp of a crew. False if the kernel can't take such rows. */
 static bool shape_chunks(uint32_t type, int columns, stream_branch *shape) {
@@ -74,6 +86,7 @@ static bool shape_rings(int barriers_start, stream_branch *shape) {
     int room = SMALLER_HALF_BYTES - barriers_start - (STREAM_WARPS - busy_warps) * LEAST_RING_BYTES;
 
     shape->stages = MIN(room / (stage_bytes * busy_warps + barrier_bytes), MOST_STAGES);
+    shape->crew_inverse = CEIL_DIV(1 << CREW_INVERSE_BITS, shape->crews);
     shape->ring_bytes = MAX(shape->stages * stage_bytes, LEAST_RING_BYTES);
     shape->rings_start = barriers_start + shape->stages * barrier_bytes;
     return shape->stages > 0;
@@ -212,7 +225,7 @@ static bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t 
     product->groups_per_pass = groups_per_token;
     memcpy(call->own, &shape, sizeof shape);
     kernel_key key = hopper_key(KERNEL_stream, STREAM_THREADS, take_half(work, groups));
-    key.type = choose_type_set(work, product);
+    key.type = choose_stream_build(work, product);
     TRY(add_described(work, key, index, groups, call));
 
     if (product->sums_experts)
@@ -401,7 +414,7 @@ static int find_own_kernels(const driver_calls *driver, void *module, card_kerne
 #define FEW_QUERY_NAME(type, key_size, value_size) "few_queries_" #type "_" #key_size,
 #define MANY_QUERY_NAME(type, key_size, value_size) "many_queries_" #type "_" #key_size,
     static const char *const names[][MOST_HOPPER_BUILDS] = {
-        {EACH_TYPE_SET(SET_NAME, "stream")},
+        {EACH_TYPE_SET(SET_NAME, "stream") "stream_DENSE_K_TYPES"},
         {FEW_QUERY_BUILDS(FEW_QUERY_NAME)},
         {MANY_QUERY_BUILDS(MANY_QUERY_NAME)},
         {"to_coded_rows"},

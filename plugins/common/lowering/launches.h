@@ -14,7 +14,7 @@
 #define GPU_ALIGNMENT 256
 
 /* Words in a launch for a plugin's own kernel to use. */
-#define OWN_ARGUMENTS 40
+#define OWN_ARGUMENTS 44
 
 #define MOST_FLASH_BUILDS 10
 #define MOST_INTEGER_TILES 2

@@ -147,10 +147,7 @@ DEVICE void gemm_tile(context k, token_tile tile, tile_share share, place row,
                 load_inputs(step + GEMM_STAGES - 1, part);
                 store_weights(coming, step + 1, part);
             }
-
-            /* The largest tiles take longer over a step than memory does. */
-            if (tokens <= GEMM_TILE)
-                prefetch_later_step<type>(row, share, step);
+            prefetch_later_step<type>(row, share, step);
         }
 
     if (blocks > 1)

@@ -1,7 +1,10 @@
 """Loading and error paths of the CUDA and HIP plugins, over a stub driver."""
 
+import importlib.util
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from helpers import (
@@ -9,6 +12,7 @@ from helpers import (
     SOURCE,
     build_library,
     error_of,
+    needs,
     run,
     run_json,
     soak,
@@ -63,6 +67,7 @@ def generation(plugin):
 
 def describe_cards(monkeypatch, clock_khz=0, **attributes):
     numbers = {"integrated": 18, "bus_bits": 37, "major": 75, "minor": 76, "shared_bytes": 81}
+    numbers |= {"processors": 16}
     monkeypatch.setenv("STUB_TELLS", "1")
     monkeypatch.setenv("STUB_CLOCK_KHZ", str(clock_khz))
     for name, value in attributes.items():
@@ -231,6 +236,38 @@ def test_a_geforce_reads_prompts_as_integers(plugin, monkeypatch, name, choice, 
     log = run("run", MODELS / "llama-q6_k.gguf", *prompt, "--json", *plugin.options).stderr
     assert ("launched kernel_integer_tiles" in log) == takes_integers
     assert ("launched kernel_matrix_tiles" in log) != takes_integers
+
+
+def kernels_launched(plugin, model, tokens):
+    prompt = ["--ids", ",".join(["5"] * tokens), "-n", 1, "-c", 256, "--json"]
+    log = run("run", model, *prompt, *plugin.options).stderr
+    return set(re.findall(r"launched kernel_(\w+)", log))
+
+
+@only_cuda
+@pytest.mark.parametrize(("tokens", "size"), [(40, 64), (120, 128), (250, 256)])
+def test_a_tile_suits_the_prompt(plugin, monkeypatch, tokens, size):
+    describe_cards(monkeypatch, major=8, minor=0, processors=1)
+    monkeypatch.setenv("STUB_ARCHITECTURE", "80")
+    launched = kernels_launched(plugin, MODELS / "llama-q6_k.gguf", tokens)
+    assert {name for name in launched if "matrix_tiles" in name} == {f"matrix_tiles_{size}"}
+
+
+@pytest.mark.slow
+@only_cuda
+def test_on_hopper_one_tokens_experts_are_chosen_by_their_products(plugin, monkeypatch, tmp_path):
+    needs(importlib.util.find_spec("numpy"), "NumPy")
+    describe_cards(monkeypatch, major=9, minor=0)
+    monkeypatch.setenv("STUB_ARCHITECTURE", "90")
+    model = tmp_path / "experts.gguf"
+    maker = SOURCE / "tests/bench/make_model.py"
+    subprocess.run([sys.executable, maker, "qwen3moe-tiny", "q4_k_m", model], check=True)
+
+    launched = kernels_launched(plugin, model, 1)
+    assert "stream_K_TYPES" in launched
+    assert not launched & {"short_top_k", "stream_DENSE_K_TYPES"}
+    assert "short_top_k" in kernels_launched(plugin, model, 40)
+    assert "stream_DENSE_K_TYPES" in kernels_launched(plugin, MODELS / "llama-q6_k.gguf", 1)
 
 
 @only_cuda

@@ -41,6 +41,10 @@ DEVICE bool is_in_set(int set, uint type) {
     return true;
 }
 
+/* The streaming kernel has one more build, for K types alone in a model without experts. */
+#define DENSE_K_TYPES TYPE_SETS
+
+#define CREW_INVERSE_BITS 16
 #define STREAM_WARPS 16
 #define STREAM_THREADS (32 * STREAM_WARPS)
 /* The stretch of a row that one warp takes: of blocks, of narrow floats, and of f32. */
@@ -56,6 +60,7 @@ typedef struct {
     int groups_end; /* among a token's groups */
     int group_pairs;
     int chunks, crews;
+    int crew_inverse; /* multiplying by it divides a thread's number by `crews` */
     int chunk_columns;
     int row_payload, row_tails; /* bytes */
     int chunk_payload, chunk_tails;

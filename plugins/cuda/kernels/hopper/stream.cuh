@@ -18,8 +18,9 @@ struct stream_warp {
     int piece_offset, piece_bytes;
 };
 
-DEVICE void find_pieces(context k, const stream_branch &shape, int branch, stream_warp &warp) {
-    const int in_row = PRODUCT.sums_experts ? 0 : warp.chunk;
+DEVICE void find_pieces(context k, const stream_branch &shape, int branch, bool sums_experts,
+                        stream_warp &warp) {
+    const int in_row = sums_experts ? 0 : warp.chunk;
     const int payload_start = in_row * shape.chunk_payload;
     const int tails_start = in_row * shape.chunk_tails;
     const int payload = min(shape.chunk_payload, shape.row_payload - payload_start);
@@ -194,7 +195,7 @@ DEVICE float2 stream_type(context k, const stream_warp &warp, place input, float
 
 /* So that finishing the pair waits for no memory. */
 DEVICE void prefetch_terms(context k, int branch, int token, int pair) {
-    /* Other warps wait for this, so it finds only the line, and divides nothing. */
+    /* Roughly the pair's line will do, and finding that takes no division. */
     const int row = PRODUCT.gate ? pair : 2 * pair;
     if (BRANCH(branch).has_addend)
         prefetch_line(BRANCH_SLOT(SLOT_ADDEND, branch) +
@@ -208,7 +209,9 @@ DEVICE void prefetch_terms(context k, int branch, int token, int pair) {
                       4 * min((pair & 3) * 32, PRODUCT.rope.pairs - 1));
 }
 
-template <int set> DEVICE void stream(context k) {
+template <int set, bool is_dense> DEVICE void stream(context k) {
+    const bool has_experts = !is_dense && PRODUCT.experts;
+    const bool sums_experts = !is_dense && PRODUCT.sums_experts;
     const stream_branch *const shapes = k.stream.branches;
     const int token = GROUP / PRODUCT.groups_per_pass;
     const int group = GROUP % PRODUCT.groups_per_pass;
@@ -252,15 +255,15 @@ template <int set> DEVICE void stream(context k) {
     UNROLLED (second, 2)
         warp.item_rows[second] =
             row_of_pair(k, branch, first_pair + crew + lane_id() * shape.crews, second);
-    find_pieces(k, shape, branch, warp);
+    find_pieces(k, shape, branch, sums_experts, warp);
 
     /* Each of the activations and the weights is taken before the wait, if it is ready by then. */
-    const bool rounds = has_blocks(BRANCH(branch).type);
+    const bool rounds = is_dense || has_blocks(BRANCH(branch).type);
     const bool has_input = are_settled(k, 1U << SLOT_X | 1U << SLOT_NORM);
     const bool has_weights =
         are_settled(k, 1U << SLOT_PARTNER | 1U << (SLOT_WEIGHT + BRANCH_SLOTS * branch) |
-                           (PRODUCT.experts ? 1U << SLOT_EXPERTS : 0));
-    const int pick = PRODUCT.sums_experts ? token * shape.chunks + warp.chunk : token;
+                           (has_experts ? 1U << SLOT_EXPERTS : 0));
+    const int pick = sums_experts ? token * shape.chunks + warp.chunk : token;
     int expert = 0;
     float squares = 0;
     ROLLED
@@ -273,28 +276,28 @@ template <int set> DEVICE void stream(context k) {
 
             if (has_weights == has_waited)
                 continue;
-            expert = find_expert(k, pick);
+            expert = is_dense ? 0 : find_expert(k, pick);
             warp.piece_source += times(max(expert, 0), BRANCH(branch).expert_bytes);
             for (int stage = 0; stage < min(warp.stages, warp.items); stage++) {
                 /* A burst of long rows would hold up the loads of the kernel that is running. */
-                if (stage && !has_waited && !PRODUCT.sums_experts)
+                if (stage && !has_waited && !sums_experts)
                     await_barrier(warp.barriers + stage - 1, 0);
                 fetch_item(warp, stage, stage);
             }
         }
 
-    if (THREAD < pairs)
-        prefetch_terms(k, anew(branch), token, first_pair + THREAD);
     warp.share = 1;
-    if (PRODUCT.sums_experts) {
+    if (sums_experts) {
         warp.share = expert < 0 ? 0 : find_share(k, pick, warp.chunk);
         expert = 0;
     }
     __syncthreads();
+    if (THREAD < pairs)
+        prefetch_terms(k, anew(branch), token, first_pair + THREAD);
 
     float2 sums = {};
 #define STREAM_FOR(type)                                                                           \
-    if (is_in_set(set, type))                                                                      \
+    if (is_in_set(set, type) && (has_blocks(type) || !is_dense))                                   \
     sums = stream_type<type>(k, warp, x, squares)
     FOR_TYPE_OF(is_extra_set(set), branch, STREAM_FOR)
 
@@ -302,8 +305,8 @@ template <int set> DEVICE void stream(context k) {
     ((float2 *)warp.ring)[lane_id()] = sums;
     if (PRODUCT.is_normed)
         ((float *)warp.ring)[2 * TEAM] = sum_team(k, squares);
-    const int first_warp = THREAD % shape.crews * shape.chunks;
-    const int item = THREAD / shape.crews;
+    const int item = THREAD * shape.crew_inverse >> CREW_INVERSE_BITS;
+    const int first_warp = (THREAD - item * shape.crews) * shape.chunks;
     __syncthreads();
 
     if (THREAD - lane_id() >= pairs)
@@ -330,6 +333,10 @@ template <int set> DEVICE void stream(context k) {
 
 #define STREAM_KERNEL(name, set)                                                                   \
     KERNEL(name##_##set, STREAM_THREADS, 2) {                                                      \
-        stream<set>(k);                                                                            \
+        stream<set, false>(k);                                                                     \
     }
 EACH_TYPE_SET(STREAM_KERNEL, stream)
+
+KERNEL(stream_DENSE_K_TYPES, STREAM_THREADS, 2) {
+    stream<K_TYPES, true>(k);
+}
