@@ -110,7 +110,7 @@ DEVICE void add_group(const Stage &stage, int group, float (&sums)[tiles][4]) {
 
     UNROLLED (pair, 4) {
         /* Or the compiler starts so many products that their results spill. */
-        if (pair == 2)
+        if (pair > 0)
             __syncwarp();
         const int first_row = first_warp_row() + 16 * pair;
         const uint4 w = load_tiles(&stage.codes[first_row + lane_id() % 8 + lane_id() / 16 * 8]
