@@ -35,7 +35,7 @@ static bool enable_amx(void) {
 }
 
 cpu_kernels choose_kernels(cpu_level cap) {
-    /* AMX must be asked for, as its kernel has run only in emulation. */
+    /* AMX must be asked for, as its kernel is slower than the level below. */
     if (cap == LEVEL_AUTO)
         cap = LEVEL_AVX512_BF16;
     /* So that one settings file can serve machines of both families. */
