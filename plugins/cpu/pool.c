@@ -193,13 +193,17 @@ static bool has_core_to_itself(void) {
 
 /* False as soon as the steps are long, as a prompt's are, or have ended. The caller too has only
  * part of a core, which is why they may seem a few times longer than they are. */
-static bool rest_through_short_steps(cpu_pool *pool, uint32_t rests) {
+static bool rest_through_short_steps(const worker *self, uint32_t rests) {
+    /* Workers that tested their cores at the same time would crowd each other out. */
+    const uint64_t rest_ns = REST_NS + (uint64_t)self->index * TRIAL_NS % REST_NS;
+    cpu_pool *pool = self->pool;
+
     for (uint32_t i = 0; i < rests; i++) {
-        const uint64_t before = atomic_load(&pool->steps_passed), end_ns = now_ns() + REST_NS;
+        const uint64_t before = atomic_load(&pool->steps_passed), end_ns = now_ns() + rest_ns;
         while (now_ns() < end_ns && !atomic_load(&pool->stopping))
             nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
 
-        if (atomic_load(&pool->steps_passed) - before < REST_NS / (4 * SHORT_STEP_NS))
+        if (atomic_load(&pool->steps_passed) - before < rest_ns / SHORT_STEP_NS / 4)
             return false;
     }
     return true;
@@ -211,7 +215,7 @@ static void rest_if_crowded_out(worker *self) {
         return;
 
     uint32_t rests = 1;
-    while (!has_core_to_itself() && rest_through_short_steps(self->pool, rests))
+    while (!has_core_to_itself() && rest_through_short_steps(self, rests))
         rests = MIN(2 * rests, MOST_RESTS);
 }
 

@@ -37,7 +37,7 @@ if PLUGIN_CUDA
 plugin_LTLIBRARIES += plugins/cuda.la
 plugins_cuda_la_SOURCES = $(gpu_sources) plugins/cuda/few_tokens.c plugins/cuda/hopper.c \
 	plugins/cuda/hopper.h plugins/cuda/hopper_attention.c plugins/cuda/hopper_picks.c \
-	plugins/cuda/nvidia.c
+	plugins/cuda/hopper_stream.c plugins/cuda/nvidia.c
 plugins_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) -DTOOLKIT_MAJOR=$(CUDA_MAJOR) \
 	-DTARGETS='"$(CUDA_TARGETS)"'
 plugins_cuda_la_LIBADD = plugins/common/libgpu.la

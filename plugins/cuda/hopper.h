@@ -9,12 +9,21 @@
  * Kernels that stream take them in turn, which leaves none room for two groups in one place. */
 #define LARGER_HALF_BYTES (113 * 1024 + 128)
 #define SMALLER_HALF_BYTES (113 * 1024 - 128)
+/* Every token streams the weights for itself, though all but the first find them in L2. */
+#define ALWAYS_STREAMED_TOKENS 2
 
 static inline kernel_key hopper_key(int function, uint32_t threads, int64_t shared_bytes) {
     return (kernel_key){.function = (kernel)function,
                         .threads = threads,
                         .shared_quads = (uint32_t)CEIL_DIV(shared_bytes, 16)};
 }
+
+/* A small build that has the product's types, if there is one. The build of the launch just before
+ * comes first, as its code is still in the caches. */
+uint32_t choose_type_set(const lowering *work, const product_arguments *product);
+
+/* hopper_stream.c. BP_UNSUPPORTED if the kernel can't take the product. */
+bp_status add_stream(lowering *work, bool rounds, launch *call, uint32_t index);
 
 /* few_tokens.c, for a product whose activations may be rounded to 8 bits. */
 bool takes_few_tokens(const product_arguments *product);

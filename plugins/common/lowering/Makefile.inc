@@ -17,6 +17,7 @@ plugins_common_libgpu_la_SOURCES += \
 	plugins/common/lowering/prepare.c \
 	plugins/common/lowering/products/choice.c \
 	plugins/common/lowering/products/describe.c \
+	plugins/common/lowering/products/division.c \
 	plugins/common/lowering/products/lower_products.c \
 	plugins/common/lowering/products/preludes.c \
 	plugins/common/lowering/products/products.h \

@@ -1,4 +1,4 @@
-/* What hopper.c tells the kernels of this folder, beyond a node's or a product's arguments. */
+/* What the plugin tells the kernels of this folder, beyond a node's or a product's arguments. */
 #ifndef CUDA_HOPPER_SHAPES_H
 #define CUDA_HOPPER_SHAPES_H
 
