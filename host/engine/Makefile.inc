@@ -1,4 +1,6 @@
 host_libmodel_la_SOURCES += \
+	host/engine/announcer.c \
+	host/engine/announcer.h \
 	host/engine/context.c \
 	host/engine/driver.c \
 	host/engine/engine.c \

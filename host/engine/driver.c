@@ -123,6 +123,7 @@ static void run_one_step(bp_engine *engine) {
         if (status != BP_OK && status != BP_DEVICE_LOST)
             fail_events(&request->events, status, error.message);
     }
+    send_announcements(&engine->herald);
 }
 
 static void fail_all_jobs(bp_engine *engine, bp_status status, const char *message) {
@@ -176,6 +177,7 @@ static void *drive(void *argument) {
 }
 
 bp_status start_driver(bp_engine *engine, bp_error *error) {
+    TRY(start_announcer(&engine->herald, error));
     if (!engine->driver.is_started)
         TRY(start_thread(&engine->driver.thread, drive, engine, error));
     engine->driver.is_started = true;

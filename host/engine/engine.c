@@ -51,6 +51,7 @@ bp_status create_engine(runner_setup setup, bp_engine **engine, bp_error *error)
     pthread_cond_init(&(*engine)->turns.has_passed, NULL);
     pthread_cond_init(&(*engine)->driver.has_work, NULL);
     TAILQ_INIT(&(*engine)->driver.queue);
+    open_announcer(&(*engine)->herald);
 
     bp_status status = set_up(*engine, setup, error);
     if (status != BP_OK) {
@@ -73,6 +74,7 @@ void bp_engine_destroy(bp_engine *engine) {
         return;
 
     stop_driver(engine);
+    close_announcer(&engine->herald);
     close_drafter(engine->small);
     free(engine->draft_orders);
     close_runner(engine->runner);

@@ -15,6 +15,7 @@
 #ifndef ENGINE_H
 #define ENGINE_H
 
+#include "announcer.h"
 #include "host/engine/drafts/drafter.h"
 #include "host/engine/replies/replies.h"
 #include "host/engine/runner/runner.h"
@@ -54,6 +55,7 @@ struct bp_engine {
     bp_engine_report report;
     language *words;
     image_store *images; /* null for a context */
+    announcer herald;
 
     /* With the turn. */
     model_runner *runner;

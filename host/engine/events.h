@@ -4,6 +4,7 @@
 
 #include <backplane/engine.h>
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "support/util.h"
 
@@ -13,7 +14,7 @@ typedef struct {
     size_t used, capacity;
 } event_batch;
 
-typedef struct {
+typedef struct event_queue {
     pthread_mutex_t lock;
     pthread_cond_t has_news;
     void (*wake)(void *user);
@@ -28,6 +29,10 @@ typedef struct {
     /* Only the reader uses these. It swaps the two batches when it has read its own. */
     event_batch reading;
     size_t read_bytes;
+
+    /* With the announcer's lock. */
+    TAILQ_ENTRY(event_queue) due_link;
+    bool is_due;
 } event_queue;
 
 void open_events(event_queue *queue, const bp_request_options *options);

@@ -173,6 +173,10 @@ bp_status finish_part(bp_request *request, const step_part *part, const step_res
     else
         return BP_OK;
 
-    announce_events(&request->events);
+    /* Waking a lone reader costs no more than waking the announcer would. */
+    if (request->engine->step.part_count == 1)
+        announce_events(&request->events);
+    else
+        add_announcement(&request->engine->herald, &request->events);
     return status;
 }

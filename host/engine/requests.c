@@ -66,6 +66,7 @@ bp_status bp_request_create(bp_engine *engine, const bp_request_options *options
 }
 
 void free_request(bp_request *request) {
+    drop_announcement(&request->engine->herald, &request->events);
     close_events(&request->events);
     destroy_reply(request->answer);
     bp_sampler_destroy(request->sampler);

@@ -1,5 +1,7 @@
 /* Reusing prompts, and the ways in which a request ends. */
 #include <math.h>
+#include <semaphore.h>
+#include <time.h>
 
 #include "running.h"
 
@@ -133,6 +135,36 @@ TEST(a_reply_ends_with_the_context_and_carries_its_chances) {
     stop_engine(run);
 }
 
+static void post_wake(void *semaphore) {
+    sem_post(semaphore);
+}
+
+/* No reply ends by itself, which would wake its reader in any case. */
+TEST(requests_that_share_steps_are_each_woken_and_may_go_at_any_time) {
+    enum { COUNT = 6, ROUNDS = 20 };
+    bp_engine_options options = {.sequences = COUNT, .length = 1 << 22};
+    running_engine run = start_engine("mamba", ON_THE_CPU, options);
+
+    sem_t wakes[COUNT];
+    bp_request *requests[COUNT] = {0};
+    for (int turn = 0; turn < COUNT * ROUNDS; turn++) {
+        int own = turn % COUNT;
+        bp_request_destroy(requests[own]);
+        sem_init(&wakes[own], 0, 0);
+        requests[own] =
+            start_endless(run.engine, (bp_request_options){.wake = post_wake, .user = &wakes[own]});
+
+        struct timespec deadline = {.tv_sec = time(NULL) + 60};
+        for (int i = 0; i < 3; i++)
+            assert_int_equal(sem_timedwait(&wakes[own], &deadline), 0);
+        assert_non_null(bp_request_next(requests[own], 0));
+    }
+
+    for (int i = 0; i < COUNT; i++)
+        bp_request_destroy(requests[i]);
+    stop_engine(run);
+}
+
 TEST(a_long_prompt_reports_its_progress) {
     known_text text = {.count = 100, .reply_count = 1};
     find_replies("llama", &text, 1);
@@ -184,6 +216,7 @@ int main(void) {
         cmocka_unit_test(a_second_turn_reads_only_what_is_new),
         cmocka_unit_test(cancelling_ends_a_request_at_once_and_spares_the_others),
         cmocka_unit_test(a_reply_ends_with_the_context_and_carries_its_chances),
+        cmocka_unit_test(requests_that_share_steps_are_each_woken_and_may_go_at_any_time),
         cmocka_unit_test(a_long_prompt_reports_its_progress),
         cmocka_unit_test(a_list_with_a_bad_request_starts_none),
         cmocka_unit_test(a_model_that_cannot_load_fails_its_requests_with_the_cause),
