@@ -1,9 +1,10 @@
 /* Attention for one token. Lanes run along the head, and a few heads share each row that is loaded.
- * Memory sets the pace, so a cache of f16 is read where it lies. */
+ * Memory sets the pace, so a cache of f16, and usually one of q8_0, is read where it lies. Others
+ * are decoded to f32 a tile at a time. `type` is the one of those three that the rows have, and is
+ * always a constant. */
 #include "tiles.h"
 
-/* Four sums for each of so many heads fit in the registers. */
-#define HEADS_TOGETHER QUERY_VECTORS
+#define HEADS_TOGETHER 4
 
 typedef float quad __attribute__((vector_size(16)));
 
@@ -11,14 +12,29 @@ typedef float quad __attribute__((vector_size(16)));
 typedef struct {
     const buffers *b;
     const tile_rows *rows;
-    const tile_rows *next; /* to prefetch, if the rows are f16 */
+    const tile_rows *next; /* to prefetch, unless the rows have been decoded */
     int64_t keys;
     int64_t head;         /* the first */
     const float *carried; /* for each: the factor for what was summed before */
 } tile_work;
 
-INLINE vfloat load_row(bool is_f16, const char *row, int64_t column) {
-    return is_f16 ? load_f16(row + 2 * column) : load(row + 4 * column);
+/* How many sums of each head fit in the registers. */
+INLINE int sums_together(int heads) {
+    return heads <= QUERY_VECTORS ? 4 : 2;
+}
+
+/* Of the block, or else the value, that is at `column`. */
+INLINE int64_t offset_in_row(uint32_t type, int64_t column) {
+    if (type == BP_TYPE_Q8_0)
+        return (int64_t)((uint64_t)column / GROUP_VALUES * Q8_0_BYTES);
+    return column * block_bytes(type);
+}
+
+/* `first` counts within a block of q8_0. The other types have none. */
+INLINE vfloat load_vector(uint32_t type, const char *block, int64_t first) {
+    if (type == BP_TYPE_Q8_0)
+        return load_q8_0_codes(block, first) * scale_of_block(block);
+    return type == BP_TYPE_F16 ? load_f16(block) : load(block);
 }
 
 /* The sum of each vector's lanes, for less than half of what sum_lanes would take. */
@@ -38,20 +54,33 @@ INLINE quad sum_four(const vfloat vectors[4]) {
     return total;
 }
 
-/* Scores four keys from `k`, for a constant count of heads. */
-INLINE void score_keys(bool is_f16, int heads, const tile_work *work, int64_t k) {
+/* Fills in sums[h][first] and the few after it, whose lanes add up to the scores of `rows`. */
+INLINE void multiply_keys(uint32_t type, int heads, const tile_work *work, const char *const *rows,
+                          int64_t first, vfloat sums[][4]) {
     const int64_t width = work->b->key_width;
     const float *queries = work->b->queries + work->head * width;
-    vfloat sums[HEADS_TOGETHER][4] = {{{0}}};
 
-    for (int64_t d = 0; d < width; d += LANES) {
-        vfloat keys[4];
-        UNROLLED (i, 4)
-            keys[i] = load_row(is_f16, work->rows->keys[k + i], d);
-        UNROLLED (h, heads)
-            UNROLLED (i, 4)
-                sums[h][i] = fma_of(load(queries + h * width + d), keys[i], sums[h][i]);
+    /* A block's vectors go together, as they share its scale. */
+    const int64_t vectors = type == BP_TYPE_Q8_0 ? GROUP_VALUES / LANES : 1;
+    for (int64_t d = 0; d < width; d += vectors * LANES) {
+        ROLLED (v, vectors) {
+            vfloat keys[4];
+            UNROLLED (i, sums_together(heads))
+                keys[i] = load_vector(type, rows[first + i] + offset_in_row(type, d), v * LANES);
+            UNROLLED (h, heads) {
+                vfloat query = load(queries + h * width + d + v * LANES);
+                UNROLLED (i, sums_together(heads))
+                    sums[h][first + i] = fma_of(query, keys[i], sums[h][first + i]);
+            }
+        }
     }
+}
+
+/* Scores four keys from `k`, for a constant count of heads. */
+INLINE void score_keys(uint32_t type, int heads, const tile_work *work, int64_t k) {
+    vfloat sums[HEADS_TOGETHER][4] = {{{0}}};
+    UNROLLED (part, 4 / sums_together(heads))
+        multiply_keys(type, heads, work, work->rows->keys + k, part * sums_together(heads), sums);
 
     UNROLLED (h, heads) {
         quad scores = sum_four(sums[h]);
@@ -59,13 +88,14 @@ INLINE void score_keys(bool is_f16, int heads, const tile_work *work, int64_t k)
     }
 }
 
-INLINE void score_heads(bool is_f16, int heads, const tile_work *work) {
-    const bool prefetches = is_f16 && work->head == 0;
+INLINE void score_heads(uint32_t type, int heads, const tile_work *work) {
+    const bool prefetches = type != BP_TYPE_F32 && work->head == 0;
+    const int64_t row_bytes = offset_in_row(type, work->b->key_width);
     for (int64_t k = 0; k < work->keys; k += 4) {
-        for (int64_t byte = 0; prefetches && byte < 2 * work->b->key_width; byte += CACHE_LINE)
+        for (int64_t byte = 0; prefetches && byte < row_bytes; byte += CACHE_LINE)
             UNROLLED (i, 4)
                 __builtin_prefetch(work->next->keys[k + i] + byte);
-        score_keys(is_f16, heads, work, k);
+        score_keys(type, heads, work, k);
     }
 }
 
@@ -94,7 +124,7 @@ INLINE float weigh_head(const buffers *b, int64_t head, int64_t keys) {
 }
 
 /* Adds the weighted values from `column`, for constant counts of heads and of vectors. */
-INLINE void add_columns(bool is_f16, int heads, int vectors, const tile_work *work,
+INLINE void add_columns(uint32_t type, int heads, int vectors, const tile_work *work,
                         int64_t column) {
     const int64_t width = work->b->value_width;
     const float *weights = work->b->scores + work->head * ATTENTION_KEYS;
@@ -107,10 +137,14 @@ INLINE void add_columns(bool is_f16, int heads, int vectors, const tile_work *wo
 
     for (int64_t k = 0; k < work->keys; k++) {
         UNROLLED (i, vectors) {
-            if (is_f16 && 2 * i * LANES % CACHE_LINE == 0)
-                __builtin_prefetch(work->next->values[k] + 2 * (column + i * LANES));
+            /* In two parts, so that the compiler sees which vectors share a block. Vectors that
+             * pass the end of one always start at its start. */
+            const int64_t at = offset_in_row(type, column) + offset_in_row(type, i * LANES);
+            const int64_t first = (column & (GROUP_VALUES - 1)) + i * LANES % GROUP_VALUES;
+            if (type != BP_TYPE_F32 && 2 * i * LANES % CACHE_LINE == 0)
+                __builtin_prefetch(work->next->values[k] + at);
 
-            vfloat value = load_row(is_f16, work->rows->values[k], column + i * LANES);
+            vfloat value = load_vector(type, work->rows->values[k] + at, first);
             UNROLLED (h, heads)
                 sums[h][i] = fma_of(splat(weights[h * ATTENTION_KEYS + k]), value, sums[h][i]);
         }
@@ -121,13 +155,13 @@ INLINE void add_columns(bool is_f16, int heads, int vectors, const tile_work *wo
             store(out + h * width + i * LANES, sums[h][i]);
 }
 
-INLINE void add_values(bool is_f16, int heads, const tile_work *work) {
-    const int64_t four_vectors = (int64_t)4 * LANES;
+INLINE void add_values(uint32_t type, int heads, const tile_work *work) {
+    const int64_t stretch = (int64_t)sums_together(heads) * LANES;
     int64_t column = 0;
-    for (; column + four_vectors <= work->b->value_width; column += four_vectors)
-        add_columns(is_f16, heads, 4, work, column);
+    for (; column + stretch <= work->b->value_width; column += stretch)
+        add_columns(type, heads, sums_together(heads), work, column);
     for (; column < work->b->value_width; column += LANES)
-        add_columns(is_f16, heads, 1, work, column);
+        add_columns(type, heads, 1, work, column);
 }
 
 /* The token and the positions that a tile is for. */
@@ -136,9 +170,9 @@ typedef struct {
     int64_t token, first;
 } tile_place;
 
-INLINE void add_tile_to_heads(bool is_f16, int heads, const tile_place *place, tile_work work) {
+INLINE void add_tile_to_heads(uint32_t type, int heads, const tile_place *place, tile_work work) {
     const attention_job *job = place->job;
-    score_heads(is_f16, heads, &work);
+    score_heads(type, heads, &work);
 
     float carried[HEADS_TOGETHER];
     for (int64_t h = 0; h < heads; h++) {
@@ -150,32 +184,37 @@ INLINE void add_tile_to_heads(bool is_f16, int heads, const tile_place *place, t
     }
 
     work.carried = carried;
-    add_values(is_f16, heads, &work);
+    add_values(type, heads, &work);
 }
 
-INLINE void add_tile(bool is_f16, const tile_place *place, tile_work work) {
+INLINE void add_tile(uint32_t type, const tile_place *place, tile_work work) {
     const int64_t heads = place->job->heads;
     for (; work.head + HEADS_TOGETHER <= heads; work.head += HEADS_TOGETHER)
-        add_tile_to_heads(is_f16, HEADS_TOGETHER, place, work);
+        add_tile_to_heads(type, HEADS_TOGETHER, place, work);
 
-#if HEADS_TOGETHER == 4
     if (heads - work.head == 3)
-        add_tile_to_heads(is_f16, 3, place, work);
+        add_tile_to_heads(type, 3, place, work);
     if (heads - work.head == 2)
-        add_tile_to_heads(is_f16, 2, place, work);
-#endif
+        add_tile_to_heads(type, 2, place, work);
     if (heads - work.head == 1)
-        add_tile_to_heads(is_f16, 1, place, work);
+        add_tile_to_heads(type, 1, place, work);
 }
 
-static bool is_whole_f16(const bp_tensor *cache) {
-    return cache->type == BP_TYPE_F16 && cache->shape[3] % LANES == 0;
+static uint32_t choose_row_type(const attention_job *job) {
+    const bp_tensor *keys = job->keys.tensor, *values = job->values.tensor;
+    if (keys->type != values->type || keys->shape[3] % LANES != 0 || values->shape[3] % LANES != 0)
+        return BP_TYPE_F32;
+
+    /* More heads would decode each row several times. */
+    if (keys->type == BP_TYPE_Q8_0 && job->heads <= HEADS_TOGETHER)
+        return BP_TYPE_Q8_0;
+    return keys->type == BP_TYPE_F16 ? BP_TYPE_F16 : BP_TYPE_F32;
 }
 
 static void add_tiles(const attention_job *job, const buffers *b, int64_t token) {
-    const bool reads_in_place = is_whole_f16(job->keys.tensor) && is_whole_f16(job->values.tensor);
+    const uint32_t type = choose_row_type(job);
     tile_rows decoded;
-    for (int64_t i = 0; !reads_in_place && i < ATTENTION_KEYS; i++) {
+    for (int64_t i = 0; type == BP_TYPE_F32 && i < ATTENTION_KEYS; i++) {
         decoded.keys[i] = (const char *)(b->keys + i * b->key_pitch);
         decoded.values[i] = (const char *)(b->values + i * b->value_pitch);
     }
@@ -185,14 +224,15 @@ static void add_tiles(const attention_job *job, const buffers *b, int64_t token)
     while (LEVEL(next_tile)(job, b, &at)) {
         const tile_place place = {job, token, at.first};
         tile_work work = {.b = b, .rows = at.rows, .next = at.next, .keys = at.count};
-        if (reads_in_place) {
-            add_tile(true, &place, work);
-            continue;
+        if (type == BP_TYPE_F16) {
+            add_tile(BP_TYPE_F16, &place, work);
+        } else if (type == BP_TYPE_Q8_0) {
+            add_tile(BP_TYPE_Q8_0, &place, work);
+        } else {
+            LEVEL(decode_tile)(job, b, &at, ROUND_UP(at.count, 4));
+            work.rows = &decoded;
+            add_tile(BP_TYPE_F32, &place, work);
         }
-
-        LEVEL(decode_tile)(job, b, &at, ROUND_UP(at.count, 4));
-        work.rows = &decoded;
-        add_tile(false, &place, work);
     }
 }
 

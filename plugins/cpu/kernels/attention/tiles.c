@@ -103,20 +103,11 @@ INLINE void decode_halves(uint32_t type, const char *row, int64_t size, float *o
     store(out + d, type == BP_TYPE_F16 ? load_f16(rest) : load_bf16(rest));
 }
 
-/* Blocks of both types below start with one f16. */
-INLINE vfloat scale_of_block(const char *block) {
-    uint16_t bits;
-    memcpy(&bits, block, sizeof bits);
-    return low_f16((vuint)splat_int(bits));
-}
-
 INLINE void decode_q8_0(const char *row, int64_t size, float *out) {
-    for (int64_t d = 0; d < size; d += GROUP_VALUES, row += 2 + GROUP_VALUES) {
+    for (int64_t d = 0; d < size; d += GROUP_VALUES, row += Q8_0_BYTES) {
         vfloat scale = scale_of_block(row);
-        UNROLLED (v, GROUP_VALUES / LANES) {
-            vint codes = (vint)(load_bytes(row + 2 + v * LANES) ^ 128) - 128;
-            store(out + d + v * LANES, to_float(codes) * scale);
-        }
+        UNROLLED (v, GROUP_VALUES / LANES)
+            store(out + d + v * LANES, load_q8_0_codes(row, v * LANES) * scale);
     }
 }
 

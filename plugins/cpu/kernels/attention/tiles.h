@@ -9,6 +9,7 @@
 /* A finite floor for running maxima, so that subtracting one never gives NaN. */
 #define LOWEST_SCORE (-3e38F)
 #define CACHE_LINE 64
+#define Q8_0_BYTES (2 + GROUP_VALUES)
 
 /* Positions in the cache. */
 typedef struct {
@@ -54,6 +55,17 @@ void LEVEL(decode_tile)(const attention_job *job, const buffers *b, const tile_c
 
 /* few.c. All the job's heads of one token. */
 void LEVEL(attend_token)(const attention_job *job, int64_t token);
+
+/* Blocks of q8_0 and q4_0 start with one f16. */
+INLINE vfloat scale_of_block(const char *block) {
+    uint16_t bits;
+    memcpy(&bits, block, sizeof bits);
+    return splat_f16(bits);
+}
+
+INLINE vfloat load_q8_0_codes(const char *block, int64_t first) {
+    return to_float(load_signed_bytes(block + 2 + first));
+}
 
 INLINE float mask_at(const attention_job *job, int64_t token, int64_t head, int64_t position) {
     const char *row = job->mask + token * job->mask_stride[0] + head * job->mask_stride[1];

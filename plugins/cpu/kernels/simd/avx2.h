@@ -80,6 +80,8 @@ INLINE vfloat load_f16(const void *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(from));
 }
 
+#define splat_f16(bits) _mm256_cvtph_ps(_mm_set1_epi16((int16_t)(bits)))
+
 INLINE void store_f16(void *to, vfloat v) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(v, 0));
 }

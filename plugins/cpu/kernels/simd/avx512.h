@@ -77,6 +77,8 @@ INLINE vfloat load_f16(const void *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
 }
 
+#define splat_f16(bits) _mm512_cvtph_ps(_mm256_set1_epi16((int16_t)(bits)))
+
 INLINE void store_f16(void *to, vfloat v) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(v, 0));
 }

@@ -11,6 +11,7 @@
  *   fma_of, max_of  of each lane
  *   sum_lanes, max_lanes, sum_int_lanes, max_int_lanes: across lanes
  *   load_f16, store_f16, low_f16 (the low half of each lane), store_bytes (the low byte of each)
+ *   splat_f16       one f16 in every lane; optional
  *   look_up_bytes   each byte, from 0 to 15, picks one of the 16 bytes of four words
  *   look_up_halves  each half of a lane picks an entry of a table, whose size is a power of two
  *                   from 128 to 2048. AVX2 does without it.
@@ -44,6 +45,10 @@
 #if !FLOAT_DOTS
 #define add_product(sum, a, b) fma_of(a, b, sum)
 #define scale_and_add fma_of
+#endif
+
+#ifndef splat_f16
+#define splat_f16(bits) low_f16((vuint)splat_int(bits))
 #endif
 
 /* Adding this leaves a small float's nearest integer in the low bits. */

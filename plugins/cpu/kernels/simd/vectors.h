@@ -35,6 +35,7 @@ typedef float unaligned_vfloat __attribute__((vector_size(LANES * 4), aligned(1)
 typedef uint32_t unaligned_vuint __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
 typedef uint16_t unaligned_halves __attribute__((vector_size(LANES * 2), aligned(1), may_alias));
 typedef uint8_t unaligned_bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+typedef uint16_t unaligned_half __attribute__((aligned(1), may_alias));
 typedef int32_t unaligned_word __attribute__((aligned(1), may_alias));
 
 INLINE vfloat load(const void *from) {
@@ -45,13 +46,27 @@ INLINE vuint load_words(const void *from) {
     return *(const unaligned_vuint *)from;
 }
 
-/* A byte for each lane. */
+/* A byte for each lane. GCC makes one instruction of a loop like this, but up to fifty of
+ * __builtin_convertvector. */
 INLINE vuint load_bytes(const void *from) {
-    return __builtin_convertvector(*(const unaligned_bytes *)from, vuint);
+    vuint lanes;
+    UNROLLED (lane, LANES)
+        lanes[lane] = ((const uint8_t *)from)[lane];
+    return lanes;
+}
+
+INLINE vint load_signed_bytes(const void *from) {
+    vint lanes;
+    UNROLLED (lane, LANES)
+        lanes[lane] = ((const int8_t *)from)[lane];
+    return lanes;
 }
 
 INLINE vfloat load_bf16(const void *from) {
-    return (vfloat)(__builtin_convertvector(*(const unaligned_halves *)from, vuint) << 16);
+    vuint lanes;
+    UNROLLED (lane, LANES)
+        lanes[lane] = ((const unaligned_half *)from)[lane];
+    return (vfloat)(lanes << 16);
 }
 
 INLINE void store(void *to, vfloat value) {
