@@ -15,6 +15,7 @@ plugins_vulkan_la_SOURCES = \
 	plugins/vulkan/api.h \
 	plugins/vulkan/matrices.c \
 	plugins/vulkan/matrices.h \
+	plugins/vulkan/matrix_kernels.c \
 	plugins/vulkan/memory.c \
 	plugins/vulkan/pipelines.c \
 	plugins/vulkan/plan.c \

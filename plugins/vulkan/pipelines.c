@@ -95,7 +95,10 @@ static bp_status compile(bp_device *device, const shader *code, const kernel_key
                                   card->matrix[1],
                                   card->matrix[2],
                                   card->subgroup_size,
-                                  key->is_split};
+                                  key->is_split,
+                                  card->quirks->has_few_registers,
+                                  count_head_slices(card, key->scale),
+                                  card->quirks->turns_values};
 
     VkSpecializationMapEntry entries[COUNT_OF(constants)];
     for (uint32_t i = 0; i < COUNT_OF(constants); i++)
@@ -192,43 +195,6 @@ static uint32_t power_of_two_within(uint32_t limit) {
     return 1U << (31 - __builtin_clz(MAX(limit, 1)));
 }
 
-/* As shaders/matrix_tiles.glsl lays them out. */
-static void describe_matrix_tiles(const adapter *card, gpu_backend *backend) {
-    backend->matrix_tiles.threads = card->quirks->has_many_registers ? 128 : 256;
-    backend->matrix_tiles.tokens = 128;
-    backend->matrix_tiles.least_tokens = 32;
-    backend->matrix_tiles.pairs = 64;
-    backend->matrix_tiles.shared_quads = 256 * (backend->shared_bytes >= 36 * KIB ? 9 : 8);
-}
-
-/* As shaders/flash.glsl lays it out. */
-static void describe_flash(const adapter *card, gpu_backend *backend) {
-    static const uint32_t types[] = {BP_TYPE_F16, BP_TYPE_Q8_0};
-    static const uint32_t sizes[] = {64, 96, 128, 256, 512, 576};
-    flash_build *next = backend->flash.builds;
-
-    for (size_t i = 0; i < COUNT_OF(types) * COUNT_OF(sizes); i++) {
-        uint32_t size = sizes[i % COUNT_OF(sizes)];
-        bool is_wide = size >= 512;
-        flash_build build = {.type = types[i / COUNT_OF(sizes)],
-                             .key_size = size,
-                             .value_size = MIN(size, 512),
-                             .threads = 64 / card->matrix[0] * card->subgroup_size,
-                             .rows = is_wide ? 16 : 64,
-                             .keys = 32,
-                             .shared_quads = (is_wide ? 32 : 64) * (size / 8 + 1) + 64 * 9};
-
-        /* Keys of q8_0 are rounded to f16, which shows in the scores of wide heads. */
-        if (is_wide && build.type == BP_TYPE_Q8_0)
-            continue;
-
-        /* A key's threads must share its quads evenly. */
-        if (size / 8 % (build.threads / build.keys) == 0 &&
-            16 * build.shared_quads <= backend->shared_bytes)
-            *next++ = build;
-    }
-}
-
 static void describe_backend(bp_device *device) {
     const adapter *card = device->adapter;
     const VkPhysicalDeviceLimits *limits = &card->properties.limits;
@@ -258,10 +224,8 @@ static void describe_backend(bp_device *device) {
         backend->most_threads = 64;
     backend->matvec_threads = MIN(backend->matvec_threads, backend->most_threads);
 
-    if (card->has_matrices) {
-        describe_matrix_tiles(card, backend);
-        describe_flash(card, backend);
-    }
+    if (card->has_matrices)
+        describe_matrix_kernels(card, backend);
 }
 
 /* The arguments are in binding 0, and each slot has a storage buffer after it. */

@@ -25,6 +25,10 @@ typedef struct {
     bool has_few_registers;
     /* Matrices are emulated, or too small to pay, on a device that has narrower subgroups. */
     uint32_t least_matrix_subgroup;
+    /* The values of a head that one subgroup has registers for in flash attention; 0 for 256. */
+    uint32_t head_slice;
+    /* It loads a matrix by rows one element at a time, so attention stages values by columns. */
+    bool turns_values;
     const char *reason; /* for the budget */
 } driver_quirks;
 
@@ -145,6 +149,11 @@ bp_status create_device(const vulkan_api *vk, const adapter *card, VkDevice *han
 
 /* quirks.c */
 const driver_quirks *quirks_of(const VkPhysicalDeviceProperties *properties);
+
+/* matrix_kernels.c */
+void describe_matrix_kernels(const adapter *card, gpu_backend *backend);
+/* How many subgroups share a query in flash attention. */
+uint32_t count_head_slices(const adapter *card, uint32_t key_size);
 
 /* memory.c */
 bp_status vulkan_alloc(bp_device *device, uint64_t bytes, bp_buffer **buffer, bp_error *error);

@@ -14,6 +14,11 @@
 #define wait_unless_settled(slots)
 #endif
 
+#ifndef FEW_REGISTERS
+#define FEW_REGISTERS false
+#define hold_back_loads()
+#endif
+
 #ifndef afresh
 #define afresh(x) (x)
 #endif

@@ -6,20 +6,20 @@
 /* Threads that merge the same four values. */
 #define MOST_MERGING_CREW 16
 
-/* An f16 cache with aligned rows, one head size, and no mask. */
-static bool has_f16_rows(const lowering *work, const bp_node *attention) {
+/* A cache of q8_0, or of f16 in aligned rows; one head size; and no mask. */
+static bool suits_crews(const lowering *work, const bp_node *attention) {
     const bp_tensor *queries = tensor_of(work, attention->input[SLOT_QUERIES]);
     if (attention->input[SLOT_MASK] || !rows_are_aligned(queries) ||
         !rows_are_aligned(tensor_of(work, attention->output)))
         return false;
 
-    for (int slot = SLOT_KEYS; slot <= SLOT_VALUES; slot++) {
-        const bp_tensor *cache = tensor_of(work, attention->input[slot]);
-        if (cache->type != BP_TYPE_F16 || cache->shape[3] != queries->shape[3] ||
-            !rows_are_aligned(cache))
-            return false;
-    }
-    return true;
+    const bp_tensor *keys = tensor_of(work, attention->input[SLOT_KEYS]);
+    const bp_tensor *values = tensor_of(work, attention->input[SLOT_VALUES]);
+    if (keys->type != values->type || keys->shape[3] != values->shape[3])
+        return false;
+    if (keys->type == BP_TYPE_Q8_0)
+        return true;
+    return keys->type == BP_TYPE_F16 && rows_are_aligned(keys) && rows_are_aligned(values);
 }
 
 bool suits_tensor_cores(const lowering *work, const bp_node *attention) {
@@ -170,7 +170,7 @@ typedef struct {
 static bool choose_few_rows(const lowering *work, const bp_node *node, attention_choice *chosen) {
     const gpu_backend *backend = work->backend;
     const bp_tensor *keys = tensor_of(work, node->input[SLOT_KEYS]);
-    if (!backend->has_shuffles || !has_f16_rows(work, node) ||
+    if (!backend->has_shuffles || !suits_crews(work, node) ||
         likely_most_rows(work, node) > MOST_FEW_ROWS || node->params.attention.soft_cap != 0)
         return false;
 
@@ -185,6 +185,7 @@ static bool choose_few_rows(const lowering *work, const bp_node *node, attention
                                .threads = threads,
                                .team = backend->team,
                                .scale = (uint32_t)head_size,
+                               .type = keys->type,
                                .shared_words = FEW_ROWS * threads / 2,
                                .shared_quads = FEW_ROWS * threads * 2};
     chosen->rows = FEW_ROWS;

@@ -49,6 +49,9 @@ layout(constant_id = 3) const int BUILT_TYPE = 0;
 layout(constant_id = 4) const int SHARED_WORDS = 1;
 layout(constant_id = 5) const int SHARED_QUADS = 1;
 layout(local_size_x_id = 6) in;
+layout(constant_id = 12) const int HAS_FEW_REGISTERS = 0;
+#define FEW_REGISTERS (HAS_FEW_REGISTERS != 0)
+#define hold_back_loads() if (FEW_REGISTERS) memoryBarrierShared()
 #define TYPE BUILT_TYPE
 #define MATVEC_THREADS THREADS
 #define TILE_THREADS THREADS
@@ -94,10 +97,10 @@ int packed_dot(int a, int b, spirv_literal int format);
 #define dot_codes(a, b, sum) (packed_dot(int(a), int(b), 0) + (sum))
 #endif
 
-#ifdef ONLY_matrix_tiles
-#define MOST_FINISHED 8
 /* A constant, so that long prompts run none of the code for sharing a tile. */
 layout(constant_id = 11) const bool IS_SPLIT = false;
+#ifdef ONLY_matrix_tiles
+#define MOST_FINISHED 8
 #define MAY_BE_SPLIT IS_SPLIT
 #endif
 

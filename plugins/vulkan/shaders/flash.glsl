@@ -1,14 +1,16 @@
-/* Attention on cooperative matrices, for f16 and q8_0 caches. A subgroup takes M query rows. For heads of
- * 512 and more, four subgroups take the same rows, each with a slice of the keys and of the values.
+/* Attention on cooperative matrices, for f16 and q8_0 caches. A subgroup takes M query rows. Where a head
+ * outgrows its registers, ACROSS subgroups take the same rows, each with a slice of the keys and of the values.
  * Which thread holds which element of a matrix is unknown, so the softmax goes through shared memory.
  * Each row there has a quad of padding. */
+
+layout(constant_id = 13) const int ACROSS = 1;
+layout(constant_id = 14) const int TURNS_VALUES = 0;
 
 #define FLASH_KEYS 32
 #define KEY_SIZE TILE_SCALE
 /* Some of these size arrays, so they can't be choices; see matrix_tiles.glsl. */
 #define WIDE (KEY_SIZE / 512)
 #define VALUE_SIZE (KEY_SIZE - WIDE * (KEY_SIZE - 512))
-#define ACROSS (1 + 3 * WIDE)
 #define KEY_SLICE (KEY_SIZE / ACROSS)
 #define VALUE_SLICE (VALUE_SIZE / ACROSS)
 #define FLASH_ROWS (64 / ACROSS)
@@ -17,12 +19,19 @@
 #define CACHE_ROW (KEY_SIZE / 8 + 1)
 #define QUERY_ROW (KEY_SLICE / 8 + 1)
 #define VALUE_QUADS ((1 - WIDE) * FLASH_KEYS * CACHE_ROW)
+/* With TURNS_VALUES, a row of the values has one value of every key. */
+#define TURNED_ROW (FLASH_KEYS / 8 + 1)
 /* Each subgroup's rows of scores, which end in the query's scale. The scores then give way to the factor
  * for earlier sums, and to the weights. */
-#define SCORE_QUADS (VALUE_QUADS + FLASH_KEYS * CACHE_ROW)
+#define SCORE_QUADS (VALUE_QUADS + FLASH_KEYS * CACHE_ROW + TURNS_VALUES * (VALUE_SIZE - FLASH_KEYS))
 #define SCORE_ROW (FLASH_KEYS / 4 + 1)
 #define SCORE_QUAD(row, i) SHARED_QUAD(SCORE_QUADS + (row) * SCORE_ROW + (i))
 #define FIRST_WEIGHTS 4
+/* With few registers, the queries stay in shared memory, after the scores. */
+#define RELOADS_QUERIES (HAS_FEW_REGISTERS * (1 - WIDE))
+#define QUERY_QUADS (RELOADS_QUERIES * (SCORE_QUADS + 64 * SCORE_ROW))
+#define LOAD_QUERIES(i) \
+    load_matrix(queries[i], shared_quads, QUERY_QUADS + int(gl_SubgroupID) * M * QUERY_ROW + (i) * K / 8, QUERY_ROW, BY_ROWS)
 /* Threads that share a row, and the quads of scores that each has. */
 #define ROW_THREADS (SUBGROUP_SIZE / M)
 #define OWN_QUADS (FLASH_KEYS / 4 / ROW_THREADS)
@@ -54,7 +63,7 @@ float stage_query(context k, query_row query, int slice, int row, int part) {
         vec4 low = load_aligned_four(BP_TYPE_F32, q, 2 * i) * inverse;
         vec4 high = load_aligned_four(BP_TYPE_F32, q, 2 * i + 1) * inverse;
         if (i == pass * ROW_THREADS + part)
-            SHARED_QUAD(row * QUERY_ROW + i) = pack_rounded_quad(low, high);
+            SHARED_QUAD(QUERY_QUADS + row * QUERY_ROW + i) = pack_rounded_quad(low, high);
     }
     return scale;
 }
@@ -72,14 +81,34 @@ uvec4 load_cache_quad(place row, int i) {
     return pack_rounded_quad(low / CACHE_FACTOR, high / CACHE_FACTOR);
 }
 
+#define KEY_THREADS (THREADS / FLASH_KEYS)
+
+/* The threads of two neighbouring keys trade halves of their quads, so that each stores whole words. */
+void stage_turned_values(uvec4 quad, int i) {
+    int key = THREAD / KEY_THREADS;
+    bool is_odd = key % 2 != 0;
+    uvec2 kept = is_odd ? quad.zw : quad.xy;
+    uvec2 taken = lane_xor(is_odd ? quad.xy : quad.zw, KEY_THREADS);
+    uvec2 even = is_odd ? taken : kept, odd = is_odd ? kept : taken;
+
+    UNROLLED (j, 4) {
+        uint shift = 16u * uint(j % 2);
+        SHARED_QUAD(VALUE_QUADS + (8 * i + 4 * (key % 2) + j) * TURNED_ROW + key / 8)[key / 2 % 4] =
+            (even[j / 2] >> shift & 0xffffu) | odd[j / 2] >> shift << 16;
+    }
+}
+
 /* A thread keeps to one key, so it looks up one page. No load stands under a condition, as each would then
  * wait for the one before. */
-#define KEY_THREADS (THREADS / FLASH_KEYS)
 #define STAGE_CACHE(slot, size, first_quad) \
     UNROLLED (pass, size / 8 / KEY_THREADS) { \
         int i = pass * KEY_THREADS + THREAD % KEY_THREADS; \
         uvec4 quad = load_cache_quad(row_start(k, slot, row_of(max(at.a, 0), at.b, at.c)), i); \
-        SHARED_QUAD(first_quad + THREAD / KEY_THREADS * CACHE_ROW + i) = at.a >= 0 ? quad : uvec4(0); \
+        quad = at.a >= 0 ? quad : uvec4(0); \
+        if (slot == SLOT_VALUES && TURNS_VALUES != 0) \
+            stage_turned_values(quad, i); \
+        else \
+            SHARED_QUAD(first_quad + THREAD / KEY_THREADS * CACHE_ROW + i) = quad; \
     }
 
 /* Scores and weights stay within a subgroup. */
@@ -107,7 +136,7 @@ void weigh_scores(context k, query_row query, int first_slice, int row, int part
     raised = bits_float(fold_row(FOLD_MAX, float_bits(raised)));
     float carried = exp(running.x - raised);
     running = vec2(raised, running.y * carried);
-    if (WIDE != 0)
+    if (ACROSS > 1)
         barrier();
     else
         subgroup_barrier();
@@ -131,7 +160,7 @@ void run_flash(context k) {
 
     /* Lavapipe, which these sizes stand for, makes a subgroup's barrier the whole group's, so there none
      * may skip one. */
-    bool has_rows = WIDE != 0 || (M == 8 && N == 8 && K == 8) || block.first_row + first_query < block.end_row;
+    bool has_rows = ACROSS > 1 || (M == 8 && N == 8 && K == 8) || block.first_row + first_query < block.end_row;
 
     query_row query = locate_query(k, block, first_query + row % M);
     left_matrix queries[KEY_SLICE / K];
@@ -141,10 +170,13 @@ void run_flash(context k) {
         float scale = stage_query(k, query, slice, row, part) * CACHE_FACTOR;
         if (part == 0)
             SCORE_QUAD(row, SCORE_ROW - 1) = uvec4(float_bits(scale));
-        subgroup_barrier();
-        UNROLLED (i, KEY_SLICE / K)
-            load_matrix(queries[i], shared_quads, int(gl_SubgroupID) * M * QUERY_ROW + i * K / 8, QUERY_ROW, BY_ROWS);
     }
+
+    /* Even if they go unused: under a condition, Mesa holds every element twice. */
+    subgroup_barrier();
+    UNROLLED (i, KEY_SLICE / K)
+        if (RELOADS_QUERIES == 0)
+            LOAD_QUERIES(i);
     UNROLLED (n, VALUE_SLICE / N)
         sums[n] = sum_matrix(0.0);
 
@@ -164,16 +196,18 @@ void run_flash(context k) {
         UNROLLED (n, FLASH_KEYS / N) {
             sum_matrix scores = sum_matrix(0.0);
             UNROLLED (i, KEY_SLICE / K) {
+                if (RELOADS_QUERIES != 0 && n == 0)
+                    LOAD_QUERIES(i);
                 load_matrix(right, shared_quads, n * N * CACHE_ROW + (slice * KEY_SLICE + i * K) / 8, CACHE_ROW, BY_COLUMNS);
                 scores = multiply_matrices(queries[i], right, scores);
             }
             store_matrix(scores, shared_quads, own_scores + n * N / 4, SCORE_ROW, BY_ROWS);
         }
 
-        if (WIDE != 0) {
+        if (ACROSS > 1)
             barrier();
+        if (WIDE != 0)
             STAGE_CACHE(SLOT_VALUES, VALUE_SIZE, VALUE_QUADS)
-        }
         subgroup_barrier();
         weigh_scores(k, query, row - slice * M, row, part, first, running);
 
@@ -185,7 +219,11 @@ void run_flash(context k) {
         UNROLLED (n, VALUE_SLICE / N) {
             sums[n] = multiply_elements(sums[n], factors);
             UNROLLED (i, FLASH_KEYS / K) {
-                load_matrix(right, shared_quads, VALUE_QUADS + i * K * CACHE_ROW + (slice * VALUE_SLICE + n * N) / 8, CACHE_ROW, BY_ROWS);
+                int value = slice * VALUE_SLICE + n * N;
+                if (TURNS_VALUES != 0)
+                    load_matrix(right, shared_quads, VALUE_QUADS + value * TURNED_ROW + i * K / 8, TURNED_ROW, BY_COLUMNS);
+                else
+                    load_matrix(right, shared_quads, VALUE_QUADS + i * K * CACHE_ROW + value / 8, CACHE_ROW, BY_ROWS);
                 sums[n] = multiply_matrices(weights[i], right, sums[n]);
             }
         }

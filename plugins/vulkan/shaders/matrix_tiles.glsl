@@ -106,7 +106,7 @@ void run_matrix_tiles(context k) {
         UNROLLED (n, SUBGROUP_ROWS / N)
             sums[m][n] = sum_matrix(0.0);
 
-    /* The next step is loaded while this one is summed. */
+    /* The next step is loaded while this one is summed, if there are registers for it. */
     weight_group weights[OWN_GROUPS];
     uvec4 coming[OWN_INPUTS];
 #define LOAD_GROUP(i, slot, step) load_group(TYPE, place(slot, rows_at[i]), PRODUCT.columns, 2 * (step) + THREAD % 2)
@@ -122,13 +122,18 @@ void run_matrix_tiles(context k) {
     LOAD_STEP(share.first_step)
     bool is_scaled = has_scaled_rows(k, tile);
     ROLLED for (int step = share.first_step; step < end_step; step++) {
+        if (FEW_REGISTERS) {
+            LOAD_STEP(step)
+        }
         UNROLLED (i, OWN_GROUPS)
             stage_halves(TYPE, weights[i], i * THREADS + THREAD);
         UNROLLED (i, OWN_INPUTS)
             SHARED_QUAD((i * THREADS + THREAD) / 8 * STAGED_ROW + THREAD % 8) = coming[i];
         barrier();
 
-        LOAD_STEP(min(step + 1, end_step - 1))
+        if (!FEW_REGISTERS) {
+            LOAD_STEP(min(step + 1, end_step - 1))
+        }
 
         /* Even with no token of its own: a condition around the sums costs up to a third. */
         UNROLLED (part, 64 / K) {
@@ -152,7 +157,8 @@ void run_matrix_tiles(context k) {
                 UNROLLED (n, SUBGROUP_ROWS / N)
                     store_matrix(sums[m][n], shared_quads, m * M * 32 + (own_rows + n * N) / 4, 32, BY_ROWS);
         barrier();
-        finish_tokens(k, tile, is_scaled, share.split, at.pair, first);
+        /* Saying that a split isn't negative leaves out the code for whole tiles. */
+        finish_tokens(k, tile, is_scaled, IS_SPLIT ? max(share.split, 0) : -1, at.pair, first);
         barrier();
     }
 }

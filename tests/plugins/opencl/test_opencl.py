@@ -200,7 +200,7 @@ if not SANITIZED:
 def test_the_source_compiles_for_nvidia(types):
     """No software driver takes this variant, and a card that refuses it only runs slower."""
     needs(shutil.which("clang-14"), "clang-14")
-    sizes = "THREADS=128 TEAM=32 TILE_SCALE=64 TYPE=0 SHARED_WORDS=256 SHARED_QUADS=1024"
+    sizes = "THREADS=128 TEAM=32 TILE_SCALE=64 TYPE=1 SHARED_WORDS=256 SHARED_QUADS=1024"
     defined = f"WITH_PTX ENTRY=entry RUN=run_few_rows ONLY_few_rows {sizes}"
     language = "-x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -include opencl-c.h"
     flags = [*language.split(), *types.split(), *(f"-D{word}" for word in defined.split())]

@@ -100,8 +100,9 @@ def test_teams_that_share_a_subgroup(monkeypatch):
 def test_attention_of_few_rows_with_wide_heads(monkeypatch):
     use_lavapipe(monkeypatch, subgroup_size=16)
     cases = [f"model_attention/{index}" for index in (8, 9, 11, 24, 27)]
+    cases += ["other_head_attention/13"]
     result = check("--case", ",".join(cases), "-v")
-    assert "built few_rows" in result.stderr
+    assert all(f"built few_rows for {cache}" in result.stderr for cache in ("f16", "q8_0"))
     assert_check_passes(result, len(cases))
 
 
@@ -209,6 +210,15 @@ def test_intel_gets_its_narrowest_subgroups_and_no_matrices_before_xe2(simulate)
     result = check("--case", "matmul_large/5,matmul_large/69", validation="no")
     assert "(subgroups of 8, dot)" in result.stderr
     assert_check_passes(result, 2)
+
+
+@pytest.mark.repetitive
+def test_kernels_that_spare_intels_registers(simulate):
+    simulate(intel=8)
+    cases = ["model_attention/1", "other_head_attention/12", "gated_delta/0", "gated_delta/3"]
+    result = check("--case", ",".join(cases), "-v", validation="no")
+    assert all(f"built {name}" in result.stderr for name in ("few_rows", "gated_delta"))
+    assert_check_passes(result, len(cases))
 
 
 def instructions_of(path):

@@ -1,6 +1,6 @@
-/* Attention for a few query rows, with an f16 cache. Neighbouring lanes make a crew, in which each
- * has eight values of a key and of its value. A crew walks its own keys, and the crews meet only
- * once. */
+/* Attention for a few query rows, with a cache of f16 or q8_0. Neighbouring lanes make a crew, in
+ * which each has eight values of a key and of its value. A crew walks its own keys, and the crews
+ * meet only once. */
 
 #ifdef HAS_SHUFFLES
 
@@ -10,14 +10,40 @@
 #define CREW_LANES (SIZE(SLOT_OUT, 3) >> 3)
 #endif
 
+#define KEYS_AT_ONCE (FEW_REGISTERS ? 1 : CREW_KEYS)
+
 STRUCT(eight_floats) {
     float4 low, high;
 };
 
-DEVICE eight_floats widen_eight(uint4 halves) {
+/* A lane's values of a row, as halves; or as two words of codes, and then their scale. */
+DEVICE uint4 load_eight(uint type, place row, int lane) {
+    if (type == BP_TYPE_F16)
+        return load_quad(after(row, 16 * lane));
+
+    /* Only a split row needs its length. */
+    coded_four low = load_coded(BP_TYPE_Q8_0, row, false, 0, 8 * lane);
+    coded_four high = load_coded(BP_TYPE_Q8_0, row, false, 0, 8 * lane + 4);
+    return make_uint4(low.codes, high.codes, float_bits(low.scale), 0U);
+}
+
+DEVICE float4 widen_codes(uint codes, uint scale) {
+    coded_four four;
+    four.codes = codes;
+    four.scale = bits_float(scale);
+    four.minimum = 0.0F;
+    return decode_four(BP_TYPE_Q8_0, four);
+}
+
+DEVICE eight_floats widen_eight(uint type, uint4 bits) {
     eight_floats wide;
-    wide.low = widen_four(BP_TYPE_F16, halves.x, halves.y);
-    wide.high = widen_four(BP_TYPE_F16, halves.z, halves.w);
+    if (type == BP_TYPE_F16) {
+        wide.low = widen_four(BP_TYPE_F16, bits.x, bits.y);
+        wide.high = widen_four(BP_TYPE_F16, bits.z, bits.w);
+    } else {
+        wide.low = widen_codes(bits.x, bits.z);
+        wide.high = widen_codes(bits.y, bits.z);
+    }
     return wide;
 }
 
@@ -60,20 +86,20 @@ STRUCT(crew_keys) {
 
 /* Keys `first`, `first + step` and so on; those past the block's repeat its last. No load stands
  * under a condition, as each would then wait for the one before. */
-DEVICE crew_keys load_crew_keys(context k, attention_block block, int first, int step) {
+DEVICE crew_keys load_crew_keys(context k, uint type, attention_block block, int first, int step) {
     crew_keys loaded;
     row_index rows[CREW_KEYS];
     int lane = THREAD % CREW_LANES;
-    UNROLLED (i, CREW_KEYS)
+    UNROLLED (i, KEYS_AT_ONCE)
         rows[i] = find_cache_row(k, block, min(first + i * step, block.keys.end - 1), true);
 
-    UNROLLED (i, CREW_KEYS) {
+    UNROLLED (i, KEYS_AT_ONCE) {
         row_index at = row_of(max(rows[i].a, 0), rows[i].b, rows[i].c);
-        loaded.keys[i] = load_quad(after(row_start(k, SLOT_KEYS, at), 16 * lane));
-        loaded.values[i] = load_quad(after(row_start(k, SLOT_VALUES, at), 16 * lane));
+        loaded.keys[i] = load_eight(type, row_start(k, SLOT_KEYS, at), lane);
+        loaded.values[i] = load_eight(type, row_start(k, SLOT_VALUES, at), lane);
     }
 
-    UNROLLED (i, CREW_KEYS) {
+    UNROLLED (i, KEYS_AT_ONCE) {
         loaded.keys[i] = rows[i].a >= 0 ? loaded.keys[i] : make_uint4(0U, 0U, 0U, 0U);
         loaded.values[i] = rows[i].a >= 0 ? loaded.values[i] : make_uint4(0U, 0U, 0U, 0U);
     }
@@ -86,11 +112,12 @@ STRUCT(crew_row) {
     float largest, total;
 };
 
-DEVICE crew_row add_crew_keys(context k, crew_row row, crew_keys loaded, int first, int step) {
+DEVICE crew_row add_crew_keys(context k, uint type, crew_row row, crew_keys loaded, int first,
+                              int step) {
     float scores[CREW_KEYS];
     float raised = row.largest;
-    UNROLLED (i, CREW_KEYS) {
-        eight_floats key = widen_eight(loaded.keys[i]);
+    UNROLLED (i, KEYS_AT_ONCE) {
+        eight_floats key = widen_eight(type, loaded.keys[i]);
         float product = sum_across_crew(
             k, add_dot(add_dot(0.0F, key.low, row.query.low), key.high, row.query.high));
         int position = first + i * step;
@@ -106,8 +133,8 @@ DEVICE crew_row add_crew_keys(context k, crew_row row, crew_keys loaded, int fir
     row.sums.low = scale_floats(row.sums.low, carried);
     row.sums.high = scale_floats(row.sums.high, carried);
 
-    UNROLLED (i, CREW_KEYS) {
-        eight_floats value = widen_eight(loaded.values[i]);
+    UNROLLED (i, KEYS_AT_ONCE) {
+        eight_floats value = widen_eight(type, loaded.values[i]);
         float weight = expf(scores[i] - raised);
         row.total += weight;
         row.sums.low = add_scaled(row.sums.low, weight, value.low);
@@ -116,7 +143,7 @@ DEVICE crew_row add_crew_keys(context k, crew_row row, crew_keys loaded, int fir
     return row;
 }
 
-DEVICE void run_few_rows(context k) {
+DEVICE void few_rows(context k, uint type) {
     wait_for_earlier_kernels();
     int crews = ATTENTION_THREADS / CREW_LANES;
     int crew = THREAD / CREW_LANES;
@@ -144,10 +171,10 @@ DEVICE void run_few_rows(context k) {
     }
 
     ROLLED
-        for (int first = block.keys.start; first < block.keys.end; first += CREW_KEYS * crews) {
-            crew_keys loaded = load_crew_keys(k, block, first + crew, crews);
+        for (int first = block.keys.start; first < block.keys.end; first += KEYS_AT_ONCE * crews) {
+            crew_keys loaded = load_crew_keys(k, type, block, first + crew, crews);
             UNROLLED (i, FEW_ROWS)
-                rows[i] = add_crew_keys(k, rows[i], loaded, first + crew, crews);
+                rows[i] = add_crew_keys(k, type, rows[i], loaded, first + crew, crews);
         }
 
     GROUP_BARRIER();
@@ -162,6 +189,13 @@ DEVICE void run_few_rows(context k) {
     GROUP_BARRIER();
 
     join_crews(k, block, own, crews);
+}
+
+DEVICE void run_few_rows(context k) {
+    if (TYPE_OR(OPERAND(SLOT_KEYS).type) == BP_TYPE_F16)
+        few_rows(k, BP_TYPE_F16);
+    else
+        few_rows(k, BP_TYPE_Q8_0);
 }
 
 #endif

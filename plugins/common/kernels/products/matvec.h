@@ -154,10 +154,15 @@ DEVICE float2 dot_decoded(context k, uint type, place upper, place lower, place 
         for (int group = THREAD % TEAM; group < PRODUCT.columns / 32; group += TEAM) {
             weight_group first = load_group(type, upper, PRODUCT.columns, group);
             weight_group second = load_group(type, lower, PRODUCT.columns, group);
-            UNROLLED (i, 8) {
-                float4 v = weighted_input(k, x, 8 * group + i);
-                sum.x = add_dot(sum.x, v, group_floats(type, first, i));
-                sum.y = add_dot(sum.y, v, group_floats(type, second, i));
+            UNROLLED (side, 2) {
+                int start = 8 * group + 4 * side;
+                four_fours weights = norm_weights(k, start, 1, start + 3);
+                UNROLLED (i, 4) {
+                    float4 v = multiply_floats(weights.of[i],
+                                               load_aligned_four(BP_TYPE_F32, x, start + i));
+                    sum.x = add_dot(sum.x, v, group_floats(type, first, 4 * side + i));
+                    sum.y = add_dot(sum.y, v, group_floats(type, second, 4 * side + i));
+                }
             }
         }
     return sum;
@@ -189,20 +194,22 @@ DEVICE pair_work dot_pair(context k, uint type, int takes, int branch, pair_rows
     return work;
 }
 
-/* Rounds the activations if they are to be, and gives each token's factor. */
-DEVICE pass_floats prepare_input(context k, bool rounds, int first_token, int tokens) {
-    pass_floats factors;
+/* Rounds the activations if they are to be, and gives the factor of the pass's token `own`. */
+DEVICE float prepare_input(context k, bool rounds, int first_token, int tokens, int own) {
+    pass_floats squares;
     UNROLLED (t, MOST_PASS_TOKENS)
-        factors.of[t] = 0.0F;
+        squares.of[t] = 0.0F;
     if (rounds)
-        factors = quantize_input(k, first_token, tokens);
+        squares = quantize_input(k, first_token, tokens);
 
+    float own_factor = 0.0F;
     EACH_IN_PASS (t) {
         if (!rounds)
-            factors.of[t] = sum_squares(k, input_in_pass(k, first_token, t));
-        factors.of[t] = norm_factor(k, factors.of[t]);
+            squares.of[t] = sum_squares(k, input_in_pass(k, first_token, t));
+        float factor = norm_factor(k, squares.of[t]);
+        own_factor = t == own ? factor : own_factor;
     }
-    return factors;
+    return own_factor;
 }
 
 DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
@@ -231,7 +238,7 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
 #if defined(LOADS_AHEAD) && defined(ONLY_matvec_codes)
     work.coming = load_unit(k, UINT(TYPE), 0, rows, min(lane, INPUT_UNITS - 1));
 #endif
-    pass_floats factors = prepare_input(k, is_rounded, first_token, tokens);
+    float factor = prepare_input(k, is_rounded, first_token, tokens, lane % tokens);
 
     /* Each lane keeps one result, so that a team finishes many at once. */
     int own_round = lane / tokens;
@@ -257,8 +264,8 @@ DEVICE void matvec(context k, int takes, bool is_rounded, int tokens) {
             }
 
             EACH_IN_PASS (t) {
-                float2 sum = make_float2(sum_team(k, work.sums[t].x) * factors.of[t],
-                                         sum_team(k, work.sums[t].y) * factors.of[t]);
+                float2 sum = make_float2(sum_team(k, work.sums[t].x) * factor,
+                                         sum_team(k, work.sums[t].y) * factor);
                 result = index * tokens + t == lane ? sum : result;
             }
 

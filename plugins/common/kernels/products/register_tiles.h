@@ -12,6 +12,11 @@
 
 #define OWN_INPUT(t, i) TILE_INPUTS(((t)*TOKEN_LANES + THREAD / 16) * 8 + (i))
 
+/* The threads that load one token's activations, and the tokens that each of them loads. */
+#define LOADING_THREADS(is_coded) ((is_coded) ? 4 : 8)
+#define LOADED_TOKENS(is_coded) (OWN_TOKENS * LOADING_THREADS(is_coded) / 16)
+#define LOADED_TOKEN(is_coded, i) (((i)*TILE_THREADS + THREAD) / LOADING_THREADS(is_coded))
+
 STRUCT(tile_sums) {
     float2 of[8 * MOST_TILE_SCALE * MOST_TILE_SCALE];
 };
@@ -79,6 +84,7 @@ DEVICE tile_sums add_coded_step(context k, bool by_halves, tile_sums sums) {
         }
 
         UNROLLED (t, OWN_TOKENS) {
+            hold_back_loads();
             coded_group x;
             x.codes[0] = OWN_INPUT(t, 0);
             x.codes[1] = OWN_INPUT(t, 1);
@@ -114,10 +120,13 @@ DEVICE void register_tiles(context k, bool is_coded, bool is_extra) {
 
     bool decodes = THREAD < 2 * TILE_PAIRS;
     place own_row = tile_row(k, tile, at, THREAD % TILE_PAIRS, THREAD / TILE_PAIRS % 2);
-    place inputs[OWN_TOKENS / 2];
-    UNROLLED (i, OWN_TOKENS / 2)
-        inputs[i] = input_row(k, tile_token(k, tile, (i * TILE_THREADS + THREAD) / 8));
+
+    /* A thread loads one quad of each of a few tokens. */
     int input_quads = is_coded ? CODED_QUADS : 8;
+    int own_quad = THREAD % LOADING_THREADS(is_coded);
+    place inputs[OWN_TOKENS / 2];
+    UNROLLED (i, LOADED_TOKENS(is_coded))
+        inputs[i] = input_row(k, tile_token(k, tile, LOADED_TOKEN(is_coded, i)));
 
     tile_sums sums;
     UNROLLED (i, OWN_TOKENS * OWN_PAIRS)
@@ -131,9 +140,9 @@ DEVICE void register_tiles(context k, bool is_coded, bool is_extra) {
         if (step >= 0 && decodes) {
             FOR_TYPE_OF(is_extra, at.branch, STAGE_WEIGHTS)
         }
-        UNROLLED (i, OWN_TOKENS / 2)
-            if (step >= 0 && THREAD % 8 < input_quads)
-                TILE_INPUTS(i * TILE_THREADS + THREAD) = coming[i];
+        UNROLLED (i, LOADED_TOKENS(is_coded))
+            if (step >= 0 && own_quad < input_quads)
+                TILE_INPUTS(8 * LOADED_TOKEN(is_coded, i) + own_quad) = coming[i];
         GROUP_BARRIER();
 
         int group = share.first_step + step + 1;
@@ -141,10 +150,9 @@ DEVICE void register_tiles(context k, bool is_coded, bool is_extra) {
         if (step + 1 < steps && decodes) {
             FOR_TYPE_OF(is_extra, at.branch, LOAD_WEIGHTS)
         }
-        UNROLLED (i, OWN_TOKENS / 2)
-            if (step + 1 < steps && THREAD % 8 < input_quads)
-                coming[i] =
-                    load_quad(after(inputs[i], times(input_quads * group + THREAD % 8, 16U)));
+        UNROLLED (i, LOADED_TOKENS(is_coded))
+            if (step + 1 < steps && own_quad < input_quads)
+                coming[i] = load_quad(after(inputs[i], times(input_quads * group + own_quad, 16U)));
 
         if (step >= 0)
             sums = add_step(k, TYPE_OR(BRANCH(at.branch).type), is_coded, sums);

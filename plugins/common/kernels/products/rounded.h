@@ -181,22 +181,22 @@ DEVICE int dot_quads(uint4 a, uint4 b, int sum) {
 }
 
 DEVICE float dot_quantized(uint type, coded_group w, int side, input_group x, float result) {
-    int products = 0;
-    UNROLLED (second, 2) {
-        products = dot_quads(w.codes[second], x.codes[second], products);
-        if (second == 0 && !scales_halves(type))
-            continue;
+    UNROLLED (part, scales_halves(type) ? 2 : 1) {
+        int products = dot_quads(w.codes[part], x.codes[part], 0);
+        float sum = x.sums[part];
+        if (!scales_halves(type)) {
+            products = dot_quads(w.codes[1], x.codes[1], products);
+            sum += x.sums[1];
+        }
 
-        float sum = scales_halves(type) ? x.sums[second] : x.sums[0] + x.sums[1];
         float centred = stays_up(type, side) ? x.scale * 0.0625F * FLOAT(products) + 8.0F * sum
                                              : x.scale * FLOAT(products);
         if (code_zero(type) != 0)
             centred -= FLOAT(code_zero(type)) * sum;
 
-        result += pick_float(w.factors, second) * centred;
+        result += pick_float(w.factors, part) * centred;
         if (has_minimum(type))
-            result -= pick_float(w.factors, 2 + second) * sum;
-        products = 0;
+            result -= pick_float(w.factors, 2 + part) * sum;
     }
     return result;
 }

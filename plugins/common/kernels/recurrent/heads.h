@@ -234,8 +234,10 @@ DEVICE void carry_run(context k, bool is_delta, head_place own, token_run run) {
 
     for (int done = 0; done < run.tokens; done += own.crews) {
         own.lane = afresh(own.lane);
+        if (FEW_REGISTERS)
+            fetched = fetch_token(k, is_delta, own, run, done);
         stage_token(k, is_delta, own, fetched);
-        if (done + own.crews < run.tokens)
+        if (!FEW_REGISTERS && done + own.crews < run.tokens)
             fetched = fetch_token(k, is_delta, own, run, done + own.crews);
 
         for (int i = 0; i < min(own.crews, run.tokens - done); i++) {
