@@ -6,7 +6,8 @@ gpu_sources = \
 	plugins/cuda/plan.c \
 	plugins/cuda/plugin.c \
 	plugins/cuda/queues.c
-gpu_kernel_files = plugins/cuda/kernels/portable.cuh plugins/cuda/kernels/sizes.h \
+gpu_kernel_files = plugins/cuda/kernels/portable.cuh plugins/cuda/kernels/ptx.cuh \
+	plugins/cuda/kernels/sizes.h \
 	plugins/cuda/kernels/hopper/shapes.h $(shared_kernel_files)
 
 cuda_kernel_files = \

@@ -41,6 +41,11 @@ def build_without_kernels(name, sources, flags, folder):
     return Plugin(name, folder / f"{name}.so")
 
 
+def cuda_plugin(folder):
+    sources = SOURCE.glob("plugins/cuda/*.c")
+    return build_without_kernels("cuda", sources, ["-DTOOLKIT_MAJOR=12"], folder)
+
+
 def hip_flags():
     return ["-D__HIP_PLATFORM_AMD__", *make_variable("HIP_CPPFLAGS")]
 
@@ -57,3 +62,12 @@ def hip_plugin(folder):
 def build_hip_over_cuda(folder):
     sources = ["tests/plugins/cuda/hip_over_cuda.c", "plugins/common/runtime/library.c"]
     build_library(folder / "libamdhip64.so.7", *sources, flags=hip_flags())
+
+
+def describe_cards(monkeypatch, clock_khz=0, **attributes):
+    numbers = {"integrated": 18, "bus_bits": 37, "major": 75, "minor": 76, "shared_bytes": 81}
+    numbers |= {"processors": 16}
+    monkeypatch.setenv("STUB_TELLS", "1")
+    monkeypatch.setenv("STUB_CLOCK_KHZ", str(clock_khz))
+    for name, value in attributes.items():
+        monkeypatch.setenv(f"STUB_ATTRIBUTE_{numbers[name]}", str(value))

@@ -4,16 +4,17 @@
 
 constexpr float LOG2_E = 1.44269504F;
 
-DEVICE float power_of_two(float exponent) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-    return exponent;
-}
-
 /* What a lane knows of one of its two query rows. */
 struct flash_row {
-    query_row query;
+    position_range seen;
     float scale;                       /* its f16_row_scale */
     float largest = LOWEST, total = 0; /* the first is in units of ln 2 */
+};
+
+/* Where a row's result goes. It waits in shared memory, as the loop over keys needs every register.
+ */
+struct alignas(16) row_target {
+    int token, head, split, is_written;
 };
 
 /* This lane's quarter of a query's slice, as the tensor cores take it: for each 16 values, two of
@@ -58,7 +59,7 @@ DEVICE void weigh_scores(context k, flash_row &row, float scale, int lower, int 
         score(i) *= factor;
 
     /* A query sees all of most tiles. */
-    const position_range seen = row.query.seen;
+    const position_range seen = row.seen;
     if (first < seen.start || seen.end - first < 8 * key_tiles)
         UNROLLED (i, 2 * key_tiles) {
             const int position = first + i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
@@ -92,8 +93,12 @@ template <int tiles> DEVICE uint4 pack_weights(const float (&weights)[tiles][4],
  * codes, and `scales` has a float for each block of each of those keys. */
 template <int parts, int tiles, typename Quads>
 DEVICE void score_coded_keys(const uint4 (&queries)[parts], Quads quad_at, const float *scales,
-                             float (&scores)[tiles][4]) {
-    UNROLLED (block, parts / 2)
+                             int columns, float (&scores)[tiles][4]) {
+    UNROLLED (block, parts / 2) {
+        /* The rest are zeros. Without a branch here, so many products start that they spill. */
+        if (32 * block >= columns)
+            break;
+
         UNROLLED (pair, tiles / 2) {
             float products[2][4] = {};
             UNROLLED (i, 2)
@@ -108,6 +113,7 @@ DEVICE void score_coded_keys(const uint4 (&queries)[parts], Quads quad_at, const
                     scores[tile][j] += products[i][j] * (j % 2 ? two.y : two.x);
             }
         }
+    }
 }
 
 /* Each slice of a query has its own scale, so that is applied before the slices are added. */
@@ -149,9 +155,8 @@ DEVICE void add_values(const float (&weights)[key_tiles][4], const uint4 *values
 }
 
 template <int tiles>
-DEVICE void write_row(context k, const flash_row &row, int lower, int split, int first_column,
-                      float factor, const float (&sums)[tiles][4]) {
-    const query_row &query = row.query;
+DEVICE void write_row(context k, const flash_row &row, const row_target &query, int lower,
+                      int first_column, float factor, const float (&sums)[tiles][4]) {
     const float total = fold_lanes<1, 2>(FOLD_SUM, row.total);
     const float largest = row.largest / LOG2_E;
     if (!query.is_written)
@@ -160,7 +165,7 @@ DEVICE void write_row(context k, const flash_row &row, int lower, int split, int
     const bool is_partial = NODE.attention.splits > 1;
     if (!is_partial)
         factor *= final_factor(k, query.head, largest, total);
-    float2 *y = (float2 *)(is_partial ? partial_at(k, query.token, query.head, split, 0)
+    float2 *y = (float2 *)(is_partial ? partial_at(k, query.token, query.head, query.split, 0)
                                       : row_start(k, SLOT_OUT, row_of(0, query.token, query.head)));
     if (is_partial && first_column == 0 && lane_id() % 4 == 0)
         y[SIZE(SLOT_OUT, 3) / 2] = {largest, total};
@@ -191,7 +196,8 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
     auto *const keys = (tile_row_quads<key_size> *)shared_memory;
     auto *const values = (tile_row_quads<value_size> *)(keys + tile_keys);
     float *const key_scales = (float *)(values + tile_keys);
-    float4 *const exchange = (float4 *)(key_scales + tile_keys * key_size / 32);
+    row_target *const targets = (row_target *)(key_scales + tile_keys * key_size / 32);
+    float4 *const exchange = (float4 *)(targets + FLASH_THREADS(value_size) / 2);
     tile_loader<type, key_size, tile_keys, FLASH_THREADS(value_size)> key_loader;
     tile_loader<type, value_size, tile_keys, FLASH_THREADS(value_size)> value_loader;
 
@@ -210,10 +216,15 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
     flash_row rows[2];
     uint4 queries[key_slice / 16];
     UNROLLED (lower, 2) {
-        rows[lower].query = locate_query(k, block, warp_row + lane_id() / 4 + 8 * lower);
+        const query_row query = locate_query(k, block, warp_row + lane_id() / 4 + 8 * lower);
+        rows[lower].seen = query.seen;
+        if (lane_id() % 4 == 0)
+            targets[THREAD / 4 * 2 + lower] = {query.token, query.head, block.split,
+                                               query.is_written};
+
         uint2 halves[key_slice / 16];
         float4 unrounded[key_slice / 16];
-        load_query(k, rows[lower].query, slice * key_slice, unrounded);
+        load_query(k, query, slice * key_slice, unrounded);
         rows[lower].scale = round_query(unrounded, halves) * key_loader.factor;
         UNROLLED (part, key_slice / 16) {
             (lower ? queries[part].y : queries[part].x) = halves[part].x;
@@ -232,7 +243,7 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
         auto key_quad = [&](int row, int quad) { return &keys[row][slice * key_slice / 8 + quad]; };
         if (has_rows && type == BP_TYPE_Q8_0)
             score_coded_keys(queries, key_quad, key_scales + slice * key_slice / 32 * tile_keys,
-                             scores);
+                             SIZE(SLOT_KEYS, 3) - slice * key_slice, scores);
         else if (has_rows)
             UNROLLED (part, key_slice / 16)
                 multiply_by_rows(scores, {queries[part]}, part, key_quad);
@@ -254,9 +265,10 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
         add_values<value_size>(scores, &values[0][slice * value_slice / 8], sums);
     }
 
+    __syncwarp();
     UNROLLED (lower, 2)
-        write_row(k, rows[lower], lower, block.split, slice * value_slice, value_loader.factor,
-                  sums);
+        write_row(k, rows[lower], targets[THREAD / 4 * 2 + lower], lower, slice * value_slice,
+                  value_loader.factor, sums);
 }
 
 #define FLASH_KERNEL(type, key_size, value_size, groups)                                           \

@@ -22,6 +22,11 @@ DEVICE uint multiply_halves(uint a, uint b) {
     return *(const uint *)&product;
 }
 
+/* The values were asked for after the keys. */
+template <bool are_keys> DEVICE void await_tile() {
+    await_copies<are_keys ? 1 : 0>();
+}
+
 template <uint type, int size, int keys, int threads> struct tile_loader;
 
 template <int size, int keys, int threads> struct tile_loader<BP_TYPE_F16, size, keys, threads> {
@@ -56,28 +61,32 @@ template <int size, int keys, int threads> struct tile_loader<BP_TYPE_F16, size,
     }
 
     template <bool are_keys> __device__ void finish(tile_row_quads<size> *, float *) {
-        /* The values were asked for after the keys. */
-        await_copies<are_keys ? 1 : 0>();
+        await_tile<are_keys>();
     }
 };
 
-/* A thread takes two blocks of a row, as together they are whole words. */
+/* A thread takes two blocks of a row, as together they are whole words. They wait in the eight
+ * quads that their values will fill, since the loop over keys has no registers to spare. */
 template <int size, int keys, int threads> struct tile_loader<BP_TYPE_Q8_0, size, keys, threads> {
     static constexpr float factor = CODE_DIVISOR;
     static constexpr int pairs = keys * size / 64, passes = (pairs + threads - 1) / threads;
     static constexpr int pair_words = 17;
-    uint words[passes][pair_words];
 
-    __device__ void start(context k, tile_row_quads<size> *, int slot, const attention_block &block,
-                          int first) {
+    __device__ void start(context k, tile_row_quads<size> *tile, int slot,
+                          const attention_block &block, int first) {
         const row_index at = cache_row(k, block, first + THREAD % keys);
+        const place row = at.a >= 0 ? row_start(k, slot, at) : slot_start(k, slot);
         UNROLLED (pass, passes) {
             const int pair = (pass * threads + THREAD) / keys;
-            const bool is_wanted = at.a >= 0 && 64 * pair < SIZE(slot, 3);
-            const uint *source = (const uint *)row_start(k, slot, at) + pair_words * pair;
+            if (pair >= size / 64)
+                break;
+
+            uint *waiting = (uint *)&tile[THREAD % keys][8 * pair];
             UNROLLED (i, pair_words)
-                words[pass][i] = is_wanted ? source[i] : 0;
+                start_word_copy(waiting + i, (const uint *)row + pair_words * pair + i,
+                                at.a >= 0 && 64 * pair < SIZE(slot, 3));
         }
+        end_copy_group();
     }
 
     /* Counting in halves of words, a block is its scale and then 16 pairs of codes. */
@@ -92,20 +101,26 @@ template <int size, int keys, int threads> struct tile_loader<BP_TYPE_Q8_0, size
     /* Rounding the keys would show in the softmax, so their codes go into the tile as they are, and
      * their scales apart. */
     template <bool are_keys> __device__ void finish(tile_row_quads<size> *tile, float *scales) {
+        await_tile<are_keys>();
         UNROLLED (pass, passes) {
             const int pair = (pass * threads + THREAD) / keys;
             if (pair >= size / 64)
                 break;
 
+            uint4 *const quads = &tile[THREAD % keys][8 * pair];
+            uint words[pair_words];
+            UNROLLED (i, pair_words)
+                words[i] = word_of(quads[i / 4], i % 4);
+
             if (are_keys) {
-                scales[2 * pair * keys + THREAD % keys] = f16_to_float(words[pass][0]);
-                scales[(2 * pair + 1) * keys + THREAD % keys] = f16_to_float(words[pass][8] >> 16);
+                scales[2 * pair * keys + THREAD % keys] = f16_to_float(words[0]);
+                scales[(2 * pair + 1) * keys + THREAD % keys] = f16_to_float(words[8] >> 16);
             }
             UNROLLED (quad, 8) {
                 auto decode = [&](int i) {
-                    return decode_pair(words[pass], quad / 4, quad % 4 * 4 + i, !are_keys);
+                    return decode_pair(words, quad / 4, quad % 4 * 4 + i, !are_keys);
                 };
-                tile[THREAD % keys][8 * pair + quad] = {decode(0), decode(1), decode(2), decode(3)};
+                quads[quad] = {decode(0), decode(1), decode(2), decode(3)};
             }
         }
     }

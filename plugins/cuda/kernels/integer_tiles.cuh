@@ -15,7 +15,7 @@ template <int tokens> struct integer_stage {
 
 /* A stage has been filled, and the other has been summed. */
 DEVICE void meet_at_step() {
-    asm volatile("bar.sync 1, %0;" ::"n"(INTEGER_TILE_THREADS) : "memory");
+    meet_from_branches<INTEGER_TILE_THREADS>();
 }
 
 /* A lane gets the sums of two rows in each eight, and finds those scales together. */
@@ -198,10 +198,12 @@ template <int tokens, bool is_extra> DEVICE void integer_tiles(context k) {
     else
         sum_stages<false>(share.steps, has_minimum(type), sums);
 
-    /* The sums leave no registers to keep the tile's place in. */
-    const int number = anew(share.number);
-    finish_sums(k, locate_tokens(k, number), share.split,
-                locate_tile_pairs(k, number, GEMM_TILE / 2), sums);
+    /* The sums leave no registers to keep the tile's place in. The number is never the larger, but
+     * the assembler doesn't know that, and so works the rest out again. */
+    const int number = min(share.number, GROUP);
+    const int split = PRODUCT.column_splits > 1 ? GROUP - number * PRODUCT.column_splits : -1;
+    finish_sums(k, locate_tokens(k, number), split, locate_tile_pairs(k, number, GEMM_TILE / 2),
+                sums);
 }
 
 #define INTEGER_TILE_KERNELS(tokens)                                                               \

@@ -111,9 +111,9 @@ DEVICE float2 rough_sine_cosine(float angle) {
 }
 
 #define HAS_SHUFFLES 1
+#define afresh hide_value
 #ifdef __HIP__
 #define lane_xor(value, mask) __shfl_xor(value, mask, TEAM)
-#define afresh hide_value
 template <typename number> DEVICE number hide_value(number value) {
     asm volatile("" : "+v"(value));
     return value;
@@ -139,11 +139,7 @@ DEVICE uint look_up_bytes(uint a, uint b, uint c, uint d, uint indices) {
 #define HAS_DOT 1
 #define dot_codes(a, b, sum) __dp4a(INT(a), INT(b), sum)
 #define HAS_NIBBLE_PICKS 1
-/* __byte_perm would first mask the nibbles. */
-DEVICE uint pick_bytes(uint low, uint high, uint nibbles) {
-    asm("prmt.b32 %0, %1, %2, %0;" : "+r"(nibbles) : "r"(low), "r"(high));
-    return nibbles;
-}
+#include "ptx.cuh"
 #endif
 
 #include "plugins/common/kernels/all.h"

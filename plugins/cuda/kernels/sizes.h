@@ -35,10 +35,11 @@
 #define FLASH_THREADS(value_size) ((value_size) > 128 ? 256 : 128)
 #define FLASH_KEYS(value_size) ((value_size) > 128 ? 32 : 64)
 #define FLASH_ROWS(value_size) (FLASH_THREADS(value_size) / 2 / FLASH_WARPS_ACROSS(value_size))
-/* A tile of keys and one of values, the scales of q8_0 keys, and the scores that warps exchange. */
+/* A tile of keys and one of values, the scales of q8_0 keys, where each warp's rows go, and the
+ * scores that warps exchange. */
 #define FLASH_QUADS(key_size, value_size)                                                          \
     (FLASH_KEYS(value_size) * (((key_size) + (value_size)) / 8 + 2) +                              \
-     FLASH_KEYS(value_size) * (key_size) / 128 +                                                   \
+     FLASH_KEYS(value_size) * (key_size) / 128 + FLASH_THREADS(value_size) / 2 +                   \
      ((value_size) > 128 ? 4 * FLASH_THREADS(value_size) : 0))
 
 /* Counters at which the groups that share a result meet. */

@@ -32,11 +32,7 @@ template <uint type> DEVICE half_group unpack_group(const weight_group &bits) {
 template <uint type> DEVICE uint2 four_halves(const half_group &group, int i) {
     if (!has_blocks(type)) {
         /* Times one: if loads feed wgmma directly, the assembler runs each product alone. */
-        uint2 same = {group.words[2 * i], group.words[2 * i + 1]};
-        asm("mul.f16x2 %0, %0, %2; mul.f16x2 %1, %1, %2;"
-            : "+r"(same.x), "+r"(same.y)
-            : "r"(0x3c003c00));
-        return same;
+        return multiply_by_one({group.words[2 * i], group.words[2 * i + 1]});
     }
 
     if (has_float_codes(type)) {

@@ -107,7 +107,7 @@ static int answer(const char *call, void *first, void *second, void *third) {
     return 0;
 }
 
-/* tests/plugins/hip/emulation/card.c replaces some. */
+/* tests/plugins/emulation/card.c replaces some. */
 #define DEFINE_CALL(ours, theirs, parameters)                                                      \
     __attribute__((weak)) int theirs(void *first, void *second, void *third) {                     \
         return answer(#ours, first, second, third);                                                \

@@ -17,16 +17,14 @@ from helpers import (
     run_json,
     soak,
 )
-from stub_drivers import build_hip_over_cuda, build_without_kernels, hip_plugin
+from stub_drivers import build_hip_over_cuda, cuda_plugin, describe_cards, hip_plugin
 
 pytestmark = pytest.mark.xdist_group("stub drivers")
 
 
 @pytest.fixture(scope="module")
 def cuda(tmp_path_factory):
-    sources = SOURCE.glob("plugins/cuda/*.c")
-    folder = tmp_path_factory.mktemp("cuda")
-    return build_without_kernels("cuda", sources, ["-DTOOLKIT_MAJOR=12"], folder)
+    return cuda_plugin(tmp_path_factory.mktemp("cuda"))
 
 
 @pytest.fixture(scope="module")
@@ -63,15 +61,6 @@ def fail(stub_folder, monkeypatch):
 
 def generation(plugin):
     return ["run", MODELS / "llama-q6_k.gguf", "-p", "a", "-n", 4, "--ignore-eos", *plugin.options]
-
-
-def describe_cards(monkeypatch, clock_khz=0, **attributes):
-    numbers = {"integrated": 18, "bus_bits": 37, "major": 75, "minor": 76, "shared_bytes": 81}
-    numbers |= {"processors": 16}
-    monkeypatch.setenv("STUB_TELLS", "1")
-    monkeypatch.setenv("STUB_CLOCK_KHZ", str(clock_khz))
-    for name, value in attributes.items():
-        monkeypatch.setenv(f"STUB_ATTRIBUTE_{numbers[name]}", str(value))
 
 
 def assert_goes_on_without(plugin, reason):

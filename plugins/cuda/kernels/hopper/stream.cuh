@@ -126,7 +126,7 @@ DEVICE float2 stream_fp8(context k, const stream_warp &warp) {
 
     /* The activations stay in shared memory, as the registers have no room for them. */
     return sum_items(warp, [&](place upper, place lower) {
-        const int last = anew(warp.columns / 16 - 1);
+        const int last = afresh(warp.columns / 16 - 1);
         float2 sums = {};
         UNROLLED (turn, turns) {
             const int quad = min(turn * TEAM + lane_id(), last);
@@ -293,7 +293,7 @@ template <int set, bool is_dense> DEVICE void stream(context k) {
     }
     __syncthreads();
     if (THREAD < pairs)
-        prefetch_terms(k, anew(branch), token, first_pair + THREAD);
+        prefetch_terms(k, afresh(branch), token, first_pair + THREAD);
 
     float2 sums = {};
 #define STREAM_FOR(type)                                                                           \

@@ -8,7 +8,7 @@
 #include "plugins/cuda/driver.h"
 #include "threads.h"
 
-enum { MOST_THREADS = 1024, STACK_BYTES = 64 * KIB, SHARED_BYTES = 64 * KIB };
+enum { MOST_THREADS = 1024, STACK_BYTES = 64 * KIB, SHARED_BYTES = 100 * KIB };
 
 typedef void kernel_entry(launch_block block);
 
@@ -129,6 +129,12 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
     void *kernels = dlopen(getenv("EMULATED_KERNELS"), RTLD_NOW);
     *function = kernels ? dlsym(kernels, name) : NULL;
     return *function ? 0 : DRIVER_NOT_FOUND;
+}
+
+int cuFuncSetAttribute(void *function, int attribute, int value) {
+    (void)function;
+    bool is_too_much = attribute == FUNCTION_MOST_SHARED_BYTES && value >= SHARED_BYTES;
+    return is_too_much ? DRIVER_OUT_OF_MEMORY : 0;
 }
 
 int cuMemAlloc_v2(void **memory, size_t bytes) {
