@@ -6,7 +6,7 @@ constexpr float LOG2_E = 1.44269504F;
 
 /* What a lane knows of one of its two query rows. */
 struct flash_row {
-    position_range seen;
+    query_row query;
     float scale;                       /* its f16_row_scale */
     float largest = LOWEST, total = 0; /* the first is in units of ln 2 */
 };
@@ -59,7 +59,7 @@ DEVICE void weigh_scores(context k, flash_row &row, float scale, int lower, int 
         score(i) *= factor;
 
     /* A query sees all of most tiles. */
-    const position_range seen = row.seen;
+    const position_range seen = row.query.seen;
     if (first < seen.start || seen.end - first < 8 * key_tiles)
         UNROLLED (i, 2 * key_tiles) {
             const int position = first + i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
@@ -155,8 +155,9 @@ DEVICE void add_values(const float (&weights)[key_tiles][4], const uint4 *values
 }
 
 template <int tiles>
-DEVICE void write_row(context k, const flash_row &row, const row_target &query, int lower,
-                      int first_column, float factor, const float (&sums)[tiles][4]) {
+DEVICE void write_row(context k, const flash_row &row, int lower, int split, int first_column,
+                      float factor, const float (&sums)[tiles][4]) {
+    const query_row &query = row.query;
     const float total = fold_lanes<1, 2>(FOLD_SUM, row.total);
     const float largest = row.largest / LOG2_E;
     if (!query.is_written)
@@ -165,7 +166,7 @@ DEVICE void write_row(context k, const flash_row &row, const row_target &query, 
     const bool is_partial = NODE.attention.splits > 1;
     if (!is_partial)
         factor *= final_factor(k, query.head, largest, total);
-    float2 *y = (float2 *)(is_partial ? partial_at(k, query.token, query.head, query.split, 0)
+    float2 *y = (float2 *)(is_partial ? partial_at(k, query.token, query.head, split, 0)
                                       : row_start(k, SLOT_OUT, row_of(0, query.token, query.head)));
     if (is_partial && first_column == 0 && lane_id() % 4 == 0)
         y[SIZE(SLOT_OUT, 3) / 2] = {largest, total};
@@ -217,7 +218,7 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
     uint4 queries[key_slice / 16];
     UNROLLED (lower, 2) {
         const query_row query = locate_query(k, block, warp_row + lane_id() / 4 + 8 * lower);
-        rows[lower].seen = query.seen;
+        rows[lower].query.seen = query.seen;
         if (lane_id() % 4 == 0)
             targets[THREAD / 4 * 2 + lower] = {query.token, query.head, block.split,
                                                query.is_written};
@@ -266,9 +267,12 @@ template <uint type, int key_size, int value_size> DEVICE void flash(context k) 
     }
 
     __syncwarp();
-    UNROLLED (lower, 2)
-        write_row(k, rows[lower], targets[THREAD / 4 * 2 + lower], lower, slice * value_slice,
-                  value_loader.factor, sums);
+    UNROLLED (lower, 2) {
+        const row_target target = targets[THREAD / 4 * 2 + lower];
+        rows[lower].query = {target.token, target.head, target.is_written != 0};
+        write_row(k, rows[lower], lower, target.split, slice * value_slice, value_loader.factor,
+                  sums);
+    }
 }
 
 #define FLASH_KERNEL(type, key_size, value_size, groups)                                           \
