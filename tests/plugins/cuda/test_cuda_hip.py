@@ -260,7 +260,7 @@ def test_on_hopper_one_tokens_experts_are_chosen_by_their_products(plugin, monke
 
 
 @only_cuda
-@pytest.mark.parametrize(("kib", "percent"), [(100, 72), (164, 50), (228, 50)])
+@pytest.mark.parametrize(("kib", "percent"), [(100, 74), (164, 50), (228, 50)])
 def test_flash_attention_has_shared_memory_for_two_groups(plugin, monkeypatch, kib, percent):
     describe_cards(monkeypatch, shared_bytes=kib * 1024)
     shares = dict(

@@ -54,6 +54,7 @@ static void shim_GetPhysicalDeviceProperties(VkPhysicalDevice card,
     if (knob("SHIM_INTEL")) {
         found->deviceType = VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
         found->vendorID = INTEL_VENDOR;
+        found->limits.maxComputeSharedMemorySize = 64 * KIB;
     }
     if (knob("SHIM_BINDING"))
         found->limits.maxStorageBufferRange = (uint32_t)knob("SHIM_BINDING");

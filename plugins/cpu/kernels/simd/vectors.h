@@ -49,21 +49,21 @@ INLINE vuint load_words(const void *from) {
 /* A byte for each lane. GCC makes one instruction of a loop like this, but up to fifty of
  * __builtin_convertvector. */
 INLINE vuint load_bytes(const void *from) {
-    vuint lanes;
+    vuint lanes = {0};
     UNROLLED (lane, LANES)
         lanes[lane] = ((const uint8_t *)from)[lane];
     return lanes;
 }
 
 INLINE vint load_signed_bytes(const void *from) {
-    vint lanes;
+    vint lanes = {0};
     UNROLLED (lane, LANES)
         lanes[lane] = ((const int8_t *)from)[lane];
     return lanes;
 }
 
 INLINE vfloat load_bf16(const void *from) {
-    vuint lanes;
+    vuint lanes = {0};
     UNROLLED (lane, LANES)
         lanes[lane] = ((const unaligned_half *)from)[lane];
     return (vfloat)(lanes << 16);
